@@ -1,0 +1,20 @@
+"""Reinforcement learning. Write `from all import train, load`: `import all` would shadow the builtin."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Run": "all.experiments",
+    "State": "all.core",
+    "StateArray": "all.core",
+    "load": "all.experiments",
+    "train": "all.experiments",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `all --help` does not wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'all' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

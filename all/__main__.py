@@ -1,0 +1,5 @@
+import sys
+
+from all.cli import main
+
+sys.exit(main())

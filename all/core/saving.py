@@ -1,0 +1,129 @@
+"""The one way in which anything that affects the next step is saved and restored."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from all.core.state import State
+
+T = TypeVar("T")
+
+# Marks, in a state dict, a part that never changes under its name, so that checkpoints write it once.
+CONSTANT = "__constant__"
+
+
+class Stateful:
+    """Gives an object `state_dict` and `load_state_dict`, over tensors and plain values.
+
+    Attributes that have a `state_dict` of their own, and NumPy generators, are found by themselves. Name the others
+    (counters, arrays, tensors, states, and lists or dictionaries of them) in `saved`, which adds to the base classes'.
+    As in torch, a state dict shares memory with the live object.
+    """
+
+    saved: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: encode(value) for name, value in self._saved_attributes().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, current in self._saved_attributes().items():
+            setattr(self, name, restore(current, state[name]))
+
+    def _saved_attributes(self) -> dict[str, Any]:
+        named = {name for owner in type(self).__mro__ for name in vars(owner).get("saved", ())}
+        return {name: value for name, value in vars(self).items() if name in named or _saves_itself(value)}
+
+
+def find(root: Any, kind: type[T]) -> list[T]:
+    """Every part of `root` that is a `kind`, once each, layers of networks included."""
+    return list({id(part): part for part in _parts(root) if isinstance(part, kind)}.values())
+
+
+def constant(name: str, value: Any) -> dict[str, Any]:
+    return {CONSTANT: name, "value": value}
+
+
+def is_plain(value: Any) -> bool:
+    """Whether `value` is data that can be saved, and holds no part."""
+    if isinstance(value, (dict, list, tuple, deque)):
+        return all(map(is_plain, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind in "biuf"
+    return value is None or isinstance(value, (Tensor, State, bool, int, float, str))
+
+
+def encode(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if _saves_itself(value):
+        return value.state_dict()
+    if isinstance(value, State):
+        # An environment may put any object in `info`. That is no reason to lose a run.
+        fields = {key: field for key, field in value.items() if is_plain(field)}
+        return {"__state__": encode(fields), "shape": value.shape, "frames": value.frames}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"__array__": torch.from_numpy(np.require(value, requirements="CW"))}
+    if isinstance(value, np.generic):
+        return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, deque):
+        return {"__deque__": encode(list(value)), "maxlen": value.maxlen}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(encode(item) for item in value)
+    if value is None or isinstance(value, (Tensor, bool, int, float, str)):
+        return value
+    raise TypeError(f"cannot save a {type(value).__name__}: use tensors, arrays, states and plain values")
+
+
+def restore(current: Any, saved: Any) -> Any:
+    """`saved` as a live value. Parts are filled in place, since other parts and captured graphs hold on to them."""
+    if isinstance(current, np.random.Generator):
+        current.bit_generator.state = saved
+    elif _saves_itself(current):
+        current.load_state_dict(saved)
+    elif isinstance(current, Tensor) and current.requires_grad:
+        current.detach().copy_(saved)
+    elif isinstance(current, Tensor) and isinstance(saved, Tensor):
+        return saved.to(current.device, copy=True)  # not in place: a state may hold the same tensor
+    elif isinstance(current, list) and any(map(_saves_itself, current)):
+        return [restore(*pair) for pair in zip(current, saved, strict=True)]
+    else:
+        return decode(saved)
+    return current
+
+
+def decode(saved: Any) -> Any:
+    if isinstance(saved, Tensor):
+        return saved.clone()
+    if isinstance(saved, dict):
+        if "__state__" in saved:
+            return State.wrap(decode(saved["__state__"]), tuple(saved["shape"]), saved["frames"])
+        if "__deque__" in saved:
+            return deque(decode(saved["__deque__"]), saved["maxlen"])
+        if "__array__" in saved:
+            array = saved["__array__"].numpy().copy()
+            return array[0] if saved.get("scalar") else array
+        return {key: decode(item) for key, item in saved.items()}
+    if isinstance(saved, (list, tuple)):
+        return type(saved)(decode(item) for item in saved)
+    return saved
+
+
+def _saves_itself(value: Any) -> bool:
+    return isinstance(value, np.random.Generator) or hasattr(type(value), "load_state_dict")
+
+
+def _parts(root: Any) -> Iterator[Any]:
+    if isinstance(root, nn.Module):
+        yield from root.modules()
+        return
+    yield root
+    if isinstance(root, Stateful):
+        for child in vars(root).values():
+            if _saves_itself(child):
+                yield from _parts(child)

@@ -1,0 +1,53 @@
+"""Nested observations and actions. Dictionaries and tuples are branches; anything else is a leaf."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Tree = Any
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each leaf of `tree` and to whatever `others` hold at the same place."""
+    if isinstance(tree, dict):
+        return {key: tree_map(function, value, *[other[key] for other in others]) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(tree_map(function, *children) for children in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def tree_leaves(tree: Tree) -> list[Any]:
+    if not isinstance(tree, (dict, tuple)):
+        return [tree]
+    leaves: list[Any] = []
+    for child in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(child, (dict, tuple)):
+            leaves += tree_leaves(child)
+        else:
+            leaves.append(child)
+    return leaves
+
+
+def tree_like(tree: Tree, leaves: Iterable[Any]) -> Tree:
+    """`leaves`, arranged as `tree` is."""
+    remaining = iter(leaves)
+    return tree_map(lambda _: next(remaining), tree)
+
+
+def tree_paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, after the keys that lead to it."""
+    if isinstance(tree, (dict, tuple)):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from tree_paths(child, (*path, key))
+    else:
+        yield path, tree
+
+
+def tree_at(tree: Tree, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
+def path_name(root: str, path: tuple[Any, ...]) -> str:
+    """A path as a message shows it: `observation['arm'][0]`."""
+    return root + "".join(f"[{key!r}]" for key in path)
