@@ -1,0 +1,26 @@
+from typing import Any
+
+import torch
+from torch import nn
+
+from all.nn.layers import Exploring
+
+
+class Inference:
+    """Calls a model with no gradients and in eval mode, and puts each layer's mode back afterwards."""
+
+    def __init__(self, model: nn.Module, explore: bool) -> None:
+        self.model = model
+        # The layers' own dictionaries: `eval()` and `train()` would cost more than a small network does.
+        self._layers = [vars(layer) for layer in model.modules() if not (explore and isinstance(layer, Exploring))]
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        training = [layer for layer in self._layers if layer["training"]]
+        for layer in training:
+            layer["training"] = False
+        try:
+            with torch.no_grad():
+                return self.model(*inputs, **options)
+        finally:
+            for layer in training:
+                layer["training"] = True

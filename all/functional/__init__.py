@@ -1,0 +1,26 @@
+"""The mathematics, as pure functions of tensors. Losses come back unreduced: callers apply weights."""
+
+from all.functional.losses import (
+    clipped_surrogate,
+    fraction_gradient,
+    huber,
+    project,
+    quantile_huber,
+    squared_error,
+)
+from all.functional.returns import gae, n_step_returns, transition_flags
+from all.functional.statistics import normalize, weighted_mean
+
+__all__ = [
+    "clipped_surrogate",
+    "fraction_gradient",
+    "gae",
+    "huber",
+    "n_step_returns",
+    "normalize",
+    "project",
+    "quantile_huber",
+    "squared_error",
+    "transition_flags",
+    "weighted_mean",
+]

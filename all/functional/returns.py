@@ -1,0 +1,55 @@
+"""Returns over trajectories. Time is the first axis.
+
+A trajectory has T + 1 rows, and so T transitions. `rewards[t]` follows the action taken in row t, while `values`,
+`done` and `mask` describe rows and are one longer.
+"""
+
+import torch
+from torch import Tensor
+
+from all.functional.shapes import require_same_shape
+
+
+def transition_flags(done: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each transition: its weight, whether it bootstraps, and whether a return runs on into the next one.
+
+    The pair from an episode's last row to the next episode's first is no transition, and has weight 0.
+    """
+    running = (~done.bool()).to(mask.dtype)
+    return running[:-1], mask[1:], mask[1:] * running[1:]
+
+
+def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_factor: float, lam: float) -> Tensor:
+    """Generalized advantage estimates (arXiv 1506.02438): A_t = δ_t + γλ·A_{t+1}, δ_t = r_t + γ·V_{t+1} − V_t.
+
+    A time limit bootstraps from the final observation but cuts the recursion. Pairs of weight 0 get advantage 0.
+    """
+    require_same_shape(rewards=rewards, values=values[1:], done=done[1:], mask=mask[1:])
+    weights, bootstraps, runs_on = transition_flags(done, mask)
+    deltas = weights * (rewards + discount_factor * bootstraps * values[1:] - values[:-1])
+    decays = weights * runs_on * (discount_factor * lam)
+    advantages = [torch.zeros_like(deltas[0])]
+    for delta, decay in zip(deltas.unbind()[::-1], decays.unbind()[::-1], strict=True):
+        advantages.append(torch.addcmul(delta, decay, advantages[-1]))
+    return torch.stack(advantages[:0:-1])
+
+
+def n_step_returns(
+    rewards: Tensor, done: Tensor, mask: Tensor, discount_factor: float, n_steps: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Σ γ^k·r from each row, up to `n_steps`, the end of the episode or the last row, whichever comes first.
+
+    Gives the returns, their discounts γ^length·mask, and their lengths. The target is then
+    `returns[t] + discounts[t] * V[t + lengths[t]]`.
+    """
+    require_same_shape(rewards=rewards, done=done[1:], mask=mask[1:])
+    _, bootstraps, runs_on = transition_flags(done, mask)
+    returns, discounts = rewards.clone(), discount_factor * bootstraps
+    lengths, growing = torch.ones_like(rewards, dtype=torch.int64), runs_on > 0
+    for k in range(1, min(n_steps or len(rewards), len(rewards))):
+        extended = growing[:-k]
+        returns[:-k] += extended * discount_factor**k * rewards[k:]
+        discounts[:-k] = torch.where(extended, discount_factor ** (k + 1) * bootstraps[k:], discounts[:-k])
+        lengths[:-k] += extended
+        growing[:-k] &= runs_on[k:] > 0
+    return returns, discounts, lengths

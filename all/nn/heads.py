@@ -1,0 +1,108 @@
+"""Q heads: each turns features (batch, F) into `Returns` of shape (batch, actions, K)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from all.functional import fraction_gradient
+from all.nn.layers import Exploring
+from all.nn.returns import CategoricalReturns, MeanReturns, QuantileReturns, Returns
+
+# Given K, builds the layers from features to K numbers for each action, flat.
+Outputs = Callable[[int], nn.Module]
+COSINES = 64
+
+
+class MeanHead(nn.Module):
+    def __init__(self, outputs: Outputs, robust: bool) -> None:
+        super().__init__()
+        self.outputs, self.robust = outputs(1), robust
+
+    def forward(self, features: Tensor) -> Returns:
+        return MeanReturns.around(self.outputs(features), self.robust)
+
+
+class CategoricalHead(nn.Module):
+    """C51 (arXiv 1707.06887)."""
+
+    atoms: Tensor
+
+    def __init__(self, outputs: Outputs, n_atoms: int, v_min: float, v_max: float) -> None:
+        super().__init__()
+        self.outputs = outputs(n_atoms)
+        self.register_buffer("atoms", torch.linspace(v_min, v_max, n_atoms), persistent=False)
+
+    def forward(self, features: Tensor) -> Returns:
+        log_weights = self.outputs(features).unflatten(-1, (-1, len(self.atoms))).log_softmax(-1)
+        return CategoricalReturns(self.atoms.expand_as(log_weights), log_weights.exp(), log_weights)
+
+
+class QuantileHead(nn.Module):
+    """Quantile regression at fixed fractions (arXiv 1710.10044)."""
+
+    def __init__(self, outputs: Outputs, n_quantiles: int) -> None:
+        super().__init__()
+        self.outputs, self.n_quantiles = outputs(n_quantiles), n_quantiles
+
+    def forward(self, features: Tensor) -> Returns:
+        values = self.outputs(features).unflatten(-1, (-1, self.n_quantiles))
+        return _equally_likely(values, _midpoints(self.n_quantiles, features))
+
+
+class _QuantileFunction(nn.Module):
+    """Z(τ): each fraction is embedded by cosines and multiplied into the features."""
+
+    def __init__(self, outputs: Outputs, n_features: int, n_quantiles: int) -> None:
+        super().__init__()
+        self.outputs, self.n_quantiles = outputs(1), n_quantiles
+        self.embedding = nn.Linear(COSINES, n_features)
+
+    def at(self, features: Tensor, fractions: Tensor) -> Tensor:
+        angles = fractions.unsqueeze(-1) * (math.pi * torch.arange(COSINES, device=features.device))
+        mixed = features.unsqueeze(1) * self.embedding(angles.cos()).relu()
+        return self.outputs(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2]).transpose(1, 2)
+
+
+class ImplicitQuantileHead(_QuantileFunction, Exploring):
+    """IQN (arXiv 1806.06923). Evaluation uses evenly spaced fractions, so that greedy actions repeat."""
+
+    def forward(self, features: Tensor) -> Returns:
+        if self.training:
+            fractions = torch.rand(len(features), self.n_quantiles, device=features.device)
+        else:
+            fractions = _midpoints(self.n_quantiles, features).unsqueeze(0)
+        return _equally_likely(self.at(features, fractions), fractions.unsqueeze(1))
+
+
+class FractionHead(_QuantileFunction):
+    """FQF (arXiv 1911.02140): the fractions are learned, by a layer with its own, much lower, learning rate."""
+
+    def __init__(self, outputs: Outputs, n_features: int, n_quantiles: int) -> None:
+        super().__init__(outputs, n_features, n_quantiles)
+        self.proposal = nn.Linear(n_features, n_quantiles)
+        nn.init.xavier_uniform_(self.proposal.weight, gain=0.01)
+        nn.init.zeros_(self.proposal.bias)
+
+    def forward(self, features: Tensor) -> Returns:
+        widths = self.proposal(features.detach()).softmax(-1)
+        fractions = widths.cumsum(-1)
+        midpoints = (fractions - widths / 2).detach()
+        values = self.at(features, midpoints)
+        fraction_loss = None
+        if torch.is_grad_enabled():
+            inner = fractions[:, :-1]
+            with torch.no_grad():
+                gradient = fraction_gradient(self.at(features, inner), values)
+            fraction_loss = (gradient * (inner - inner.detach()).unsqueeze(1)).sum(-1, keepdim=True)
+        widths, midpoints = (x.detach().unsqueeze(1).expand_as(values) for x in (widths, midpoints))
+        return QuantileReturns(values, widths, midpoints, fraction_loss)
+
+
+def _midpoints(n: int, like: Tensor) -> Tensor:
+    return (torch.arange(n, device=like.device) + 0.5) / n
+
+
+def _equally_likely(values: Tensor, fractions: Tensor) -> Returns:
+    return QuantileReturns(values, torch.full_like(values, 1 / values.shape[-1]), fractions.expand_as(values))

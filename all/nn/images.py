@@ -1,0 +1,73 @@
+"""Convolutional encoders. Each takes float images (batch, channels, height, width) and gives feature maps."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from all.nn.layers import ChannelNorm
+
+
+def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, norm: bool) -> nn.Module:
+    """A plain stack, from each layer's filters, kernel size, stride and padding."""
+    stack = nn.Sequential()
+    for filters, kernel, stride, padding in layers:
+        stack.append(nn.Conv2d(channels, filters, kernel, stride, padding))
+        stack.extend([ChannelNorm(filters), nn.ReLU()] if norm else [nn.ReLU()])  # type: ignore[arg-type]
+        channels = filters
+    return stack
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+def impala(channels: int, norm: bool) -> nn.Module:
+    """IMPALA's deep network (arXiv 1802.01561, figure 3)."""
+    stack = nn.Sequential()
+    for filters in (16, 32, 32):
+        pooled = nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)
+        stack.append(nn.Sequential(*pooled, *[ChannelNorm(filters)] * norm, Residual(filters), Residual(filters)))
+        channels = filters
+    return stack.append(nn.ReLU())
+
+
+class HadamaxBlock(nn.Module):
+    """The product of two normalized convolutions, max-pooled."""
+
+    def __init__(self, channels: int, filters: int, kernel: int, pool: nn.Module) -> None:
+        super().__init__()
+        self.padding = ((kernel - 1) // 2, kernel // 2) * 2
+        self.left, self.right = (
+            nn.Sequential(nn.Conv2d(channels, filters, kernel), ChannelNorm(filters), nn.GELU()) for _ in range(2)
+        )
+        self.pool = pool
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.pad(x, self.padding)
+        return self.pool(self.left(x) * self.right(x))
+
+
+def hadamax(channels: int, norm: bool) -> nn.Module:
+    """The Hadamax encoder (arXiv 2505.15345), which always normalizes."""
+    return nn.Sequential(
+        HadamaxBlock(channels, 32, 8, nn.MaxPool2d(4, ceil_mode=True)),
+        HadamaxBlock(32, 64, 4, nn.MaxPool2d(2, ceil_mode=True)),
+        HadamaxBlock(64, 64, 3, nn.MaxPool2d(3, 1, padding=1)),
+    )
+
+
+# Each with the least height and width that it takes.
+IMAGE_ENCODERS: dict[str, tuple[Callable[[int, bool], nn.Module], int]] = {
+    "nature": (partial(convolutions, [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]), 36),  # Mnih et al., 2015
+    "small": (partial(convolutions, [(16, 4, 2, 0), (32, 4, 2, 0), (32, 3, 2, 0)]), 18),
+    "tiny": (partial(convolutions, [(16, 3, 1, 1)]), 1),
+    "impala": (impala, 1),
+    "hadamax": (hadamax, 4),
+}

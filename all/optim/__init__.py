@@ -1,0 +1,6 @@
+"""Schedules, and optimizers that can be captured."""
+
+from all.optim.optimizers import SGD, Adam, RMSprop, TraceableOptimizer
+from all.optim.schedules import LinearScheduler
+
+__all__ = ["SGD", "Adam", "LinearScheduler", "RMSprop", "TraceableOptimizer"]

@@ -1,0 +1,55 @@
+from typing import Any
+
+import torch
+
+from all.core import Stateful
+
+
+class LinearScheduler(Stateful):
+    """A value that moves in a straight line between two step counts. Reading it never advances it.
+
+    An agent's driver finds the schedules among its parts, moves them with `seek`, and logs them under their `name`.
+    """
+
+    saved = ("steps",)
+
+    def __init__(
+        self,
+        initial_value: float,
+        final_value: float,
+        decay_start: float,
+        decay_end: float,
+        name: str = "variable",
+    ) -> None:
+        if decay_end < decay_start:
+            raise ValueError(f"the decay of {name} ends at {decay_end}, before it starts at {decay_start}")
+        self.initial_value, self.final_value = initial_value, final_value
+        self.decay_start, self.decay_end = decay_start, decay_end
+        self.name = name
+        self.steps = 0
+        self.value = self._value_at(0)
+        # Captured code reads this: a Python number would be frozen into the graph.
+        self.tensor = torch.tensor(self.value, dtype=torch.float32)
+
+    def seek(self, steps: int) -> None:
+        self.steps = steps
+        value = self._value_at(steps)
+        if value != self.value:
+            self.value = value
+            self.tensor.fill_(value)
+
+    def to(self, device: torch.device) -> "LinearScheduler":
+        self.tensor = self.tensor.to(device)
+        return self
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seek(state["steps"])
+
+    def __float__(self) -> float:
+        return self.value
+
+    def _value_at(self, steps: int) -> float:
+        if steps >= self.decay_end:
+            return float(self.final_value)
+        progress = max(0.0, steps - self.decay_start) / max(self.decay_end - self.decay_start, 1e-12)
+        return self.initial_value + progress * (self.final_value - self.initial_value)

@@ -1,0 +1,102 @@
+"""Action distributions that can be captured: torch's own validate their arguments, which a trace cannot do."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributions
+from torch.nn import functional
+
+from all.core.tree import Tree
+from all.policies.layout import ActionLayout
+from all.policies.selectors import ILLEGAL, ArgMax, Multinomial, Normal, masked
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(distributions.Categorical):
+    """Illegal actions have probability exactly 0."""
+
+    def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
+        self.logits = self._param = masked(logits, mask).log_softmax(-1)  # type: ignore[misc]
+        self._num_events = logits.shape[-1]
+        distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return Multinomial().select(self.logits.detach().expand(*sample_shape, *self.logits.shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if value.shape != self.batch_shape:
+            return super().log_prob(value)
+        return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.logits).sum(-1)
+
+    def greatest_entropy(self) -> Tensor:
+        """That of a uniform choice among the legal actions."""
+        return (self.logits > ILLEGAL / 2).sum(-1).log()
+
+    @property
+    def probs(self) -> Tensor:  # type: ignore[override]
+        return self.logits.exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return ArgMax().select(self.logits)
+
+
+class Gaussian:
+    """Independent normal distributions along the last axis."""
+
+    def __init__(self, mean: Tensor, log_deviation: Tensor) -> None:
+        self.mean = self.mode = mean
+        self.log_deviation = log_deviation
+        self.stddev = log_deviation.exp()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return Normal()(self.mean.expand(*sample_shape, *self.mean.shape), self.stddev)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -(0.5 * ((value - self.mean) / self.stddev).square() + self.log_deviation + _LOG_ROOT_TWO_PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_deviation + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
+
+
+def squashed_draw(mean: Tensor, log_deviation: Tensor) -> tuple[Tensor, Tensor]:
+    """A Gaussian draw u, and the log-density of tanh(u) (arXiv 1812.05905, appendix C)."""
+    noise = torch.randn(mean.shape, device=mean.device)
+    u = mean + log_deviation.exp() * noise
+    # log(1 − tanh²u), in a form that stays finite where tanh u rounds to 1
+    log_slope = 2 * (math.log(2) - u - functional.softplus(-2 * u))
+    return u, -(0.5 * noise.square() + log_deviation + _LOG_ROOT_TWO_PI + log_slope).sum(-1)
+
+
+class Factored:
+    """Independent distributions for each discrete control and for the continuous values of any action space."""
+
+    def __init__(self, layout: ActionLayout, controls: Sequence[Categorical], gaussian: Gaussian | None) -> None:
+        self.layout, self.controls, self.gaussian = layout, controls, gaussian
+
+    def sample(self) -> Tree:
+        return self._join([control.sample() for control in self.controls], self.gaussian and self.gaussian.sample())
+
+    @property
+    def mode(self) -> Tree:
+        return self._join([control.mode for control in self.controls], self.gaussian and self.gaussian.mode)
+
+    def log_prob(self, actions: Tree) -> Any:
+        indices, values = self.layout.split(actions)
+        discrete = sum(control.log_prob(indices[..., i]) for i, control in enumerate(self.controls))
+        return discrete + self.gaussian.log_prob(values) if self.gaussian else discrete
+
+    def entropy(self) -> Any:
+        return sum(part.entropy() for part in (*self.controls, self.gaussian) if part)
+
+    def _join(self, indices: list[Tensor], values: Any) -> Tree:
+        return self.layout.join(torch.stack(indices, -1) if indices else None, values)

@@ -1,0 +1,65 @@
+"""Any action as two flat vectors: the index chosen for each discrete control, and the continuous values."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from all.core.spaces import all_choices, space_tree
+from all.core.tree import Tree, tree_leaves, tree_like, tree_map
+from all.policies.selectors import masked
+
+
+class ActionLayout:
+    """Agents number discrete choices from 0; the environment adds a space's `start`."""
+
+    def __init__(self, space: Space) -> None:
+        self._tree = space_tree(space)
+        self._leaves = tree_leaves(self._tree)
+        self.choices = all_choices(space)
+        boxes = [leaf for leaf in self._leaves if isinstance(leaf, Box)]
+        low, high = (
+            np.concatenate([np.zeros(0), *(getattr(box, end).flatten() for box in boxes)]).astype(np.float32)
+            for end in ("low", "high")
+        )
+        self.box = Box(low, high)  # all continuous values
+        self.size = len(low)
+
+    def join(self, indices: Tensor | None, values: Tensor | None) -> Tree:
+        """From (..., controls) and (..., size) to an action."""
+        flat: dict[bool, Any] = {False: indices, True: values}
+        used, leaves = {False: 0, True: 0}, []
+        for leaf in self._leaves:
+            is_box, size = isinstance(leaf, Box), math.prod(leaf.shape)
+            part = flat[is_box][..., used[is_box] : used[is_box] + size]
+            leaves.append(part.reshape((*part.shape[:-1], *leaf.shape)))
+            used[is_box] += size
+        return tree_like(self._tree, leaves)
+
+    def split(self, actions: Tree) -> tuple[Any, Any]:
+        """The inverse of `join`."""
+        parts: dict[bool, list[Tensor]] = {False: [], True: []}
+
+        def collect(leaf: Any, part: Tensor) -> None:
+            parts[isinstance(leaf, Box)].append(part.reshape(*part.shape[: part.ndim - len(leaf.shape)], -1))
+
+        tree_map(collect, self._tree, actions)
+        indices, values = (torch.cat(parts[is_box], -1) if parts[is_box] else None for is_box in (False, True))
+        return indices, values
+
+    def random(self, n: int, mask: Tensor | None = None) -> Tree:
+        """`n` uniformly drawn legal actions. Unbounded values are drawn within ±1."""
+        indices = values = None
+        if self.choices:
+            scores = masked(torch.rand(n, sum(self.choices)), mask)
+            indices = torch.stack([control.argmax(-1) for control in scores.split(self.choices, -1)], -1)
+        if self.size:
+            low, high = (
+                torch.from_numpy(np.nan_to_num(end, posinf=1, neginf=-1)) for end in (self.box.low, self.box.high)
+            )
+            values = torch.lerp(low, high, torch.rand(n, self.size))
+        return self.join(indices, values)

@@ -1,0 +1,54 @@
+"""Noise on continuous actions, measured in half-widths of the action range."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from all.core import Stateful
+from all.core.spaces import centre_and_half_width
+from all.core.state import Device
+from all.core.tree import Tree
+from all.policies.layout import ActionLayout
+
+
+class GaussianNoise(Stateful):
+    """Draws noise, clips it to ±`clip`, adds it, and clips the action. Discrete parts of an action are untouched."""
+
+    def __init__(self, space: Space, deviation: float = 0.1, clip: float = math.inf, device: Device = "cpu") -> None:
+        self.layout, self.deviation, self.clip = ActionLayout(space), deviation, clip
+        box: Box = self.layout.box
+        self.half_width = centre_and_half_width(box)[1].to(device)
+        self.low, self.high = torch.tensor(box.low, device=device), torch.tensor(box.high, device=device)
+
+    def __call__(self, actions: Tree) -> Tree:
+        indices, values = self.layout.split(actions)
+        noisy = values + self.half_width * self.draw(values).clamp(-self.clip, self.clip)
+        return self.layout.join(indices, torch.clamp(noisy, self.low, self.high))
+
+    def draw(self, like: Tensor) -> Tensor:
+        return self.deviation * torch.randn(like.shape, device=like.device)
+
+    def reset(self, done: Any = True) -> None:
+        """Forget the past in the environments whose episode is `done`."""
+
+
+class OUNoise(GaussianNoise):
+    """Ornstein-Uhlenbeck noise, x ← (1 − θ)·x + σ·z, with a state for each environment (arXiv 1509.02971)."""
+
+    saved = ("state",)
+
+    def __init__(self, space: Space, deviation: float = 0.2, theta: float = 0.15, **options: Any) -> None:
+        super().__init__(space, deviation, **options)
+        self.theta = theta
+        self.state = torch.zeros((), device=self.low.device)
+
+    def draw(self, like: Tensor) -> Tensor:
+        self.state = (1 - self.theta) * self.state + super().draw(like)
+        return self.state
+
+    def reset(self, done: Any = True) -> None:
+        self.state = self.state * ~torch.as_tensor(done, device=self.state.device).unsqueeze(-1)

@@ -1,0 +1,78 @@
+"""Policies that give a distribution, with `sample`, `log_prob`, `entropy` and `mode`."""
+
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from all.approximation import Approximation
+from all.core import State
+from all.core.tree import Tree
+from all.nn import RLNetwork
+from all.nn.layers import ActionRange
+from all.policies.distributions import Categorical, Factored, Gaussian
+from all.policies.layout import ActionLayout
+
+
+class _DistributionPolicy(Approximation):
+    default_name = "policy"
+
+    def sample(self, states: State) -> Tree:
+        return self.explore(states).sample()
+
+    def best(self, states: State) -> Tree:
+        return self.eval(states).mode
+
+
+class SoftmaxPolicy(_DistributionPolicy):
+    """The model gives a logit for each action. A state's `action_mask`, if it has one, rules actions out."""
+
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None = None, **options: Any) -> None:
+        super().__init__(_Softmax(model), optimizer, **options)
+
+
+class GaussianPolicy(_DistributionPolicy):
+    """The model gives D offsets from the centre of `space`, then D log-variances in its half-widths."""
+
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Box, **options: Any) -> None:
+        super().__init__(_Gaussian(model, space), optimizer, **options)
+
+
+class StochasticPolicy(_DistributionPolicy):
+    """For any action space. The model gives every discrete control's logits, then a `GaussianPolicy`'s outputs."""
+
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Space, **options: Any) -> None:
+        super().__init__(_Factored(model, ActionLayout(space)), optimizer, **options)
+
+
+class _Softmax(RLNetwork):
+    def forward(self, state: State) -> Categorical:
+        return Categorical(self.outputs(state), state.get("action_mask"))
+
+
+class _Gaussian(RLNetwork):
+    def __init__(self, model: nn.Module, space: Box) -> None:
+        super().__init__(model)
+        self.range = ActionRange(space)
+
+    def forward(self, state: State) -> Any:
+        return self.gaussian(self.outputs(state))
+
+    def gaussian(self, outputs: Tensor) -> Gaussian:
+        offsets, log_variances = outputs.chunk(2, -1)
+        return Gaussian(self.range.centre + offsets, log_variances / 2 + self.range.half_width.clamp(min=1e-8).log())
+
+
+class _Factored(_Gaussian):
+    def __init__(self, model: nn.Module, layout: ActionLayout) -> None:
+        super().__init__(model, layout.box)
+        self.layout = layout
+
+    def forward(self, state: State) -> Factored:
+        choices, mask = self.layout.choices, state.get("action_mask")
+        *logits, rest = self.outputs(state).split([*choices, 2 * self.layout.size], -1)
+        masks = [None] * len(choices) if mask is None else mask.split(choices, -1)
+        controls = [Categorical(*control) for control in zip(logits, masks, strict=True)]
+        return Factored(self.layout, controls, self.gaussian(rest) if self.layout.size else None)
