@@ -1,0 +1,7 @@
+"""Gymnasium and the Arcade Learning Environment, as batches of states."""
+
+from all.environments.adapter import GymVectorEnvironment
+from all.environments.single import AtariEnvironment, GymEnvironment, MujocoEnvironment
+from all.environments.vector import VectorEnvironment
+
+__all__ = ["AtariEnvironment", "GymEnvironment", "GymVectorEnvironment", "MujocoEnvironment", "VectorEnvironment"]

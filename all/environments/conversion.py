@@ -1,0 +1,206 @@
+"""Values on their way in from an environment, and actions on their way out. Both are checked here, once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from all.core import State, StateArray
+from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
+from all.core.state import STANDARD_FIELDS
+from all.core.tree import Tree, path_name, tree_at, tree_leaves, tree_like, tree_map, tree_paths
+
+
+class Misfit(ValueError):
+    """A value that does not fit its space."""
+
+
+class _Leaf:
+    def __init__(self, root: str, path: tuple[Any, ...], space: Any) -> None:
+        self.path, self.name, self.space = path, path_name(root, path), space
+        self.shape, self.dtype = space.shape, tensor_dtype(space)
+        self.is_float = self.dtype.kind == "f"
+        if not isinstance(space, Box):
+            self.low = lowest(space)
+            self.high = self.low + np.reshape(choices(space), space.shape) - 1
+
+    def find(self, value: Any) -> Any:
+        try:
+            return tree_at(value, self.path)
+        except (KeyError, IndexError, TypeError):
+            came = f"keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+            raise Misfit(f"{self.name} is missing: expected {self.space}, got {came}") from None
+
+    def checked(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise Misfit(f"{self.name} has the wrong shape: expected {shape}, got a ragged sequence") from None
+        if array.dtype.kind not in "biuf":
+            raise Misfit(f"{self.name} has the wrong type: expected {self.space.dtype}, got {value!r:.60}")
+        if array.shape != shape:
+            raise Misfit(f"{self.name} has the wrong shape: expected {shape}, got {array.shape}")
+        if not self.is_float and array.dtype != self.dtype:
+            with np.errstate(invalid="ignore"):
+                if not np.array_equal(array.astype(self.dtype), array):
+                    raise Misfit(f"{self.name} has the wrong type: expected {self.space.dtype}, got {array.dtype}")
+        return array
+
+    def require_in_range(self, values: np.ndarray) -> None:
+        outside = (values < self.low) | (values > self.high)
+        if outside.any():
+            raise Misfit(f"{self.name} is outside its space: expected {self.space}, got {values[outside][0]}")
+
+
+class StateReader:
+    """Copies what environments return into a `StateArray`. This is the only copy that observations get."""
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        require_supported(observation_space, "observation")
+        self._tree = space_tree(observation_space)
+        self._leaves = [_Leaf("observation", path, leaf) for path, leaf in tree_paths(self._tree)]
+        self._choices = all_choices(action_space)
+        self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
+
+    def from_rows(self, rows: Sequence[Any]) -> StateArray:
+        """From each environment's five step values. `None` stands for a row that will be replaced."""
+        leaves = []
+        for leaf in self._leaves:
+            batch = np.zeros((len(rows), *leaf.shape), leaf.dtype)
+            for index, row in enumerate(rows):
+                if row is None:
+                    batch[index] = getattr(leaf, "low", 0)
+                    continue
+                value = leaf.find(row[0]) if leaf.path else row[0]
+                fits = type(value) is np.ndarray and value.shape == leaf.shape and value.dtype == leaf.dtype
+                batch[index] = value if fits else leaf.checked(value, leaf.shape)
+            leaves.append(batch)
+        if None in rows:
+            rows = [row or (None, 0.0, True, False, {}) for row in rows]
+        _, rewards, terminated, truncated, infos = zip(*rows, strict=True)
+        info = {key: [each.get(key) for each in infos] for key in {key: 0 for each in infos if each for key in each}}
+        return self._state(leaves, rewards, terminated, truncated, info)
+
+    def from_batch(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
+        """From values that are batched already."""
+        leaves = [
+            leaf.checked(leaf.find(observations), (len(rewards), *leaf.shape)).astype(leaf.dtype)
+            for leaf in self._leaves
+        ]
+        return self._state(leaves, rewards, terminated, truncated, info)
+
+    def is_batch(self, observation: Any) -> bool:
+        leaf = self._leaves[0]
+        return np.ndim(leaf.find(observation)) > len(leaf.shape)
+
+    def batch_size(self, observation: Any) -> int:
+        return len(self._leaves[0].find(observation))
+
+    def _state(self, leaves: list[np.ndarray], rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
+        for leaf, batch in zip(self._leaves, leaves, strict=True):
+            if leaf.is_float:
+                # A sum is the quickest test; only an overflow makes the second one necessary.
+                if not math.isfinite(np.add.reduce(batch, None)) and not np.isfinite(batch).all():
+                    raise Misfit(f"{leaf.name} is not finite: got {batch[~np.isfinite(batch)][0]} (NaN or infinity)")
+            elif not isinstance(leaf.space, Box):
+                leaf.require_in_range(batch)
+        rewards = _numbers("reward", rewards)
+        if not math.isfinite(sum(rewards.tolist())):
+            raise Misfit(f"reward is not finite: got {rewards[~np.isfinite(rewards)][0]} (NaN or infinity)")
+        terminated = _numbers("terminated", terminated, np.bool_)
+        done = terminated | _numbers("truncated", truncated, np.bool_)
+        observation = tree_like(self._tree, map(torch.from_numpy, leaves))
+        fields = {
+            "observation": observation,
+            "reward": torch.from_numpy(rewards),
+            "done": torch.from_numpy(done),
+            "mask": torch.from_numpy((~terminated).astype(np.float32)),
+        }
+        if info:
+            fields |= {key: value for key, value in info.items() if key not in STANDARD_FIELDS}
+        if self._choices and (self._observes_mask or "action_mask" in fields):
+            masks = observation["action_mask"].numpy() if self._observes_mask else fields["action_mask"]
+            fields["action_mask"] = torch.from_numpy(self.action_masks(masks, terminated, done))
+        return State.wrap(fields, done.shape)
+
+    def action_masks(self, masks: Any, terminated: Any, done: Any) -> np.ndarray:
+        """One row of flags for each environment, with an entry for each choice of each discrete control."""
+        legal = np.ones((len(masks), sum(self._choices)), bool)
+        starts = np.cumsum([0, *self._choices[:-1]])
+        for row, mask in enumerate(masks):
+            if mask is None or terminated[row]:
+                continue
+            parts = mask if isinstance(mask, list) else tree_leaves(mask)
+            flags = np.concatenate([np.ravel(part) for part in parts if part is not None]) != 0
+            if flags.shape != legal[row].shape:
+                raise Misfit(f"action_mask has the wrong size: expected {legal.shape[1]} entries, got {len(flags)}")
+            # At a time limit the mask is kept if it can be, since the target looks only at legal actions.
+            if np.logical_or.reduceat(flags, starts).all():
+                legal[row] = flags
+            elif not done[row]:
+                raise Misfit(f"action_mask leaves no legal action: expected at least one 1, got {flags.astype(int)}")
+        return legal
+
+
+class ActionWriter:
+    """Turns agents' actions into an environment's own types: clipped to bounds, and numbered from its `start`."""
+
+    def __init__(self, space: Space) -> None:
+        require_supported(space, "action")
+        self._tree = space_tree(space)
+        self._leaves = [_Leaf("action", path, leaf) for path, leaf in tree_paths(self._tree)]
+
+    def convert(self, actions: Tree, n: int) -> Tree:
+        """A batch of NumPy values."""
+        return tree_like(self._tree, [self._converted(leaf, leaf.find(actions), n) for leaf in self._leaves])
+
+    def gather(self, actions: Sequence[Any]) -> Tree:
+        """A list of actions as one batch. A held environment's `None` becomes any legal action."""
+        columns = [
+            np.array([np.zeros(leaf.shape, int) if one is None else _to_numpy(leaf.find(one)) for one in actions])
+            for leaf in self._leaves
+        ]
+        return tree_like(self._tree, columns)
+
+    def rows(self, batch: Tree, n: int) -> list[Any]:
+        """Each environment's own action, which it is free to change."""
+        if isinstance(self._tree, Discrete):
+            return batch.tolist()
+        return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]  # type: ignore[misc]
+
+    @staticmethod
+    def _converted(leaf: _Leaf, value: Any, n: int) -> np.ndarray:
+        values, space = _to_numpy(value), leaf.space
+        if values.shape != (n, *leaf.shape):
+            if values.size != n * math.prod(leaf.shape):
+                raise ValueError(f"{leaf.name} has shape {values.shape}, but {n} of {space} are needed")
+            values = values.reshape(n, *leaf.shape)
+        if isinstance(space, Box):
+            values = values if leaf.is_float else values.round()
+            return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype, copy=False)
+        values = (values + leaf.low).astype(space.dtype, copy=False)
+        if leaf.shape or not int(leaf.low) <= min(numbers := values.tolist()) <= max(numbers) <= int(leaf.high):
+            leaf.require_in_range(values)  # ALE hangs on an action that it does not have
+        return values
+
+
+def _to_numpy(value: Any) -> np.ndarray:
+    if isinstance(value, torch.Tensor):
+        return value.numpy() if value.is_cpu and not value.requires_grad else value.numpy(force=True)
+    return np.asarray(value)
+
+
+def _numbers(field: str, values: Any, dtype: Any = np.float32) -> np.ndarray:
+    """One number for each environment. An array of one element passes for a number."""
+    try:
+        array = np.array(values)
+    except ValueError:
+        array = np.array([np.ravel(value)[0] if np.size(value) == 1 else None for value in values])
+    if array.dtype.kind not in "biuf" or array.size != len(values):
+        odd = next((value for value in values if not isinstance(value, (int, float, np.number, np.bool_))), values)
+        raise Misfit(f"{field} has the wrong type: expected one number, got {odd!r:.60}")
+    return (array if array.ndim == 1 else array.reshape(-1)).astype(dtype, copy=False)

@@ -1,0 +1,66 @@
+"""From what a user calls an environment to something that builds it."""
+
+import re
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from all.core import InputError
+from all.core.errors import choose
+from all.core.imports import import_object, import_source, reference_to
+
+ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
+
+
+def look_up(name: str) -> tuple[str, Any]:
+    """The name spelled so that it works from any directory, and its `EnvSpec`, class or factory."""
+    source, _, last = name.rpartition(":")
+    if source:
+        module = import_source(source)
+        ids = _ids()
+        if hasattr(module, last) or (last.casefold() not in map(str.casefold, ids) and "-" not in last):
+            return str(reference_to(name)), import_object(name)
+        spec = ids[choose("environment", last, ids)]
+        return str(reference_to(f"{source}:{spec.id}")), spec
+    if name not in gymnasium.registry:
+        import ale_py  # noqa: F401  registers the games
+    ids = _ids()
+    chosen = choose("environment", name, ids)
+    return (chosen if is_game_name(chosen, ids[chosen]) else ids[chosen].id), ids[chosen]
+
+
+def known_names() -> tuple[list[str], list[str]]:
+    """The newest version of each of Gymnasium's own environments, and the Atari games."""
+    import ale_py  # noqa: F401  registers the games
+
+    newest = [spec for name, spec in _ids().items() if name == spec.name]
+    games = [spec.name for spec in newest if spec.namespace == "ALE"]
+    return sorted(spec.id for spec in newest if str(spec.entry_point).startswith("gymnasium.")), sorted(games)
+
+
+def is_game_name(name: str, spec: Any) -> bool:
+    """Whether this is a bare Atari name, such as `Pong`, which says nothing about sticky actions."""
+    return getattr(spec, "entry_point", None) == ATARI_ENTRY_POINT and name == spec.name
+
+
+def require_environment(built: Any, name: str) -> gymnasium.Env:
+    if not isinstance(built, gymnasium.Env):
+        raise InputError(f"{name} must give a gymnasium.Env, but gave {built!r:.60}")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(built, space, None), gymnasium.Space):
+            raise InputError(f"{name} has no {space}")
+    return built
+
+
+def folder_name(name: str) -> str:
+    """`name` with only characters that every file system accepts."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", name).strip("._")[-80:] or "environment"
+
+
+def _ids() -> dict[str, EnvSpec]:
+    """Every registered id, and every name without its version, which means the newest."""
+    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    unversioned = {f"{spec.namespace}/{spec.name}" if spec.namespace else spec.name: spec for spec in specs}
+    games = {spec.name: spec for spec in specs if spec.namespace == "ALE"}
+    return {**unversioned, **games, **gymnasium.registry}

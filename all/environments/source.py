@@ -1,0 +1,153 @@
+"""Builds batches of an environment, however it was given: by name, as a factory, or ready-made."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
+
+from all.core import InputError, Settings, setting
+from all.core.imports import import_object, reference_to
+from all.core.state import Device
+from all.environments import atari
+from all.environments.adapter import GymVectorEnvironment
+from all.environments.copies import Copies
+from all.environments.names import ATARI_ENTRY_POINT, is_game_name, look_up, require_environment
+from all.environments.vector import VectorEnvironment
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings(Settings):
+    """Environment"""
+
+    n_envs: int = setting(1, "environments that step together", at_least=1, at_most=65_536)
+    env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
+    max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
+    wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
+    env_workers: int = setting(0, "processes that run the environments; 0 runs them in this one", at_least=0)
+    replay_actions: Literal["auto", "on", "off"] = setting(
+        "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
+    )
+
+
+@dataclass(frozen=True)
+class AtariSettings(EnvironmentSettings):
+    """Environment"""
+
+    sticky_actions: float | None = setting(
+        None,
+        "chance that a frame repeats the last action; auto is the id's own, or 0 for a bare name",
+        at_least=0,
+        at_most=1,
+    )
+    frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=1, at_most=210)
+    raw_frames: bool = setting(False, "take every colour frame from the emulator, and preprocess in bodies")
+
+
+class Source:
+    """`env` is a name, a class or factory, one Gymnasium environment, or a Gymnasium vector environment."""
+
+    def __init__(self, env: Any) -> None:
+        self.reference: str | None = None  # how another process can build it
+        if isinstance(env, str):
+            self.reference, env = look_up(env)
+        elif callable(env):
+            self.reference = reference_to(env)
+        self._given = env
+        self.is_ready_made = isinstance(env, (gymnasium.Env, VectorEnv))
+        if not (self.is_ready_made or isinstance(env, EnvSpec) or callable(env)):
+            raise InputError(f"an environment must be a name, a factory or a Gymnasium environment, not {env!r:.60}")
+        spec = env if isinstance(env, EnvSpec) else env.spec if self.is_ready_made else None
+        self.name: str = spec.id if spec else getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
+        self.entry_point = spec.entry_point if spec and isinstance(spec.entry_point, str) else ""
+        self.is_atari = self.entry_point == ATARI_ENTRY_POINT and not self.is_ready_made
+        self.settings_type = AtariSettings if self.is_atari else EnvironmentSettings
+        self._is_bare_game = self.is_atari and is_game_name(str(self.reference), spec)
+        if self._is_bare_game:
+            self.name = str(self.reference)
+
+    def resolve(self, settings: EnvironmentSettings) -> dict[str, Any]:
+        """Values for the settings that were left to the environment."""
+        resolved: dict[str, Any] = {}
+        if self.is_ready_made:
+            resolved["n_envs"] = getattr(self._given, "num_envs", 1)
+        if settings.replay_actions == "auto":
+            origins = [self.entry_point, *(str(reference_to(wrapper)) for wrapper in settings.wrapper)]
+            is_known = all(origin.startswith(("gymnasium.", "ale_py.")) for origin in origins)
+            resolved["replay_actions"] = "on" if is_known and not self.is_ready_made else "off"
+        if isinstance(settings, AtariSettings) and settings.sticky_actions is None:
+            own = 0.0 if self._is_bare_game else self._given.kwargs["repeat_action_probability"]
+            resolved["sticky_actions"] = (settings.env_kwargs or {}).get("repeat_action_probability", own)
+        return resolved
+
+    def waits_for_fire(self) -> bool:
+        """Whether this Atari game's action 1 is FIRE."""
+        meanings = atari.raw_game(self._given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
+        return len(meanings) > 2 and meanings[1] == "FIRE"
+
+    def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
+        settings = replace(settings, **self.resolve(settings))
+        options = {"device": device, "replay_actions": settings.replay_actions == "on"}
+        try:
+            if self.is_ready_made:
+                return self._adapt(settings, options)
+            if isinstance(settings, AtariSettings):
+                return self._build_atari(settings, options)
+            rebuild = ".box2d." in self.entry_point  # a used BipedalWalker differs from a new one, whatever the seed
+            factory = partial(_make, self._given, self.name, settings)
+            return Copies(
+                self.name, [factory] * settings.n_envs, workers=settings.env_workers, rebuild=rebuild, **options
+            )
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"cannot build {self.name}: {self._explain(error)}") from error
+
+    def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
+        is_vector = isinstance(self._given, VectorEnv)
+        unusable = ["env_kwargs", "env_workers", *["max_episode_steps", "wrapper"] * is_vector]
+        for name in unusable:
+            if getattr(settings, name):
+                raise InputError(f"{name} cannot apply to an environment that is already built; pass a factory")
+        if is_vector:
+            return GymVectorEnvironment(self._given, self.name, **options)
+        return Copies(self.name, [partial(_make, lambda: self._given, self.name, settings)], borrowed=True, **options)
+
+    def _build_atari(self, settings: AtariSettings, options: dict[str, Any]) -> VectorEnvironment:
+        game = self._given.kwargs["game"]
+        kwargs = {**(settings.env_kwargs or {}), "repeat_action_probability": settings.sticky_actions}
+        limit = settings.max_episode_steps
+        if settings.raw_frames:
+            create, limit = partial(atari.raw_game, game), limit and limit * atari.FRAMES_PER_STEP
+        elif settings.wrapper or settings.env_workers or limit:
+            create = partial(atari.AtariGame, game, frame_size=settings.frame_size)  # type: ignore[assignment]
+        else:
+            games = atari.emulators(game, settings.n_envs, settings.frame_size, **kwargs)
+            return atari.AtariGames(self.name, games, **options)
+        factory = partial(_make, create, self.name, replace(settings, env_kwargs=kwargs, max_episode_steps=limit))
+        copies = Copies(self.name, [factory] * settings.n_envs, workers=settings.env_workers, **options)
+        copies.reseed_every = atari.RESEED_EVERY * (atari.FRAMES_PER_STEP if settings.raw_frames else 1)
+        return copies
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, (ImportError, gymnasium.error.DependencyNotInstalled)):
+            for extra in ("box2d", "mujoco"):
+                if f".{extra}." in self.entry_point:
+                    return f'it needs the {extra} extra: pip install ".[{extra}]" in a clone of all-rl'
+        return f"{type(error).__name__}: {str(error).split(' was raised from')[0]}"
+
+
+def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env:
+    kwargs, limit = settings.env_kwargs or {}, settings.max_episode_steps
+    if isinstance(given, EnvSpec):
+        # Our own checks cover every step; Gymnasium's cover the first, with warnings.
+        env = gymnasium.make(given, **{"max_episode_steps": limit, "disable_env_checker": True, **kwargs})
+    else:
+        env = require_environment(given(**kwargs), name)
+        env = TimeLimit(env, limit) if limit else env
+    for wrapper in settings.wrapper:
+        env = require_environment(import_object(wrapper)(env), f"the wrapper {wrapper}")
+    return env

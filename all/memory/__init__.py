@@ -1,0 +1,21 @@
+"""Where experience waits to be learned from."""
+
+from all.memory.advantages import GeneralizedAdvantageBuffer, NStepAdvantageBuffer
+from all.memory.batch import Batch
+from all.memory.n_step import NStepBatchBuffer, NStepBuffer
+from all.memory.prioritized import PrioritizedReplayBuffer
+from all.memory.replay import ExperienceReplayBuffer, NStepReplayBuffer
+from all.memory.rollout import EpisodeRollout, Rollout
+
+__all__ = [
+    "Batch",
+    "EpisodeRollout",
+    "ExperienceReplayBuffer",
+    "GeneralizedAdvantageBuffer",
+    "NStepAdvantageBuffer",
+    "NStepBatchBuffer",
+    "NStepBuffer",
+    "NStepReplayBuffer",
+    "PrioritizedReplayBuffer",
+    "Rollout",
+]

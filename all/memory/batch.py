@@ -1,0 +1,66 @@
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from all.core import State, StateArray
+from all.core.state import Device
+from all.core.tree import Tree, tree_map
+from all.functional import weighted_mean
+from all.nn import Returns
+
+
+def network_inputs(state: State) -> dict[str, Tree]:
+    """The fields that networks read. States rebuilt from these alone have `mask` 1, as any that is acted on must."""
+    if "action_mask" in state:
+        return {"observation": state.observation, "action_mask": state["action_mask"]}
+    return {"observation": state.observation}
+
+
+class Batch:
+    """What an agent's `update` learns from: named tensors with one row for each transition.
+
+    From replay: `states`, `actions`, `rewards` (the n-step sum), `next_states`, `discount` (γ^length·mask) and
+    `weights`. It unpacks as the five of those without `discount`.
+    From a rollout: `states`, `actions`, `rewards`, `discount`, `weights`, `advantages`, `returns`, and whatever the
+    agent's `decide` recorded.
+
+    A row of weight 0 is padding, so reduce with `mean`. With `draws` above 1, the rows are that many augmented copies.
+    """
+
+    def __init__(self, fields: dict[str, Tree], draws: int = 1) -> None:
+        self.fields, self.draws = fields, draws
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The weighted mean over rows."""
+        return weighted_mean(values, self.weights)
+
+    def critic_loss(self, losses: Tensor) -> Tensor:
+        """From (critics, rows): each critic's `mean` over the rows that its bootstrap mask keeps, summed."""
+        masks = self.fields.get("critic_masks")
+        return weighted_mean(losses, self.weights if masks is None else self.weights * masks.T).sum()
+
+    def backup(self, next_returns: Returns) -> Returns:
+        """The Bellman target r + γ^n·mask·Z, pooled over the augmented copies of each row."""
+        targets = next_returns.times(self.discount).plus(self.rewards)
+        if self.draws == 1:
+            return targets
+
+        def pooled(x: Tensor) -> Tensor:
+            side_by_side = x.unflatten(-2, (self.draws, -1)).movedim(-3, -2).flatten(-2)
+            return side_by_side.tile((self.draws, 1))
+
+        return Returns(pooled(targets.values), pooled(targets.weights) / self.draws)
+
+    def to(self, device: Device) -> "Batch":
+        return Batch(tree_map(lambda leaf: leaf.to(device), self.fields), self.draws)
+
+    def __getattr__(self, name: str) -> Any:
+        fields = vars(self).get("fields", {})
+        if name not in fields:
+            raise AttributeError(f"this batch has no {name!r}; it has {', '.join(fields)}")
+        # Built on demand, so that a captured update pays for states only while it is traced.
+        return StateArray(fields[name], fields["weights"].shape) if name.endswith("states") else fields[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.states, self.actions, self.rewards, self.next_states, self.weights))

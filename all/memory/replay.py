@@ -1,0 +1,252 @@
+"""Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from all.core import State, Stateful
+from all.core.random import new_generator
+from all.core.state import Device
+from all.core.tree import Tree, tree_leaves, tree_map
+from all.memory.batch import Batch, network_inputs
+from all.memory.ring import Ring
+from all.memory.rows import Rows, split_frames
+
+
+class ExperienceReplayBuffer(Stateful):
+    """The latest `size` transitions, sampled uniformly, with replacement.
+
+    Fill it with `append`, one row of every environment at a time, or with `store`, one transition at a time. The pair
+    from an episode's last row to the next episode's first is never a transition. `compress` packs image frames losslessly.
+    """
+
+    saved = ("_latest", "_choice", "_open", "_ages")
+
+    def __init__(self, size: int, device: Device = "cpu", *, compress: bool = False) -> None:
+        if size < 1:
+            raise ValueError(f"a replay buffer needs room for at least one transition, not {size}")
+        self.size, self.device, self.compress = int(size), torch.device(device), compress
+        self.n_steps, self.discount_factor = 1, 0.99
+        self._random = new_generator()
+        self._starts = Ring(self.size)  # the position at which each transition starts, in the order of their completion
+        self._rows: Any = None
+        self._latest: dict[str, Any] = {}  # the newest row's `observation` and `done`
+        self._choice: Tree = None  # what was chosen in the newest row; it is stored with the row that it leads to
+        self._open: list[int] = []  # for each environment, the transitions whose n-step return is still growing
+        self._ages: Any = None
+        self._needed_from = 0
+
+    @property
+    def stored(self) -> int:
+        """How many transitions have ever been ready to sample."""
+        return self._starts.count
+
+    def __len__(self) -> int:
+        return min(self._starts.count, self.size)
+
+    def set_returns(self, n_steps: int, discount_factor: float) -> None:
+        """Sum rewards over up to `n_steps`, and discount by `discount_factor`."""
+        if n_steps < 1 or (self._rows and n_steps != self.n_steps):
+            raise ValueError(f"n_steps must be at least 1, and set while the buffer is empty; got {n_steps}")
+        self.n_steps, self.discount_factor = n_steps, discount_factor
+
+    def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
+        """Add each environment's next row, with the action taken there. `extras` come back as fields of a batch."""
+        choice = tree_map(_to_numpy, {"actions": actions, **extras})
+        follows = [not done for done in self._latest["done"]] if self._rows else [False] * len(states)
+        self._extend(states, self._choice or choice, follows)
+        self._choice = choice
+
+    def store(self, state: State | None, action: Any, next_state: State) -> None:
+        """Add a transition, or one for each environment. It need not follow the one before."""
+        if state is None:
+            return
+        if not state.shape:
+            if state.done:
+                return
+            state, next_state = State.array([state]), State.array([next_state])
+            action = tree_map(_batch_of_one, action)
+        choice = {"actions": tree_map(_to_numpy, action)}
+        if not self._is_latest(state):
+            self._lead_in(state, choice)
+        self._extend(next_state, choice, (~state.done).tolist())
+
+    def sample(self, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None = None) -> Batch:
+        """`n` transitions. `scale_rewards` is applied to single rewards, before they are summed."""
+        if not len(self):
+            raise ValueError("cannot sample: no transition is complete yet")
+        starts, weights = self._draw(n)
+        rows = self._rows
+        rewards, discount, ends = self._returns(starts, scale_rewards)
+        fields = {
+            **rows.take("choice", starts + rows.width),
+            "states": {name: rows.take(name, starts) for name in self._input_names},
+            "next_states": {name: rows.take(name, ends) for name in (*self._input_names, "reward", "done", "mask")},
+            "rewards": rewards,
+            "discount": discount,
+            "weights": weights,
+        }
+        batch = Batch(tree_map(torch.from_numpy, fields))
+        return batch if self.device.type == "cpu" else batch.to(self.device)
+
+    def update_priorities(self, td_errors: Tensor) -> None:
+        """Uniform replay has no priorities."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "rows": self._rows and self._rows.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows = None  # first, so that two copies never coexist
+        super().load_state_dict(state)
+        self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"]), 0
+
+    def _saved_attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._saved_attributes().items() if name != "_rows"}
+
+    @property
+    def _input_names(self) -> tuple[str, ...]:
+        return ("observation", "action_mask") if "action_mask" in self._rows.columns else ("observation",)
+
+    def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Start positions, and their weights."""
+        slots = (self._random.random(n) * len(self)).astype(np.int64)
+        return self._starts.take(slots), np.ones(n, np.float32)
+
+    def _returns(self, starts: np.ndarray, scale: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Discounted reward sums, their discounts, and the positions at which they end."""
+        rows, gamma = self._rows, np.float32(self.discount_factor)
+        if self.n_steps == 1:
+            ends = starts + rows.width
+            rewards = rows.take("reward", ends)
+            return scale(rewards) if scale else rewards, gamma * rows.take("mask", ends), ends
+        ahead = starts[:, None] + rows.width * np.arange(1, self.n_steps + 1)
+        rewards = rows.take("reward", ahead)
+        # Entries beyond the newest row are rubbish, but a transition is only listed once a stop comes before them.
+        counted = np.ones(ahead.shape, bool)
+        np.logical_and.accumulate(
+            rows.take("runs_on", ahead[:, :-1]) & rows.take("follows", ahead[:, 1:]), 1, out=counted[:, 1:]
+        )
+        lengths = counted.sum(1)
+        powers = gamma ** np.arange(self.n_steps + 1, dtype=np.float32)
+        sums = (np.where(counted, scale(rewards) if scale else rewards, 0) * powers[:-1]).sum(1)
+        ends = starts + rows.width * lengths
+        return sums, powers[lengths] * rows.take("mask", ends), ends
+
+    def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None) -> None:
+        """Add a row. Where `follows` is true, `choice` led to it from the row before."""
+        done, masks = _to_numpy(states.done), _to_numpy(states.mask)
+        row = {
+            **tree_map(_to_numpy, network_inputs(states)),
+            "reward": _to_numpy(states.reward),
+            "done": done,
+            "mask": masks,
+            "choice": choice,
+        }
+        ended = done.tolist()
+        runs_on = [not (is_done or mask == 0) for is_done, mask in zip(ended, masks.tolist(), strict=True)]
+        if self.n_steps > 1:
+            row |= {"runs_on": np.array(runs_on), "follows": np.array(follows)}
+        if states.frames > 1:
+            row["age"] = self._ages = (
+                self._checked_ages(row["observation"], follows, states.frames) if ages is None else ages
+            )
+        if self._rows is None:
+            width = len(states)
+            # Episodes' last rows take up room too. With short episodes the rows grow, once or a few times.
+            length = int(self.size / width * 1.02) + self.n_steps * 2 + states.frames + 2
+            self._rows, self._open = Rows(length, width, states.frames, self.compress, row), [0] * width
+        rows = self._rows
+        if len(states) != rows.width or states.frames != rows.frames or row.keys() != rows.columns.keys():
+            raise ValueError(
+                f"this buffer holds rows of {rows.width} states with {', '.join(rows.columns)}; got {states.shape} with {', '.join(row)}"
+            )
+        if rows.count - self._needed_from >= rows.length:
+            self._needed_from = self._oldest_needed_row()
+        rows.append(row, self._needed_from)
+        self._latest = {"observation": row["observation"], "done": ended}
+        self._list_completed(follows, runs_on)
+
+    def _list_completed(self, follows: list[bool], runs_on: list[bool]) -> None:
+        width, newest = self._rows.width, self._rows.count - 1
+        completed: list[int] = []
+        for env, waiting in enumerate(self._open):
+            last = newest if follows[env] else newest - 1  # the row that the open transitions have reached
+            waiting += follows[env]
+            ready = waiting if not (follows[env] and runs_on[env]) else int(waiting == self.n_steps)
+            first = (last - waiting) * width + env
+            completed += range(first, first + ready * width, width)
+            self._open[env] = waiting - ready
+        if completed:
+            self._starts.append(np.array(completed))
+
+    def _oldest_needed_row(self) -> int:
+        if self.stored < self.size:
+            return 0
+        oldest = int(self._starts.take(np.array([self.stored]))[0]) // self._rows.width
+        # Transitions are listed up to n rows out of order, and a stack reaches back from its start.
+        return oldest - self.n_steps - self._rows.frames
+
+    def _checked_ages(self, observation: Tree, follows: list[bool], frames: int) -> np.ndarray:
+        """Only the newest frame is kept, so the older ones must be those that the earlier rows hold."""
+        fresh = ~np.array(follows)
+        before = tree_leaves(self._latest["observation"] if self._rows else observation)
+        for new, old in zip(tree_leaves(observation), before, strict=True):
+            new, old = split_frames(new, frames), split_frames(old, frames)
+            expected = np.where(fresh[:, None, None], new[:, -1:], old[:, 1:]) if fresh.any() else old[:, 1:]
+            if not np.array_equal(new[:, :-1], expected):
+                raise ValueError("these stacked frames do not follow the last ones stored: put FrameStack innermost")
+        return np.where(fresh, 0, np.minimum((self._ages if self._rows else 0) + 1, frames - 1)).astype(np.int16)
+
+    def _is_latest(self, states: State) -> bool:
+        if not self._rows or self._latest["done"] != states.done.tolist():
+            return False
+        pairs = zip(tree_leaves(states.observation), tree_leaves(self._latest["observation"]), strict=True)
+        return all(np.array_equal(_to_numpy(new), old) for new, old in pairs)
+
+    def _lead_in(self, states: State, choice: Tree) -> None:
+        """Start afresh at `states`. The older frames of a stack each get a row that is no transition."""
+        for age in range(states.frames):
+            shift = states.frames - 1 - age
+            observation = tree_map(
+                lambda x, shift=shift: x.roll(shift * x.shape[1] // states.frames, 1) if shift else x,
+                states.observation,
+            )
+            older = State.wrap({**dict(states.items()), "observation": observation}, states.shape, states.frames)
+            self._extend(older, choice, [False] * len(states), ages=np.full(len(states), age, np.int16))
+
+
+class NStepReplayBuffer(Stateful):
+    """Makes `buffer` give returns over `steps` steps. Bootstrap by a batch's `discount`: a return may be shorter."""
+
+    def __init__(self, steps: int, discount_factor: float, buffer: ExperienceReplayBuffer) -> None:
+        self.buffer = buffer
+        buffer.set_returns(steps, discount_factor)
+
+    def set_returns(self, n_steps: int, discount_factor: float) -> None:
+        own = self.buffer.n_steps, self.buffer.discount_factor
+        if (n_steps, discount_factor) != own:
+            raise ValueError(f"the agent has n_steps and discount_factor {n_steps, discount_factor}, its buffer {own}")
+
+    def __len__(self) -> int:
+        return len(self.buffer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "buffer":
+            raise AttributeError(name)
+        return getattr(self.buffer, name)
+
+
+def _to_numpy(value: Any) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return value.numpy() if value.is_cpu and not value.requires_grad else value.numpy(force=True)
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+def _batch_of_one(action: Any) -> np.ndarray:
+    """A lone action. A discrete one counts as a number even if it comes as an array of one."""
+    array = _to_numpy(action)
+    return array.reshape(1) if array.size == 1 and array.dtype.kind in "iu" else array[None]

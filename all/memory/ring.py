@@ -1,0 +1,64 @@
+from typing import Any
+
+import numpy as np
+import torch
+
+from all.core import Stateful
+from all.core.saving import constant
+
+BLOCK_BYTES = 16 << 20
+BLOCK_ITEMS = 1 << 16
+
+
+class Ring(Stateful):
+    """The latest `size` items of an endless, append-only column. Items keep their position, counted from 0, for good.
+
+    It is saved as blocks named by their positions. Those never change, so a checkpoint writes only the new ones.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.count = 0
+        self._first = 0  # nothing before this survived the last `grow`
+        self._items: Any = None
+
+    def append(self, items: np.ndarray) -> None:
+        if self._items is None:
+            self._items = np.zeros((self.size, *items.shape[1:]), items.dtype)  # pages are committed when written
+        start = self.count % self.size
+        if start + len(items) <= self.size:
+            self._items[start : start + len(items)] = items
+        else:
+            self._items[np.arange(start, start + len(items)) % self.size] = items
+        self.count += len(items)
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        return self._items.take(positions % self.size if self.count >= self.size else positions, 0, mode="clip")
+
+    def grow(self, size: int) -> None:
+        self._refill(size, [block for _, block in self._blocks()], self.count)
+
+    def state_dict(self) -> dict[str, Any]:
+        blocks = [constant(f"{start}+{len(block)}", torch.from_numpy(block)) for start, block in self._blocks()]
+        return {"size": self.size, "count": self.count, "blocks": blocks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._refill(state["size"], [block["value"].numpy() for block in state["blocks"]], state["count"])
+
+    def _refill(self, size: int, blocks: list[np.ndarray], count: int) -> None:
+        self.size, self._items = size, None
+        self.count = self._first = count - sum(map(len, blocks))
+        for block in blocks:
+            self.append(block)
+
+    def _blocks(self) -> list[tuple[int, np.ndarray]]:
+        if self._items is None:
+            return []
+        length = min(BLOCK_ITEMS, max(1, BLOCK_BYTES // max(1, self._items[0].nbytes)))
+        blocks, start = [], max(self._first, self.count - self.size)
+        while start < self.count:
+            # Also cut where the ring wraps, so that each block is a view.
+            stop = min(self.count, (start // length + 1) * length, (start // self.size + 1) * self.size)
+            blocks.append((start, self._items[start % self.size :][: stop - start]))
+            start = stop
+        return blocks

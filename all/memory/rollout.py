@@ -1,0 +1,60 @@
+"""On-policy experience, kept until it has been learned from."""
+
+import operator
+from typing import Any
+
+import torch
+
+from all.core import State, Stateful
+from all.core.saving import decode, encode
+from all.core.tree import Tree, tree_map
+from all.memory.batch import network_inputs
+
+
+class Rollout(Stateful):
+    """`n_steps` rows of every environment, then one more to bootstrap from. An episode's last row is a row too."""
+
+    def __init__(self, n_steps: int) -> None:
+        self.n_steps = n_steps
+        self._rows: list[dict[str, Tree]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def ready(self) -> bool:
+        return len(self._rows) > self.n_steps
+
+    def append(self, states: State, actions: Tree, **extras: Tree) -> None:
+        flags = {"reward": states.reward, "done": states.done, "mask": states.mask}
+        self._rows.append({"states": network_inputs(states), "actions": actions, **extras, **flags})
+
+    def take(self) -> dict[str, Tree]:
+        """Empty the rollout, and give its fields as `[time, env]` tensors."""
+        if not self.ready:
+            raise RuntimeError(f"the rollout is not ready: it has {len(self)} rows, and needs more than {self.n_steps}")
+        rows, self._rows = self._stacked(), []
+        return rows
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": encode(self._stacked() if self._rows else None)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        rows = decode(state["rows"])
+        self._rows = [tree_map(operator.itemgetter(time), rows) for time in range(len(rows["done"]) if rows else 0)]
+
+    def _stacked(self) -> dict[str, Tree]:
+        return tree_map(lambda *leaves: torch.stack(leaves), *self._rows)
+
+
+class EpisodeRollout(Rollout):
+    """Whole episodes of one environment, `n_steps` rows or more, so that no return is cut short by the rollout's end."""
+
+    @property
+    def ready(self) -> bool:
+        return super().ready and bool(self._rows[-1]["done"].all() or not self._rows[-1]["mask"].any())
+
+    def append(self, states: State, actions: Tree, **extras: Tree) -> None:
+        if len(states) != 1:
+            raise ValueError(f"whole episodes are collected from one environment, not {len(states)}")
+        super().append(states, actions, **extras)
