@@ -1,0 +1,28 @@
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QContinuous, optimize
+from all.memory import Batch
+from all.policies import DeterministicPolicy
+
+
+class DDPG(ReplayAgent):
+    """Deep deterministic policy gradient (arXiv 1509.02971): Q regresses on r + γ·Q′(s′, μ′(s′)), and μ ascends Q.
+
+    Q is `q`, μ is `policy`, and the primes mark their targets.
+    """
+
+    capturable = True
+    q: QContinuous
+    policy: DeterministicPolicy
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        next_actions = self.policy.target(batch.next_states)
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
+        returns = self.q.returns(batch.states, batch.actions)
+        q_loss = batch.critic_loss(returns.loss(targets))
+        optimize(q_loss, self.q)
+
+        policy_loss = -batch.mean(self.q(batch.states, self.policy(batch.states)))
+        optimize(policy_loss, self.policy)
+        return {"q_loss": q_loss, "policy_loss": policy_loss, "priorities": returns.error(targets)}

@@ -1,0 +1,28 @@
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QNetwork, optimize
+from all.memory import Batch
+from all.policies import GreedyPolicy, best_legal
+
+
+class DDQN(ReplayAgent):
+    """Double DQN (arXiv 1509.06461): Q(s, a) regresses on r + γ·Q′(s′, argmax Q(s′, ·)).
+
+    Q is `q`, and Q′ its target. With noisy, dueling and categorical networks, prioritized replay and n-step returns,
+    this is Rainbow (arXiv 1710.02298).
+    """
+
+    capturable = True
+    q: QNetwork
+    policy: GreedyPolicy
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        returns = self.q.returns(batch.states, batch.actions)
+
+        next_actions = best_legal(self.q.explore(batch.next_states), batch.next_states)
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
+
+        loss = batch.critic_loss(returns.loss(targets))
+        optimize(loss, self.q)
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}

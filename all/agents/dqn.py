@@ -1,0 +1,29 @@
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QNetwork, optimize
+from all.memory import Batch
+from all.policies import GreedyPolicy, best_legal
+
+
+class DQN(ReplayAgent):
+    """Deep Q-learning (Mnih et al., Nature 2015): Q(s, a) regresses on r + γ·max Q′(s′, ·).
+
+    Q is `q`, and Q′ its target. The loss is the Q head's own, so with other heads this is C51 (arXiv 1707.06887),
+    QR-DQN (1710.10044), IQN (1806.06923) or FQF (1911.02140).
+    """
+
+    capturable = True
+    q: QNetwork
+    policy: GreedyPolicy
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        returns = self.q.returns(batch.states, batch.actions)
+
+        next_returns = self.q.target_returns(batch.next_states)
+        next_actions = best_legal(next_returns.mean.mean(0), batch.next_states)
+        targets = self.targets(batch, next_returns.of(next_actions))
+
+        loss = batch.critic_loss(returns.loss(targets))
+        optimize(loss, self.q)
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}

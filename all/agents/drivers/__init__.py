@@ -1,0 +1,1 @@
+"""When to act and when to learn, written once for replay and once for rollouts."""

@@ -1,0 +1,40 @@
+from typing import Any
+
+import torch
+
+from all.core import Agent, State, StateArray
+from all.core.random import forked_random, new_generator
+from all.core.tree import Tree, tree_map
+from all.memory.batch import network_inputs
+
+
+class Evaluator(Agent):
+    """Acts with a learner's weights, and changes nothing in it, not even torch's random stream.
+
+    It takes the best action unless `deterministic` is turned off, when it acts as the learner would.
+    """
+
+    def __init__(self, learner: Any) -> None:
+        self._decide, self._exploit = learner.decide, learner.exploit
+        self._device, self._layout = learner.device, learner.action_layout
+        self.exploration = learner.config.eval_exploration if self._layout else 0.0
+        self.deterministic = True
+        with forked_random():
+            self.random = new_generator()
+
+    def act(self, state: State) -> Tree:
+        rows = state if isinstance(state, StateArray) else State.array([state])
+        states = StateArray(network_inputs(rows), rows.shape, self._device)
+        with forked_random(), torch.no_grad():
+            if self.exploration or not self.deterministic:
+                torch.manual_seed(int(self.random.integers(2**31)))
+            actions = self._exploit(states) if self.deterministic else self._decide(states)["actions"]
+            actions = tree_map(torch.Tensor.cpu, actions)
+            if self.exploration:
+                coins = torch.rand(len(rows)) < self.exploration
+                random = self._layout.random(len(rows), rows.to("cpu").get("action_mask"))
+                actions = tree_map(lambda a, b: b.where(coins.view(-1, *[1] * (a.ndim - 1)), a), actions, random)
+        return actions if state.shape else tree_map(lambda leaf: leaf[0], actions)
+
+    def for_evaluation(self) -> "Evaluator":
+        return self

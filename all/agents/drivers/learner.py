@@ -1,0 +1,161 @@
+"""What both drivers share: parts, acting, counting, and running an update."""
+
+import inspect
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from all.agents.drivers.evaluator import Evaluator
+from all.agents.drivers.rewards import RewardScaler
+from all.approximation import Approximation, FeatureNetwork, Identity
+from all.approximation.capture import Captured, Compiler
+from all.core import Agent, RunError, Settings, State, StateArray, setting
+from all.core.saving import find
+from all.core.tree import Tree, tree_at, tree_leaves, tree_map
+from all.logging import Logger
+from all.memory.batch import Batch, network_inputs
+from all.nn import Scaler
+from all.optim import LinearScheduler, TraceableOptimizer
+from all.policies.layout import ActionLayout
+
+Metrics = dict[str, Tensor]
+
+
+class Learner(Agent):
+    """An agent made of parts, which it gets by keyword and keeps as attributes. A subclass annotates those it needs.
+
+    Set `capturable` if `update` and `decide` have fixed shapes, no `.item()` and no Python branch on a tensor, and read
+    no Python state that changes. With `compile`, each then runs as one graph.
+    """
+
+    @dataclass(frozen=True)
+    class Config(Settings):
+        """Agent"""
+
+        discount_factor: float = setting(0.99, "γ, for each step", at_least=0, at_most=1)
+        reward_scaler: Literal["none", "clip", "min-max", "standard", "return"] = setting(
+            "none", "how rewards are scaled for learning; return divides by the deviation of discounted returns"
+        )
+        reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)
+        eval_exploration: float = setting(0.0, "chance of a random action in evaluation", at_least=0, at_most=1)
+
+        def updates_in(self, steps: int, n_envs: int) -> float:
+            raise NotImplementedError
+
+    capturable: ClassVar[bool] = False
+    presets: ClassVar[str | None] = None  # the registered agent whose parts and numbers a user's agent borrows
+
+    policy: Any
+    features: FeatureNetwork
+
+    def __init__(
+        self, config: Any = None, *, compile: bool = False, action_space: Space | None = None, **parts: Any
+    ) -> None:
+        self.config = config or self.Config()
+        self.features = Identity()
+        vars(self).update(parts)
+        self._require_annotated_parts()
+        self.steps = self.updates = 0
+        self.metrics: dict[str, float] = {}  # from the latest update
+        self.action_layout = ActionLayout(action_space) if action_space is not None else None
+        self.reward_scaler = RewardScaler(
+            self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
+        )
+        self._approximations = find(self, Approximation)
+        self.device = next((each.device for each in self._approximations if each.trained), torch.device("cpu"))
+        self._schedules = [schedule.to(self.device) for schedule in find(self, LinearScheduler)]
+        self._scalers = [scaler for scaler in find(self, Scaler) if scaler.samples]
+        self._compiler = Compiler(compile)
+        if not self.capturable:
+            self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
+        for each in self._approximations:
+            if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
+                self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
+        self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
+
+    @abstractmethod
+    def update(self, batch: Batch) -> Metrics:
+        """One gradient step, through `optimize`. Gives scalars to log and, for prioritized replay, `priorities`."""
+
+    def decide(self, states: StateArray) -> dict[str, Tree]:
+        """The `actions` to take while learning, and anything else that should come back in a batch."""
+        return {"actions": self.policy.sample(self.features.explore(states))}
+
+    def exploit(self, states: StateArray) -> Tree:
+        """The actions to take in evaluation."""
+        return self.policy.best(self.features.eval(states))
+
+    def act(self, state: State) -> Tree:
+        if not isinstance(state, StateArray):
+            return tree_map(lambda leaf: leaf[0], self.act(State.array([state])))
+        return self._act(state if state.done.is_cpu else state.to("cpu"))
+
+    def for_evaluation(self) -> Evaluator:
+        return Evaluator(self)
+
+    def networks(self) -> nn.ModuleDict:
+        """The online networks, with their scalers, under their parts' names: all that acting needs."""
+        parts = {name: part.model if isinstance(part, Approximation) else part for name, part in vars(self).items()}
+        return nn.ModuleDict({name: part for name, part in parts.items() if isinstance(part, nn.Module)})
+
+    def log(self, logger: Logger) -> None:
+        for name, value in self.metrics.items():
+            if name.endswith("loss"):
+                logger.add_loss(name.removesuffix("_loss"), value)
+            else:
+                logger.add_info(name, value)
+        for schedule in self._schedules:
+            logger.add_schedule(schedule.name, schedule.value)
+
+    @abstractmethod
+    def _act(self, states: StateArray) -> Tree:
+        """States and actions are on the CPU here; only networks' inputs go to the device."""
+
+    def _decide(self, states: StateArray) -> dict[str, Tree]:
+        inputs = network_inputs(states)
+        if self.device.type == "cpu":
+            return self._captured_decide(inputs)
+        return tree_map(Tensor.cpu, self._captured_decide(tree_map(lambda leaf: leaf.to(self.device), inputs)))
+
+    @torch.no_grad()
+    def _decide_from_inputs(self, inputs: dict[str, Tree]) -> dict[str, Tree]:
+        return self.decide(StateArray(inputs, tree_leaves(inputs)[0].shape[:1]))
+
+    def _count(self, states: StateArray) -> None:
+        """An action on an episode's last row is ignored, so it is no step."""
+        self.steps += states.done.tolist().count(False)
+        for schedule in self._schedules:
+            schedule.seek(self.steps)
+
+    def _observe(self, observations: Tree) -> None:
+        for scaler in self._scalers:
+            scaler.observe(tree_at(observations, scaler.path))
+
+    def _capture(self, update: Callable[[Batch], Any]) -> Captured:
+        def on_fields(fields: dict[str, Tree]) -> Metrics:
+            metrics = update(Batch(fields))
+            metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
+            return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
+
+        return Captured(on_fields, self._compiler, self._approximations)
+
+    def _run(self, update: Captured, batch: Batch) -> Metrics:
+        metrics = update(batch.fields if self.device.type == "cpu" else batch.to(self.device).fields)
+        for name, value in metrics.items():
+            if name != "priorities":
+                self.metrics[name] = number = (value.float().mean() if value.ndim else value).item()
+                if not math.isfinite(number):
+                    raise RunError(f"{name} is not finite ({number}) at step {self.steps}; try a lower --lr")
+        return metrics
+
+    def _require_annotated_parts(self) -> None:
+        names = {name for owner in type(self).__mro__ for name in inspect.get_annotations(owner)}
+        missing = sorted(name for name in names if not hasattr(self, name))
+        if missing:
+            raise TypeError(f"{type(self).__name__} needs the parts {', '.join(missing)}")

@@ -1,0 +1,51 @@
+import math
+from typing import Any
+
+from all.core import Stateful
+
+
+class RewardScaler(Stateful):
+    """Scales rewards on their way into an update. Memory and scores keep the raw ones.
+
+    `clip` bounds them to ±1, `min-max` maps the range seen to [0, 1], `standard` is (r − μ) / (σ + 0.001), and `return`
+    divides by the deviation of the running discounted return (arXiv 2005.12729). Then comes `factor`.
+    """
+
+    saved = ("count", "mean", "variance", "low", "high", "returns")
+
+    def __init__(self, kind: str = "none", factor: float = 1.0, discount_factor: float = 0.99) -> None:
+        self.kind, self.factor, self.discount_factor = kind, factor, discount_factor
+        self.is_identity = kind == "none" and factor == 1
+        self.needs_statistics = kind not in ("none", "clip")
+        self.count, self.mean, self.variance = 0, 0.0, 0.0
+        self.low, self.high = 0.0, 0.0
+        self.returns: list[float | None] = []  # `None` where the next row starts an episode, and so has no reward
+
+    def observe(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
+        """Count one row of each environment."""
+        self.returns = self.returns or [None] * len(rewards)
+        for env, (reward, so_far) in enumerate(zip(rewards, self.returns, strict=True)):
+            total = 0.0
+            if so_far is not None:
+                total = self.discount_factor * so_far + reward
+                self._add(total if self.kind == "return" else reward)
+            self.returns[env] = None if done[env] else total * masks[env]
+
+    def __call__(self, rewards: Any) -> Any:
+        """For arrays and tensors alike."""
+        if self.kind == "clip":
+            rewards = rewards.clip(-1, 1)
+        elif self.kind == "min-max":
+            rewards = (rewards - self.low) / (self.high - self.low or 1.0)
+        elif self.kind == "standard":
+            rewards = (rewards - self.mean) / (math.sqrt(self.variance) + 1e-3)
+        elif self.kind == "return":
+            rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
+        return rewards * self.factor
+
+    def _add(self, value: float) -> None:
+        self.low, self.high = (min(self.low, value), max(self.high, value)) if self.count else (value, value)
+        self.count += 1
+        shift = value - self.mean
+        self.mean += shift / self.count
+        self.variance += (shift * (value - self.mean) - self.variance) / self.count

@@ -1,0 +1,44 @@
+from dataclasses import dataclass
+
+import torch
+
+from all.agents.drivers.rollout import RolloutAgent
+from all.approximation import Approximation, VNetwork, optimize
+from all.core import setting
+from all.functional import clipped_surrogate, normalize, squared_error
+from all.memory import Batch
+
+
+class PPO(RolloutAgent):
+    """Proximal policy optimization (arXiv 1707.06347, equation 9): maximize L^CLIP − c₁·L^VF + c₂·S.
+
+    ε is `clip`, c₁ is `value_weight`, and c₂ is `entropy_weight`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(RolloutAgent.Config):
+        clip: float = setting(0.2, "how far from 1 the probability ratio may gain", above=0)
+        value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
+        entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
+        normalize_advantages: bool = setting(True, "standardize advantages in each minibatch")
+
+    capturable = True
+    policy: Approximation
+    v: VNetwork
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        config = self.config
+        features = self.features(batch.states)
+        distribution = self.policy(features)
+
+        log_ratios = distribution.log_prob(batch.actions) - batch.log_probs
+        ratios = log_ratios.exp()
+        advantages = normalize(batch.advantages, batch.weights) if config.normalize_advantages else batch.advantages
+        policy_loss = batch.mean(clipped_surrogate(ratios, advantages, config.clip))
+        value_loss = batch.mean(squared_error(self.v(features), batch.returns))
+        entropy = batch.mean(distribution.entropy())
+
+        loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
+        optimize(loss, self.features, self.policy, self.v)
+        kl = batch.mean(ratios - 1 - log_ratios)
+        return {"total_loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "kl": kl}

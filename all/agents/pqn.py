@@ -1,0 +1,34 @@
+import torch
+
+from all.agents.drivers.rollout import RolloutAgent
+from all.approximation import QNetwork, optimize
+from all.core import StateArray
+from all.functional import squared_error
+from all.memory import Batch
+from all.policies import GreedyPolicy
+from all.policies.selectors import masked
+
+
+class PQN(RolloutAgent):
+    """Parallelised Q-network (arXiv 2407.04811): Q(s, a) regresses on G = r + γ·((1 − λ)·max Q(s′, ·) + λ·G′).
+
+    Layer normalization and parallel environments stand in for the target network and replay. With rollouts of one step,
+    this is Watkins's Q-learning.
+    """
+
+    capturable = True
+    q: QNetwork
+    policy: GreedyPolicy
+
+    def decide(self, states: StateArray) -> dict[str, torch.Tensor]:
+        values = self.q.explore(states)
+        return {
+            "actions": self.policy.choose(values, states),
+            "values": masked(values, states.get("action_mask")).amax(-1),
+        }
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        values = self.q(batch.states, batch.actions)
+        loss = batch.mean(squared_error(values, batch.returns)) / 2
+        optimize(loss, self.q)
+        return {"q_loss": loss, "q_mean": batch.mean(values)}

@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QContinuous, Temperature, optimize
+from all.core import setting
+from all.memory import Batch
+from all.policies import SoftDeterministicPolicy
+
+
+class SAC(ReplayAgent):
+    """Soft actor-critic (arXiv 1812.05905): each Q regresses on r + γ·(min Q′(s′, a′) − α·log π(a′|s′)), π minimizes
+    α·log π − min Q, and α holds π's entropy at a target.
+
+    Q is `q`, π is `policy`, and α is `temperature`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+
+    capturable = True
+    q: QContinuous
+    policy: SoftDeterministicPolicy
+    temperature: Temperature
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        alpha = self.temperature.value
+
+        next_actions, next_log_probs = self.policy.no_grad(batch.next_states)
+        next_returns = self.q.target_returns(batch.next_states, next_actions).plus(-alpha * next_log_probs)
+        targets = self.targets(batch, next_returns)
+        returns = self.q.returns(batch.states, batch.actions)
+        q_loss = batch.critic_loss(returns.loss(targets))
+        optimize(q_loss, self.q)
+
+        actions, log_probs = self.policy(batch.states)
+        policy_loss = batch.mean(alpha * log_probs - self.q.returns(batch.states, actions).mean.amin(0))
+        optimize(policy_loss, self.policy)
+
+        entropy = -batch.mean(log_probs)
+        self.temperature.tune(entropy, self.config.target_entropy * actions[0].numel())
+        metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "entropy": entropy, "temperature": alpha}
+        return {**metrics, "priorities": returns.error(targets)}

@@ -1,0 +1,49 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QContinuous, optimize
+from all.core import setting
+from all.memory import Batch
+from all.policies import DeterministicPolicy, GaussianNoise
+
+
+class TD3(ReplayAgent):
+    """Twin delayed DDPG (arXiv 1802.09477): each Q regresses on r + γ·min Q′(s′, π′(s′) + clip(ε, ±c)), and on every
+    d-th update π ascends Q₁.
+
+    ε has deviation `smoothing`, c is `smoothing_clip`, and d is `policy_delay`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
+        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+
+    capturable = True
+    q: QContinuous
+    policy: DeterministicPolicy
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        super().__init__(config, **parts)
+        self.smooth = GaussianNoise(self.policy.space, self.config.smoothing, self.config.smoothing_clip, self.device)
+
+    def phases(self) -> list[tuple[Callable[[Batch], Any], int]]:
+        return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        next_actions = self.smooth(self.policy.target(batch.next_states))
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
+        returns = self.q.returns(batch.states, batch.actions)
+        loss = batch.critic_loss(returns.loss(targets))
+        optimize(loss, self.q)
+        return {"q_loss": loss, "priorities": returns.error(targets)}
+
+    def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
+        loss = -batch.mean(self.q.returns(batch.states, self.policy(batch.states)).mean[0])
+        optimize(loss, self.policy)
+        return {"policy_loss": loss}

@@ -1,0 +1,28 @@
+import torch
+
+from all.agents.drivers.rollout import RolloutAgent
+from all.approximation import Approximation, VNetwork, optimize
+from all.functional import squared_error
+from all.memory import Batch, EpisodeRollout
+
+
+class VPG(RolloutAgent):
+    """REINFORCE with a baseline (Williams, 1992; Sutton and Barto, section 13.4): ascend log π(a|s)·(G − V(s)).
+
+    G is the return of a whole episode, so batches have no fixed shape, and the update stays eager.
+    """
+
+    policy: Approximation
+    v: VNetwork
+    memory: EpisodeRollout
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        features = self.features(batch.states)
+        baselines = self.v(features)
+
+        log_probs = self.policy(features).log_prob(batch.actions)
+        policy_loss = -batch.mean(log_probs * (batch.returns - baselines.detach()))
+        value_loss = batch.mean(squared_error(baselines, batch.returns))
+
+        optimize(policy_loss + value_loss, self.features, self.policy, self.v)
+        return {"policy_loss": policy_loss, "value_loss": value_loss}

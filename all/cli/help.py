@@ -1,0 +1,81 @@
+"""Text that is generated from the settings and the registry."""
+
+import dataclasses
+import shutil
+import textwrap
+import typing
+from typing import Any
+
+from gymnasium.spaces import Box, Discrete
+
+from all.core.settings import flag
+from all.environments.names import known_names
+from all.environments.source import AtariSettings, EnvironmentSettings
+from all.presets import PresetBuilder
+from all.presets.families import choose_family, lineage, numbers_for, tables
+from all.presets.preset import settings_types
+from all.presets.registry import RECIPES
+
+_COLUMN = 34
+
+
+def settings_help(builder: PresetBuilder) -> str:
+    """Every setting with its meaning and default: the resolved one, where the environment is known."""
+    recipe = builder.recipe
+    if builder.source:
+        preset = builder.build()
+        values, agent_type, environment = preset.hyperparameters, preset.agent_type, type(preset.environment)
+        heading = f"Defaults are those of the preset {preset.family} on {builder.source.name}."
+    else:
+        kind, agent_type = next(iter(recipe.forms.items()))
+        space = Discrete(2) if kind == "discrete" else Box(-1, 1)
+        family = choose_family(builder.family, None, None, space)
+        values = {**numbers_for(recipe, family, space), **builder.settings}
+        environment = AtariSettings if "atari" in lineage(family) else EnvironmentSettings
+        heading = f"Defaults are those of the preset {family}. Name an ENV to see its own settings and defaults."
+    lines = ["", heading]
+    for group in settings_types(recipe, agent_type, environment):
+        lines += ["", f"{'Agent' if group is agent_type.Config else group.__doc__}:"]
+        for field in dataclasses.fields(group):
+            lines += _entry(field, group.types()[field.name], values.get(field.name, field.default))
+    return "\n".join(lines)
+
+
+def catalogue() -> dict[str, Any]:
+    agents = {name: {"summary": recipe.summary, "actions": list(recipe.forms)} for name, recipe in RECIPES.items()}
+    environments, games = known_names()
+    return {"agents": agents, "presets": list(tables()), "environments": environments, "atari": games}
+
+
+def catalogue_text() -> str:
+    known = catalogue()
+    lines = ["Agents:"]
+    lines += [
+        f"  {name:<9}{agent['summary']} ({', '.join(agent['actions'])})" for name, agent in known["agents"].items()
+    ]
+    for title, key in (("Presets", "presets"), ("Gymnasium environments", "environments"), ("Atari games", "atari")):
+        lines += ["", f"{title}:", *_wrapped(" ".join(known[key]), "  ", "  ")]
+    return "\n".join(lines)
+
+
+def _entry(field: dataclasses.Field[Any], kind: Any, default: Any) -> list[str]:
+    kind = typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
+    meaning = field.metadata.get("help", "")
+    if typing.get_origin(kind) is typing.Literal:
+        meaning += f": {', '.join(typing.get_args(kind))}"
+    is_list = typing.get_origin(kind) is tuple
+    placeholder = {int: "N", float: "X", bool: "[true|false]"}.get(
+        typing.get_args(kind)[0] if is_list else kind, "NAME"
+    )
+    if typing.get_origin(kind) is dict:
+        placeholder = "JSON"
+    if isinstance(default, (list, tuple)):
+        default = " ".join(map(str, default)) or "none"
+    shown = "auto" if default is None else str(default).lower() if isinstance(default, bool) else default
+    usage = f"  {flag(field.name)} {placeholder}{'...' * is_list}  "
+    return _wrapped(f"{meaning} (default: {shown})".strip(), usage.ljust(_COLUMN), " " * _COLUMN)
+
+
+def _wrapped(text: str, first: str, others: str) -> list[str]:
+    width = max(shutil.get_terminal_size().columns - 1, 70)
+    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=others, break_on_hyphens=False)

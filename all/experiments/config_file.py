@@ -1,0 +1,50 @@
+"""`--config`: settings from a TOML file, or from another run's config.json."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.experiments.files import read_json
+from all.experiments.record import UNRECORDED, read_record
+
+MOST_BYTES = 1_000_000
+
+
+def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
+    """Keys may be spelled as flags or as keywords, in any letter case. `preset` may be among them."""
+    path = Path(file)
+    if path.suffix.casefold() != ".json":
+        return _normalized(_read_toml(path), path)
+    content = read_json(path)
+    if "format_version" not in content:
+        return _normalized(content, path)
+    record = read_record(path)
+    settings = {name: value for name, value in record["settings"].items() if UNRECORDED not in str(value)}
+    if settings.get("schedule_steps") == settings.get("steps"):
+        settings.pop("schedule_steps", None)  # so that it follows a new --steps
+    return {**settings, "preset": record["preset"]}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is too large for a config file: the limit is {MOST_BYTES:,} bytes")
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _normalized(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in content.items():
+        name = key.strip().lstrip("-").replace("-", "_").casefold()
+        if name in settings:
+            raise InputError(f"{path} sets {name} twice")
+        settings[name] = value
+    return settings

@@ -1,0 +1,85 @@
+import logging
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from all.core.random import forked_random
+from all.environments import VectorEnvironment
+from all.environments.source import Source
+from all.experiments.interaction import Episode, Interaction
+from all.presets import Preset
+
+MOST_ENVIRONMENTS = 16
+_log = logging.getLogger("all")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Unclipped scores of whole episodes. `cut_short` of them reached the step limit instead of an end."""
+
+    returns: list[float]
+    lengths: list[int]
+    cut_short: int = 0
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.returns)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"episodes": self.episodes, "mean": self.mean, "std": self.std, **vars(self)}
+
+    def __str__(self) -> str:
+        return f"mean return {self.mean:.2f} ± {self.std:.2f} over {self.episodes} episodes"
+
+
+def evaluation_environment(source: Source, preset: Preset, episodes: int) -> VectorEnvironment:
+    return source.build(replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off"))
+
+
+def evaluate(
+    agent: Any,
+    wrap: Callable[[Any], Any],
+    environment: VectorEnvironment,
+    episodes: int,
+    seed: int,
+    max_steps: int,
+    after_step: Callable[[], None] = lambda: None,
+) -> Evaluation:
+    """Play `episodes` with `agent.for_evaluation()`, inside the bodies that `wrap` gives.
+
+    Each environment plays a fixed share of them. Taking the first to finish would favour short episodes.
+    """
+    n = environment.num_envs
+    quotas = [len(range(env, episodes, n)) for env in range(n)]
+    played: list[list[Episode]] = [[] for _ in range(n)]
+    cut_short = 0
+    with forked_random(seed):
+        environment.reset(seed)
+        interaction = Interaction(agent.for_evaluation(), wrap, environment)
+        while any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
+            finished = interaction.step()
+            too_long = [length >= max_steps for length in interaction.lengths]
+            stopped = interaction.cut_short(too_long) if any(too_long) else []
+            for episode in finished + stopped:
+                if len(played[episode.env]) < quotas[episode.env]:
+                    played[episode.env].append(episode)
+                    cut_short += episode in stopped
+            after_step()
+    if cut_short:
+        _log.warning(
+            "%d of %d evaluation episodes were cut short at the limit of %d steps (--eval-max-steps).",
+            cut_short,
+            episodes,
+            max_steps,
+        )
+    counted = [episode for own in played for episode in own]
+    return Evaluation([episode.score for episode in counted], [episode.length for episode in counted], cut_short)

@@ -1,0 +1,127 @@
+"""Files that are whole or absent, whatever happens while they are written. Never pickle."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from all.core import InputError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    sync_directory(path.parent)
+
+
+def sync_directory(directory: Path) -> None:
+    """Makes the names in it survive a power cut. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object")
+    return content
+
+
+def require_known_format(path: Path, version: Any) -> None:
+    if not isinstance(version, int):
+        raise InputError(f"{path} is damaged: it has no format version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}; upgrade all-rl"
+        )
+
+
+def write_tree(path: Path, tree: Any) -> None:
+    """Tensors and plain values, nested in any way, as one safetensors file. The nesting is JSON in its metadata."""
+    tensors: dict[str, Tensor] = {}
+    names: dict[Any, str] = {}
+
+    def pack(value: Any, name: str) -> Any:
+        if isinstance(value, Tensor):
+            # Parts are reachable by several routes; each tensor is written once.
+            identity = value.data_ptr(), value.device, value.shape, value.stride(), value.dtype
+            if identity not in names:
+                names[identity] = name if name not in tensors else f"{name}#{len(tensors)}"
+                tensors[names[identity]] = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            return {"tensor": names[identity]}
+        if isinstance(value, dict):
+            return {"dict": [[pack(key, name), pack(item, f"{name}/{key}".lstrip("/"))] for key, item in value.items()]}
+        if isinstance(value, (list, tuple)):
+            items = [pack(item, f"{name}/{index}") for index, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        return value
+
+    layout = json.dumps(pack(tree, ""))
+    # One key, because safetensors writes several in a random order, and equal weights should give equal files.
+    header = json.dumps({"format_version": FORMAT_VERSION, "crc32": _checksum(layout, tensors), "layout": layout})
+    write_atomically(path, safetensors.torch.save(tensors, {"all": header}))
+
+
+def read_tree(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"{path} is missing")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["all"])
+            require_known_format(path, header["format_version"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(header["layout"], tensors) != header["crc32"]:
+            raise ValueError("its checksum does not match")
+    except InputError:
+        raise
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+    def unpack(value: Any) -> Any:
+        if isinstance(value, list):
+            return [unpack(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "tensor" in value:
+            return tensors[value["tensor"]]
+        return tuple(unpack(value["tuple"])) if "tuple" in value else dict(unpack(value["dict"]))
+
+    return unpack(json.loads(header["layout"]))
+
+
+def _checksum(layout: str, tensors: dict[str, Tensor]) -> int:
+    checksum = zlib.crc32(layout.encode())
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum

@@ -1,0 +1,77 @@
+"""The one loop between an agent and its environments, for training and evaluation alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from all.core import Agent, State, Stateful
+from all.environments import VectorEnvironment
+
+
+class Episode(NamedTuple):
+    env: int
+    score: float
+    length: int
+
+
+class _StepCounter(Agent):
+    """Sits inside all bodies, since a step is one decision of the inner agent, however many frames that takes."""
+
+    def __init__(self, agent: Any, n_envs: int) -> None:
+        self.agent = agent
+        self.steps = 0
+        self.lengths = [0] * n_envs
+
+    def act(self, state: State) -> Any:
+        done = state.done.tolist()
+        self.steps += done.count(False)
+        self.lengths = [length + (not ended) for length, ended in zip(self.lengths, done, strict=True)]
+        return self.agent.act(state)
+
+
+class Interaction(Stateful):
+    """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` puts bodies round an agent."""
+
+    saved = ("_scores", "_ended")
+
+    def __init__(self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment) -> None:
+        self.environment = environment
+        self._counter = _StepCounter(agent, environment.num_envs)
+        self._agent = wrap(self._counter)
+        self._scores = [0.0] * environment.num_envs
+        self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
+
+    @property
+    def steps(self) -> int:
+        return self._counter.steps
+
+    @property
+    def lengths(self) -> list[int]:
+        return self._counter.lengths
+
+    def step(self) -> list[Episode]:
+        """One call of the agent and of the environments. Gives the episodes that it finished."""
+        state = self.environment.step(self._agent.act(self.environment.state))
+        self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
+        return self._close_episodes(state)
+
+    def cut_short(self, which: list[bool]) -> list[Episode]:
+        """End these environments' episodes now, as a time limit would."""
+        return self._close_episodes(self.environment.end_episodes(which))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._close_episodes(self.environment.state)  # those that could not be resumed have no score
+
+    def _saved_attributes(self) -> dict[str, Any]:
+        # The counter, and the agent in it, are saved as the innermost layer of the bodies.
+        return {name: value for name, value in super()._saved_attributes().items() if name != "_counter"}
+
+    def _close_episodes(self, state: State) -> list[Episode]:
+        done, episodes = state.done.tolist(), []
+        if True in done:
+            for env, (ended, ended_before) in enumerate(zip(done, self._ended, strict=True)):
+                if ended and not ended_before:
+                    episodes.append(Episode(env, self._scores[env], self.lengths[env]))
+                    self._scores[env], self.lengths[env] = 0.0, 0
+        self._ended = done
+        return episodes

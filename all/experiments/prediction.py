@@ -1,0 +1,103 @@
+"""A trained policy, for use in another program."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from all.agents.drivers.learner import Learner
+from all.core import InputError
+from all.core.random import forked_random
+from all.core.tree import tree_map
+from all.environments.conversion import ActionWriter, Misfit, StateReader
+from all.experiments.files import read_tree
+from all.experiments.folder import RunFolder
+from all.experiments.record import read_record, restore_preset
+from all.presets import Preset
+
+
+class TrainedAgent:
+    """Acts on NumPy observations, and never learns."""
+
+    def __init__(self, preset: Preset, learner: Learner) -> None:
+        self.observation_space, self.action_space = preset.observation_space, preset.action_space
+        self._preset, self._evaluator = preset, learner.for_evaluation()
+        self._evaluator.exploration = 0.0
+        self._reader, self._writer = (
+            StateReader(self.observation_space, self.action_space),
+            ActionWriter(self.action_space),
+        )
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        action_mask: Any = None,
+        deterministic: bool = True,
+        done: Any = False,
+    ) -> tuple[Any, Any]:
+        """The action, in the environment's own units, for one observation or a batch; and the next call's `state`.
+
+        `state` carries earlier frames. Pass `None` at the start of an episode. In a batch whose episodes end at
+        different times, also pass each episode's last observation, marked in `done`.
+        """
+        try:
+            is_batch = self._reader.is_batch(observation)
+            n = self._reader.batch_size(observation) if is_batch else 1
+            if is_batch:
+                info = (
+                    {}
+                    if action_mask is None
+                    else {"action_mask": list(np.broadcast_to(action_mask, (n, np.shape(action_mask)[-1])))}
+                )
+                states = self._reader.from_batch(observation, np.zeros(n), np.broadcast_to(done, n), np.zeros(n), info)
+            else:
+                info = {} if action_mask is None else {"action_mask": action_mask}
+                states = self._reader.from_rows([(observation, 0.0, done, False, info)])
+        except Misfit as error:
+            raise InputError(str(error)) from None
+        self._evaluator.deterministic = deterministic
+        # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
+        core = SimpleNamespace(act=self._evaluator.act)
+        agent = self._preset.wrap(core, noops=False)
+        if state is not None:
+            if state["rows"] != n:
+                raise InputError(
+                    f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
+                )
+            agent.load_state_dict(state["bodies"])
+        actions = agent.act(states)
+        actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
+        state = None if agent is core else {"rows": n, "bodies": agent.state_dict()}
+        return (actions if is_batch else tree_map(lambda leaf: leaf[0], actions)), state
+
+
+def load(
+    path: str | os.PathLike[str], best: bool = False, device: Any = "cpu", model: Any = None, **objects: Any
+) -> TrainedAgent:
+    """The latest policy of a run, or the `best` that evaluation saw. It builds no environment.
+
+    Pass `model`, `agent` or `body` only if `train` warned that it could not record them.
+    """
+    given = {**objects, **({} if model is None else {"model": model})}
+    return TrainedAgent(*load_learner(RunFolder(path), best, device, {"wrapper": (), **given}))
+
+
+def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[Preset, Learner]:
+    untrained = {"device": str(device), "compile": "off", "optimizer": "sgd", "critic_optimizer": None}
+    preset = restore_preset(read_record(folder.config), {**given, **untrained})
+    file: Path = folder.best if best else folder.policy
+    if not file.exists():
+        raise InputError(f"{file} is missing: it is written at the first {'evaluation' if best else 'checkpoint'}")
+    weights = read_tree(file)
+    with forked_random():
+        learner = preset.learner()
+    try:
+        learner.networks().load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
+        ) from None
+    return preset, learner

@@ -1,0 +1,59 @@
+"""Speed, recent return and time left, on standard error."""
+
+import statistics
+import time
+from collections import deque
+from datetime import timedelta
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+SPEED_WINDOW = 10.0  # seconds
+LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
+
+
+class Progress:
+    """A live bar in a terminal or notebook, and a plain line now and then in a log file."""
+
+    def __init__(self, steps: int, total: int, quiet: bool) -> None:
+        self.total = total
+        self.scores: deque[float] = deque(maxlen=20)
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._marks = deque([(time.monotonic(), steps)])
+        self._printed = time.monotonic()
+        self._live = None
+        if not quiet and (self._console.is_terminal or self._console.is_jupyter):
+            self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
+            self._live.start()
+
+    def say(self, message: str) -> None:
+        self._console.print(message)
+
+    def update(self, steps: int) -> None:
+        now = time.monotonic()
+        self._marks.append((now, steps))
+        while len(self._marks) > 2 and now - self._marks[1][0] > SPEED_WINDOW:
+            self._marks.popleft()
+        if self._live:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(ProgressBar(self.total, min(steps, self.total), width=16), Text(self._status(), no_wrap=True))
+            self._live.update(row, refresh=True)
+        elif now - self._printed >= LINE_EVERY:
+            self._printed = now
+            self.say(self._status())
+
+    def close(self, steps: int) -> None:
+        self._printed -= LINE_EVERY
+        self.update(steps)
+        if self._live:
+            self._live.stop()
+
+    def _status(self) -> str:
+        (then, before), (now, steps) = self._marks[0], self._marks[-1]
+        speed = (steps - before) / max(now - then, 1e-9)
+        left = timedelta(seconds=round(max(self.total - steps, 0) / speed)) if speed else "?"
+        score = f"{statistics.fmean(self.scores):.1f}" if self.scores else "none yet"
+        return f"{steps:,}/{self.total:,}  {speed:,.0f} steps/s  return {score}  {left} left"

@@ -1,0 +1,114 @@
+"""config.json: all that is needed to build a run's agent and environment again."""
+
+import logging
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.core.imports import import_object, reference_to
+from all.core.spaces import space_from_json, space_to_json
+from all.environments.source import AtariSettings, EnvironmentSettings, Source
+from all.experiments.files import FORMAT_VERSION, read_json, require_known_format
+from all.presets import Preset, PresetBuilder
+from all.presets.preset import require_known, settings_types
+from all.presets.registry import recipe_for
+
+UNRECORDED = "<cannot be imported>"
+OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body")
+_PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d")
+_log = logging.getLogger("all")
+
+
+def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
+    """Classes and functions are recorded by import path."""
+    settings = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in preset.hyperparameters.items()
+    }
+    for name in OBJECT_SETTINGS:
+        if isinstance(settings.get(name), list):
+            settings[name] = [_reference(item) for item in settings[name]]
+        elif settings.get(name) is not None:
+            settings[name] = _reference(settings[name])
+    assert builder.source is not None
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": preset.name,
+        "agent": _reference(builder.agent),
+        "env": builder.source.reference or UNRECORDED,
+        "preset": preset.family,
+        "settings": settings,
+        "observation_space": space_to_json(preset.observation_space),
+        "action_space": space_to_json(preset.action_space),
+        "waits_for_fire": preset.fires,
+        "versions": {package: version for package in _PACKAGES if (version := _version(package))},
+    }
+
+
+def warn_of_unrecorded(record: dict[str, Any]) -> None:
+    values = {"agent": record["agent"], **record["settings"]}
+    for name in ("agent", "model", "body"):
+        if _is_unrecorded(values[name]):
+            _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path.parent} is not a run folder: {path.name} is missing")
+    record = read_json(path)
+    require_known_format(path, record.get("format_version"))
+    kinds = {"name": str, "agent": str, "env": str, "preset": str, "settings": dict, "waits_for_fire": bool}
+    for key, kind in {**kinds, "observation_space": dict, "action_space": dict}.items():
+        if not isinstance(record.get(key), kind):
+            raise InputError(f"{path} is damaged: it has no {key!r}")
+    return record
+
+
+def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
+    """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
+    settings = {name: _supplied(name, value, given) for name, value in record["settings"].items()}
+    agent = _supplied("agent", record["agent"], given)
+    recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)
+    try:
+        observation_space, action_space = (
+            space_from_json(record["observation_space"]),
+            space_from_json(record["action_space"]),
+        )
+    except (KeyError, TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
+    agent_type = recipe.form_for(action_space, record["name"])
+    groups = settings_types(recipe, agent_type, AtariSettings if "raw_frames" in settings else EnvironmentSettings)
+    require_known(settings, groups, record["name"])
+    values: list[Any] = [group.pick(settings) for group in groups]
+    return Preset(
+        record["name"], record["preset"], agent_type, observation_space, action_space, record["waits_for_fire"], *values
+    )
+
+
+def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
+    env = _supplied("env", record["env"], given)
+    return env if isinstance(env, Source) else Source(env)
+
+
+def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
+    if name in given:
+        return given[name]
+    if _is_unrecorded(recorded):
+        raise InputError(f"this run's {name} could not be recorded by import path; from Python, pass it as {name}=...")
+    return recorded
+
+
+def _is_unrecorded(value: Any) -> bool:
+    return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
+
+
+def _reference(value: Any) -> str:
+    return reference_to(value) or UNRECORDED
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,96 @@
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.core.random import derive_seed
+from all.core.settings import convert
+from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.files import read_json
+from all.experiments.folder import RunFolder, read_table
+from all.experiments.launch import carry_on, configured, start
+from all.experiments.prediction import load_learner
+from all.experiments.process import torch_for_run
+from all.experiments.record import read_record, restore_source
+from all.experiments.training import Callback, Sitting
+from all.presets.run_settings import RunSettings
+
+
+class Run:
+    """A run's folder. `objects` are those that it could not record: `env`, `agent`, `model` and so on."""
+
+    def __init__(self, path: str | os.PathLike[str], **objects: Any) -> None:
+        self._folder, self._objects = RunFolder(path), objects
+        self.path: Path = self._folder.path
+        read_record(self._folder.config)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_record(self._folder.config)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return read_json(self._folder.summary)
+
+    @property
+    def episodes(self) -> list[dict[str, Any]]:
+        """The rows of episodes.csv."""
+        return read_table(self._folder.episodes)
+
+    @property
+    def evaluations(self) -> list[dict[str, Any]]:
+        """The rows of evaluations.csv."""
+        return read_table(self._folder.evaluations)
+
+    def evaluate(self, episodes: int = 10, seed: int = 0, best: bool = False, device: Any = "cpu") -> Evaluation:
+        """Play new episodes with the saved policy. Nothing in the folder changes."""
+        episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
+        if episodes < 1:
+            raise InputError(f"--episodes must be at least 1, not {episodes}")
+        preset, learner = load_learner(self._folder, best, device, self._objects)
+        source = restore_source(self.config, self._objects)
+        with (
+            torch_for_run(preset.run.threads, seed),
+            closing(evaluation_environment(source, preset, episodes)) as environment,
+        ):
+            return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.eval_max_steps)
+
+    def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
+        """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.
+
+        `options` are `quiet`, `max_time` and the callbacks of `train`.
+        """
+        asked = {"steps": steps if steps is None else RunSettings(steps=steps).steps, "device": device and str(device)}
+        changes = {name: value for name, value in asked.items() if value is not None}
+        carry_on(self._folder, self._objects, Sitting(**options), changes)
+        return self
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def train(
+    agent: Any,
+    env: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+    max_time: float | None = None,
+    on_episode: Callback | None = None,
+    on_evaluation: Callback | None = None,
+    on_checkpoint: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Do what `all train` does. Every flag is a keyword: `train("ppo", "CartPole-v1", steps=100_000, lr=3e-4)`.
+
+    `agent` is a name, a preset, or a subclass of `ReplayAgent` or `RolloutAgent`. `env` is a name, a factory, one
+    Gymnasium environment, or a Gymnasium vector environment. Each callback gets a dictionary, and may give `False` to
+    save and stop.
+    """
+    sitting = Sitting(quiet, max_time, on_episode, on_evaluation, on_checkpoint)
+    folder, objects = start(configured(agent, env, preset, config, settings), out, resume, sitting)
+    return Run(folder.path, **objects)

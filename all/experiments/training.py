@@ -1,0 +1,247 @@
+"""One sitting of a run: from its start or its checkpoint, to its end or to a stop."""
+
+import math
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from all.core import InputError, Interrupted, RunError
+from all.core.random import derive_seed, forked_random, random_state, set_random_state
+from all.core.saving import constant, decode
+from all.core.settings import convert
+from all.environments import VectorEnvironment
+from all.environments.source import Source
+from all.experiments.checkpoint import STATE, Checkpoint
+from all.experiments.evaluation import evaluate, evaluation_environment
+from all.experiments.files import write_json, write_tree
+from all.experiments.folder import RunFolder
+from all.experiments.interaction import Interaction
+from all.experiments.journal import Journal
+from all.experiments.process import StopSignals
+from all.presets import Preset
+
+Callback = Callable[[dict[str, Any]], Any]
+TRAINING_SEED, EVALUATION_SEED = 0, 1
+LOG_EVERY = 1_000  # steps; a short run logs 20 times
+REDRAW_EVERY = 0.25  # seconds
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """What may differ each time a run is continued. A callback that gives `False` saves the run and stops it."""
+
+    quiet: bool = False
+    max_time: float | None = None
+    on_episode: Callback | None = None
+    on_evaluation: Callback | None = None
+    on_checkpoint: Callback | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quiet", convert("quiet", bool, self.quiet))
+        object.__setattr__(self, "max_time", convert("max_time", float | None, self.max_time))
+        if self.max_time is not None and self.max_time <= 0:
+            raise InputError(f"--max-time must be above 0, not {self.max_time}")
+
+
+class _Abandoned(Exception):
+    """A stop came during an evaluation, which resuming will play again."""
+
+
+class Training:
+    """Builds everything first, so that a wrong call fails before the run's folder exists. `resources` closes it all."""
+
+    def __init__(self, preset: Preset, source: Source, sitting: Sitting, resources: ExitStack) -> None:
+        self._preset, self._source, self._sitting, self._resources = preset, source, sitting, resources
+        self._deadline = time.monotonic() + (sitting.max_time or math.inf)
+        self._stop_requested = False
+        self.learner = preset.learner()
+        environment = source.build(preset.environment)
+        resources.callback(environment.close)
+        self.interaction = Interaction(self.learner, preset.wrap, environment)
+        self._evaluation_environment: VectorEnvironment | None = None
+        self._evaluated_at = self._saved_at = 0
+        self._best: dict[str, Any] | None = None
+
+    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals) -> None:
+        self._folder, self._signals = folder, signals
+        self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder)
+        settings, interaction = self._preset.run, self.interaction
+        self._restore()
+        try:
+            write_json(folder.config, record)
+            names = {name: record[name] for name in ("agent", "env", "preset")}
+            self._journal.open(interaction.steps, settings.steps, {**names, **record["settings"]}, self._sitting.quiet)
+            try:
+                self._introduce()
+                self._train()
+                finished = self._conclude()
+            finally:
+                self._journal.close(interaction.steps)
+        except OSError as error:
+            raise RunError(
+                f"cannot write {error.filename or folder.path}: {error.strerror}. {self._advice()}"
+            ) from error
+        except RunError as error:
+            raise RunError(f"{error}. {self._advice()}") from error.__cause__
+        if not finished:
+            if signals.received:
+                raise Interrupted(signals.received, self._advice())
+            self._journal.progress.say(f"Stopped. {self._advice()}")
+
+    def _train(self) -> None:
+        settings, interaction, journal = self._preset.run, self.interaction, self._journal
+        log_every = min(LOG_EVERY, math.ceil((settings.schedule_steps or settings.steps) / 20))
+        next_log, next_event, next_redraw = _next_multiple(interaction.steps, log_every), 0.0, 0.0
+        while (steps := interaction.steps) < settings.steps and not self._should_stop():
+            if steps >= next_event:
+                if steps >= next_log:
+                    journal.log(steps, self.learner)
+                    next_log = _next_multiple(steps, log_every)
+                if steps >= _next_multiple(self._evaluated_at, settings.eval_every):
+                    self._evaluate()
+                if steps >= _next_multiple(self._saved_at, settings.checkpoint_every):
+                    self._save()
+                next_event = min(
+                    next_log,
+                    *(_next_multiple(steps, every) for every in (settings.eval_every, settings.checkpoint_every)),
+                )
+                continue
+            for episode in interaction.step():
+                self._call_back(self._sitting.on_episode, journal.episode(interaction.steps, episode))
+            if time.monotonic() >= next_redraw:
+                journal.progress.update(interaction.steps)
+                next_redraw = time.monotonic() + REDRAW_EVERY
+
+    def _conclude(self) -> bool:
+        """Evaluate if training is complete, and save. Gives whether the run has finished."""
+        steps, settings = self.interaction.steps, self._preset.run
+        self._journal.log(steps, self.learner)
+        finished = steps >= settings.steps
+        if finished and settings.eval_episodes and self._evaluated_at < steps:
+            if self._saved_at < steps:
+                self._save()  # an evaluation can be long, and can fail
+            self._evaluate()
+            finished = self._evaluated_at == steps
+        self._save(finished)
+        return finished
+
+    def _should_stop(self) -> bool:
+        return self._stop_requested or self._signals.received is not None or time.monotonic() >= self._deadline
+
+    def _call_back(self, callback: Callback | None, event: dict[str, Any]) -> None:
+        if callback:
+            with forked_random():  # what a callback draws must not change the run
+                answer = callback(event)
+            self._stop_requested |= isinstance(answer, (bool, np.bool_)) and not answer
+
+    def _evaluate(self) -> None:
+        settings, steps = self._preset.run, self.interaction.steps
+        if not settings.eval_episodes:
+            return
+        if self._evaluation_environment is None:
+            self._evaluation_environment = evaluation_environment(self._source, self._preset, settings.eval_episodes)
+            self._resources.callback(self._evaluation_environment.close)
+        if self._source.is_ready_made:  # there is no second one, so evaluation takes over the training's
+            self.interaction.cut_short([True] * self.interaction.environment.num_envs)
+
+        def abandon_on_stop() -> None:
+            if self._signals.received or time.monotonic() >= self._deadline:
+                raise _Abandoned
+
+        seed = derive_seed(settings.seed, EVALUATION_SEED, steps)
+        try:
+            evaluation = evaluate(
+                self.learner,
+                self._preset.wrap,
+                self._evaluation_environment,
+                settings.eval_episodes,
+                seed,
+                settings.eval_max_steps,
+                abandon_on_stop,
+            )
+        except _Abandoned:
+            return
+        self._evaluated_at = steps
+        if self._best is None or evaluation.mean >= self._best["mean"]:
+            self._best = {"mean": evaluation.mean, "step": steps, "weights": decode(self._weights())}
+            write_tree(self._folder.best, self._best["weights"])
+        self._call_back(self._sitting.on_evaluation, self._journal.evaluation(steps, evaluation))
+
+    def _weights(self) -> dict[str, Any]:
+        weights = dict(self.learner.networks().state_dict())
+        for name, tensor in weights.items():
+            # Infinities are left alone: a user's buffer may hold them on purpose, and they soon become NaN if not.
+            if tensor.isnan().any():
+                raise RunError(f"the weights {name} are not finite at step {self.interaction.steps}; try a lower --lr")
+        return weights
+
+    def _save(self, finished: bool = False) -> None:
+        steps, journal, weights = self.interaction.steps, self._journal, self._weights()
+        journal.sync()
+        state = {
+            "interaction": self.interaction.state_dict(),
+            "journal": journal.state_dict(),
+            "random": random_state(),
+            "evaluated_at": self._evaluated_at,
+            "best": self._best and constant(str(self._best["step"]), self._best),
+        }
+        self._checkpoint.save(state)
+        self._saved_at = steps
+        write_tree(self._folder.policy, weights)
+        counts = {
+            "steps": steps,
+            "updates": self.learner.updates,
+            "episodes": journal.episodes,
+            "seconds": journal.seconds,
+        }
+        write_json(self._folder.summary, {**counts, "finished": finished, "evaluation": journal.last_evaluation})
+        self._call_back(self._sitting.on_checkpoint, {"step": steps, "path": self._folder.path})
+
+    def _restore(self) -> None:
+        folder, interaction = self._folder, self.interaction
+        if not self._checkpoint.exists():
+            if folder.summary.exists():
+                raise InputError(f"{folder.checkpoint / STATE} is missing, so {folder.path} cannot be resumed")
+            folder.best.unlink(missing_ok=True)
+            interaction.environment.reset(derive_seed(self._preset.run.seed, TRAINING_SEED))
+            return
+        state = self._checkpoint.load()
+        try:
+            interaction.load_state_dict(state["interaction"])
+            self._journal.load_state_dict(state["journal"])
+        except (InputError, RunError):
+            raise
+        except (KeyError, ValueError, RuntimeError) as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            raise InputError(
+                f"{folder.checkpoint} does not fit the agent that {folder.config.name} describes: {cause}"
+            ) from error
+        if interaction.steps - interaction.environment.num_envs >= self._preset.run.steps:
+            raise InputError(f"--steps is a new total, and {folder.path} has already taken {interaction.steps:,}")
+        self._evaluated_at, self._saved_at = state["evaluated_at"], interaction.steps
+        self._best = decode(state["best"]["value"]) if state["best"] else None
+        if self._best:  # the file may come from an evaluation after the checkpoint
+            write_tree(folder.best, self._best["weights"])
+        else:
+            folder.best.unlink(missing_ok=True)
+        set_random_state(state["random"])
+
+    def _introduce(self) -> None:
+        preset, steps = self._preset, self.interaction.steps
+        verb = f"Resuming at step {steps:,}:" if steps else "Training"
+        how = f"preset {preset.family}, {preset.run.device}, compile {preset.run.compile}"
+        self._journal.progress.say(f"{verb} {preset.name} on {self._source.name} ({how}) in {self._folder.path}")
+
+    def _advice(self) -> str:
+        kept = f"Step {self._saved_at:,} is saved" if self._checkpoint.exists() else "No checkpoint was due yet"
+        return f"{kept}; continue with: all resume {shlex.quote(str(self._folder.path))}"
+
+
+def _next_multiple(steps: int, interval: int | None) -> float:
+    """An interval of 0 is never due."""
+    return (steps // interval + 1) * interval if interval else math.inf

@@ -1,0 +1,84 @@
+"""The bodies round a preset's agent, and the observations that get through them."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from all.bodies import DeepmindAtariBody
+from all.core import Agent, InputError, Settings, State, setting
+from all.core.imports import import_object
+from all.core.random import forked_random
+from all.core.spaces import lowest, space_tree, tensor_dtype, tree_space
+from all.core.tree import tree_like, tree_map, tree_paths
+from all.environments.source import AtariSettings, EnvironmentSettings
+
+
+@dataclass(frozen=True)
+class BodySettings(Settings):
+    """Bodies"""
+
+    frame_stack: int = setting(1, "observations that the agent sees at once", at_least=1, at_most=256)
+    clip_rewards: bool = setting(False, "learn from the sign of each reward")
+    episodic_lives: bool = setting(False, "stop returns where info['lives'] falls")
+    body: tuple[Any, ...] = setting((), "your own bodies, as module:Name, innermost first")
+
+    def wrap(self, agent: Any, environment: EnvironmentSettings, fires: bool, noops: bool = True) -> Any:
+        """From the outside: Atari's raw-frame stages, the user's bodies, then lives, clipping and stacking."""
+        if self.frame_stack > 1 or self.clip_rewards or self.episodic_lives:
+            agent = DeepmindAtariBody(
+                agent, episodic_lives=self.episodic_lives, frame_stack=self.frame_stack, clip_rewards=self.clip_rewards
+            )
+        for body in self.body:
+            agent = import_object(body)(agent)
+        if isinstance(environment, AtariSettings) and environment.raw_frames:
+            raw = {"noop_max": 30 * noops, "fire": fires, "size": (environment.frame_size,) * 2}
+            agent = DeepmindAtariBody(
+                agent, episodic_lives=False, frame_stack=1, clip_rewards=False, raw_frames=True, **raw
+            )  # type: ignore[arg-type]
+        return agent
+
+    def frame_space(self, space: Space, environment: EnvironmentSettings) -> Space:
+        """The space of what reaches the frame stack, found by sending one observation through the other bodies."""
+        if not self.body and not getattr(environment, "raw_frames", False):
+            return space
+        leaves = dict(tree_paths(space_tree(space)))
+        probe = _Probe()
+        with forked_random(), contextlib.suppress(_Arrived):
+            agent = replace(self, frame_stack=1).wrap(probe, environment, fires=False, noops=False)
+            for _ in range(1_000):  # a body may let some rows go by
+                agent.act(State.array([State({"observation": example_observation(space)})]))
+            raise InputError("the bodies never ask their agent for an action")
+
+        def described(path: tuple[Any, ...], value: torch.Tensor) -> Space:
+            before, array = leaves.get(path), value[0].numpy()
+            is_same = before is not None and before.shape == array.shape and tensor_dtype(before) == array.dtype
+            if is_same:
+                return before  # type: ignore[return-value]
+            return Box(0, 255, array.shape, np.uint8) if array.dtype == np.uint8 else Box(-np.inf, np.inf, array.shape)
+
+        return tree_space(tree_like(probe.seen, [described(*pair) for pair in tree_paths(probe.seen)]))
+
+
+def example_observation(space: Space) -> Any:
+    def example(leaf: Any) -> torch.Tensor:
+        value = np.clip(0, leaf.low, leaf.high) if isinstance(leaf, Box) else lowest(leaf)
+        return torch.from_numpy(np.array(value, tensor_dtype(leaf)))
+
+    return tree_map(example, space_tree(space))
+
+
+class _Arrived(Exception):
+    pass
+
+
+class _Probe(Agent):
+    seen: Any
+
+    def act(self, state: State) -> Any:
+        self.seen = state.observation
+        raise _Arrived

@@ -1,0 +1,133 @@
+"""From an agent, an environment and the user's choices to a `Preset`."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gymnasium import Space
+
+from all.core import InputError
+from all.core.errors import choose
+from all.core.imports import import_object
+from all.environments import GymEnvironment
+from all.environments.source import EnvironmentSettings, Source
+from all.presets.families import choose_family, numbers_for
+from all.presets.preset import Preset, require_known, settings_types
+from all.presets.registry import RECIPES, Recipe, recipe_for
+from all.presets.run_settings import RunSettings
+
+
+@dataclass(frozen=True)
+class PresetBuilder:
+    """Each method gives a new builder. With no `family`, the environment chooses one.
+
+    `agent` is a registered name, or a subclass of `ReplayAgent` or `RolloutAgent`.
+    """
+
+    agent: Any
+    family: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    label: str | None = None
+    source: Source | None = None
+
+    @staticmethod
+    def of(agent: Any) -> "PresetBuilder":
+        """For a name, a `module:Name` reference, an agent's class, or a builder."""
+        if isinstance(agent, str):
+            agent = import_object(agent) if ":" in agent else choose("agent", agent, RECIPES)
+        return agent if isinstance(agent, PresetBuilder) else PresetBuilder(agent)
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.agent)
+
+    @property
+    def title(self) -> str:
+        return self.label or (self.agent if isinstance(self.agent, str) else self.agent.__name__)
+
+    def hyperparameters(self, **settings: Any) -> "PresetBuilder":
+        return replace(self, settings={**self.settings, **settings})
+
+    def device(self, device: Any) -> "PresetBuilder":
+        return self.hyperparameters(device=str(device))
+
+    def name(self, name: str) -> "PresetBuilder":
+        return replace(self, label=name)
+
+    def env(self, env: Any) -> "PresetBuilder":
+        if isinstance(env, GymEnvironment):
+            chosen = {
+                name: value
+                for name, value in env.settings.values().items()
+                if value != getattr(type(env.settings), name)
+            }
+            del chosen["replay_actions"]
+            return replace(self, source=env.source, settings={**chosen, **self.settings})
+        return replace(self, source=Source(env))
+
+    def build(self) -> Preset:
+        """Precedence: the agent's own defaults, the family's table, then `hyperparameters`."""
+        source, recipe, chosen = self.source, self.recipe, dict(self.settings)
+        if source is None:
+            raise InputError("a preset needs an environment: call env(...) before build()")
+        # The spaces choose the table, and the table may shape the observations, as a frame size does.
+        observation_space, action_space = _spaces(source, chosen)
+        agent_type = recipe.form_for(action_space, self.title)
+        family = choose_family(self.family, source, observation_space, action_space)
+        groups = settings_types(recipe, agent_type, source.settings_type)
+        require_known(chosen, groups, self.title)
+        values = numbers_for(recipe, family, action_space, source.name) | _implied(chosen) | chosen
+        values |= self._fixed_by_environment(source, values)
+        if source.is_atari:
+            observation_space, _ = _spaces(source, values)
+        fires = bool(values.get("raw_frames")) and source.waits_for_fire()
+        settings: list[Any] = [group.pick(values) for group in groups]
+        return Preset(self.title, family, agent_type, observation_space, action_space, fires, *settings).resolved()
+
+    def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
+        settings = source.settings_type.pick(values)
+        fixed = source.resolve(settings)
+        if source.is_ready_made:
+            if "n_envs" in self.settings and settings.n_envs != fixed["n_envs"]:
+                raise InputError(
+                    f"n_envs is {settings.n_envs}, but {fixed['n_envs']} were passed ready-made; pass a factory"
+                )
+            if "eval_every" not in self.settings:
+                fixed["eval_every"] = RunSettings.pick(values).steps  # each evaluation ends the training's episodes
+            if "n_steps" not in self.settings and "epochs" in values and values["n_steps"] > 1:
+                fixed["n_steps"] = max(
+                    1, values["n_steps"] * settings.n_envs // fixed["n_envs"]
+                )  # as many rows as planned
+        return fixed
+
+
+class Family:
+    """The presets of one table, as attributes named after agents."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, agent: str) -> PresetBuilder:
+        if agent not in RECIPES:
+            raise AttributeError(f"there is no agent {agent!r}; there are {', '.join(RECIPES)}")
+        return PresetBuilder(agent, self._name)
+
+    def __dir__(self) -> list[str]:
+        return list(RECIPES)
+
+
+def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user's choices mean for settings that they left alone."""
+    implied: dict[str, Any] = {}
+    if "minibatches" in chosen:
+        implied["minibatch_size"] = None
+    if RunSettings.pick(chosen).eval_every == 0:
+        implied["eval_episodes"] = 0
+    return implied
+
+
+def _spaces(source: Source, values: Mapping[str, Any]) -> tuple[Space, Space]:
+    settings: EnvironmentSettings = source.settings_type.pick({**values, "n_envs": 1, "env_workers": 0})
+    with contextlib.closing(source.build(settings)) as environment:
+        return environment.state_space, environment.action_space

@@ -1,0 +1,103 @@
+"""The parts of agents that learn from rollouts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.spaces import Box, Discrete
+from torch import nn
+
+from all.approximation import FeatureNetwork, QNetwork, VNetwork
+from all.core import InputError, setting
+from all.core.spaces import centre_and_half_width, choices
+from all.memory import EpisodeRollout
+from all.nn.encoders import GaussianOutputs, Network
+from all.policies import GaussianPolicy, SoftmaxPolicy, StochasticPolicy
+from all.policies.layout import ActionLayout
+from all.presets.exploration import ExplorationSettings
+from all.presets.footprint import require_room_for_rows
+from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings, Task, orthogonal
+
+
+@dataclass(frozen=True)
+class RolloutParts(NetworkSettings):
+    def check(self, task: Task, config: Any) -> None:
+        rows = config.n_steps * task.n_envs
+        require_room_for_rows(task, rows, "a rollout", "--n-steps or --n-envs")
+        if config.minibatch_size is None and config.minibatches > rows:
+            raise InputError(f"--minibatches must be at most the rollout's {rows} rows, not {config.minibatches}")
+        if self.norm == "batch" and config.batch_size(rows) < 2:
+            raise InputError("--norm batch needs minibatches of 2 rows or more")
+
+
+@dataclass(frozen=True)
+class ActorCriticParts(ActorCriticSettings, RolloutParts):
+    """Networks"""
+
+    share_encoder: bool = setting(False, "the actor and the critic share every hidden layer")
+    initial_deviation: float = setting(
+        1.0, "of continuous actions at the start, in half-widths of their range", above=0
+    )
+
+    def check(self, task: Task, config: Any) -> None:
+        super().check(task, config)
+        if self.share_encoder and (self.critic_hidden or self.critic_encoder):
+            raise InputError("--critic-hidden and --critic-encoder need --share-encoder false")
+
+    def build(self, task: Task, config: Any) -> dict[str, Any]:
+        space, layout, networks = task.action_space, ActionLayout(task.action_space), Networks(task, self)
+        critic_networks, parts = networks.using(self.for_critic()), {}
+        outputs = sum(layout.choices) + layout.size
+        if self.share_encoder:
+            encoder, features = networks.encoder()
+            torso = orthogonal(Network(encoder, networks.layers(features, self.hidden)))
+            parts["features"] = FeatureNetwork(**networks.training(torso, "features"))
+            width = (features, *self.hidden)[-1]
+            actor, critic = nn.Sequential(nn.Linear(width, outputs)), nn.Sequential(nn.Linear(width, 1))
+        else:
+            actor, critic = whole_network(networks, outputs), whole_network(critic_networks, 1)
+        orthogonal(actor, last_gain=0.01)
+        if layout.size:
+            actor.append(GaussianOutputs(centre_and_half_width(layout.box)[1], self.initial_deviation))
+        training = networks.training(actor, "policy")
+        policy: Any
+        if isinstance(space, Discrete):
+            policy = SoftmaxPolicy(**training)
+        elif isinstance(space, Box) and len(space.shape) == 1:
+            policy = GaussianPolicy(**training, space=space)
+        else:
+            policy = StochasticPolicy(**training, space=space)
+        return {
+            **parts,
+            "policy": policy,
+            "v": VNetwork(**critic_networks.training(orthogonal(critic, last_gain=1), "v")),
+        }
+
+
+@dataclass(frozen=True)
+class EpisodicParts(ActorCriticParts):
+    """Networks"""
+
+    def check(self, task: Task, config: Any) -> None:
+        super().check(task, config)
+        if task.n_envs > 1:
+            raise InputError(
+                f"vpg learns from whole episodes of one environment, not {task.n_envs}; a2c takes any --n-envs"
+            )
+
+    def build(self, task: Task, config: Any) -> dict[str, Any]:
+        return {**super().build(task, config), "memory": EpisodeRollout(config.n_steps)}
+
+
+@dataclass(frozen=True)
+class OnlineQParts(ExplorationSettings, RolloutParts):
+    """Networks and exploration"""
+
+    def build(self, task: Task, config: Any) -> dict[str, Any]:
+        networks = Networks(task, self)
+        q = QNetwork(**networks.training(whole_network(networks, choices(task.action_space)[0]), "q"))
+        return {"q": q, "policy": self.greedy_policy(q, task)}
+
+
+def whole_network(networks: Networks, outputs: int) -> nn.Sequential:
+    encoder, features = networks.encoder()
+    return Network(encoder, networks.layers(features, networks.settings.hidden, outputs))
