@@ -43,7 +43,9 @@ class _CopiedTarget(TargetNetwork):
         shared = {id(scaler): scaler for scaler in find(model, Scaler)}
         self.model = copy.deepcopy(model, shared).requires_grad_(False)
         super().init(self.model)
-        self._parameters = list(zip(self.model.parameters(), model.parameters(), strict=True))
+        self._parameters: list[tuple[Tensor, Tensor]] = list(
+            zip(self.model.parameters(), model.parameters(), strict=True)
+        )
         changing = self.model.state_dict()  # leaves out constant buffers, such as action bounds
         self._buffers: list[tuple[Tensor, Tensor]] = [
             (mine, online)

@@ -125,7 +125,7 @@ class _ContinuousValues(RLNetwork):
         self.hybrid = hybrid
         self.range = ActionRange(space) if space else None
 
-    def forward(self, state: State, actions: Tensor, whole: bool = False) -> Any:
+    def forward(self, state: State, actions: Any = None, whole: bool = False) -> Any:
         actions = self.range.inverse(actions) if self.range else actions.float()
         actions = actions.reshape(state.shape[0] if len(state.shape) == 1 else len(state.flatten()), -1)
         if isinstance(self.model, Critics):

@@ -7,8 +7,9 @@ from all.core import StateArray
 class RepeatActions(HoldingBody):
     """Asks the agent on every `repeats`-th call, with the rewards summed since it was last asked.
 
-    One clock serves the batch. An environment that reaches an episode's last row, or its first, is held there until the
-    next decision, so that the agent sees both and two episodes' rewards never merge. If all are held, it decides at once.
+    One clock serves the batch. An environment that reaches an episode's last row, or its first, is held there until
+    the next decision, so that the agent sees both and two episodes' rewards never merge. If all are held, the decision
+    comes at once.
     """
 
     def __init__(self, agent: Any, repeats: int = 4) -> None:

@@ -16,7 +16,7 @@ class ClipRewards(BatchBody):
 
 
 class EpisodicLives(BatchBody):
-    """Sets `mask` to 0, without `done`, where the field `lives` has fallen: returns stop there, and the game goes on."""
+    """Sets `mask` to 0, without `done`, where the field `lives` has fallen: returns stop, and the game goes on."""
 
     def clear(self) -> None:
         self._lives: list[int | None] | None = None

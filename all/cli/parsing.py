@@ -19,7 +19,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def split_settings(words: list[str], parser: argparse.ArgumentParser) -> dict[str, Any]:
-    """`--name value`, `--name=value`, `--name a b`, `--name` and `--no-name`. Values stay text, for settings to convert.
+    """`--name value`, `--name=value`, `--name a b`, `--name` and `--no-name`. Settings convert the text.
 
     Which flags exist depends on the agent and the environment, so the names are checked when those are known.
     """

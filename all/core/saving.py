@@ -66,7 +66,7 @@ def encode(value: Any) -> Any:
         fields = {key: field for key, field in value.items() if is_plain(field)}
         return {"__state__": encode(fields), "shape": value.shape, "frames": value.frames}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return {"__array__": torch.from_numpy(np.require(value, requirements="CW"))}
+        return {"__array__": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if isinstance(value, np.generic):
         return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
     if isinstance(value, dict):

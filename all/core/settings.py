@@ -47,7 +47,7 @@ class Settings:
 
     @classmethod
     def types(cls) -> dict[str, Any]:
-        return _field_types(cls)
+        return _field_types(cls)  # type: ignore[arg-type]
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

@@ -93,7 +93,7 @@ def stacked_space(space: Space, frames: int) -> Space:
 
     def stack(leaf: Any) -> Space:
         if isinstance(leaf, Box):
-            return Box(repeat(leaf.low), repeat(leaf.high), dtype=leaf.dtype)  # type: ignore[arg-type]
+            return Box(repeat(leaf.low), repeat(leaf.high), dtype=leaf.dtype)
         if isinstance(leaf, MultiBinary):
             return MultiBinary(repeat(np.zeros(leaf.shape)).shape)
         return MultiDiscrete(repeat(np.reshape(choices(leaf), leaf.shape)), start=repeat(lowest(leaf)))

@@ -52,7 +52,8 @@ class State:
     @staticmethod
     def from_gym(output: Any, device: Device = "cpu", dtype: Any = None) -> State:
         """Convert a bare observation, the pair from `reset`, or the four or five values from `step`."""
-        observation, reward, terminated, truncated, info = output, 0.0, False, False, {}
+        info: Mapping[str, Any] = {}
+        observation, reward, terminated, truncated = output, 0.0, False, False
         if isinstance(output, tuple) and output and isinstance(output[-1], Mapping):
             if len(output) == 2:
                 observation, info = output
@@ -223,7 +224,7 @@ class StateArray(State):
         """Join arrays along one of their leading axes."""
         axis = range(len(arrays[0].shape))[axis]
         keys = dict.fromkeys(key for array in arrays for key in array._fields)
-        fields = {}
+        fields: dict[str, Any] = {}
         for key in keys:
             parts = [array.get(key, np.full(array.shape, None).tolist()) for array in arrays]
             if any(isinstance(part, list) for part in parts):

@@ -1,14 +1,18 @@
 """Nested observations and actions. Dictionaries and tuples are branches; anything else is a leaf."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 Tree = Any
+_BRANCHES = (dict, tuple)
 
 
 def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to each leaf of `tree` and to whatever `others` hold at the same place."""
     if isinstance(tree, dict):
+        if not others:
+            return {key: tree_map(function, x) if isinstance(x, _BRANCHES) else function(x) for key, x in tree.items()}
         return {key: tree_map(function, value, *[other[key] for other in others]) for key, value in tree.items()}
     if isinstance(tree, tuple):
         return tuple(tree_map(function, *children) for children in zip(tree, *others, strict=True))
@@ -16,11 +20,11 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 
 def tree_leaves(tree: Tree) -> list[Any]:
-    if not isinstance(tree, (dict, tuple)):
+    if not isinstance(tree, _BRANCHES):
         return [tree]
     leaves: list[Any] = []
     for child in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(child, (dict, tuple)):
+        if isinstance(child, _BRANCHES):
             leaves += tree_leaves(child)
         else:
             leaves.append(child)
@@ -29,13 +33,12 @@ def tree_leaves(tree: Tree) -> list[Any]:
 
 def tree_like(tree: Tree, leaves: Iterable[Any]) -> Tree:
     """`leaves`, arranged as `tree` is."""
-    remaining = iter(leaves)
-    return tree_map(lambda _: next(remaining), tree)
+    return tree_map(partial(next, iter(leaves)), tree)
 
 
 def tree_paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each leaf, after the keys that lead to it."""
-    if isinstance(tree, (dict, tuple)):
+    if isinstance(tree, _BRANCHES):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from tree_paths(child, (*path, key))
     else:

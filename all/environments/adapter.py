@@ -25,8 +25,8 @@ def GymVectorEnvironment(
 
 
 class _Adapter(VectorEnvironment):
-    """NEXT_STEP is our own convention. The other modes leave no call free for an episode's last row, and cannot skip one
-    environment, so there the ignored action is played and that environment is then reset again.
+    """NEXT_STEP is our own convention. The other modes leave no call free for an episode's last row, and cannot skip
+    one environment, so there the ignored action is played and that environment is then reset again.
     """
 
     def __init__(self, env: VectorEnv, name: str, **options: Any) -> None:
@@ -67,7 +67,7 @@ class _Adapter(VectorEnvironment):
         columns = _columns(info)
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
             observations, final_columns = tree_map(np.copy, observations), _columns(info.get("final_info", {}))
-            for index in np.flatnonzero(self._ended):
+            for index in np.flatnonzero(self._ended).tolist():
                 tree_map(partial(_assign, index), observations, info["final_obs"][index])
                 for key in columns | final_columns:
                     value = final_columns[key][index] if key in final_columns else None

@@ -1,4 +1,4 @@
-"""Atari games. ALE's C++ does the no-ops, FIRE, repeat, pooling and resizing; bodies do lives, clipping and stacking."""
+"""Atari games. ALE's C++ does no-ops, FIRE, repeat, pooling and resizing; bodies do lives, clipping and stacking."""
 
 import os
 from typing import Any

@@ -170,7 +170,7 @@ class ActionWriter:
         """Each environment's own action, which it is free to change."""
         if isinstance(self._tree, Discrete):
             return batch.tolist()
-        return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]  # type: ignore[misc]
+        return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]
 
     @staticmethod
     def _converted(leaf: _Leaf, value: Any, n: int) -> np.ndarray:

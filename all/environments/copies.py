@@ -101,7 +101,8 @@ class Workers:
 class Copies(VectorEnvironment):
     """One environment from each factory.
 
-    `rebuild` makes a new one for each seed, for simulators whose past outlives a reset. `borrowed` ones are never closed.
+    `rebuild` makes a new one for each seed, for simulators whose past outlives a reset. Those that are `borrowed` are
+    never closed.
     """
 
     can_hold = True
@@ -120,6 +121,12 @@ class Copies(VectorEnvironment):
         self.group = Workers(factories, rebuild, count) if count else Group(factories, rebuild)
         self._borrowed = borrowed
         super().__init__(name, len(factories), *self.group.spaces(), **options)
+
+    @property
+    def first(self) -> gymnasium.Env:
+        """The first environment itself, where there are no workers."""
+        assert isinstance(self.group, Group)
+        return self.group.envs[0]
 
     def close(self) -> None:
         if not self._borrowed:

@@ -88,9 +88,19 @@ class Source:
         meanings = atari.raw_game(self._given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
         return len(meanings) > 2 and meanings[1] == "FIRE"
 
+    def build_for_rendering(self, settings: EnvironmentSettings) -> Copies:
+        """One environment, in this process, that can draw itself. For Atari, that takes the emulator's raw frames."""
+        kwargs = (
+            settings.env_kwargs if self.is_ready_made else {**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
+        )
+        environment = self.build(replace(settings, n_envs=1, env_workers=0, env_kwargs=kwargs, replay_actions="off"))
+        if not isinstance(environment, Copies):
+            raise InputError(f"{self.name} cannot be rendered; pass a factory that takes render_mode")
+        return environment
+
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
         settings = replace(settings, **self.resolve(settings))
-        options = {"device": device, "replay_actions": settings.replay_actions == "on"}
+        options: dict[str, Any] = {"device": device, "replay_actions": settings.replay_actions == "on"}
         try:
             if self.is_ready_made:
                 return self._adapt(settings, options)

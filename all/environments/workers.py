@@ -17,7 +17,12 @@ import cloudpickle
 from all.core import InputError, RunError
 from all.core.imports import imported_files
 
-_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from all.environments.workers import serve; serve()"
+_START = """
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from all.environments.workers import serve
+serve()
+"""
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 

@@ -29,7 +29,7 @@ class _StepCounter(Agent):
 
 
 class Interaction(Stateful):
-    """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` puts bodies round an agent."""
+    """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies."""
 
     saved = ("_scores", "_ended")
 

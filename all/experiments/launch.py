@@ -31,7 +31,7 @@ _CHOSEN_BY_MACHINE = ("device", "threads")
 def start(
     builder: PresetBuilder, out: PathLike | None, resume: bool, sitting: Sitting
 ) -> tuple[RunFolder, dict[str, Any]]:
-    """Train into a new folder or, with `resume`, go on with the same run. Gives the folder, and the run's live objects."""
+    """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
     folder = None if out is None else RunFolder(out)
     if resume and folder is None:
         raise InputError("--resume needs --out, the folder to continue")

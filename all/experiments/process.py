@@ -13,7 +13,7 @@ from all.environments.workers import STOP_SIGNALS
 
 
 class StopSignals:
-    """While entered, a stop signal only sets `received`, so that the run can save between steps. A second INT raises."""
+    """While entered, a stop signal only sets `received`, so that the run saves between steps. A second INT raises."""
 
     def __init__(self) -> None:
         self.received: int | None = None

@@ -6,6 +6,7 @@ from typing import Any
 from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
+from all.experiments.curves import learning_curve
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.files import read_json
 from all.experiments.folder import RunFolder, read_table
@@ -14,6 +15,7 @@ from all.experiments.prediction import load_learner
 from all.experiments.process import torch_for_run
 from all.experiments.record import read_record, restore_source
 from all.experiments.training import Callback, Sitting
+from all.experiments.video import record_episode
 from all.presets.run_settings import RunSettings
 
 
@@ -55,6 +57,25 @@ class Run:
             closing(evaluation_environment(source, preset, episodes)) as environment,
         ):
             return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.eval_max_steps)
+
+    def plot(self, file: str | os.PathLike[str] | None = None) -> Any:
+        """The learning curve, as a matplotlib figure. With `file` (.png, .svg or .pdf), it is saved there too."""
+        config, episodes, evaluations = self.config, self.episodes, self.evaluations
+        if not episodes and not evaluations:
+            raise InputError(f"{self.path} has no finished episode to plot")
+        figure = learning_curve(f"{config['name']} on {config['env'].rpartition(':')[2]}", episodes, evaluations)
+        if file is not None:
+            figure.savefig(file)
+        return figure
+
+    def video(
+        self, file: str | os.PathLike[str] | None = None, seed: int = 0, best: bool = False, max_steps: int = 2_000
+    ) -> Path:
+        """Record one episode as .mp4 or .webm; by default as video.mp4 in the run's folder. It needs no display."""
+        path = Path(file or self.path / "video.mp4")
+        preset, learner = load_learner(self._folder, best, "cpu", self._objects)
+        record_episode(preset, learner, restore_source(self.config, self._objects), path, derive_seed(seed), max_steps)
+        return path
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
         """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.

@@ -46,7 +46,7 @@ class Augmenter:
 
     def _suited(self, leaf: Any) -> list[Any]:
         is_image = ImageLayout.of(leaf, self._frames) is not None
-        is_vector = not is_image and isinstance(leaf, Box) and leaf.dtype.kind == "f"  # type: ignore[union-attr]
+        is_vector = not is_image and isinstance(leaf, Box) and leaf.dtype.kind == "f"
         return [kind for kind in self._kinds if (is_image if kind.for_images else is_vector)]
 
     def _augment(self, leaf: Any, values: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """N-step transitions as a stream or as a block, for agents that keep no replay."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ class NStepItems(NamedTuple):
 
 
 class _Trajectory(Stateful):
-    saved = ("_states", "_actions")
+    saved: ClassVar[tuple[str, ...]] = ("_states", "_actions")
 
     def __init__(self, n_steps: int, discount_factor: float = 1.0) -> None:
         if n_steps < 1:

@@ -16,7 +16,7 @@ class SumTree:
     """Draws slots in proportion to their mass. Sums are recomputed and never adjusted, so rounding cannot build up."""
 
     def __init__(self, size: int) -> None:
-        self._levels = []  # the leaves first
+        self._levels: list[np.ndarray] = []  # the leaves first
         while not self._levels or size > 1:
             size = -(-size // FAN_OUT)
             self._levels.append(np.zeros((size, FAN_OUT)))

@@ -1,7 +1,7 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,10 +20,10 @@ class ExperienceReplayBuffer(Stateful):
     """The latest `size` transitions, sampled uniformly, with replacement.
 
     Fill it with `append`, one row of every environment at a time, or with `store`, one transition at a time. The pair
-    from an episode's last row to the next episode's first is never a transition. `compress` packs image frames losslessly.
+    from an episode's last row to the next episode's first is never a transition. `compress` packs frames losslessly.
     """
 
-    saved = ("_latest", "_choice", "_open", "_ages")
+    saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages")
 
     def __init__(self, size: int, device: Device = "cpu", *, compress: bool = False) -> None:
         if size < 1:
@@ -161,7 +161,8 @@ class ExperienceReplayBuffer(Stateful):
         rows = self._rows
         if len(states) != rows.width or states.frames != rows.frames or row.keys() != rows.columns.keys():
             raise ValueError(
-                f"this buffer holds rows of {rows.width} states with {', '.join(rows.columns)}; got {states.shape} with {', '.join(row)}"
+                f"this buffer holds rows of {rows.width} states with {', '.join(rows.columns)}; "
+                f"got {len(states)} with {', '.join(row)}"
             )
         if rows.count - self._needed_from >= rows.length:
             self._needed_from = self._oldest_needed_row()

@@ -48,7 +48,7 @@ class Rollout(Stateful):
 
 
 class EpisodeRollout(Rollout):
-    """Whole episodes of one environment, `n_steps` rows or more, so that no return is cut short by the rollout's end."""
+    """Whole episodes of one environment, `n_steps` rows or more, so that the rollout's end cuts no return short."""
 
     @property
     def ready(self) -> bool:

@@ -31,7 +31,7 @@ class ImageLayout:
             return None
         shape = (leaf.shape[0] // frames, *leaf.shape[1:])
         if len(shape) == 2:
-            return cls(frames, 1, *shape, False) if leaf.dtype == np.uint8 else None  # type: ignore[call-arg,arg-type]
+            return cls(frames, 1, *shape, False) if leaf.dtype == np.uint8 else None
         first, middle, last = shape
         # Channels are the shorter of the two outer axes.
         return cls(frames, last, first, middle, True) if last < first else cls(frames, first, middle, last, False)
@@ -98,12 +98,12 @@ class OneHotEncoder(nn.Module):
 class ImageEncoder(nn.Module):
     def __init__(self, layout: ImageLayout, scaler: nn.Module, convolutions: nn.Module, bfloat16: bool) -> None:
         super().__init__()
-        self.layout, self.scaler, self.bfloat16 = layout, scaler, bfloat16
+        self.layout, self.scaler, self.in_bfloat16 = layout, scaler, bfloat16
         self.convolutions = convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
         images = self.layout.to_images(self.scaler(x.float())).contiguous(memory_format=torch.channels_last)
-        if self.bfloat16:
+        if self.in_bfloat16:
             with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
                 maps = self.convolutions(images).float()
         else:

@@ -14,7 +14,7 @@ def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, nor
     stack = nn.Sequential()
     for filters, kernel, stride, padding in layers:
         stack.append(nn.Conv2d(channels, filters, kernel, stride, padding))
-        stack.extend([ChannelNorm(filters), nn.ReLU()] if norm else [nn.ReLU()])  # type: ignore[arg-type]
+        stack.extend([ChannelNorm(filters), nn.ReLU()] if norm else [nn.ReLU()])
         channels = filters
     return stack
 

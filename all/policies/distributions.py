@@ -19,7 +19,7 @@ class Categorical(distributions.Categorical):
     """Illegal actions have probability exactly 0."""
 
     def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
-        self.logits = self._param = masked(logits, mask).log_softmax(-1)  # type: ignore[misc]
+        self.logits = self._param = masked(logits, mask).log_softmax(-1)
         self._num_events = logits.shape[-1]
         distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
 
@@ -39,7 +39,7 @@ class Categorical(distributions.Categorical):
         return (self.logits > ILLEGAL / 2).sum(-1).log()
 
     @property
-    def probs(self) -> Tensor:  # type: ignore[override]
+    def probs(self) -> Tensor:
         return self.logits.exp()
 
     @property

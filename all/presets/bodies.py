@@ -36,10 +36,10 @@ class BodySettings(Settings):
         for body in self.body:
             agent = import_object(body)(agent)
         if isinstance(environment, AtariSettings) and environment.raw_frames:
-            raw = {"noop_max": 30 * noops, "fire": fires, "size": (environment.frame_size,) * 2}
+            raw: Any = {"noop_max": 30 * noops, "fire": fires, "size": (environment.frame_size,) * 2}
             agent = DeepmindAtariBody(
                 agent, episodic_lives=False, frame_stack=1, clip_rewards=False, raw_frames=True, **raw
-            )  # type: ignore[arg-type]
+            )
         return agent
 
     def frame_space(self, space: Space, environment: EnvironmentSettings) -> Space:

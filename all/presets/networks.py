@@ -223,7 +223,7 @@ def orthogonal(layers: nn.Module, last_gain: float = math.sqrt(2)) -> nn.Module:
 
 
 class _UsersEncoder(nn.Module):
-    """A user's module, which gets the observation unscaled: Box and MultiBinary leaves as floats, the others as integers."""
+    """A user's module. It gets the observation unscaled: Box and MultiBinary leaves as floats, others as integers."""
 
     def __init__(self, factory: Any, space: Space) -> None:
         super().__init__()

@@ -177,7 +177,7 @@ class SoftParts(_ActorParts):
         combinations = math.prod(ActionLayout(task.action_space).choices)
         if combinations > MOST_COMBINATIONS and not isinstance(task.action_space, Discrete):
             raise InputError(
-                f"sac takes up to {MOST_COMBINATIONS} combinations of discrete choices, not {combinations}; ppo takes any"
+                f"sac takes up to {MOST_COMBINATIONS} discrete combinations, not {combinations}; ppo takes any"
             )
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:

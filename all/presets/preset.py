@@ -19,7 +19,7 @@ from all.presets.registry import Recipe
 from all.presets.run_settings import RunSettings
 
 # Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
-UPDATES_THAT_REPAY_COMPILING = 15_000
+UPDATES_THAT_REPAY_COMPILING = 10_000
 MOST_THREADS = 8
 
 

@@ -108,7 +108,7 @@ RECIPES: dict[str, Recipe] = {
         prioritized=True,
         n_steps=3,
     ),
-    "sac": Recipe("soft actor-critic", _SOFT_FORMS, SoftParts, ("replay", "sac"), {"n_critics": 2}),  # type: ignore[arg-type]
+    "sac": Recipe("soft actor-critic", _SOFT_FORMS, SoftParts, ("replay", "sac"), {"n_critics": 2}),
     "td3": replace(_deterministic.variant("td3", "twin delayed DDPG", n_critics=2), forms={"continuous": agents.TD3}),
     "tqc": Recipe(
         "truncated quantile critics",

@@ -57,7 +57,7 @@ class Learner(Agent):
     def __init__(
         self, config: Any = None, *, compile: bool = False, action_space: Space | None = None, **parts: Any
     ) -> None:
-        self.config = config or self.Config()
+        self.config: Any = config or self.Config()
         self.features = Identity()
         vars(self).update(parts)
         self._require_annotated_parts()

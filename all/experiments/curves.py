@@ -1,0 +1,29 @@
+from typing import Any
+
+import numpy as np
+
+
+def smoothed_returns(episodes: list[dict[str, Any]], points: int = 50) -> tuple[np.ndarray, np.ndarray]:
+    """Mean step and mean return of the episodes that ended in each of `points` equal spans of steps."""
+    steps, returns = (np.array([episode[key] for episode in episodes], float) for key in ("step", "return"))
+    spans = np.unique(np.ceil(steps * points / steps.max(initial=1)), return_inverse=True)[1]
+    counts = np.bincount(spans)
+    return np.bincount(spans, steps) / counts, np.bincount(spans, returns) / counts
+
+
+def learning_curve(title: str, episodes: list[dict[str, Any]], evaluations: list[dict[str, Any]]) -> Any:
+    """A matplotlib figure. It needs no display."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="Steps", ylabel="Return")
+    axes.set_title(title, parse_math=False)
+    axes.plot(*smoothed_returns(episodes), label="Training")
+    if evaluations:
+        steps, means, deviations = ([row[key] for row in evaluations] for key in ("step", "mean", "std"))
+        axes.errorbar(steps, means, deviations, fmt="o", markersize=4, capsize=2, label="Evaluation ± deviation")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.locator_params(axis="x", nbins=6)
+    axes.legend(frameon=False)
+    axes.grid(alpha=0.3)
+    return figure

@@ -1,0 +1,116 @@
+"""Trains default presets on standard tasks, and writes their scores and learning curves.
+
+    python benchmarks/scores.py --out runs/scores [--only REGEX] [--jobs N]
+
+Repeating the command runs only what is unfinished.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    env: str
+    agent: str
+    target: float
+    published: str
+    seeds: int = 3
+    episodes: int = 30
+
+
+# Published scores are single runs from rl-baselines3-zoo's benchmark.md, some on earlier versions of an environment.
+ROWS = [
+    *(
+        Row("CartPole-v1", agent, 475, "500")
+        for agent in ["ppo", "dqn", "ddqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "pqn", "sac", "a2c", "vpg"]
+    ),
+    *(Row("CartPole-v1", agent, 200, "") for agent in ("vac", "vqn", "vsarsa")),
+    *(Row("Acrobot-v1", agent, -100, "−77") for agent in ("dqn", "rainbow")),
+    Row("MountainCar-v0", "dqn", -130, "−101"),
+    *(Row("Pendulum-v1", agent, -200, "−151 to −157", episodes=100) for agent in ("ddpg", "td3", "sac", "tqc")),
+    Row("LunarLander-v3", "ppo", 200, "242"),
+    Row("Hopper-v5", "ppo", 2_000, "2,410", seeds=1, episodes=10),
+    Row("HalfCheetah-v5", "sac", 5_000, "9,535 at 1M steps", seeds=1, episodes=10),
+]
+
+
+def folder(out: Path, row: Row, seed: int) -> Path:
+    return out / f"{row.env}_{row.agent}_{seed}"
+
+
+def train(out: Path, row: Row, seed: int) -> None:
+    flags = f"--seed {seed} --threads 1 --eval-every 0 --eval-episodes {row.episodes} --resume --quiet".split()
+    subprocess.run([sys.executable, "-m", "all", "train", row.agent, row.env, "--out", folder(out, row, seed), *flags])
+
+
+def finished(out: Path, row: Row) -> list[dict]:
+    files = [folder(out, row, seed) / "summary.json" for seed in range(row.seeds)]
+    return [summary for file in files if file.exists() and (summary := json.loads(file.read_text()))["finished"]]
+
+
+def table(out: Path) -> str:
+    lines = ["| Environment | Agent | Steps | Each seed | Median | Target | Published |", "|---" * 7 + "|"]
+    for row in ROWS:
+        if summaries := finished(out, row):
+            scores = [summary["evaluation"]["mean"] for summary in summaries]
+            median = statistics.median(scores)
+            cells = [
+                row.env,
+                f"`{row.agent}`",
+                f"{round(summaries[0]['steps'], -3):,}",
+                ", ".join(f"{s:.0f}" for s in scores),
+            ]
+            cells += [f"{median:.0f}" + " (missed)" * (median < row.target), f"{row.target}", row.published]
+            lines.append("| " + " | ".join(cells) + " |")
+    return "\n".join(lines)
+
+
+def plot(out: Path, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from all import Run
+    from all.experiments.curves import smoothed_returns
+
+    rows = [row for row in ROWS if finished(out, row)]
+    columns = 5
+    lines = -(-len(rows) // columns)
+    figure = Figure(figsize=(2.6 * columns, 1.9 * lines), layout="constrained")
+    for index, row in enumerate(rows):
+        axes = figure.add_subplot(lines, columns, index + 1)
+        for seed in range(row.seeds):
+            if (folder(out, row, seed) / "summary.json").exists():
+                steps, returns = smoothed_returns(Run(folder(out, row, seed)).episodes)
+                axes.plot(steps / 1000, returns, linewidth=1)
+        axes.axhline(row.target, color="grey", linestyle=":", linewidth=1)
+        axes.set_title(f"{row.agent} on {row.env}", fontsize=9)
+        axes.tick_params(labelsize=7)
+    figure.supxlabel("Thousands of steps", fontsize=9)
+    figure.supylabel("Training return", fontsize=9)
+    figure.savefig(file, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--only", default="", help="train only runs whose name, ENV_AGENT_SEED, matches")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--plot", type=Path, help="write the learning curves to this file")
+    options = parser.parse_args()
+    runs = [(row, seed) for seed in range(3) for row in ROWS if seed < row.seeds]
+    chosen = [run for run in runs if re.search(options.only, folder(options.out, *run).name)]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda run: train(options.out, *run), chosen))
+    print(table(options.out))
+    if options.plot:
+        plot(options.out, options.plot)
+
+
+if __name__ == "__main__":
+    main()
