@@ -1,0 +1,112 @@
+"""Tiny environments whose right answers can be worked out by hand."""
+
+import os
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Counting(gymnasium.Env):
+    """Counts its steps, with reward 1 for each. It always returns the same array, changed in place."""
+
+    def __init__(self, length=3, truncates=False, action_space=None, dtype="float32"):
+        self.length, self.truncates = length, truncates
+        self.observation_space, self.action_space = Box(0, np.inf, (1,), dtype), action_space or Discrete(2)
+        self.count, self.actions = np.zeros(1, dtype), []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[:] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.count += 1
+        over = bool(self.count[0] >= self.length)
+        return self.count, 1.0, over and not self.truncates, over and self.truncates, {}
+
+
+class Faulty(Counting):
+    """Goes wrong on its `after`-th step, for as long as the file `switch` exists, if there is one."""
+
+    def __init__(self, fault, after=5, switch=None):
+        super().__init__(length=7)
+        self.fault, self.after, self.switch = fault, after, switch
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if len(self.actions) >= self.after and (self.switch is None or os.path.exists(self.switch)):
+            if self.fault == "raises":
+                raise ZeroDivisionError("the pump stalled")
+            if self.fault == "dies":
+                os._exit(3)
+            observations = {"nan": np.array([np.nan], "float32"), "shape": np.zeros(2, "float32"), "type": "high"}
+            observation = observations.get(self.fault, observation)
+            reward = {"nan reward": np.nan, "no reward": None, "huge reward": 1e37}.get(self.fault, reward)
+        return observation, reward, *rest
+
+
+class _Choice(gymnasium.Env):
+    """At each step the agent is patient or greedy, and a random cue says which end of the action space is which.
+
+    A continuous action gives the chance of each, so that the values have a slope to follow.
+    """
+
+    def __init__(self, continuous=False):
+        self.observation_space = Box(-1, 1, (3,))
+        self.action_space = Box(10, 20, (1,)) if continuous else Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.lives, self.flag = 0, 100, 0
+        return self._observe(), {"lives": self.lives}
+
+    def step(self, action):
+        self.time += 1
+        high = self.np_random.random() < (action if isinstance(self.action_space, Discrete) else (action[0] - 10) / 10)
+        reward, terminated, truncated = self._outcome(patient=high == (self.cue > 0))
+        return self._observe(), reward, terminated, truncated, {"lives": self.lives}
+
+    def _observe(self):
+        self.cue = 1 if self.np_random.random() < 0.5 else -1
+        return np.array([self.cue, self.flag, 0], "float32")
+
+    # The observations in which patience is right, at γ = 0.8, with the cue left out.
+    decisive = (0, 0)
+
+
+class TimeLimitTask(_Choice):
+    """Patience earns 0.5 for ever, worth 2.5, and greed earns 1 and ends the episode.
+
+    Taking the time limit for an end makes patience worth 0.9; bootstrapping after a real end makes greed worth 5.
+    """
+
+    def _outcome(self, patient):
+        return (0.5, False, self.time == 2) if patient else (1.0, True, False)
+
+
+class LivesTask(_Choice):
+    """The same, but greed costs a life and the game goes on. Ignoring lives makes greed best.
+
+    The first step always costs a life, and the choice that is checked is the one straight after it.
+    """
+
+    decisive = (1, 0)
+
+    def _outcome(self, patient):
+        self.flag = int(self.time == 1)
+        self.lives -= self.time == 1 or not patient
+        return (0.5 if patient else 1.0), False, self.time == 4
+
+
+class DelayTask(_Choice):
+    """Greed earns 0.3 at once. Patience earns 1.5 two steps later, whatever is done meanwhile."""
+
+    def _outcome(self, patient):
+        if self.time == 1 and not patient:
+            return 0.3, True, False
+        return 1.5 * (self.time == 3), self.time == 3, False
+
+    def _observe(self):
+        return super()._observe() + np.array([0, self.time == 1, self.time == 2], "float32")
