@@ -6,6 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from all.core.spaces import choices, lowest, space_tree
+from all.core.tree import tree_leaves, tree_like, tree_map
+
 
 class Counting(gymnasium.Env):
     """Counts its steps, with reward 1 for each. It always returns the same array, changed in place."""
@@ -97,7 +100,10 @@ class LivesTask(_Choice):
     def _outcome(self, patient):
         self.flag = int(self.time == 1)
         self.lives -= self.time == 1 or not patient
-        return (0.5 if patient else 1.0), False, self.time == 4
+        return (0.5 if patient or self.time == 1 else 1.0), False, self.time == 4
+
+    def _observe(self):
+        return super()._observe() + np.array([0, 0, self.time == 0], "float32")
 
 
 class DelayTask(_Choice):
@@ -110,3 +116,55 @@ class DelayTask(_Choice):
 
     def _observe(self):
         return super()._observe() + np.array([0, self.time == 1, self.time == 2], "float32")
+
+
+class Echo(gymnasium.Env):
+    """One-step episodes. Each part of the action scores by matching a hidden bit, shown by its own part of the
+    observation, so the best return, 1, takes reading all of the one and setting all of the other.
+
+    A lone Discrete action must be the binary number of all the bits.
+    """
+
+    def __init__(self, observation_space, action_space, masked=False):
+        self.observation_space, self.action_space, self.masked = observation_space, action_space, masked
+        self.shown, self.controls = space_tree(observation_space), space_tree(action_space)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = self.np_random.integers(2, size=len(tree_leaves(self.shown))).tolist()
+        self.observation = tree_like(self.shown, map(self._show, tree_leaves(self.shown), self.bits))
+        self.number = sum(bit << place for place, bit in enumerate(self.bits))
+        if not self.masked:
+            return self.observation, {}
+        self.legal = self.np_random.random(self.action_space.n) < 0.5
+        self.legal[self.number % self.action_space.n] = True
+        return self.observation, {"action_mask": self.legal.astype(np.int8)}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert not self.masked or self.legal[action - self.action_space.start], "illegal action"
+        leaves = tree_leaves(self.controls)
+        if isinstance(self.action_space, Discrete):
+            score = action - self.action_space.start == self.number % self.action_space.n
+        else:
+            parts = tree_leaves(tree_map(lambda _, part: part, self.controls, action))
+            positions = np.concatenate([self._position(*pair).flatten() for pair in zip(leaves, parts, strict=True)])
+            score = 1 - np.abs(positions - np.resize(self.bits, len(positions))).mean() * 2
+        return self.observation, float(score), True, False, {}
+
+    @staticmethod
+    def _position(space, value):
+        """From 0 at the lowest value to 1 at the highest."""
+        if isinstance(space, Box):
+            return (value - space.low) / (space.high - space.low)
+        return np.asarray((value - lowest(space)) / (np.reshape(choices(space), space.shape) - 1))
+
+    def _show(self, space, bit):
+        """Only the last element tells; in an image, a patch in one corner."""
+        if isinstance(space, Box):
+            value, high = space.low.copy(), space.high
+        else:
+            value, high = lowest(space).astype(space.dtype), lowest(space) + np.reshape(choices(space), space.shape) - 1
+        where = tuple(slice(size // 2 if space.dtype == np.uint8 else -1, None) for size in space.shape)
+        value[where] = high[where] if bit else value[where]
+        return value[()]

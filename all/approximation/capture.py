@@ -116,8 +116,8 @@ def _trace(function: Callable[..., list[Tensor]], examples: list[Tensor]) -> _Tr
 
     on_cpu = examples[0].is_cpu
     loops: Any = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm} if on_cpu else {}
-    # With fake tensors, tracing changes no weight and draws no number.
-    traced = make_fx(function, loops, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    # With fake tensors, tracing draws no number and computes next to nothing.
+    traced = make_fx(_without_effects(function), loops, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     graph = torch.fx.Graph()
     draws: list[Any] = []
     copies = {node: graph.placeholder(node.name) for node in traced.graph.find_nodes(op="placeholder")}
@@ -146,6 +146,32 @@ def _trace(function: Callable[..., list[Tensor]], examples: list[Tensor]) -> _Tr
     returns_input = any(_is_view_of_input(node) for node in graph.output_node().all_input_nodes)
     module = torch.fx.GraphModule(torch.nn.Module(), graph)
     return _Trace(module, [tensor for tensor, _ in held.values()], draws, returns_input)
+
+
+def _without_effects(function: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
+    """Fake mode really runs arithmetic on real tensors alone, such as `count += 1`, so such writes are undone."""
+    from torch._subclasses import FakeTensor
+    from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+    originals: list[tuple[Tensor, Tensor]] = []
+
+    class Remember(TorchDispatchMode):
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if operation._schema.is_mutable and isinstance(args[0], Tensor) and not isinstance(args[0], FakeTensor):
+                with _disable_current_modes():
+                    originals.append((args[0].data, args[0].data.clone()))
+            return operation(*args, **(kwargs or {}))
+
+    def guarded(*leaves: Tensor) -> list[Tensor]:
+        try:
+            with Remember():
+                return function(*leaves)
+        finally:
+            with _disable_current_modes():
+                for tensor, original in reversed(originals):
+                    tensor.copy_(original)
+
+    return guarded
 
 
 def _is_view_of_input(node: Any) -> bool:

@@ -110,7 +110,7 @@ def space_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, Box):
         return {"kind": "Box", **described, "low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
     if isinstance(space, MultiBinary):
-        return {"kind": "MultiBinary", **described}
+        return {"kind": "MultiBinary", **described, "n": np.asarray(space.n).tolist()}
     kind = "Discrete" if isinstance(space, Discrete) else "MultiDiscrete"
     return {"kind": kind, **described, "choices": choices(space), "start": lowest(space).flatten().tolist()}
 
@@ -125,7 +125,7 @@ def space_from_json(data: dict[str, Any]) -> Space:
         low, high = (np.resize(np.array(data[end], object).astype(dtype), shape) for end in ("low", "high"))
         return Box(low, high, shape, dtype)
     if data["kind"] == "MultiBinary":
-        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+        return MultiBinary(data["n"])
     if data["kind"] == "Discrete":
         return Discrete(data["choices"][0], start=data["start"][0], dtype=dtype)
     return MultiDiscrete(np.reshape(data["choices"], shape), dtype, start=np.reshape(data["start"], shape))

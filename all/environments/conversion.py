@@ -65,6 +65,7 @@ class StateReader:
         self._leaves = [_Leaf("observation", path, leaf) for path, leaf in tree_paths(self._tree)]
         self._choices = all_choices(action_space)
         self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
+        self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""
@@ -122,8 +123,14 @@ class StateReader:
         }
         if info:
             fields |= {key: value for key, value in info.items() if key not in STANDARD_FIELDS}
-        if self._choices and (self._observes_mask or "action_mask" in fields):
-            masks = observation["action_mask"].numpy() if self._observes_mask else fields["action_mask"]
+        has_mask = bool(self._choices) and (self._observes_mask or "action_mask" in fields)
+        if self.is_masked is None:
+            self.is_masked = has_mask
+        if has_mask and not self.is_masked:
+            raise Misfit("info has an action_mask, but had none at the first reset; give it there too")
+        if self.is_masked:
+            masks = observation["action_mask"].numpy() if self._observes_mask else fields.get("action_mask")
+            masks = [None] * len(done) if masks is None else masks
             fields["action_mask"] = torch.from_numpy(self.action_masks(masks, terminated, done))
         return State.wrap(fields, done.shape)
 

@@ -43,6 +43,7 @@ class TrainedAgent:
         `state` carries earlier frames. Pass `None` at the start of an episode. In a batch whose episodes end at
         different times, also pass each episode's last observation, marked in `done`.
         """
+        self._reader.is_masked = None
         try:
             is_batch = self._reader.is_batch(observation)
             n = self._reader.batch_size(observation) if is_batch else 1

@@ -8,11 +8,13 @@ import torch
 
 from all.agents.drivers.learner import Learner, Metrics
 from all.core import StateArray, setting
-from all.core.tree import Tree
+from all.core.tree import Tree, tree_map
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
 from all.nn.returns import Reduction, Returns
 from all.policies import GaussianNoise
+
+ROWS_PER_SCALER_UPDATE = 50
 
 
 class ReplayAgent(Learner):
@@ -42,6 +44,7 @@ class ReplayAgent(Learner):
         if self.config.random_start and not self.action_layout:
             raise TypeError("random_start needs the action_space")
         self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
+        self._unobserved: list[Tree] = []
         self._prioritized = isinstance(getattr(self.memory, "buffer", self.memory), PrioritizedReplayBuffer)
         self._phases = [(self._capture(partial(self._phase, update)), every) for update, every in self.phases()]
         self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
@@ -70,7 +73,7 @@ class ReplayAgent(Learner):
         if self.config.bootstrap:
             choice["critic_masks"] = (torch.rand(len(states), self.config.n_critics) < 0.5).float()
         self.memory.append(states, **choice)
-        self._observe(states.observation)
+        self._update_scalers(states)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(states.reward.tolist(), states.done.tolist(), states.mask.tolist())
         before = self.steps
@@ -80,6 +83,14 @@ class ReplayAgent(Learner):
             for _ in range(self.steps * updates // steps - before * updates // steps):
                 self.learn()
         return choice["actions"]
+
+    def _update_scalers(self, states: StateArray) -> None:
+        """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
+        if self._scalers:
+            self._unobserved.append(states.observation)
+            if len(self._unobserved) * len(states) >= ROWS_PER_SCALER_UPDATE:
+                self._observe(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
+                self._unobserved = []
 
     @property
     def _has_started(self) -> bool:

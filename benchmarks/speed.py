@@ -1,0 +1,164 @@
+"""Steady-state training steps a second, beside Stable-Baselines3 and SBX, on the same work.
+
+The peers live in an environment of their own:
+
+    python -m venv peers && peers/bin/pip install torch==2.13.0 stable-baselines3 sbx-rl ale-py opencv-python-headless
+    python benchmarks/speed.py --peer-python peers/bin/python [--only REGEX] [--rounds N]
+
+Each library trains in a process of its own for each thread count. After warming up they take turns at short slices, so
+that a noisy machine slows all alike. Each figure is the median slice at the library's better thread count.
+"""
+
+import argparse
+import importlib
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    agent: str
+    env: str
+    n_envs: int
+    hidden: list[int]
+    batch: int
+    update_frequency: int  # of replay agents
+    slice_steps: int
+    threads: tuple[int, ...]
+
+
+WORK = {
+    "DQN, CartPole": Work("dqn", "CartPole-v1", 1, [64, 64], 64, 1, 600, (1, 2)),
+    "PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64, 64], 256, 0, 5_120, (1, 2)),
+    "SAC, Pendulum": Work("sac", "Pendulum-v1", 1, [256, 256], 256, 1, 100, (1, 2)),
+    "PPO, Pong": Work("ppo", "Pong", 8, [512], 256, 0, 1_024, (2,)),
+    "DQN, Pong": Work("dqn", "Pong", 1, [512], 32, 4, 200, (2,)),
+}
+REPLAY_START, REPLAY_SIZE = 50, 20_000
+WARM_UP_SLICES = 2
+
+
+class Turns:
+    """Called after every step of the environments. At the end of a slice it reports the speed, and waits its turn."""
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.calls, self.started = work, 0, time.perf_counter()
+
+    def __call__(self, *_) -> bool:
+        self.calls += 1
+        if self.calls % (self.work.slice_steps // self.work.n_envs) == 0:
+            print(self.work.slice_steps / (time.perf_counter() - self.started), flush=True)
+            if not sys.stdin.readline():
+                sys.exit()
+            self.started = time.perf_counter()
+        return True
+
+
+def run_ours(work: Work, threads: int) -> None:
+    """The whole of `train`, with its logs and files. Only evaluation is off.
+
+    A call on an episode's last row counts as no step here, so slices are measured in real steps.
+    """
+    from all import train
+    from all.bodies import Body
+
+    turns = Turns(work)
+
+    class Timed(Body):
+        def process_action(self, action):
+            while turns.calls * work.n_envs < getattr(self.agent, "steps", 0) - work.n_envs + 1:
+                turns()
+            return action
+
+    settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
+    if work.agent == "ppo":
+        settings |= {"n_steps": 128, "epochs": 4, "minibatch_size": work.batch}
+    else:
+        settings |= {"n_steps": 1, "minibatch_size": work.batch, "update_frequency": work.update_frequency}
+        settings |= {"replay_start_size": REPLAY_START, "replay_buffer_size": REPLAY_SIZE}
+    with tempfile.TemporaryDirectory() as out:
+        train(
+            work.agent,
+            work.env,
+            steps=10**7,
+            eval_every=0,
+            quiet=True,
+            out=out,
+            threads=threads,
+            body=Timed,
+            **settings,
+        )
+
+
+def run_peer(library: str, work: Work, threads: int) -> None:
+    import ale_py  # noqa: F401
+    import torch
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    torch.set_num_threads(threads)
+    if work.env == "Pong":
+        env, policy, options = VecFrameStack(make_atari_env("PongNoFrameskip-v4", work.n_envs), 4), "CnnPolicy", {}
+    else:
+        width = {"n_units": work.hidden[0]} if library == "sbx" and work.agent == "dqn" else {"net_arch": work.hidden}
+        env, policy, options = make_vec_env(work.env, work.n_envs), "MlpPolicy", {"policy_kwargs": width}
+    if work.agent == "ppo":
+        options |= {"n_steps": 128, "n_epochs": 4}
+    else:
+        options |= {"train_freq": work.update_frequency, "learning_starts": REPLAY_START, "buffer_size": REPLAY_SIZE}
+    agent = getattr(importlib.import_module(library), work.agent.upper())
+    agent(policy, env, batch_size=work.batch, device="cpu", **options).learn(10**7, callback=Turns(work))
+
+
+def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, float]:
+    def take_turn(process: subprocess.Popen) -> float:
+        process.stdin.write("\n")
+        process.stdin.flush()
+        return float(process.stdout.readline())
+
+    processes = {}
+    try:
+        for library, python in libraries.items():
+            for threads in WORK[name].threads if library != "sbx" else (2,):  # JAX chooses its own threads
+                command = [python, __file__, "--worker", library, name, str(threads)]
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+                processes[library, threads] = process
+        for process in processes.values():
+            process.stdout.readline()
+        slices = [
+            {key: take_turn(process) for key, process in processes.items()} for _ in range(WARM_UP_SLICES - 1 + rounds)
+        ]
+    finally:
+        for process in processes.values():
+            process.communicate()
+    medians = {key: statistics.median(each[key] for each in slices[-rounds:]) for key in processes}
+    return {library: max(speed for key, speed in medians.items() if key[0] == library) for library in libraries}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--peers", nargs="+", default=["stable_baselines3", "sbx"])
+    parser.add_argument("--only", default="")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        library, name, threads = options.worker
+        return run_ours(WORK[name], int(threads)) if library == "all" else run_peer(library, WORK[name], int(threads))
+    libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
+    print(f"| Work | {' | '.join(libraries)} | Ratio to the fastest peer |\n" + "|---" * (len(libraries) + 2) + "|")
+    for name in filter(re.compile(options.only).search, WORK):
+        ours, *peers = measure(name, libraries, options.rounds).values()
+        print(
+            f"| {name} | {' | '.join(f'{speed:,.0f}' for speed in (ours, *peers))} | {ours / max(peers):.1f}× |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Every agent, briefly, on the real simulators."""
+
+import pytest
+
+from all import train
+from tests.agents.forms import forms, is_replay
+
+
+def brief(name):
+    if is_replay(name):
+        return {"steps": 48, "replay_start_size": 24, "minibatch_size": 4, "update_frequency": 8, "n_quantiles": 8}
+    rollout = {"n_steps": 16, "epochs": 1, "minibatches": 1}
+    return {"steps": 250 if name == "vpg" else 40, "n_envs": 1, **rollout}
+
+
+@pytest.mark.parametrize(("name", "kind"), list(forms()))
+def test_every_agent_trains_on_atari_or_mujoco(name, kind, tmp_path):
+    env = "Breakout" if kind == "discrete" else "Hopper-v5"
+    run = train(name, env, out=tmp_path, eval_episodes=0, quiet=True, **{**brief(name), "hidden": [32]})
+    assert run.summary["updates"] >= 1
+
+
+@pytest.mark.parametrize("preset", ["atari", "bodies"])
+def test_scores_are_unclipped_and_cover_whole_games(preset, tmp_path):
+    run = train(
+        "dqn",
+        "SpaceInvaders",
+        preset=preset,
+        steps=1_200,
+        out=tmp_path,
+        eval_episodes=0,
+        quiet=True,
+        encoder="small",
+        frame_size=20,
+    )
+    # Invaders are worth 5 to 30. A life lasts some 150 steps, and a game has three.
+    assert run.episodes
+    assert all(row["return"] % 5 == 0 and row["length"] > 250 for row in run.episodes)
+    assert max(row["return"] for row in run.episodes) > 30
+    assert run.episodes[-1]["step"] == sum(row["length"] for row in run.episodes)

@@ -1,0 +1,87 @@
+"""Captured and eager updates give the same weights."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+
+from all.approximation.capture import Captured, Compiler
+from all.core.random import random_state, set_random_state
+from all.core.saving import find
+from all.environments import GymEnvironment
+from all.experiments.interaction import Interaction
+from all.presets import PresetBuilder
+from all.presets.registry import RECIPES
+from tests.agents.forms import forms, small
+from tests.tasks import Echo
+
+HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
+ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def weights_after(name, env, steps, **settings):
+    torch.manual_seed(0)
+    preset = PresetBuilder(name).env(env).hyperparameters(steps=steps, **{**small(name), **settings}).build()
+    learner, environment = preset.learner(), GymEnvironment(env).duplicate(preset.environment.n_envs)
+    environment.reset(0)
+    interaction = Interaction(learner, preset.wrap, environment)
+    while interaction.steps < steps:
+        interaction.step()
+    layers = find(learner, torch.nn.Module)  # targets too
+    return torch.cat(
+        [x.flatten().cpu() for layer in layers for x in (*layer.parameters(False), *layer.buffers(False))]
+    ), learner
+
+
+def assert_paths_agree(name, env, steps=50, **settings):
+    untrained, _ = weights_after(name, env, 1, compile="off", **settings)
+    eager, _ = weights_after(name, env, steps, compile="off", **settings)
+    captured, learner = weights_after(name, env, steps, compile="on", **settings)
+    graphs = [update for update, _ in learner._phases] if hasattr(learner, "_phases") else [learner._update]
+    assert all(graph.is_compiled for graph in [*graphs, learner._captured_decide])
+    assert learner.updates >= 3
+    # Adam magnifies rounding in a gradient near zero, so the measure is the share of the distance travelled.
+    assert (captured - eager).norm() < 1e-3 * (eager - untrained).norm()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("name", "kind"), [*forms(distinct=True), ("ppo", "continuous"), ("sac", "hybrid")])
+def test_every_agent(name, kind, device):
+    if not RECIPES[name].forms[kind].capturable:
+        pytest.skip("its batches have no fixed shape")
+    assert_paths_agree(name, ENVIRONMENTS[kind], device=device, observation_scaler="none", optimizer_epsilon=1e-5)
+
+
+def test_every_option_at_once():
+    env = partial(Echo, Dict(image=Box(0, 255, (6, 6, 3), np.uint8), x=Box(-1, 1, (2,))), Discrete(4), masked=True)
+    options = {"n_critics": 2, "bootstrap": True, "share_encoder": True, "target_reduction": "mix", "norm": "batch"}
+    augment = {"augment": ["shift", "amplitude"], "augment_draws": 2, "observation_scaler": "standard"}
+    assert_paths_agree("dqn", env, optimizer="sgd", lr=0.01, **options, **augment)
+
+
+def test_capturing_changes_no_state_and_other_shapes_run_eagerly():
+    total, calls = torch.zeros(()), torch.zeros(())
+
+    def function(x):
+        calls.add_(1)
+        total.add_(x.sum() + torch.rand(()))
+        return {"total": total}
+
+    captured, before = Captured(function, Compiler(True)), copy.deepcopy(random_state())
+    first = captured(torch.ones(3))["total"]
+    second = captured(torch.ones(2))["total"].item()
+    set_random_state(before)
+    draws = torch.rand(()), torch.rand(())
+    assert (captured.is_compiled, calls) == (True, 2)
+    assert (first.item(), second) == pytest.approx((3 + draws[0], 5 + sum(draws)))
+
+
+def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(caplog):
+    compiler = Compiler(True)
+    functions = [Captured(lambda x: x if x.sum() > 0 else -x, compiler) for _ in range(2)]
+    assert [function(torch.tensor([sign])).item() for function in functions for sign in (1.0, -2.0)] == [1, 2, 1, 2]
+    assert len(caplog.records) == 1

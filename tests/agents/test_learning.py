@@ -1,0 +1,69 @@
+"""The suite that every agent must solve. In each task, a mishandled episode boundary makes the wrong action best."""
+
+import numpy as np
+import pytest
+
+from all import load, train
+from all.presets.registry import RECIPES
+from tests.agents.forms import forms, is_replay
+from tests.tasks import DelayTask, LivesTask, TimeLimitTask
+
+
+def settings(name, task):
+    common = {
+        "discount_factor": 0.8,
+        "hidden": [32],
+        "lr": 0.01,
+        "final_lr_fraction": 0.1,
+        "observation_scaler": "none",
+    }
+    if not is_replay(name):
+        rollouts = {
+            "vpg": {"n_envs": 1, "n_steps": 48, "steps": 2_000, "lr": 0.02},
+            "ppo": {"n_steps": 16, "epochs": 4, "minibatches": 1},
+            "pqn": {"n_steps": 4, "epochs": 1, "minibatches": 1, "lam": 0.5},
+            "a2c": {"n_steps": 4},
+        }
+        return {**common, "steps": 3_000, "n_envs": 16, **rollouts.get(name, {})}
+    sections = RECIPES[name].sections
+    targets = {"target_update_frequency": 100} if "dqn" in sections else {"polyak_rate": 0.1}
+    temperature = {"initial_temperature": 0.05} if "sac" in sections else {}
+    noise = {"noise_scale": 0.5, "lr": 0.002, "critic_lr": 0.02} if "deterministic" in sections else {}
+    replay = {
+        "replay_start_size": 400,
+        "update_frequency": 4,
+        "minibatch_size": 64,
+        "n_steps": 2 if task is DelayTask else 1,
+    }
+    heads = {"n_quantiles": 8, "n_atoms": 21, "v_min": 0, "v_max": 5}
+    return {**common, **replay, **targets, **temperature, **noise, **heads, "steps": 1_200, "n_envs": 8}
+
+
+def patience(folder, name, kind, task, **changes):
+    """How patient the trained agent is, from 0 to 1, for the worse of the two cues."""
+    chosen = {**settings(name, task), "episodic_lives": True, **changes}
+    train(name, task, env_kwargs={"continuous": kind == "continuous"}, out=folder, quiet=True, eval_every=0, **chosen)
+    actions, _ = load(folder).predict(np.array([[1, *task.decisive], [-1, *task.decisive]], "float32"))
+    high = actions if kind == "discrete" else (actions[:, 0] - 10) / 10
+    return min(high[0], 1 - high[1])
+
+
+@pytest.mark.parametrize("task", [TimeLimitTask, LivesTask, DelayTask])
+@pytest.mark.parametrize(("name", "kind"), list(forms()))
+def test_every_agent_learns(name, kind, task, tmp_path):
+    assert patience(tmp_path, name, kind, task) > 0.7
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_the_suite_catches_an_agent_that_ignores_lives(name, tmp_path):
+    assert patience(tmp_path, name, "discrete", LivesTask, episodic_lives=False) == 0
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_the_suite_catches_a_time_limit_taken_for_an_end(name, tmp_path):
+    class Mistaken(TimeLimitTask):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = super().step(action)
+            return observation, reward, terminated or truncated, False, info
+
+    assert patience(tmp_path, name, "discrete", Mistaken) == 0

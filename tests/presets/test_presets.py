@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from all.core import InputError
+from all.core.saving import find
+from all.core.spaces import leaf_spaces
+from all.environments import GymEnvironment
+from all.environments.source import AtariSettings
+from all.nn.layers import NoisyLinear
+from all.presets import PresetBuilder, classic_control, continuous
+from all.presets.families import numbers_for, tables
+from all.presets.preset import settings_types
+from all.presets.registry import RECIPES
+from tests.tasks import Counting, Echo
+
+
+@pytest.mark.parametrize("family", tables())
+def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
+    assert tables()[family].keys() <= {
+        "extends",
+        "every",
+        *(name for each in RECIPES.values() for name in each.sections),
+    }
+    for recipe in RECIPES.values():
+        for kind, space in (("discrete", Discrete(2)), ("continuous", Box(-1, 1))):
+            if kind in recipe.forms:
+                groups, numbers = (
+                    settings_types(recipe, recipe.forms[kind], AtariSettings),
+                    numbers_for(recipe, family, space),
+                )
+                assert numbers.keys() <= {name for group in groups for name in group.pick(numbers).values()}
+
+
+@pytest.mark.parametrize(
+    ("env", "family"),
+    [
+        ("CartPole-v1", "classic_control"),
+        ("Pendulum-v1", "continuous"),
+        ("LunarLander-v3", "box2d"),
+        ("Hopper-v5", "mujoco"),
+        ("Pong", "atari"),
+        (lambda: Echo(Box(0, 255, (9, 9, 3), np.uint8), Discrete(2)), "pixels"),
+    ],
+)
+def test_the_environment_chooses_the_table(env, family):
+    assert PresetBuilder("ppo").env(env).build().family == family
+
+
+def test_builders_are_immutable_and_take_an_environment():
+    base = classic_control.dqn
+    preset = base.name("mine").device("cpu").hyperparameters(lr=0.5).env(GymEnvironment(Counting, length=9)).build()
+    assert (preset.name, preset.hyperparameters["lr"], preset.environment.env_kwargs) == ("mine", 0.5, {"length": 9})
+    assert not base.settings
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(2_000, "off"), (200_000, "on")])
+def test_auto_compiles_only_long_runs(steps, expected):
+    assert classic_control.dqn.env("CartPole-v1").hyperparameters(steps=steps).build().run.compile == expected
+
+
+def test_rainbow_has_its_six_parts():
+    agent = classic_control.rainbow.env("CartPole-v1").build().learner()
+    kinds = {type(layer).__name__ for layer in agent.q.model.modules()} | {
+        type(agent).__name__,
+        type(agent.memory).__name__,
+    }
+    assert kinds >= {"DDQN", "CategoricalDueling", "CategoricalHead", "PrioritizedReplayBuffer"}
+    assert find(agent.q, NoisyLinear)
+    assert agent.memory.n_steps == 3
+
+
+def test_each_component_can_have_its_own_network_optimizer_and_rate():
+    own = {
+        "hidden": [3],
+        "critic_hidden": [5, 7],
+        "lr": 0.1,
+        "critic_lr": 0.2,
+        "critic_optimizer": "torch.optim:Adagrad",
+    }
+    agent = continuous.td3.env("Pendulum-v1").hyperparameters(compile="off", **own).build().learner()
+    for part, widths, optimizer, lr in ((agent.policy, {3, 1}, "Adam", 0.1), (agent.q, {5, 7, 1}, "Adagrad", 0.2)):
+        assert {layer.out_features for layer in find(part.model, torch.nn.Linear)} == widths
+        assert (type(part.optimizer).__name__, part.optimizer.defaults["lr"]) == (optimizer, lr)
+
+
+@pytest.mark.parametrize("head", ["mean", "categorical", "qr", "iqn", "fqf"])
+@pytest.mark.parametrize(
+    ("name", "space"),
+    [("ddqn", Discrete(3)), ("sac", Discrete(3)), ("sac", Box(-1, 1, (2,))), ("td3", Box(-1, 1, (2,)))],
+)
+@pytest.mark.parametrize(
+    ("observations", "reduction"), [(Box(0, 1, (4,)), "none"), (Box(0, 255, (2, 8, 8), np.uint8), "mix")]
+)
+def test_every_head_serves_every_critic(name, space, head, observations, reduction):
+    options = {"q_head": head, "n_critics": 3, "target_reduction": reduction, "prioritized": True, "n_quantiles": 4}
+    settings = {
+        "hidden": [8],
+        "replay_start_size": 0,
+        "update_frequency": 100,
+        "n_envs": 100,
+        "compile": "off",
+        **options,
+    }
+    builder = PresetBuilder(name).env(lambda: Echo(observations, space)).hyperparameters(**settings)
+    agent, environment = builder.build().learner(), GymEnvironment(lambda: Echo(observations, space)).duplicate(100)
+    before = [weight.clone() for weight in agent.q.trained]
+    states = environment.reset(0)
+    for _ in range(3):
+        sampled = agent.act(states)
+        states = environment.step(sampled)
+    best = agent.for_evaluation().act(states)
+    assert sampled.shape == best.shape == (100, *leaf_spaces(space)[0].shape)
+    assert agent.q(states, best).shape == agent.q.returns(states, best).mean.std(0).shape == (100,)
+    assert agent.updates == 1
+    assert sum(not torch.equal(*pair) for pair in zip(before, agent.q.trained, strict=True)) > 0.8 * len(before)
+
+
+@pytest.mark.parametrize("encoder", ["mlp", "tiny", "small", "nature", "impala", "hadamax"])
+def test_image_encoders_pass_gradients_to_every_weight(encoder):
+    env = GymEnvironment(lambda: Echo(Box(0, 255, (40, 37, 3), np.uint8), Discrete(2)))
+    agent = (
+        PresetBuilder("dqn")
+        .env(env)
+        .hyperparameters(encoder=encoder, conv_norm=True, precision="bfloat16")
+        .build()
+        .learner()
+    )
+    values = agent.q(env.duplicate(8).reset(0))
+    assert (values.shape, values.dtype) == ((8, 2), torch.float32)
+    assert all(gradient.any() for gradient in torch.autograd.grad(values.sum(), agent.q.trained))
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "settings", "words"),
+    [
+        ("tqc", "Pendulum-v1", {"q_head": "mean"}, "qr and iqn do"),
+        ("tqc", "Pendulum-v1", {"dropped_quantiles": 25}, "below --n-quantiles"),
+        ("vpg", "CartPole-v1", {"n_envs": 2}, "a2c takes any"),
+        ("dqn", "CartPole-v1", {"augment": "shift"}, "needs images.*try amplitude"),
+        ("dqn", "CartPole-v1", {"encoder": "nature"}, "needs images.*mlp would work"),
+        ("c51", "CartPole-v1", {"v_min": 200}, "--v-min must be below"),
+        ("ppo", "CartPole-v1", {"minibatches": 10**6}, "at most the rollout's"),
+        ("ppo", "CartPole-v1", {"q_head": "qr"}, "unknown setting of ppo"),
+        ("sac", lambda: Counting(action_space=Box(0, np.inf, (1,))), {}, "finite action bounds.*ppo"),
+        ("dqn", "CartPole-v1", {"replay_buffer_size": 1e13}, r"needs about [\d,.]+ GB.*--replay-buffer-size"),
+        ("ppo", "CartPole-v1", {"n_steps": 1e12}, r"needs about [\d,.]+ GB.*--n-steps"),
+        (
+            "dqn",
+            "CartPole-v1",
+            {"model": lambda space: torch.nn.Flatten(0)},
+            r"expected \(3, features\).*got shape \(12,\)",
+        ),
+        (
+            "dqn",
+            "CartPole-v1",
+            {"model": lambda space: torch.nn.Linear(5, 2)},
+            r"cannot take observations of shape \[3, 4\]",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(name, env, settings, words):
+    with pytest.raises(InputError, match=words):
+        PresetBuilder(name).env(env).hyperparameters(**settings).build().learner()
