@@ -80,13 +80,13 @@ class _Choice(gymnasium.Env):
 
 
 class TimeLimitTask(_Choice):
-    """Patience earns 0.5 for ever, worth 2.5, and greed earns 1 and ends the episode.
+    """Patience earns 0.8 for ever, worth 4, and greed earns 1 and ends the episode.
 
-    Taking the time limit for an end makes patience worth 0.9; bootstrapping after a real end makes greed worth 5.
+    Taking the time limit for an end makes patience worth 0.8; bootstrapping after a real end makes greed worth 5.
     """
 
     def _outcome(self, patient):
-        return (0.5, False, self.time == 2) if patient else (1.0, True, False)
+        return (0.8, False, True) if patient else (1.0, True, False)
 
 
 class LivesTask(_Choice):
@@ -100,7 +100,7 @@ class LivesTask(_Choice):
     def _outcome(self, patient):
         self.flag = int(self.time == 1)
         self.lives -= self.time == 1 or not patient
-        return (0.5 if patient or self.time == 1 else 1.0), False, self.time == 4
+        return (0.8 if patient or self.time == 1 else 1.0), False, self.time == 4
 
     def _observe(self):
         return super()._observe() + np.array([0, 0, self.time == 0], "float32")

@@ -1,4 +1,4 @@
-"""Noise on continuous actions, measured in half-widths of the action range."""
+"""Changes to chosen actions, for exploring. Continuous noise is measured in half-widths of the action range."""
 
 import math
 from typing import Any
@@ -8,14 +8,47 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from all.core import Stateful
+from all.core import State, Stateful
 from all.core.spaces import centre_and_half_width
 from all.core.state import Device
 from all.core.tree import Tree
+from all.optim import LinearScheduler
 from all.policies.layout import ActionLayout
 
 
-class GaussianNoise(Stateful):
+class Noise(Stateful):
+    def __call__(self, actions: Tree, states: State | None = None) -> Tree:
+        raise NotImplementedError
+
+    def reset(self, done: Any = True) -> None:
+        """Forget the past in the environments whose episode is `done`."""
+
+
+class Persistence(Noise):
+    """Repeats the last discrete action with probability `persistence` · ε.
+
+    Random actions that last reach states which fresh ones, cancelling each other out, do not (arXiv 2006.01782).
+    """
+
+    saved = ("previous",)
+
+    def __init__(self, persistence: float, epsilon: LinearScheduler) -> None:
+        self.persistence, self.epsilon = persistence, epsilon
+        self.previous = torch.tensor(-1)
+
+    def __call__(self, actions: Tensor, states: State | None = None) -> Tensor:
+        previous = self.previous.expand_as(actions)
+        repeats = (torch.rand(actions.shape) < self.persistence * self.epsilon.value) & (previous >= 0)
+        if states is not None and "action_mask" in states:
+            repeats &= states["action_mask"][torch.arange(len(actions)), previous]
+        self.previous = previous.where(repeats, actions)
+        return self.previous
+
+    def reset(self, done: Any = True) -> None:
+        self.previous = self.previous.masked_fill(torch.as_tensor(done), -1)
+
+
+class GaussianNoise(Noise):
     """Draws noise, clips it to ±`clip`, adds it, and clips the action. Discrete parts of an action are untouched."""
 
     def __init__(self, space: Space, deviation: float = 0.1, clip: float = math.inf, device: Device = "cpu") -> None:
@@ -24,16 +57,13 @@ class GaussianNoise(Stateful):
         self.half_width = centre_and_half_width(box)[1].to(device)
         self.low, self.high = torch.tensor(box.low, device=device), torch.tensor(box.high, device=device)
 
-    def __call__(self, actions: Tree) -> Tree:
+    def __call__(self, actions: Tree, states: State | None = None) -> Tree:
         indices, values = self.layout.split(actions)
         noisy = values + self.half_width * self.draw(values).clamp(-self.clip, self.clip)
         return self.layout.join(indices, torch.clamp(noisy, self.low, self.high))
 
     def draw(self, like: Tensor) -> Tensor:
         return self.deviation * torch.randn(like.shape, device=like.device)
-
-    def reset(self, done: Any = True) -> None:
-        """Forget the past in the environments whose episode is `done`."""
 
 
 class OUNoise(GaussianNoise):

@@ -27,6 +27,7 @@ from all.policies import (
     SoftmaxPolicy,
 )
 from all.policies.layout import ActionLayout
+from all.policies.noise import Persistence
 from all.presets.exploration import ExplorationSettings
 from all.presets.footprint import require_room_for_replay, require_room_for_rows
 from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings, Task
@@ -114,6 +115,7 @@ class DeepQParts(ExplorationSettings, ReplayParts):
     dueling: bool = setting(False, "separate streams for the value and the advantages")
     noisy: bool = setting(False, "explore with noisy layers in the head")
     noisy_sigma: float = setting(0.5, "σ₀ of the noisy layers", above=0)
+    persistence: float = setting(0.0, "chance, times ε, of repeating the last action", at_least=0, below=1)
     target_update_frequency: int = setting(1_000, "steps between copies to the target network", at_least=1)
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:
@@ -124,7 +126,9 @@ class DeepQParts(ExplorationSettings, ReplayParts):
         q = QNetwork(
             **critics, target=FixedTarget(max(1, round(self.target_update_frequency / config.update_frequency)))
         )
-        return {"q": q, "policy": self.greedy_policy(q, task), **self.replay(task)}
+        policy = self.greedy_policy(q, task)
+        noise = Persistence(self.persistence, policy.epsilon) if self.persistence else None
+        return {"q": q, "policy": policy, "noise": noise, **self.replay(task)}
 
 
 @dataclass(frozen=True)

@@ -28,15 +28,15 @@ def settings(name, task):
     sections = RECIPES[name].sections
     targets = {"target_update_frequency": 100} if "dqn" in sections else {"polyak_rate": 0.1}
     temperature = {"initial_temperature": 0.05} if "sac" in sections else {}
-    noise = {"noise_scale": 0.5, "lr": 0.002, "critic_lr": 0.02} if "deterministic" in sections else {}
+    noise = {"noise_scale": 0.7, "lr": 0.003, "critic_lr": 0.01, "critic_hidden": [64, 64], "update_frequency": 3, "steps": 1_800} if "deterministic" in sections else {}
     replay = {
         "replay_start_size": 400,
         "update_frequency": 4,
         "minibatch_size": 64,
         "n_steps": 2 if task is DelayTask else 1,
     }
-    heads = {"n_quantiles": 8, "n_atoms": 21, "v_min": 0, "v_max": 5}
-    return {**common, **replay, **targets, **temperature, **noise, **heads, "steps": 1_200, "n_envs": 8}
+    heads = {"reward_scale": 1, "n_quantiles": 8, "n_atoms": 21, "v_min": 0, "v_max": 5}
+    return {"steps": 1_200, "n_envs": 8, **common, **replay, **targets, **temperature, **noise, **heads}
 
 
 def patience(folder, name, kind, task, **changes):

@@ -19,6 +19,8 @@ from all.policies import (
     SoftmaxPolicy,
     StochasticPolicy,
 )
+from all.optim import LinearScheduler
+from all.policies.noise import Persistence
 from tests.helpers import close, frequencies, linear, row
 
 MANY = row(*[1] * 5000)
@@ -124,6 +126,14 @@ def test_noise_leaves_the_discrete_part_of_a_hybrid_action():
     )
     assert noisy["kind"].tolist() == [2, 0]
     assert noisy["x"].all()
+
+
+def test_persistence_repeats_legal_actions_within_an_episode():
+    noise, zeros = Persistence(0.8, LinearScheduler(0.5, 0.5, 0, 1)), torch.zeros(6000, dtype=int)
+    noise(zeros + 1)
+    noise.reset(torch.arange(6000) < 2000)
+    legal = torch.stack([zeros == 0, torch.arange(6000) < 4000], 1)
+    close(noise(zeros, row(*zeros, action_mask=legal)).view(3, -1).float().mean(1), [0, 0.4, 0], 0.03)
 
 
 def test_ou_noise_is_correlated_until_its_own_episode_ends():

@@ -12,7 +12,7 @@ from all.core.tree import Tree, tree_map
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
 from all.nn.returns import Reduction, Returns
-from all.policies import GaussianNoise
+from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
 
@@ -36,7 +36,7 @@ class ReplayAgent(Learner):
             return max(0, steps - self.replay_start_size) / self.update_frequency
 
     memory: Any
-    noise: GaussianNoise | None = None
+    noise: Noise | None = None
     augmenter: Augmenter | None = None
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
@@ -101,7 +101,7 @@ class ReplayAgent(Learner):
         if self.config.random_start and self.action_layout and not self._has_started:
             choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"))
         elif self.noise:
-            choice["actions"] = self.noise(choice["actions"])
+            choice["actions"] = self.noise(choice["actions"], states)
             self.noise.reset(states.done)
         return choice
 
