@@ -9,11 +9,14 @@ import argparse
 import json
 import re
 import statistics
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from all import Run, train
+from all.experiments.curves import smoothed_returns
 
 
 class Row(NamedTuple):
@@ -45,9 +48,9 @@ def folder(out: Path, row: Row, seed: int) -> Path:
     return out / f"{row.env}_{row.agent}_{seed}"
 
 
-def train(out: Path, row: Row, seed: int) -> None:
-    flags = f"--seed {seed} --threads 1 --eval-every 0 --eval-episodes {row.episodes} --resume --quiet".split()
-    subprocess.run([sys.executable, "-m", "all", "train", row.agent, row.env, "--out", folder(out, row, seed), *flags])
+def train_one(out: Path, row: Row, seed: int) -> None:
+    options = {"seed": seed, "threads": 1, "eval_every": 0, "eval_episodes": row.episodes}
+    train(row.agent, row.env, out=folder(out, row, seed), resume=True, quiet=True, **options)
 
 
 def finished(out: Path, row: Row) -> list[dict]:
@@ -73,11 +76,6 @@ def table(out: Path) -> str:
 
 
 def plot(out: Path, file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from all import Run
-    from all.experiments.curves import smoothed_returns
-
     rows = [row for row in ROWS if finished(out, row)]
     columns = 5
     lines = -(-len(rows) // columns)
@@ -105,8 +103,9 @@ def main() -> None:
     options = parser.parse_args()
     runs = [(row, seed) for seed in range(3) for row in ROWS if seed < row.seeds]
     chosen = [run for run in runs if re.search(options.only, folder(options.out, *run).name)]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda run: train(options.out, *run), chosen))
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for job in [pool.submit(train_one, options.out, *run) for run in chosen]:
+            job.result()
     print(table(options.out))
     if options.plot:
         plot(options.out, options.plot)

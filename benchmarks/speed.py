@@ -11,6 +11,7 @@ that a noisy machine slows all alike. Each figure is the median slice at the lib
 
 import argparse
 import importlib
+import logging
 import re
 import statistics
 import subprocess
@@ -66,6 +67,7 @@ def run_ours(work: Work, threads: int) -> None:
     from all import train
     from all.bodies import Body
 
+    logging.getLogger("all").addFilter(lambda record: "cannot be recorded" not in record.msg)
     turns = Turns(work)
 
     class Timed(Body):
@@ -104,8 +106,11 @@ def run_peer(library: str, work: Work, threads: int) -> None:
     if work.env == "Pong":
         env, policy, options = VecFrameStack(make_atari_env("PongNoFrameskip-v4", work.n_envs), 4), "CnnPolicy", {}
     else:
-        width = {"n_units": work.hidden[0]} if library == "sbx" and work.agent == "dqn" else {"net_arch": work.hidden}
-        env, policy, options = make_vec_env(work.env, work.n_envs), "MlpPolicy", {"policy_kwargs": width}
+        env, policy, options = (
+            make_vec_env(work.env, work.n_envs),
+            "MlpPolicy",
+            {"policy_kwargs": {"net_arch": work.hidden}},
+        )
     if work.agent == "ppo":
         options |= {"n_steps": 128, "n_epochs": 4}
     else:

@@ -15,6 +15,7 @@ def train(options: Namespace, rest: list[str]) -> str:
     if not options.agent:
         options.parser.error("AGENT and ENV are required")
     settings = split_settings(rest, options.parser)
+    settings |= {name: value for name in ("steps", "seed") if (value := getattr(options, name)) is not None}
     builder = configured(options.agent, options.env, options.preset, options.config, settings)
     if options.help:
         return options.parser.format_help() + settings_help(builder)

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(options, rest)
     except KeyboardInterrupt as interrupt:
-        print(f"all: {interrupt or 'interrupted'}", file=sys.stderr)
+        print(f"all: {str(interrupt) or 'interrupted'}", file=sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     finally:
         logging.getLogger("all").removeHandler(handler)
@@ -44,6 +44,9 @@ def build_parser() -> Parser:
     train.add_argument(
         "-h", "--help", action="store_true", help="show this; after AGENT and ENV, with all their settings"
     )
+    # Settings like any other, but known here so that they may also come before AGENT.
+    train.add_argument("--steps", metavar="N", help="environment steps to train for (default: the preset's)")
+    train.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     train.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from ENV)")
     train.add_argument("--config", metavar="FILE", help="settings from a TOML file, or from a run's config.json")

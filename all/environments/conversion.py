@@ -122,6 +122,7 @@ class StateReader:
             "mask": torch.from_numpy((~terminated).astype(np.float32)),
         }
         if info:
+            info = info if self._choices else {key: value for key, value in info.items() if key != "action_mask"}
             fields |= {key: value for key, value in info.items() if key not in STANDARD_FIELDS}
         has_mask = bool(self._choices) and (self._observes_mask or "action_mask" in fields)
         if self.is_masked is None:

@@ -62,7 +62,7 @@ class PresetBuilder:
                 for name, value in env.settings.values().items()
                 if value != getattr(type(env.settings), name)
             }
-            del chosen["replay_actions"]
+            chosen.pop("replay_actions", None)  # a lone environment has it off only because it is never resumed
             return replace(self, source=env.source, settings={**chosen, **self.settings})
         return replace(self, source=Source(env))
 

@@ -7,7 +7,7 @@ Within a section, `on.NAME` applies to the environment of that name alone.
 import functools
 import re
 import tomllib
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from gymnasium import Space
@@ -21,8 +21,8 @@ from all.presets.registry import Recipe, action_kind
 
 @functools.cache
 def tables() -> dict[str, dict[str, Any]]:
-    files = sorted((resources.files("all.presets") / "tables").iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".toml"): tomllib.loads(file.read_text("utf-8")) for file in files}
+    files = sorted(Path(__file__).with_name("tables").glob("*.toml"))
+    return {file.stem: tomllib.loads(file.read_text("utf-8")) for file in files}
 
 
 def choose_family(

@@ -75,7 +75,7 @@ def test_capturing_changes_no_state_and_other_shapes_run_eagerly():
     first = captured(torch.ones(3))["total"]
     second = captured(torch.ones(2))["total"].item()
     set_random_state(before)
-    draws = torch.rand(()), torch.rand(())
+    draws = torch.rand(()).item(), torch.rand(()).item()
     assert (captured.is_compiled, calls) == (True, 2)
     assert (first.item(), second) == pytest.approx((3 + draws[0], 5 + sum(draws)))
 

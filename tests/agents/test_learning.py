@@ -28,7 +28,18 @@ def settings(name, task):
     sections = RECIPES[name].sections
     targets = {"target_update_frequency": 100} if "dqn" in sections else {"polyak_rate": 0.1}
     temperature = {"initial_temperature": 0.05} if "sac" in sections else {}
-    noise = {"noise_scale": 0.7, "lr": 0.003, "critic_lr": 0.01, "critic_hidden": [64, 64], "update_frequency": 3, "steps": 1_800} if "deterministic" in sections else {}
+    noise = (
+        {
+            "noise_scale": 0.7,
+            "lr": 0.003,
+            "critic_lr": 0.01,
+            "critic_hidden": [64, 64],
+            "update_frequency": 3,
+            "steps": 1_800,
+        }
+        if "deterministic" in sections
+        else {}
+    )
     replay = {
         "replay_start_size": 400,
         "update_frequency": 4,

@@ -25,7 +25,7 @@ def command(capsys, tmp_path, monkeypatch):
 
 def test_train_then_eval_then_resume(command, tmp_path):
     flags = "--hidden 8 4 --dueling False --noisy --no-prioritized --v-min -5 --lr=3e-4"
-    line = f"train DQN cartpole-v1 --steps 1e2 --out r {flags}"
+    line = f"train --steps 1e2 DQN cartpole-v1 --out r {flags}"
     status, output, progress = command(line)
     assert (status, output.count("\n"), output.startswith("r: finished after 100 steps")) == (0, 1, True)
     assert "steps/s" in progress
@@ -59,7 +59,7 @@ def test_train_then_eval_then_resume(command, tmp_path):
         ("train ppo CartPole-v1 extra", "unexpected argument 'extra'"),
         ("train ppo CartPole-v1 --epoch 3", "did you mean '--epochs'"),
         ("train ppo CartPole-v1 --steps -5", "--steps must be at least 1"),
-        ("train ppo CartPole-v1 --steps", "--steps must be a whole number"),
+        ("train ppo CartPole-v1 --epochs", "--epochs must be a whole number"),
         ("train ppo CartPole-v1 --discount-factor 1.5", "must be at most 1"),
         ("train ppo CartPole-v1 --max-time soon", "--max-time must be"),
         ("train ppo CartPole-v1 --preset atari", "is for Atari games"),

@@ -173,6 +173,18 @@ class Spy(gymnasium.Wrapper):
         return self.observation, *rest
 
 
+class Fingerprint(torch.nn.Module):
+    """Features that change completely with any change in the observation, so that equal actions mean equal inputs."""
+
+    def __init__(self, space):
+        super().__init__()
+
+    def forward(self, observations):
+        digits = (1000 * observations.flatten(1)).round().long()
+        total = (digits * torch.arange(1, digits.shape[1] + 1)).sum(1, keepdim=True) % 1009
+        return 3 * torch.sin(total * torch.arange(1, 17))
+
+
 class Smoothing(Body):
     """A user's body with a memory that it does not declare."""
 
@@ -189,11 +201,13 @@ class Smoothing(Body):
     [
         ("sac", "Pendulum-v1", {"body": Smoothing}),
         ("dqn", "Acrobot-v1", {"frame_stack": 2}),
-        ("ppo", "SpaceInvaders", {"preset": "fast", "hidden": [64], "pixel_samples": 16}),
+        ("ppo", "SpaceInvaders", {"hidden": [16]}),
     ],
 )
 def test_predict_gives_the_actions_of_evaluation(name, env, settings, tmp_path, monkeypatch):
-    run = quick(name, env, tmp_path, wrapper=Spy, max_episode_steps=150, eval_episodes=0, steps=40, **settings)
+    run = quick(
+        name, env, tmp_path, wrapper=Spy, model=Fingerprint, max_episode_steps=60, eval_episodes=0, steps=40, **settings
+    )
     monkeypatch.setattr(Spy, "log", [])
     run.evaluate(1)
     agent, state, batch_state = load(tmp_path), None, None
