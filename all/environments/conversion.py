@@ -27,6 +27,7 @@ class _Leaf:
         if not isinstance(space, Box):
             self.low = lowest(space)
             self.high = self.low + np.reshape(choices(space), space.shape) - 1
+            self.first, self.last = int(self.low.max()), int(self.high.min())  # what suits every control
 
     def find(self, value: Any) -> Any:
         try:
@@ -191,7 +192,7 @@ class ActionWriter:
             values = values if leaf.is_float else values.round()
             return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype, copy=False)
         values = (values + leaf.low).astype(space.dtype, copy=False)
-        if leaf.shape or not int(leaf.low) <= min(numbers := values.tolist()) <= max(numbers) <= int(leaf.high):
+        if leaf.shape or not leaf.first <= min(numbers := values.tolist()) <= max(numbers) <= leaf.last:
             leaf.require_in_range(values)  # ALE hangs on an action that it does not have
         return values
 

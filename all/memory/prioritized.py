@@ -80,7 +80,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
             raise ValueError("priorities must be finite")
         self._rank_new()
         slots, starts = self._drawn
-        unchanged = self._starts.take(slots) == starts  # a slot may have been overwritten since
+        unchanged = self._spans.take(slots)[:, 0] == starts  # a slot may have been overwritten since
         self._tree.set(slots[unchanged], np.maximum(errors[unchanged] ** self.alpha, 1e-30))
         self._highest = float(errors[unchanged].max(initial=self._highest))
 
@@ -98,8 +98,8 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         # One draw from each of n equal spans, as in the paper.
         slots = self._tree.find((np.arange(n) + self._random.random(n)) * (self._tree.total / n))
         masses = self._tree.masses[slots]
-        self._drawn = slots, self._starts.take(slots)
-        return self._drawn[1], ((masses.min() / masses) ** float(self.beta)).astype(np.float32)
+        self._drawn = slots, self._spans.take(slots)[:, 0]
+        return slots, ((masses.min() / masses) ** float(self.beta)).astype(np.float32)
 
     def _rank_new(self) -> None:
         if self._ranked < self.stored:

@@ -29,29 +29,34 @@ class ExperienceReplayBuffer(Stateful):
         if size < 1:
             raise ValueError(f"a replay buffer needs room for at least one transition, not {size}")
         self.size, self.device, self.compress = int(size), torch.device(device), compress
-        self.n_steps, self.discount_factor = 1, 0.99
         self._random = new_generator()
-        self._starts = Ring(self.size)  # the position at which each transition starts, in the order of their completion
+        self._spans = Ring(self.size)  # each transition's first position and its length, in order of completion
         self._rows: Any = None
         self._latest: dict[str, Any] = {}  # the newest row's `observation` and `done`
         self._choice: Tree = None  # what was chosen in the newest row; it is stored with the row that it leads to
         self._open: list[int] = []  # for each environment, the transitions whose n-step return is still growing
         self._ages: Any = None
         self._needed_from = 0
+        self.set_returns(1, 0.99)
 
     @property
     def stored(self) -> int:
         """How many transitions have ever been ready to sample."""
-        return self._starts.count
+        return self._spans.count
 
     def __len__(self) -> int:
-        return min(self._starts.count, self.size)
+        return min(self._spans.count, self.size)
 
     def set_returns(self, n_steps: int, discount_factor: float) -> None:
         """Sum rewards over up to `n_steps`, and discount by `discount_factor`."""
         if n_steps < 1 or (self._rows and n_steps != self.n_steps):
             raise ValueError(f"n_steps must be at least 1, and set while the buffer is empty; got {n_steps}")
-        self.n_steps, self.discount_factor = n_steps, discount_factor
+        self.n_steps: int = n_steps
+        self.discount_factor = discount_factor
+        self._offsets = np.arange(1, n_steps + 1)
+        # Both by a transition's length: γ^length, and the weight of each reward after its start.
+        self._discounts = np.float32(discount_factor) ** np.arange(n_steps + 1, dtype=np.float32)
+        self._reward_weights = np.tri(n_steps + 1, n_steps, -1, np.float32) * self._discounts[:-1]
 
     def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
         """Add each environment's next row, with the action taken there. `extras` come back as fields of a batch."""
@@ -78,15 +83,16 @@ class ExperienceReplayBuffer(Stateful):
         """`n` transitions. `scale_rewards` is applied to single rewards, before they are summed."""
         if not len(self):
             raise ValueError("cannot sample: no transition is complete yet")
-        starts, weights = self._draw(n)
-        rows = self._rows
-        rewards, discount, ends = self._returns(starts, scale_rewards)
+        slots, weights = self._draw(n)
+        rows, (starts, lengths) = self._rows, self._spans.take(slots).T
+        ends = starts + rows.width * lengths
+        next_states = {name: rows.take(name, ends) for name in (*self._input_names, "reward", "done", "mask")}
         fields = {
             **rows.take("choice", starts + rows.width),
             "states": {name: rows.take(name, starts) for name in self._input_names},
-            "next_states": {name: rows.take(name, ends) for name in (*self._input_names, "reward", "done", "mask")},
-            "rewards": rewards,
-            "discount": discount,
+            "next_states": next_states,
+            "rewards": self._returns(starts, lengths, scale_rewards),
+            "discount": self._discounts.take(lengths) * next_states["mask"],
             "weights": weights,
         }
         batch = Batch(tree_map(torch.from_numpy, fields))
@@ -111,29 +117,15 @@ class ExperienceReplayBuffer(Stateful):
         return ("observation", "action_mask") if "action_mask" in self._rows.columns else ("observation",)
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """Start positions, and their weights."""
-        slots = (self._random.random(n) * len(self)).astype(np.int64)
-        return self._starts.take(slots), np.ones(n, np.float32)
+        """Slots of `_spans`, and their weights."""
+        return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
 
-    def _returns(self, starts: np.ndarray, scale: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Discounted reward sums, their discounts, and the positions at which they end."""
-        rows, gamma = self._rows, np.float32(self.discount_factor)
-        if self.n_steps == 1:
-            ends = starts + rows.width
-            rewards = rows.take("reward", ends)
-            return scale(rewards) if scale else rewards, gamma * rows.take("mask", ends), ends
-        ahead = starts[:, None] + rows.width * np.arange(1, self.n_steps + 1)
-        rewards = rows.take("reward", ahead)
-        # Entries beyond the newest row are rubbish, but a transition is only listed once a stop comes before them.
-        counted = np.ones(ahead.shape, bool)
-        np.logical_and.accumulate(
-            rows.take("runs_on", ahead[:, :-1]) & rows.take("follows", ahead[:, 1:]), 1, out=counted[:, 1:]
-        )
-        lengths = counted.sum(1)
-        powers = gamma ** np.arange(self.n_steps + 1, dtype=np.float32)
-        sums = (np.where(counted, scale(rewards) if scale else rewards, 0) * powers[:-1]).sum(1)
-        ends = starts + rows.width * lengths
-        return sums, powers[lengths] * rows.take("mask", ends), ends
+    def _returns(self, starts: np.ndarray, lengths: np.ndarray, scale: Any) -> np.ndarray:
+        """Discounted sums of rewards. Rows beyond a transition's end, which may not exist yet, are weighted by 0."""
+        ahead = starts + self._rows.width if self.n_steps == 1 else starts[:, None] + self._rows.width * self._offsets
+        rewards = self._rows.take("reward", ahead)
+        rewards = scale(rewards) if scale else rewards
+        return rewards if self.n_steps == 1 else np.vecdot(rewards, self._reward_weights.take(lengths, 0))
 
     def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None) -> None:
         """Add a row. Where `follows` is true, `choice` led to it from the row before."""
@@ -147,8 +139,6 @@ class ExperienceReplayBuffer(Stateful):
         }
         ended = done.tolist()
         runs_on = [not (is_done or mask == 0) for is_done, mask in zip(ended, masks.tolist(), strict=True)]
-        if self.n_steps > 1:
-            row |= {"runs_on": np.array(runs_on), "follows": np.array(follows)}
         if states.frames > 1:
             row["age"] = self._ages = (
                 self._checked_ages(row["observation"], follows, states.frames) if ages is None else ages
@@ -172,21 +162,21 @@ class ExperienceReplayBuffer(Stateful):
 
     def _list_completed(self, follows: list[bool], runs_on: list[bool]) -> None:
         width, newest = self._rows.width, self._rows.count - 1
-        completed: list[int] = []
+        completed: list[tuple[int, int]] = []
         for env, waiting in enumerate(self._open):
             last = newest if follows[env] else newest - 1  # the row that the open transitions have reached
             waiting += follows[env]
             ready = waiting if not (follows[env] and runs_on[env]) else int(waiting == self.n_steps)
-            first = (last - waiting) * width + env
-            completed += range(first, first + ready * width, width)
+            for length in range(waiting, waiting - ready, -1):
+                completed.append(((last - length) * width + env, length))
             self._open[env] = waiting - ready
         if completed:
-            self._starts.append(np.array(completed))
+            self._spans.append(np.array(completed))
 
     def _oldest_needed_row(self) -> int:
         if self.stored < self.size:
             return 0
-        oldest = int(self._starts.take(np.array([self.stored]))[0]) // self._rows.width
+        oldest = int(self._spans.take(np.array([self.stored]))[0, 0]) // self._rows.width
         # Transitions are listed up to n rows out of order, and a stack reaches back from its start.
         return oldest - self.n_steps - self._rows.frames
 

@@ -200,7 +200,7 @@ class Smoothing(Body):
     ("name", "env", "settings"),
     [
         ("sac", "Pendulum-v1", {"body": Smoothing}),
-        ("dqn", "Acrobot-v1", {"frame_stack": 2}),
+        ("dqn", "Acrobot-v1", {"frame_stack": 2, "hidden": []}),
         ("ppo", "SpaceInvaders", {"hidden": [16]}),
     ],
 )
