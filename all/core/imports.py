@@ -1,5 +1,6 @@
 """Users' own classes and functions, named as `module:Name` or `file.py:Name`."""
 
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -46,7 +47,12 @@ def reference_to(value: Any) -> str | None:
         return f"{_portable_source(import_source(source))}:{name}" if source else value
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     name = getattr(value, "__qualname__", "<")
-    if module is None or "<" in name or (module.__name__ == "__main__" and not _guards_main(module)):
+    if (
+        module is None
+        or functools.reduce(lambda found, part: getattr(found, part, None), name.split("."), module) != value
+    ):
+        return None
+    if module.__name__ == "__main__" and not _guards_main(module):
         return None
     return f"{_portable_source(module)}:{name}"
 
@@ -65,7 +71,7 @@ def _guards_main(script: ModuleType) -> bool:
 def _portable_source(module: ModuleType) -> str:
     file = getattr(module, "__file__", None) or ""
     is_loose_file = not module.__package__ and file.endswith(".py") and "site-packages" not in file
-    return str(Path(file).resolve()) if is_loose_file else module.__name__
+    return str(Path(file).resolve()) if is_loose_file else getattr(module.__spec__, "name", module.__name__)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """All randomness comes from torch's global generator, directly or as a seed, so that one seed fixes a run."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,23 +23,34 @@ def derive_seed(*path: int) -> int:
 
 
 def random_state() -> dict[str, Any]:
-    """The state of torch's generators."""
-    return {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None}
+    """The state of the global generators: torch's, and NumPy's and Python's, which simulators often draw from."""
+    kind, keys, *rest = np.random.get_state()
+    return {
+        "cpu": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        "numpy": (kind, torch.from_numpy(keys.astype(np.int64)), *rest),  # type: ignore[attr-defined]
+        "python": random.getstate(),
+    }
 
 
 def set_random_state(state: dict[str, Any]) -> None:
     torch.set_rng_state(state["cpu"])
     if state["cuda"] is not None and torch.cuda.is_initialized():
         torch.cuda.set_rng_state(state["cuda"])
+    kind, keys, *rest = state["numpy"]
+    np.random.set_state((kind, keys.numpy(), *rest))
+    random.setstate(state["python"])
 
 
 @contextmanager
 def forked_random(seed: int | None = None) -> Iterator[None]:
-    """Draws inside leave torch's generators as they were."""
+    """Draws inside leave the global generators as they were."""
     before = random_state()
     try:
         if seed is not None:
             torch.manual_seed(seed)
+            np.random.seed(derive_seed(seed))
+            random.seed(seed)
         yield
     finally:
         set_random_state(before)

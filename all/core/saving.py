@@ -19,7 +19,7 @@ CONSTANT = "__constant__"
 class Stateful:
     """Gives an object `state_dict` and `load_state_dict`, over tensors and plain values.
 
-    Attributes that have a `state_dict` of their own, and NumPy generators, are found by themselves. Name the others
+    Parts, which are NumPy generators and whatever has a `state_dict`, are found by themselves. Name the rest
     (counters, arrays, tensors, states, and lists or dictionaries of them) in `saved`, which adds to the base classes'.
     As in torch, a state dict shares memory with the live object.
     """
@@ -35,7 +35,7 @@ class Stateful:
 
     def _saved_attributes(self) -> dict[str, Any]:
         named = {name for owner in type(self).__mro__ for name in vars(owner).get("saved", ())}
-        return {name: value for name, value in vars(self).items() if name in named or _saves_itself(value)}
+        return {name: value for name, value in vars(self).items() if name in named or _parts_in(value)}
 
 
 def find(root: Any, kind: type[T]) -> list[T]:
@@ -49,7 +49,7 @@ def constant(name: str, value: Any) -> dict[str, Any]:
 
 def is_plain(value: Any) -> bool:
     """Whether `value` is data that can be saved, and holds no part."""
-    if isinstance(value, (dict, list, tuple, deque)):
+    if isinstance(value, (dict, list, tuple, deque, set)):
         return all(map(is_plain, value.items() if isinstance(value, dict) else value))
     if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind in "biuf"
@@ -71,6 +71,8 @@ def encode(value: Any) -> Any:
         return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, set):
+        return {"__set__": encode(list(value))}
     if isinstance(value, deque):
         return {"__deque__": encode(list(value)), "maxlen": value.maxlen}
     if isinstance(value, (list, tuple)):
@@ -90,8 +92,12 @@ def restore(current: Any, saved: Any) -> Any:
         current.detach().copy_(saved)
     elif isinstance(current, Tensor) and isinstance(saved, Tensor):
         return saved.to(current.device, copy=True)  # not in place: a state may hold the same tensor
-    elif isinstance(current, list) and any(map(_saves_itself, current)):
-        return [restore(*pair) for pair in zip(current, saved, strict=True)]
+    elif _parts_in(current):
+        for key in current if isinstance(current, dict) else range(len(current)):
+            restore(current[key], saved[key])
+    elif isinstance(current, dict) and type(current) is not dict:  # a Counter or defaultdict stays one
+        current.clear()
+        current.update(decode(saved))
     else:
         return decode(saved)
     return current
@@ -103,6 +109,8 @@ def decode(saved: Any) -> Any:
     if isinstance(saved, dict):
         if "__state__" in saved:
             return State.wrap(decode(saved["__state__"]), tuple(saved["shape"]), saved["frames"])
+        if "__set__" in saved:
+            return set(decode(saved["__set__"]))
         if "__deque__" in saved:
             return deque(decode(saved["__deque__"]), saved["maxlen"])
         if "__array__" in saved:
@@ -118,6 +126,12 @@ def _saves_itself(value: Any) -> bool:
     return isinstance(value, np.random.Generator) or hasattr(type(value), "load_state_dict")
 
 
+def _parts_in(value: Any) -> list[Any]:
+    """`value` if it is a part, or the items of a container that holds only parts."""
+    items = list(value.values()) if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else [value]
+    return list(items) if all(map(_saves_itself, items)) else []
+
+
 def _parts(root: Any) -> Iterator[Any]:
     if isinstance(root, nn.Module):
         yield from root.modules()
@@ -125,5 +139,5 @@ def _parts(root: Any) -> Iterator[Any]:
     yield root
     if isinstance(root, Stateful):
         for child in vars(root).values():
-            if _saves_itself(child):
-                yield from _parts(child)
+            for part in _parts_in(child):
+                yield from _parts(part)

@@ -39,7 +39,7 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = convert(field.name, self.types()[field.name], getattr(self, field.name))
-            for number in value if isinstance(value, tuple) else [value]:
+            for number in value if isinstance(value, (tuple, list)) else [value]:
                 for holds, words, limit in field.metadata.get("bounds", ()):
                     if number is not None and not holds(number, limit):
                         raise InputError(f"{flag(field.name)} must be {words} {limit}, not {number}")
@@ -69,10 +69,10 @@ def convert(name: str, kind: Any, value: Any) -> Any:
         word = {True: "on", False: "off", None: "none"}[value] if isinstance(value, bool | None) else str(value)
         word = {"true": "on", "false": "off"}.get(word.casefold(), word) if "on" in arguments else word
         return choose(flag(name), word, arguments)
-    if origin is tuple:
+    if origin in (tuple, list):
         items = value.split(",") if isinstance(value, str) and arguments[0] is not str else value
         items = items if isinstance(items, (list, tuple)) else [items]
-        return tuple(convert(name, arguments[0], item) for item in items)
+        return origin(convert(name, arguments[0], item) for item in items)
     if origin is dict:
         return _json_object(name, value)
     if kind is bool:
@@ -100,9 +100,8 @@ def _number(name: str, kind: type, value: Any) -> int | float:
 
 def _json_object(name: str, value: Any) -> dict[str, Any]:
     try:
-        # Also what Python passes goes through JSON, since it must be recorded in config.json.
-        parsed = json.loads(value if isinstance(value, str) else json.dumps(value))
-    except (TypeError, ValueError) as error:
+        parsed = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
         raise InputError(f"{flag(name)} is not valid JSON: {error}") from None
     if not isinstance(parsed, dict):
         raise InputError(f'{flag(name)} must be a JSON object such as {{"g": 9.8}}, not {value!r}')

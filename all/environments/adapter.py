@@ -53,7 +53,7 @@ class _Adapter(VectorEnvironment):
                     )
         self._latest = tree_map(np.copy, observations)
         never = np.zeros(self.num_envs, bool)
-        return self.reader.from_batch(observations, never, never, never, _columns(info))
+        return self.reader.from_batch(observations, never, never, never, _columns(info, self.num_envs))
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         restart = self._ended.copy() if self._mode is not AutoresetMode.NEXT_STEP else np.zeros_like(self._ended)
@@ -64,9 +64,12 @@ class _Adapter(VectorEnvironment):
             self._reset(seeds)
         observations, rewards, terminated, truncated, info = self._env.step(tree_map(np.copy, actions))
         self._latest, self._ended = tree_map(np.copy, observations), terminated | truncated
-        columns = _columns(info)
+        columns = _columns(info, self.num_envs)
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
-            observations, final_columns = tree_map(np.copy, observations), _columns(info.get("final_info", {}))
+            observations, final_columns = (
+                tree_map(np.copy, observations),
+                _columns(info.get("final_info", {}), self.num_envs),
+            )
             for index in np.flatnonzero(self._ended).tolist():
                 tree_map(partial(_assign, index), observations, info["final_obs"][index])
                 for key in columns | final_columns:
@@ -76,16 +79,18 @@ class _Adapter(VectorEnvironment):
         return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds else state
 
 
-def _columns(info: dict[str, Any]) -> dict[str, list[Any]]:
+def _columns(info: dict[str, Any], n: int) -> dict[str, list[Any]]:
     """Gymnasium's batched info as lists, with `None` where an environment gave no value."""
-    return {
-        key: [
-            value if given else None
-            for value, given in zip(values, info.get(f"_{key}", [True] * len(values)), strict=True)
-        ]
-        for key, values in info.items()
-        if isinstance(values, np.ndarray) and not key.startswith("_") and key != "final_obs"
-    }
+    columns = {}
+    for key, values in info.items():
+        if not key.startswith("_") and key not in ("final_obs", "final_info"):
+            if isinstance(values, dict):
+                inner = _columns(values, n)
+                values = [{name: column[row] for name, column in inner.items()} for row in range(n)]
+            if isinstance(values, (list, np.ndarray)) and len(values) == n:
+                given = info.get(f"_{key}", [True] * n)
+                columns[key] = [value if is_given else None for value, is_given in zip(values, given, strict=True)]
+    return columns
 
 
 def _assign(index: int, batch: np.ndarray, value: Any) -> None:

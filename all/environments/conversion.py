@@ -1,6 +1,7 @@
 """Values on their way in from an environment, and actions on their way out. Both are checked here, once."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from gymnasium.spaces import Box, Discrete
 from all.core import State, StateArray
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS
-from all.core.tree import Tree, path_name, tree_at, tree_leaves, tree_like, tree_map, tree_paths
+from all.core.tree import Tree, path_name, tree_at, tree_like, tree_map, tree_paths
 
 
 class Misfit(ValueError):
@@ -65,6 +66,8 @@ class StateReader:
         self._tree = space_tree(observation_space)
         self._leaves = [_Leaf("observation", path, leaf) for path, leaf in tree_paths(self._tree)]
         self._choices = all_choices(action_space)
+        actions = tree_paths(space_tree(action_space))
+        self._discrete_actions = [_Leaf("action_mask", path, leaf) for path, leaf in actions if choices(leaf)]
         self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
         self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
 
@@ -131,8 +134,9 @@ class StateReader:
         if has_mask and not self.is_masked:
             raise Misfit("info has an action_mask, but had none at the first reset; give it there too")
         if self.is_masked:
-            masks = observation["action_mask"].numpy() if self._observes_mask else fields.get("action_mask")
-            masks = [None] * len(done) if masks is None else masks
+            masks = fields.get("action_mask", [None] * len(done))
+            if self._observes_mask:
+                masks = [tree_map(operator.itemgetter(row), observation["action_mask"]) for row in range(len(done))]
             fields["action_mask"] = torch.from_numpy(self.action_masks(masks, terminated, done))
         return State.wrap(fields, done.shape)
 
@@ -143,8 +147,7 @@ class StateReader:
         for row, mask in enumerate(masks):
             if mask is None or terminated[row]:
                 continue
-            parts = mask if isinstance(mask, list) else tree_leaves(mask)
-            flags = np.concatenate([np.ravel(part) for part in parts if part is not None]) != 0
+            flags = self._flat_mask(mask) != 0
             if flags.shape != legal[row].shape:
                 raise Misfit(f"action_mask has the wrong size: expected {legal.shape[1]} entries, got {len(flags)}")
             # At a time limit the mask is kept if it can be, since the target looks only at legal actions.
@@ -153,6 +156,19 @@ class StateReader:
             elif not done[row]:
                 raise Misfit(f"action_mask leaves no legal action: expected at least one 1, got {flags.astype(int)}")
         return legal
+
+    def _flat_mask(self, mask: Any) -> np.ndarray:
+        """A mask laid out as a nested action space is read by its keys, whatever their order. `None` allows all."""
+        is_nested = isinstance(mask, (Mapping, tuple)) and self._discrete_actions[0].path
+        parts = (
+            [(leaf.find(mask), sum(choices(leaf.space))) for leaf in self._discrete_actions]
+            if is_nested
+            else [(mask, 0)]
+        )
+        pieces = [np.ones(size) if part is None else part for part, size in parts]
+        return np.concatenate(
+            [np.ravel(x) for piece in pieces for x in (piece if isinstance(piece, (list, tuple)) else [piece])]
+        )
 
 
 class ActionWriter:

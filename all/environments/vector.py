@@ -157,11 +157,11 @@ class VectorEnvironment(Stateful, ABC):
             if call > first:
                 state = reseed(call, state)
             idle = [held[i] or call < history.seeded_at[i] for i in everyone]
-            state = self._step(actions, idle).with_rows(held, state)
+            state = self._step(actions, idle).with_rows(held, state.update("reward", 0.0))
         state = reseed(history.length, state) if history.length > first else state
-        pairs = zip(tree_leaves(state.observation), tree_leaves(expected.observation), strict=True)
+        pairs = zip(*(tree_leaves((each.observation, each.reward)) for each in (state, expected)), strict=True)
         if not all(torch.equal(reached, saved) for reached, saved in pairs):
-            return "replaying its actions led to another observation"
+            return "replaying its actions led to another observation or reward"
         return None
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:

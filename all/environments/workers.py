@@ -65,7 +65,8 @@ class Worker:
 
 def serve() -> None:
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # the run decides when to stop, and closes the pipe
+        # The run decides when to stop. Unlike SIG_IGN, a handler is not inherited by a simulator's own processes.
+        signal.signal(number, lambda *_: None)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what an environment prints must not enter the pipe
     target = None

@@ -1,5 +1,6 @@
 """`--config`: settings from a TOML file, or from another run's config.json."""
 
+import json
 import os
 import tomllib
 from pathlib import Path
@@ -31,11 +32,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is too large for a config file: the limit is {MOST_BYTES:,} bytes")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text(json.detect_encoding(path.read_bytes())))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"{path} is not Unicode text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 

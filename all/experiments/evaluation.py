@@ -42,7 +42,8 @@ class Evaluation:
 
 
 def evaluation_environment(source: Source, preset: Preset, episodes: int) -> VectorEnvironment:
-    return source.build(replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off"))
+    settings = replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off")
+    return preset.require_fit(source.build(settings))
 
 
 def evaluate(

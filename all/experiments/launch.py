@@ -19,7 +19,7 @@ from all.experiments.record import (
     read_record,
     restore_preset,
     restore_source,
-    warn_of_unrecorded,
+    warn_of_traps,
 )
 from all.experiments.training import Sitting, Training
 from all.presets import Preset, PresetBuilder
@@ -46,7 +46,7 @@ def start(
         _require_unchanged(read_record(folder.config), record, builder.settings, folder)
         carry_on(folder, given, sitting, {})
         return folder, given
-    warn_of_unrecorded(record)
+    warn_of_traps(record)
     assert builder.source is not None
     with ExitStack() as resources:
         signals, training = _prepare(resolved, builder.source, sitting, resources)

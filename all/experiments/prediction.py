@@ -10,11 +10,13 @@ import numpy as np
 from all.agents.drivers.learner import Learner
 from all.core import InputError
 from all.core.random import forked_random
+from all.core.saving import find
 from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.experiments.files import read_tree
 from all.experiments.folder import RunFolder
 from all.experiments.record import read_record, restore_preset
+from all.optim import LinearScheduler
 from all.presets import Preset
 
 
@@ -36,27 +38,30 @@ class TrainedAgent:
         state: Any = None,
         action_mask: Any = None,
         deterministic: bool = True,
+        *,
         done: Any = False,
+        reward: Any = 0.0,
+        info: Any = None,
     ) -> tuple[Any, Any]:
         """The action, in the environment's own units, for one observation or a batch; and the next call's `state`.
 
         `state` carries earlier frames. Pass `None` at the start of an episode. In a batch whose episodes end at
-        different times, also pass each episode's last observation, marked in `done`.
+        different times, also pass each episode's last observation, marked in `done`. `reward` and `info` matter only
+        to bodies that read them.
         """
-        self._reader.is_masked = None
+        self._reader.is_masked, info = None, dict(info or {})
         try:
             is_batch = self._reader.is_batch(observation)
             n = self._reader.batch_size(observation) if is_batch else 1
             if is_batch:
-                info = (
-                    {}
-                    if action_mask is None
-                    else {"action_mask": list(np.broadcast_to(action_mask, (n, np.shape(action_mask)[-1])))}
-                )
-                states = self._reader.from_batch(observation, np.zeros(n), np.broadcast_to(done, n), np.zeros(n), info)
+                if action_mask is not None:
+                    info["action_mask"] = [action_mask] * n if np.ndim(action_mask) == 1 else action_mask
+                rewards, ends = np.broadcast_to(reward, n), np.broadcast_to(done, n)
+                columns = {key: list(column) for key, column in info.items()}
+                states = self._reader.from_batch(observation, rewards, ends, np.zeros(n), columns)
             else:
-                info = {} if action_mask is None else {"action_mask": action_mask}
-                states = self._reader.from_rows([(observation, 0.0, done, False, info)])
+                info |= {} if action_mask is None else {"action_mask": action_mask}
+                states = self._reader.from_rows([(observation, reward, done, False, info)])
         except Misfit as error:
             raise InputError(str(error)) from None
         self._evaluator.deterministic = deterministic
@@ -83,7 +88,7 @@ def load(
     Pass `model`, `agent` or `body` only if `train` warned that it could not record them.
     """
     given = {**objects, **({} if model is None else {"model": model})}
-    return TrainedAgent(*load_learner(RunFolder(path), best, device, {"wrapper": (), **given}))
+    return TrainedAgent(*load_learner(RunFolder(path), best, device, {"wrapper": (), "env_kwargs": None, **given}))
 
 
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[Preset, Learner]:
@@ -101,4 +106,6 @@ def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, An
         raise InputError(
             f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
         ) from None
+    for schedule in find(learner, LinearScheduler):
+        schedule.seek(preset.task().schedule_steps)  # so that sampling explores as little as training did at its end
     return preset, learner

@@ -1,5 +1,6 @@
 """config.json: all that is needed to build a run's agent and environment again."""
 
+import json
 import logging
 from collections.abc import Mapping
 from importlib import metadata
@@ -16,7 +17,7 @@ from all.presets.preset import require_known, settings_types
 from all.presets.registry import recipe_for
 
 UNRECORDED = "<cannot be imported>"
-OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body")
+OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs")
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d")
 _log = logging.getLogger("all")
 
@@ -27,7 +28,9 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
         name: list(value) if isinstance(value, tuple) else value for name, value in preset.hyperparameters.items()
     }
     for name in OBJECT_SETTINGS:
-        if isinstance(settings.get(name), list):
+        if name == "env_kwargs":
+            settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
+        elif isinstance(settings.get(name), list):
             settings[name] = [_reference(item) for item in settings[name]]
         elif settings.get(name) is not None:
             settings[name] = _reference(settings[name])
@@ -41,16 +44,24 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
         "settings": settings,
         "observation_space": space_to_json(preset.observation_space),
         "action_space": space_to_json(preset.action_space),
+        **(
+            {} if preset.frame_space is preset.observation_space else {"frame_space": space_to_json(preset.frame_space)}
+        ),
         "waits_for_fire": preset.fires,
         "versions": {package: version for package in _PACKAGES if (version := _version(package))},
     }
 
 
-def warn_of_unrecorded(record: dict[str, Any]) -> None:
+def warn_of_traps(record: dict[str, Any]) -> None:
     values = {"agent": record["agent"], **record["settings"]}
     for name in ("agent", "model", "body"):
         if _is_unrecorded(values[name]):
             _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
+    if any(":Normalize" in wrapper for wrapper in values["wrapper"]):
+        _log.warning(
+            "A Normalize wrapper's statistics are neither saved nor shared with evaluation. "
+            "Those of --observation-scaler and --reward-scaler are."
+        )
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -71,19 +82,15 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     agent = _supplied("agent", record["agent"], given)
     recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)
     try:
-        observation_space, action_space = (
-            space_from_json(record["observation_space"]),
-            space_from_json(record["action_space"]),
-        )
+        spaces: list[Any] = [space_from_json(record[name]) for name in ("observation_space", "action_space")]
+        spaces.append(space_from_json(record["frame_space"]) if "frame_space" in record else spaces[0])
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
-    agent_type = recipe.form_for(action_space, record["name"])
+    agent_type = recipe.form_for(spaces[1], record["name"])
     groups = settings_types(recipe, agent_type, AtariSettings if "raw_frames" in settings else EnvironmentSettings)
     require_known(settings, groups, record["name"])
     values: list[Any] = [group.pick(settings) for group in groups]
-    return Preset(
-        record["name"], record["preset"], agent_type, observation_space, action_space, record["waits_for_fire"], *values
-    )
+    return Preset(record["name"], record["preset"], agent_type, *spaces, record["waits_for_fire"], *values)
 
 
 def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
@@ -95,12 +102,20 @@ def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
     if name in given:
         return given[name]
     if _is_unrecorded(recorded):
-        raise InputError(f"this run's {name} could not be recorded by import path; from Python, pass it as {name}=...")
+        raise InputError(f"this run's {name} could not be recorded in config.json; from Python, pass it as {name}=...")
     return recorded
 
 
 def _is_unrecorded(value: Any) -> bool:
     return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
+
+
+def _survives_json(value: Any) -> bool:
+    """A tuple would come back as a list, and a number used as a key as text."""
+    try:
+        return json.loads(json.dumps(value)) == value
+    except (TypeError, ValueError):
+        return False
 
 
 def _reference(value: Any) -> str:

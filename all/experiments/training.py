@@ -60,7 +60,7 @@ class Training:
         self._deadline = time.monotonic() + (sitting.max_time or math.inf)
         self._stop_requested = False
         self.learner = preset.learner()
-        environment = source.build(preset.environment)
+        environment = preset.require_fit(source.build(preset.environment))
         resources.callback(environment.close)
         self.interaction = Interaction(self.learner, preset.wrap, environment)
         self._evaluation_environment: VectorEnvironment | None = None

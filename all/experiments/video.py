@@ -19,17 +19,18 @@ def record_episode(preset: Preset, agent: Any, source: Source, path: Path, seed:
         preset = replace(
             preset, environment=replace(preset.environment, raw_frames=True), fires=source.waits_for_fire()
         )
-    with closing(source.build_for_rendering(preset.environment)) as environment:
-        env = environment.first
-        with closing(Video(path, env.metadata.get("render_fps", 30))) as video:
+    with (
+        closing(source.build_for_rendering(preset.environment)) as environment,
+        closing(Video(path, environment.first.metadata.get("render_fps", 30))) as video,
+    ):
 
-            def film() -> None:
-                frame = env.render()
-                if not isinstance(frame, np.ndarray):
-                    raise InputError(f"{source.name} gives no picture: its render() must, in the mode rgb_array")
-                video.add(frame)
+        def film() -> None:
+            frame = environment.first.render()  # looked up each time, since seeding may rebuild it
+            if not isinstance(frame, np.ndarray):
+                raise InputError(f"{source.name} gives no picture: its render() must, in the mode rgb_array")
+            video.add(frame)
 
-            evaluate(agent, preset.wrap, environment, 1, seed, max_steps, film)
+        evaluate(agent, preset.wrap, environment, 1, seed, max_steps, film)
 
 
 class Video:

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from gymnasium import Space
@@ -34,7 +35,10 @@ class BodySettings(Settings):
                 agent, episodic_lives=self.episodic_lives, frame_stack=self.frame_stack, clip_rewards=self.clip_rewards
             )
         for body in self.body:
-            agent = import_object(body)(agent)
+            kind = import_object(body)
+            if isinstance(kind, type) and issubclass(kind, gymnasium.Env):
+                raise InputError(f"{kind.__name__} wraps environments, not agents; pass it as --wrapper")
+            agent = kind(agent)
         if isinstance(environment, AtariSettings) and environment.raw_frames:
             raw: Any = {"noop_max": 30 * noops, "fire": fires, "size": (environment.frame_size,) * 2}
             agent = DeepmindAtariBody(
@@ -42,16 +46,14 @@ class BodySettings(Settings):
             )
         return agent
 
-    def frame_space(self, space: Space, environment: EnvironmentSettings) -> Space:
-        """The space of what reaches the frame stack, found by sending one observation through the other bodies."""
-        if not self.body and not getattr(environment, "raw_frames", False):
-            return space
+    def frame_space(self, space: Space, first: State, environment: EnvironmentSettings) -> Space:
+        """The space of what reaches the frame stack, found by sending a `first` row through the other bodies."""
         leaves = dict(tree_paths(space_tree(space)))
         probe = _Probe()
         with forked_random(), contextlib.suppress(_Arrived):
             agent = replace(self, frame_stack=1).wrap(probe, environment, fires=False, noops=False)
             for _ in range(1_000):  # a body may let some rows go by
-                agent.act(State.array([State({"observation": example_observation(space)})]))
+                agent.act(first)
             raise InputError("the bodies never ask their agent for an action")
 
         def described(path: tuple[Any, ...], value: torch.Tensor) -> Space:

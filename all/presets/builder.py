@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gymnasium import Space
-
 from all.core import InputError
 from all.core.errors import choose
 from all.core.imports import import_object
-from all.environments import GymEnvironment
-from all.environments.source import EnvironmentSettings, Source
+from all.core.random import forked_random
+from all.environments import GymEnvironment, VectorEnvironment
+from all.environments.source import Source
 from all.presets.families import choose_family, numbers_for
 from all.presets.preset import Preset, require_known, settings_types
 from all.presets.registry import RECIPES, Recipe, recipe_for
@@ -72,18 +71,24 @@ class PresetBuilder:
         if source is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         # The spaces choose the table, and the table may shape the observations, as a frame size does.
-        observation_space, action_space = _spaces(source, chosen)
+        with forked_random(0), _one_copy(source, chosen) as one:
+            observation_space, action_space = one.state_space, one.action_space
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source, observation_space, action_space)
         groups = settings_types(recipe, agent_type, source.settings_type)
         require_known(chosen, groups, self.title)
         values = numbers_for(recipe, family, action_space, source.name) | _implied(chosen) | chosen
         values |= self._fixed_by_environment(source, values)
-        if source.is_atari:
-            observation_space, _ = _spaces(source, values)
-        fires = bool(values.get("raw_frames")) and source.waits_for_fire()
         settings: list[Any] = [group.pick(values) for group in groups]
-        return Preset(self.title, family, agent_type, observation_space, action_space, fires, *settings).resolved()
+        frame_space, (_, environment, bodies, *_) = observation_space, settings
+        if source.is_atari or bodies.body:
+            with forked_random(0), _one_copy(source, values) as one:
+                observation_space = frame_space = one.state_space
+                if bodies.body or environment.raw_frames:
+                    frame_space = bodies.frame_space(observation_space, one.reset(0), environment)
+        fires = bool(values.get("raw_frames")) and source.waits_for_fire()
+        spaces = observation_space, action_space, frame_space
+        return Preset(self.title, family, agent_type, *spaces, fires, *settings).resolved()
 
     def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
         settings = source.settings_type.pick(values)
@@ -127,7 +132,5 @@ def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return implied
 
 
-def _spaces(source: Source, values: Mapping[str, Any]) -> tuple[Space, Space]:
-    settings: EnvironmentSettings = source.settings_type.pick({**values, "n_envs": 1, "env_workers": 0})
-    with contextlib.closing(source.build(settings)) as environment:
-        return environment.state_space, environment.action_space
+def _one_copy(source: Source, values: Mapping[str, Any]) -> contextlib.closing[VectorEnvironment]:
+    return contextlib.closing(source.build(source.settings_type.pick({**values, "n_envs": 1, "env_workers": 0})))

@@ -1,6 +1,7 @@
 """Encoders, layers and optimizers, built from settings."""
 
 import copy
+import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -149,7 +150,17 @@ class Networks:
     def _optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         settings = self.settings
         if not isinstance(settings.optimizer, str) or ":" in settings.optimizer:
-            return import_object(settings.optimizer)(groups, lr=settings.lr)
+            names = {"weight_decay": "weight_decay", "eps": "optimizer_epsilon"}
+            factory = import_object(settings.optimizer)
+            taken = inspect.signature(factory).parameters
+            if settings.weight_decay and "weight_decay" not in taken:
+                raise InputError(f"--weight-decay cannot apply: {settings.optimizer} takes none; adam does")
+            chosen = {
+                key: getattr(settings, name)
+                for key, name in names.items()
+                if key in taken and getattr(settings, name) != getattr(NetworkSettings, name)
+            }
+            return factory(groups, lr=settings.lr, **chosen)
         kind = OPTIMIZERS[choose("--optimizer", settings.optimizer, OPTIMIZERS)]
         options = {} if kind is SGD else {"eps": settings.optimizer_epsilon}
         return kind(groups, lr=settings.lr, weight_decay=settings.weight_decay, **options)

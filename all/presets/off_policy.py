@@ -215,7 +215,7 @@ class TruncatedParts(SoftParts):
             raise InputError(
                 f"tqc needs equally likely quantiles, so --q-head {self.q_head} cannot work; qr and iqn do"
             )
-        if config.dropped_quantiles >= self.quantiles:
+        if getattr(config, "dropped_quantiles", 0) >= self.quantiles:
             raise InputError(f"--dropped-quantiles must be below --n-quantiles, {self.quantiles}")
         if config.target_reduction != "min":
             raise InputError("tqc pools its critics, so --target-reduction cannot apply; sac with --q-head qr takes it")

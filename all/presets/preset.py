@@ -11,7 +11,9 @@ from all.agents.drivers.learner import Learner
 from all.core import InputError, Settings
 from all.core.errors import choose
 from all.core.settings import flag
-from all.core.spaces import stacked_space
+from all.core.spaces import choices, space_to_json, space_tree, stacked_space
+from all.core.tree import tree_map
+from all.environments import VectorEnvironment
 from all.environments.source import EnvironmentSettings
 from all.presets.bodies import BodySettings
 from all.presets.networks import NetworkSettings, Task, has_images
@@ -25,13 +27,16 @@ MOST_THREADS = 8
 
 @dataclass(frozen=True)
 class Preset:
-    """Builds agents. `fires` says whether the environment is an Atari game that waits for FIRE."""
+    """Builds agents. `frame_space` is `observation_space` after the bodies, before stacking. `fires` says whether the
+    environment is an Atari game that waits for FIRE.
+    """
 
     name: str
     family: str
     agent_type: type[Learner]
     observation_space: Space
     action_space: Space
+    frame_space: Space
     fires: bool
     run: RunSettings
     environment: EnvironmentSettings
@@ -65,7 +70,7 @@ class Preset:
     def task(self) -> Task:
         frames = self.bodies.frame_stack
         return Task(
-            stacked_space(self.bodies.frame_space(self.observation_space, self.environment), frames),
+            stacked_space(self.frame_space, frames),
             self.action_space,
             frames,
             self.environment.n_envs,
@@ -73,6 +78,21 @@ class Preset:
             require_device("cpu" if self.run.device == "auto" else self.run.device),
             self.run.precision == "bfloat16",
         )
+
+    def require_fit(self, environment: VectorEnvironment) -> VectorEnvironment:
+        """An environment's code may have changed since the run began. Only its observations' bounds are free to."""
+
+        def layout(space: Space) -> Any:
+            return tree_map(lambda leaf: (type(leaf), leaf.shape, choices(leaf)), space_tree(space))
+
+        for role, before, now, essence in (
+            ("observation", self.observation_space, environment.state_space, layout),
+            ("action", self.action_space, environment.action_space, space_to_json),
+        ):
+            if essence(before) != essence(now):
+                environment.close()
+                raise InputError(f"this run's {role} space is {before}, but that of {environment.name} is now {now}")
+        return environment
 
     def with_run(self, **settings: Any) -> "Preset":
         return replace(self, run=replace(self.run, **settings))

@@ -244,6 +244,7 @@ def test_plot_and_video(tmp_path):
     "text",
     [
         b"lr = 0.25\nminibatch_size = 3\n",
+        "lr = 0.25\r\nminibatch_size = 3\r\n".encode("utf-16"),
         b"\xef\xbb\xbf# title\r\n\r\nLR = 0.25\r\nMinibatch-Size = 3",
         b"lr = '0.25'\rminibatch-size=3.0\r",
     ],

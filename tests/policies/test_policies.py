@@ -9,6 +9,7 @@ from torch import distributions
 from all import nn
 from all.approximation import FixedTarget, QNetwork
 from all.core import InputError, State
+from all.optim import LinearScheduler
 from all.policies import (
     DeterministicPolicy,
     GaussianNoise,
@@ -19,7 +20,6 @@ from all.policies import (
     SoftmaxPolicy,
     StochasticPolicy,
 )
-from all.optim import LinearScheduler
 from all.policies.noise import Persistence
 from tests.helpers import close, frequencies, linear, row
 

@@ -2,9 +2,10 @@
 
 import inspect
 import math
-from abc import abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -15,7 +16,7 @@ from all.agents.drivers.evaluator import Evaluator
 from all.agents.drivers.rewards import RewardScaler
 from all.approximation import Approximation, FeatureNetwork, Identity
 from all.approximation.capture import Captured, Compiler
-from all.core import Agent, RunError, Settings, State, StateArray, setting
+from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
 from all.core.saving import find
 from all.core.tree import Tree, tree_at, tree_leaves, tree_map
 from all.logging import Logger
@@ -27,7 +28,16 @@ from all.policies.layout import ActionLayout
 Metrics = dict[str, Tensor]
 
 
-class Learner(Agent):
+class _ConnectsParts(ABCMeta):
+    """Connects an agent after its whole constructor has run, so that a subclass may add parts at any point of it."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        agent = super().__call__(*arguments, **options)
+        agent._connect()
+        return agent
+
+
+class Learner(Agent, metaclass=_ConnectsParts):
     """An agent made of parts, which it gets by keyword and keeps as attributes. A subclass annotates those it needs.
 
     Set `capturable` if `update` and `decide` have fixed shapes, no `.item()` and no Python branch on a tensor, and read
@@ -60,24 +70,20 @@ class Learner(Agent):
         self.config: Any = config or self.Config()
         self.features = Identity()
         vars(self).update(parts)
-        self._require_annotated_parts()
         self.steps = self.updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
         self.reward_scaler = RewardScaler(
             self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
         )
-        self._approximations = find(self, Approximation)
-        self.device = next((each.device for each in self._approximations if each.trained), torch.device("cpu"))
-        self._schedules = [schedule.to(self.device) for schedule in find(self, LinearScheduler)]
-        self._scalers = [scaler for scaler in find(self, Scaler) if scaler.samples]
+        trained = (each.device for each in find(self, Approximation) if each.trained)
+        self.device = next(trained, torch.device("cpu"))
         self._compiler = Compiler(compile)
-        if not self.capturable:
-            self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
-        for each in self._approximations:
-            if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
-                self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
-        self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
+
+    def __init_subclass__(cls) -> None:
+        # Capture freezes Python state without a word, so new code must ask for it itself.
+        if "capturable" not in vars(cls) and vars(cls).keys() & {"update", "decide", "phases"}:
+            cls.capturable = False
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
@@ -110,12 +116,26 @@ class Learner(Agent):
                 logger.add_loss(name.removesuffix("_loss"), value)
             else:
                 logger.add_info(name, value)
-        for schedule in self._schedules:
+        for schedule in self._driven.schedules:
             logger.add_schedule(schedule.name, schedule.value)
 
     @abstractmethod
     def _act(self, states: StateArray) -> Tree:
         """States and actions are on the CPU here; only networks' inputs go to the device."""
+
+    def _connect(self) -> None:
+        self._require_annotated_parts()
+        self._driven = SimpleNamespace(
+            approximations=find(self, Approximation),
+            schedules=[schedule.to(self.device) for schedule in find(self, LinearScheduler)],
+            scalers=[scaler for scaler in find(self, Scaler) if scaler.samples],
+        )
+        if not self.capturable:
+            self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
+        for each in self._driven.approximations:
+            if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
+                self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
+        self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
 
     def _decide(self, states: StateArray) -> dict[str, Tree]:
         inputs = network_inputs(states)
@@ -130,12 +150,15 @@ class Learner(Agent):
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
         self.steps += states.done.tolist().count(False)
-        for schedule in self._schedules:
+        for schedule in self._driven.schedules:
             schedule.seek(self.steps)
 
     def _observe(self, observations: Tree) -> None:
-        for scaler in self._scalers:
-            scaler.observe(tree_at(observations, scaler.path))
+        for scaler in self._driven.scalers:
+            leaf = tree_at(observations, scaler.path)
+            if not isinstance(leaf, Tensor):
+                raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
+            scaler.observe(leaf)
 
     def _capture(self, update: Callable[[Batch], Any]) -> Captured:
         def on_fields(fields: dict[str, Tree]) -> Metrics:
@@ -143,7 +166,7 @@ class Learner(Agent):
             metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
             return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
 
-        return Captured(on_fields, self._compiler, self._approximations)
+        return Captured(on_fields, self._compiler, self._driven.approximations)
 
     def _run(self, update: Captured, batch: Batch) -> Metrics:
         metrics = update(batch.fields if self.device.type == "cpu" else batch.to(self.device).fields)

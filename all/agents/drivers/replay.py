@@ -39,16 +39,6 @@ class ReplayAgent(Learner):
     noise: Noise | None = None
     augmenter: Augmenter | None = None
 
-    def __init__(self, config: Any = None, **parts: Any) -> None:
-        super().__init__(config, **parts)
-        if self.config.random_start and not self.action_layout:
-            raise TypeError("random_start needs the action_space")
-        self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
-        self._unobserved: list[Tree] = []
-        self._prioritized = isinstance(getattr(self.memory, "buffer", self.memory), PrioritizedReplayBuffer)
-        self._phases = [(self._capture(partial(self._phase, update)), every) for update, every in self.phases()]
-        self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
-
     def phases(self) -> list[tuple[Callable[[Batch], Metrics], int]]:
         """The functions that learn from a batch, each with how many updates apart it runs."""
         return [(self.update, 1)]
@@ -68,6 +58,16 @@ class ReplayAgent(Learner):
                 if "priorities" in metrics:
                     self.memory.update_priorities(metrics["priorities"])
 
+    def _connect(self) -> None:
+        super()._connect()
+        if self.config.random_start and not self.action_layout:
+            raise TypeError("random_start needs the action_space")
+        self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
+        self._unobserved: list[Tree] = []
+        self._prioritized = isinstance(getattr(self.memory, "buffer", self.memory), PrioritizedReplayBuffer)
+        self._phases = [(self._capture(partial(self._phase, update)), every) for update, every in self.phases()]
+        self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
+
     def _act(self, states: StateArray) -> Tree:
         choice = self._choose(states)
         if self.config.bootstrap:
@@ -86,7 +86,7 @@ class ReplayAgent(Learner):
 
     def _update_scalers(self, states: StateArray) -> None:
         """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
-        if self._scalers:
+        if self._driven.scalers:
             self._unobserved.append(states.observation)
             if len(self._unobserved) * len(states) >= ROWS_PER_SCALER_UPDATE:
                 self._observe(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))

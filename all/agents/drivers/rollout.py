@@ -39,7 +39,6 @@ class RolloutAgent(Learner):
     def __init__(self, config: Any = None, **parts: Any) -> None:
         config = config or self.Config()
         super().__init__(config, **{"memory": Rollout(config.n_steps), **parts})
-        self._update = self._capture(self.update)
 
     def decide(self, states: StateArray) -> dict[str, Tree]:
         """For an actor `policy` and a critic `v`, on shared `features`."""
@@ -77,6 +76,10 @@ class RolloutAgent(Learner):
         pieces = tree_map(lambda leaf: list(leaf.split(size)), shuffled)
         for index in range(len(padded) // size):
             yield Batch(tree_map(operator.itemgetter(index), pieces))
+
+    def _connect(self) -> None:
+        super()._connect()
+        self._update = self._capture(self.update)
 
     def _act(self, states: StateArray) -> Tree:
         choice = self._decide(states)
