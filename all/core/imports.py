@@ -1,6 +1,5 @@
 """Users' own classes and functions, named as `module:Name` or `file.py:Name`."""
 
-import functools
 import hashlib
 import importlib
 import importlib.util
@@ -47,10 +46,10 @@ def reference_to(value: Any) -> str | None:
         return f"{_portable_source(import_source(source))}:{name}" if source else value
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     name = getattr(value, "__qualname__", "<")
-    if (
-        module is None
-        or functools.reduce(lambda found, part: getattr(found, part, None), name.split("."), module) != value
-    ):
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if module is None or found != value:  # a lambda, a local class or a bound method
         return None
     if module.__name__ == "__main__" and not _guards_main(module):
         return None

@@ -90,7 +90,7 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     groups = settings_types(recipe, agent_type, AtariSettings if "raw_frames" in settings else EnvironmentSettings)
     require_known(settings, groups, record["name"])
     values: list[Any] = [group.pick(settings) for group in groups]
-    return Preset(record["name"], record["preset"], agent_type, *spaces, record["waits_for_fire"], *values)
+    return Preset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
 
 
 def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
