@@ -1,4 +1,4 @@
-"""What checkpoints cost an Atari DQN run, and how much memory its replay takes.
+"""What checkpoints cost an Atari DQN run.
 
     python benchmarks/checkpoints.py [--game Pong] [--stored 200000]
 
@@ -9,8 +9,6 @@ compared with the time that the same interval takes at the training speed measur
 import argparse
 import tempfile
 import time
-
-import psutil
 
 from all import train
 from all.experiments.training import Training
@@ -23,12 +21,12 @@ def main() -> None:
     parser.add_argument("--game", default="Pong")
     parser.add_argument("--stored", type=int, default=200_000)
     options = parser.parse_args()
-    saves, marks, save, process = [], [], Training._save, psutil.Process()
+    saves, marks, save = [], [], Training._save
 
     def timed_save(training, *arguments):
         started = time.perf_counter()
         save(training, *arguments)
-        saves.append((training.interaction.steps, time.perf_counter() - started, process.memory_info().rss))
+        saves.append((training.interaction.steps, time.perf_counter() - started))
 
     def mark(episode):
         if episode["step"] > options.stored + 500:
@@ -41,10 +39,9 @@ def main() -> None:
         run = train("dqn", options.game, out=out, on_episode=mark, quiet=True, **settings)
         interval = run.config["settings"]["checkpoint_every"]
     speed = (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])
-    (first_steps, _, first_memory), (steps, seconds, memory) = saves[0], saves[-2]
+    steps, seconds = saves[-2]
     print(f"Training makes {speed:.0f} steps/s, so {interval:,} steps take {interval / speed:.0f} s.")
     print(f"The checkpoint at step {steps:,} took {seconds:.2f} s: {100 * seconds * speed / interval:.2f}% of that.")
-    print(f"Resident memory grew by {(memory - first_memory) / (steps - first_steps):,.0f} bytes a stored step.")
 
 
 if __name__ == "__main__":
