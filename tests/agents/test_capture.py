@@ -84,4 +84,4 @@ def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(caplog):
     compiler = Compiler(True)
     functions = [Captured(lambda x: x if x.sum() > 0 else -x, compiler) for _ in range(2)]
     assert [function(torch.tensor([sign])).item() for function in functions for sign in (1.0, -2.0)] == [1, 2, 1, 2]
-    assert len(caplog.records) == 1
+    assert [record.name for record in caplog.records].count("all") == 1

@@ -20,7 +20,7 @@ def settings(name, task):
     if not is_replay(name):
         rollouts = {
             "vpg": {"n_envs": 1, "n_steps": 48, "steps": 2_000, "lr": 0.02},
-            "ppo": {"n_steps": 16, "epochs": 4, "minibatches": 1},
+            "ppo": {"n_steps": 16, "epochs": 4, "minibatches": 1, "reward_scaler": "none"},
             "pqn": {"n_steps": 4, "epochs": 1, "minibatches": 1, "lam": 0.5},
             "a2c": {"n_steps": 4},
         }
