@@ -68,7 +68,7 @@ def test_rainbow_has_its_six_parts():
     }
     assert kinds >= {"DDQN", "CategoricalDueling", "CategoricalHead", "PrioritizedReplayBuffer"}
     assert find(agent.q, NoisyLinear)
-    assert agent.memory.n_steps == agent.config.n_steps > 1
+    assert agent.memory.n_steps == agent.config.n_steps == 5
 
 
 def test_each_component_can_have_its_own_network_optimizer_and_rate():
