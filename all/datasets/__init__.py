@@ -1,0 +1,1 @@
+"""Logged experience, from files or arrays."""
