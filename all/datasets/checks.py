@@ -1,0 +1,127 @@
+"""Values on their way in from a file. The first bad one is named by its row and column."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from all.core import InputError
+from all.core.spaces import choices, lowest, space_tree, tensor_dtype
+from all.core.tree import Tree, path_name, tree_leaves
+from all.datasets.log import Labels
+
+ROUNDING = 1e-5  # how far past a bound, relative to its size, an action may have been rounded
+
+
+@dataclass(frozen=True)
+class Column:
+    """One array of a file."""
+
+    values: np.ndarray
+    role: str
+    labels: Labels
+    path: tuple[Any, ...] = ()
+    offset: int | None = None  # where it starts in a wider array that it was cut from
+
+    @property
+    def name(self) -> str:
+        return self.labels.column(self.role, self.path)
+
+    def refuse(self, bad: np.ndarray, problem: str) -> None:
+        """`bad` has a flag for each value."""
+        if bad.any():
+            row, *element = (int(index) for index in np.unravel_index(bad.argmax(), self.values.shape))
+            value = self.values[(row, *element)]
+            place = tuple(element) if self.offset is None else (self.offset + element[0],)
+            column = self.labels.column(self.role, self.path, place)
+            raise InputError(f"{self.labels.row(row)}, column {column}: {value!s} {problem}")
+
+    def numbers(self) -> np.ndarray:
+        """The values, all finite, with fractions as float32."""
+        if self.values.dtype.kind not in "biuf":
+            raise InputError(f"column {self.name} must hold numbers, not {self.values.dtype}")
+        if self.values.dtype.kind != "f":
+            return self.values
+        with np.errstate(over="ignore"):
+            values = self.values.astype(np.float32, copy=False)
+        self.refuse(~np.isfinite(values), "is not a finite 32-bit number")
+        return values
+
+    def scalars(self) -> np.ndarray:
+        if math.prod(self.values.shape[1:]) != 1:
+            raise InputError(f"column {self.name} must hold one number a row, but has shape {self.values.shape}")
+        return self.numbers().reshape(-1)
+
+    def flags(self) -> np.ndarray:
+        values = self.scalars()
+        self.refuse((values != 0) & (values != 1), "is neither true (1) nor false (0)")
+        return values != 0
+
+    def fit(self, space: Any) -> np.ndarray:
+        """The values in the shape and type that states give to a leaf space."""
+        shape, dtype = self.values.shape[1:], tensor_dtype(space)
+        is_flat = shape == (math.prod(space.shape),)
+        if not is_flat and _squeezed(shape) != _squeezed(space.shape):
+            raise InputError(f"{self.name}: each row has shape {shape}, but {_brief(space)} needs {space.shape}")
+        values = self.numbers().reshape(-1, *space.shape)
+        if dtype.kind != "f" and values.dtype != dtype:
+            values = self.values.reshape(values.shape)  # float32 would round large whole numbers
+            with np.errstate(invalid="ignore"):
+                self.refuse(values.astype(dtype) != values, f"is not one of the whole numbers of {_brief(space)}")
+        values = values.astype(dtype, copy=False)
+        if not isinstance(space, Box):
+            low = lowest(space)
+            high = low + np.reshape(choices(space), space.shape) - 1
+            self.refuse((values < low) | (values > high), f"is outside {_brief(space)}")
+        return values if self.role != "actions" else self._as_actions(values, space)
+
+    def _as_actions(self, values: np.ndarray, space: Any) -> np.ndarray:
+        """Only actions are held to a Box's bounds: environments overstep those of their observations."""
+        if isinstance(space, Box):
+            low, high = space.low.astype(float), space.high.astype(float)
+            slack = ROUNDING * (values.dtype.kind == "f")
+            under, over = (low - slack * abs(low), high + slack * abs(high)) if slack else (low, high)
+            self.refuse((values < under) | (values > over), f"is outside {_brief(space)}")
+            values = values.clip(space.low, space.high)
+        return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
+
+
+def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
+    """`values`, laid out as `space` is."""
+
+    def fit_branch(values: Tree, spaces: Tree, path: tuple[Any, ...]) -> Tree:
+        if isinstance(spaces, dict) and isinstance(values, dict) and spaces.keys() <= values.keys():
+            return {key: fit_branch(values[key], child, (*path, key)) for key, child in spaces.items()}
+        if isinstance(spaces, tuple) and isinstance(values, tuple) and len(spaces) == len(values):
+            return tuple(fit_branch(values[index], child, (*path, index)) for index, child in enumerate(spaces))
+        if isinstance(values, np.ndarray) and isinstance(spaces, Space):
+            return Column(values, role, labels, path).fit(spaces)
+        if isinstance(values, np.ndarray) and isinstance(spaces, tuple) and tree_leaves(spaces) == list(spaces):
+            # A table has no nesting, so its columns are dealt out in order.
+            edges = np.cumsum([0, *(math.prod(leaf.shape) for leaf in spaces)]).tolist()
+            if values.shape[1:] == (edges[-1],):
+                parts = zip(spaces, edges, edges[1:], strict=False)
+                return tuple(Column(values[:, a:b], role, labels, path, a).fit(leaf) for leaf, a, b in parts)
+        raise InputError(f"{path_name(role, path)} has {_layout(values)}, but its space has {_layout(spaces)}")
+
+    return fit_branch(values, space_tree(space), ())
+
+
+def _layout(tree: Tree) -> str:
+    if isinstance(tree, dict):
+        return f"the keys {', '.join(map(str, tree))}"
+    if isinstance(tree, tuple):
+        return f"{len(tree)} parts"
+    return f"shape {tree.shape[1:] if isinstance(tree, np.ndarray) else tree.shape}"
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _brief(space: Space) -> str:
+    text = " ".join(str(space).split())
+    return f"the space {text}" if len(text) <= 80 else f"the {type(space).__name__} space"

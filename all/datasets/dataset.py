@@ -1,0 +1,108 @@
+"""Logged episodes in memory."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from all.core.tree import Tree, tree_paths
+from all.datasets.log import Labels
+from all.datasets.rows import assemble
+from all.datasets.steps import positions, split_steps
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Episodes one after another, with an entry for each row. An episode of T transitions has T+1 rows."""
+
+    observation_space: Space
+    action_space: Space
+    observations: Tree
+    actions: Tree  # taken at the row, in the environment's units; on a last row, any legal one
+    rewards: np.ndarray  # that led to the row; 0 on a first row
+    done: np.ndarray  # true on each episode's last row
+    mask: np.ndarray  # 0 on a terminated last row
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # `action_mask` and `lives`
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminals: Any = None,
+        timeouts: Any = None,
+        next_observations: Any = None,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        *,
+        episodes: Any = None,
+        action_mask: Any = None,
+        lives: Any = None,
+        max_episode_steps: int | None = None,
+    ) -> Self:
+        """From flat arrays with an entry for each step, whose reward follows its action. They are copied.
+
+        An episode ends at either flag, where its id in `episodes` changes, and where the next row does not start
+        from `next_observations`. Where only `terminals` tells, it also ends after `max_episode_steps`.
+        """
+        arrays = {
+            "observations": observations,
+            "actions": actions,
+            "rewards": rewards,
+            "terminals": terminals,
+            "timeouts": timeouts,
+            "next_observations": next_observations,
+            "episodes": episodes,
+            "action_mask": action_mask,
+            "lives": lives,
+        }
+        return cls(**assemble(split_steps(arrays, Labels(), max_episode_steps), (observation_space, action_space)))
+
+    @property
+    def episodes(self) -> int:
+        return int(np.count_nonzero(self.done))
+
+    @property
+    def transitions(self) -> int:
+        return len(self.done) - self.episodes
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The transitions in each episode."""
+        return np.diff(np.flatnonzero(self.done), prepend=-1) - 1
+
+    def returns(self, discount_factor: float = 1.0) -> np.ndarray:
+        """One for each episode."""
+        sizes = self.lengths + 1
+        discounts = float(discount_factor) ** np.maximum(np.arange(sizes.max()) - 1, 0)
+        return np.add.reduceat(self.rewards * discounts[positions(sizes)], np.cumsum(sizes) - sizes)
+
+    def summary(self) -> str:
+        returns, terminated = self.returns(), int(np.count_nonzero(self.mask[self.done] == 0))
+        return (
+            f"{_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')}; "
+            f"{terminated:,} terminated, {self.episodes - terminated:,} truncated\n"
+            f"returns: mean {returns.mean():.5g}, deviation {returns.std():.5g}, "
+            f"lowest {returns.min():.5g}, highest {returns.max():.5g}"
+        )
+
+    def fingerprint(self) -> str:
+        """A checksum of every column, which tells that data has changed. It is no defence against forgery."""
+        extras = dict(sorted(self.extras.items()))
+        columns = (self.observations, self.actions, self.rewards, self.done, self.mask, extras)
+        sums = [
+            f"{path} {values.shape} {values.dtype} {zlib.crc32(np.ascontiguousarray(values).data)}"
+            for path, values in tree_paths(columns)
+        ]
+        return hashlib.sha256("\n".join(sums).encode()).hexdigest()[:16]
+
+    def __repr__(self) -> str:
+        return f"Dataset({_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')})"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,49 @@
+"""What every reader returns: steps as the file holds them, and how to point at one in a message."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from all.core.tree import Tree, path_name
+
+Spaces = tuple[Space | None, Space | None]  # of observations and of actions
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The file's own names for its rows and columns."""
+
+    columns: dict[str, str | list[str]] = field(default_factory=dict)  # a list names each element of a row
+    rows: np.ndarray | None = None  # each row's number, where that is not its index
+    episodes: list[str] | None = None  # for a file that stores each episode apart
+    lengths: np.ndarray | None = None  # and the rows of each
+
+    def column(self, role: str, path: tuple[Any, ...] = (), element: tuple[int, ...] = ()) -> str:
+        name = self.columns.get(role, role)
+        if isinstance(name, str):
+            return path_name(name, path) + (str(list(element)) if element else "")
+        return name[element[0]] if len(element) == 1 else ", ".join(name)
+
+    def row(self, index: int) -> str:
+        if self.episodes is None or self.lengths is None:
+            return f"row {index if self.rows is None else self.rows[index]}"
+        episode = int(np.searchsorted(np.cumsum(self.lengths), index, side="right"))
+        return f"{self.episodes[episode]}, row {index - self.lengths[:episode].sum()}"
+
+
+@dataclass(frozen=True)
+class Log:
+    """Episodes one after another. A step is an observation, the action taken there, and the reward that followed."""
+
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray
+    lengths: np.ndarray  # steps in each episode
+    terminated: np.ndarray  # for each episode
+    closed: bool = False  # whether observations and extras have one more row in each episode: its last
+    successors: Tree = None  # otherwise, the observation after each step, if the file has it
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    spaces: Spaces = (None, None)  # as the file states them
+    labels: Labels = field(default_factory=Labels)

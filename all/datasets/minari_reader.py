@@ -1,0 +1,147 @@
+"""Minari's folders. Minari's own loader is not used: it may build the environment that a file names."""
+
+import io
+import json
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from all.core import InputError
+from all.core.spaces import LEAF_SPACES, space_tree, tree_space
+from all.core.tree import Tree, tree_leaves, tree_like, tree_map, tree_paths
+from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
+from all.datasets.log import Labels, Log
+from all.datasets.needs import optional, require_room
+from all.datasets.steps import EXTRAS
+
+DATA, METADATA = "main_data.hdf5", "metadata.json"
+ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+
+
+def minari_root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
+
+
+def read_minari(file: Path) -> Log:
+    spaces = _stated_spaces(file.with_name(METADATA))
+    with open_hdf5(file) as root:
+        names = [name for name in root.names() if re.fullmatch(r"episode_\d+", name)]
+        names.sort(key=lambda name: int(name.removeprefix("episode_")))
+        if not names:
+            raise InputError("it has no episodes")
+        lengths = np.array([row_count(root.array(f"{name}/rewards")) for name in names])
+        first = root.child(names[0])
+        observations, actions = (
+            _fields(first, role, space) for role, space in zip(("observations", "actions"), spaces, strict=True)
+        )
+        stored = {key: first.child(f"infos/{key}") for key in EXTRAS if f"infos/{key}" in first}
+        extras = {
+            key: _Field(first, f"infos/{key}")
+            for key, node in stored.items()
+            if not node.is_group and node.shape[:1] == (lengths[0] + 1,)
+        }
+        fields = (observations, actions, _Field(first, "rewards"), _Field(first, "terminations"), extras)
+        arrays = tree_like(fields, _read(root, names, lengths, tree_leaves(fields)))
+    labels = Labels(episodes=names, lengths=lengths)
+    observations, actions, rewards, terminations, infos = arrays
+    terminated = np.zeros(len(names), bool)
+    terminated[lengths > 0] = terminations.reshape(-1)[np.cumsum(lengths)[lengths > 0] - 1]
+    return Log(observations, actions, rewards, lengths, terminated, True, extras=infos, spaces=spaces, labels=labels)
+
+
+class _Field:
+    """An array that every episode has, as the first episode shows it."""
+
+    def __init__(self, episode: Node, key: str, space: Any = None) -> None:
+        node = episode.array(key)
+        self.key, self.shape, self.dtype = key, node.shape[1:], node.dtype
+        self.extra_rows = int(key.startswith(("observations", "infos")))
+        # The metadata's flag cannot tell: old versions have none, and store frames either way.
+        is_image = isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+        self.is_jpeg = is_image and len(node.shape) <= 2 and min(space.shape[:2]) >= 32
+        if self.is_jpeg:
+            self.shape, self.dtype = space.shape, space.dtype
+        elif self.dtype.kind not in "biuf":
+            raise InputError(f"{node.name} must hold numbers, not text or images of unknown size")
+
+
+def _fields(episode: Node, role: str, space: Any) -> Tree:
+    if space is None:
+        prefix = f"{episode.name}/"
+        return tree_map(lambda node: _Field(episode, node.name.removeprefix(prefix)), episode.child(role).leaves())
+    tree = space_tree(space)
+    return tree_like(tree, [_Field(episode, key_of(role, path), leaf) for path, leaf in tree_paths(tree)])
+
+
+def key_of(role: str, path: tuple[Any, ...]) -> str:
+    """Where an episode keeps a leaf of a nested space."""
+    return "/".join([role, *(f"_index_{key}" if isinstance(key, int) else key for key in path)])
+
+
+def _read(root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field]) -> list[np.ndarray]:
+    totals = [sum(lengths.tolist()) + field.extra_rows * len(names) for field in fields]
+    require_room(((rows, *field.shape), field.dtype) for rows, field in zip(totals, fields, strict=True))
+    if any(field.is_jpeg for field in fields):
+        warnings.warn(
+            "this dataset's images are stored as JPEG, which is lossy: they differ from the environment's own frames",
+            stacklevel=1,
+        )
+    columns = [Joined(rows, field.shape, field.dtype) for rows, field in zip(totals, fields, strict=True)]
+    for name, length in zip(names, lengths.tolist(), strict=True):
+        episode = root.child(name)
+        for field, column in zip(fields, columns, strict=True):
+            if field.is_jpeg:
+                column.add(_decoded(episode.array(field.key), length + field.extra_rows, field.shape))
+            else:
+                column.read(episode.array(field.key), length + field.extra_rows)
+    return [column.values for column in columns]
+
+
+def _decoded(node: Node, rows: int, shape: tuple[int, ...]) -> np.ndarray:
+    if row_count(node) != rows:
+        raise InputError(f"arrays of unequal length: {node.name} has {node.shape[0]:,} rows, not {rows:,}")
+    require_room([(node.shape, node.dtype)])
+    images, frames = optional("PIL.Image"), np.empty((rows, *shape), np.uint8)
+    for row, data in enumerate(node.read()):
+        try:
+            image = images.open(io.BytesIO(data), formats=["JPEG"])
+            if (image.height, image.width) != shape[:2]:
+                raise ValueError
+            frames[row] = np.asarray(image).reshape(shape)
+        except (OSError, ValueError, TypeError, images.DecompressionBombError):
+            raise InputError(f"{node.name}, row {row}: this is not a JPEG image of shape {shape}") from None
+    return frames
+
+
+def _stated_spaces(file: Path) -> tuple[Any, Any]:
+    if not file.exists():
+        return None, None
+    deserialize = optional("minari.serialization").deserialize_space
+
+    def parse(described: dict[str, Any]) -> Tree:  # Minari's own would reorder a dictionary
+        if described["type"] == "Dict":
+            return {key: parse(child) for key, child in described["subspaces"].items()}
+        if described["type"] == "Tuple":
+            return tuple(map(parse, described["subspaces"]))
+        if described["type"] not in [kind.__name__ for kind in LEAF_SPACES]:
+            raise InputError(f"it has a {described['type']} space, and only spaces of numbers can be read")
+        return deserialize(described)
+
+    try:
+        metadata = json.loads(file.read_bytes())
+        if metadata.get("data_format", "hdf5") != "hdf5":
+            raise InputError(f"it is in Minari's {metadata['data_format']} format; save it with data_format='hdf5'")
+        observations, actions = (
+            tree_space(parse(json.loads(metadata[key]))) if key in metadata else None
+            for key in ("observation_space", "action_space")
+        )
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, AssertionError) as error:
+        raise InputError(f"its {METADATA} is damaged: {type(error).__name__}: {error}") from error
+    return observations, actions

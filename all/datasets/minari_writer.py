@@ -1,0 +1,109 @@
+"""Writes a folder that Minari opens. Minari's own writer can only write under its root, and not all at once."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from all.core import InputError
+from all.core.spaces import space_tree
+from all.core.tree import tree_at, tree_paths
+from all.datasets.dataset import Dataset
+from all.datasets.minari_reader import DATA, ID, METADATA, key_of, minari_root
+from all.datasets.needs import optional
+
+
+def write_minari(
+    path: str | os.PathLike[str], dataset: Dataset, env_spec: EnvSpec | None = None, **metadata: Any
+) -> None:
+    """`path` is a new or empty folder. `metadata` takes Minari's keys, such as `algorithm_name`, and any others."""
+    path = Path(path).expanduser().resolve()
+    described = _metadata(path, dataset, env_spec, metadata)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # Minari passes over hidden folders
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} is already in use; name a new folder")
+        (draft / "data").mkdir(parents=True)
+        _write_episodes(draft / "data" / DATA, dataset)
+        described["dataset_size"] = round((draft / "data" / DATA).stat().st_size / 1e6, 1)
+        (draft / "data" / METADATA).write_text(json.dumps(described, default=_plain), "utf-8")
+        if path.exists():
+            path.rmdir()  # Windows cannot rename onto an empty folder
+        draft.rename(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write_episodes(file: Path, dataset: Dataset) -> None:
+    states = _leaves("observations", dataset.observations, dataset.observation_space)
+    states += [(f"infos/{key}", values, values.dtype) for key, values in dataset.extras.items()]
+    actions = _leaves("actions", dataset.actions, dataset.action_space)
+    with optional("h5py").File(file, "w") as root:
+        for index, (last, length) in enumerate(zip(np.flatnonzero(dataset.done), dataset.lengths, strict=True)):
+            first, episode = last - length, root.create_group(f"episode_{index}")
+            episode.attrs.update(id=index, total_steps=length)
+            episode.create_group("infos")
+            for key, values, dtype in states:
+                packing = {"compression": "gzip", "compression_opts": 1} if values.ndim > 2 else {}
+                episode.create_dataset(key, data=values[first : last + 1].astype(dtype, copy=False), **packing)
+            for key, values, dtype in actions:
+                episode[key] = values[first:last].astype(dtype, copy=False)
+            ends = dataset.done[first + 1 : last + 1]
+            episode["rewards"] = dataset.rewards[first + 1 : last + 1].astype(np.float64)
+            episode["terminations"] = ends & (dataset.mask[last] == 0)
+            episode["truncations"] = ends & (dataset.mask[last] != 0)
+
+
+def _leaves(role: str, values: Any, space: Any) -> list[tuple[str, np.ndarray, np.dtype]]:
+    leaves = []
+    for path, leaf in tree_paths(space_tree(space)):
+        if any("/" in str(key) for key in path):
+            raise InputError(f"Minari cannot store a key with a slash in it, as in the {role}' {path}")
+        leaves.append((key_of(role, path), tree_at(values, path), leaf.dtype))
+    return leaves
+
+
+def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dict[str, Any]) -> dict[str, Any]:
+    serialize = optional("minari.serialization").serialize_space
+    described = {
+        "dataset_id": _dataset_id(path),
+        **given,
+        **{key: [given[key]] for key in ("author", "author_email") if isinstance(given.get(key), str)},
+        "total_episodes": dataset.episodes,
+        "total_steps": dataset.transitions,
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(serialize(dataset.observation_space, to_string=False), default=_plain),
+        "action_space": json.dumps(serialize(dataset.action_space, to_string=False), default=_plain),
+        "minari_version": optional("minari").__version__,
+    }
+    if env_spec is not None:
+        try:
+            described["env_spec"] = env_spec.to_json()
+        except (TypeError, ValueError) as error:
+            warnings.warn(f"Minari will not be able to rebuild this dataset's environment: {error}", stacklevel=3)
+    return described
+
+
+def _dataset_id(path: Path) -> str:
+    """Minari finds a dataset by its place under the root, and needs a version at the end of every id."""
+    root = minari_root().resolve()
+    if path.is_relative_to(root) and ID.fullmatch(place := path.relative_to(root).as_posix()):
+        return place
+    name = re.sub(r"[^-\w]", "_", path.name)
+    return name if ID.fullmatch(name) else f"{name}-v0"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    return sorted(value) if isinstance(value, set) else str(value)

@@ -1,0 +1,42 @@
+"""What must be there before a file is loaded: the optional packages, and enough memory."""
+
+import importlib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+
+from all.core import InputError
+
+COPIES = 2  # the file's arrays, and the rows that are made from them
+INDEX_BYTES = 48  # for each row, while it is being placed
+
+
+def optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'{error.name or module} is missing; datasets need the offline extra: pip install ".[offline]" in a clone '
+            "of all-rl"
+        ) from error
+
+
+def require_memory(size: int) -> None:
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise InputError(
+            f"loading it takes about {size / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is free; "
+            "use fewer episodes"
+        )
+
+
+def require_room(arrays: Iterable[tuple[tuple[int, ...], np.dtype]]) -> None:
+    """Refuse arrays of these shapes and types if they cannot be made into a dataset."""
+    size = rows = 0
+    for shape, dtype in arrays:
+        size += math.prod(shape) * (1 if dtype == np.uint8 else max(dtype.itemsize, 4))  # all but pixels get wider
+        rows = max([rows, *shape[:1]])
+    require_memory(COPIES * size + INDEX_BYTES * rows)

@@ -1,0 +1,96 @@
+"""From a file's steps to the library's rows, in which an episode's last observation is a row of its own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from all.core import InputError
+from all.core.spaces import all_choices, require_supported
+from all.core.tree import Tree, tree_map
+from all.datasets.checks import Column, fit
+from all.datasets.inference import infer_space
+from all.datasets.log import Labels, Log, Spaces
+from all.datasets.steps import positions
+
+
+def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
+    """The fields of a `Dataset`, checked against `spaces`, or else the file's own, or else inferred ones."""
+    # Without its successor, a step is a transition only if nothing follows it anyway.
+    transitions = log.lengths if log.closed or log.successors is not None else log.lengths - ~log.terminated
+    kept = transitions > 0
+    if not kept.any():
+        raise InputError("there is no transition: an episode needs two rows, or a last row that is terminated")
+    step_labels = replace(log.labels, lengths=log.lengths)
+    state_labels = replace(log.labels, lengths=log.lengths + log.closed)
+    observation_space = _space(spaces[0], log.spaces[0], log.observations, "observations", state_labels)
+    action_space = _space(spaces[1], log.spaces[1], log.actions, "actions", step_labels)
+    observations = fit(log.observations, observation_space, "observations", state_labels)
+    actions = fit(log.actions, action_space, "actions", step_labels)
+    rewards = Column(log.rewards, "rewards", step_labels).scalars().astype(np.float32, copy=False)
+    extras = _extras(log, observations, action_space, state_labels)
+
+    sizes, ends = transitions[kept] + 1, np.cumsum(log.lengths)[kept]
+    last = np.cumsum(sizes) - 1
+    steps = np.repeat(ends - log.lengths[kept], sizes) + positions(sizes)  # the step that starts from each row
+    done, mask = np.zeros(len(steps), bool), np.ones(len(steps), np.float32)
+    done[last], mask[last] = True, ~log.terminated[kept]
+    rewards = rewards[steps - 1]
+    rewards[last - sizes + 1] = 0
+    actions = _take(actions, steps - done)
+    if not log.closed:
+        steps[last] = ends - 1
+        observations, extras = _take((observations, extras), steps)
+    elif not kept.all():
+        observations, extras = _take((observations, extras), np.flatnonzero(np.repeat(kept, log.lengths + 1)))
+    if log.successors is not None:
+        successors = fit(log.successors, observation_space, "next_observations", step_labels)
+        tree_map(lambda rows, values: rows.__setitem__(last, values[ends - 1]), observations, successors)
+        if "action_mask" in extras:
+            extras["action_mask"][last] = True  # the file has none for a successor
+    return {
+        "observation_space": observation_space,
+        "action_space": action_space,
+        "observations": observations,
+        "actions": actions,
+        "rewards": rewards,
+        "done": done,
+        "mask": mask,
+        "extras": extras,
+    }
+
+
+def _take(tree: Tree, rows: np.ndarray) -> Tree:
+    return tree_map(lambda values: values.take(rows, axis=0), tree)
+
+
+def _space(wanted: Space | None, stated: Space | None, values: Tree, role: str, labels: Labels) -> Space:
+    space = stated if wanted is None else wanted
+    if space is None:
+        return infer_space(values, role, labels)
+    require_supported(space, role)
+    if role == "actions" and stated is not None and bool(all_choices(stated)) != bool(all_choices(space)):
+        raise InputError(f"its actions are {type(stated).__name__}, but {type(space).__name__} actions are needed")
+    return space
+
+
+def _extras(log: Log, observations: Tree, action_space: Space, labels: Labels) -> dict[str, np.ndarray]:
+    extras = {}
+    counts = all_choices(action_space)
+    observed = observations.get("action_mask") if isinstance(observations, dict) else None
+    masks = log.extras.get("action_mask", observed)
+    if counts and isinstance(masks, np.ndarray):
+        legal = Column(masks, "action_mask", labels).numbers().reshape(len(masks), -1) != 0
+        if legal.shape[1] != sum(counts):
+            raise InputError(f"action_mask has {legal.shape[1]} entries a row, but there are {sum(counts)} choices")
+        stuck = ~np.logical_or.reduceat(legal, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1)
+        if log.closed:  # nothing is chosen on a last row, and environments often allow nothing there
+            last = np.cumsum(log.lengths + 1) - 1
+            legal[last[stuck[last]]], stuck[last] = True, False
+        if stuck.any():
+            raise InputError(f"{labels.row(int(stuck.argmax()))}, column action_mask: no action is legal")
+        extras["action_mask"] = legal
+    if "lives" in log.extras:
+        extras["lives"] = Column(log.extras["lives"], "lives", labels).scalars().astype(np.int64)
+    return extras

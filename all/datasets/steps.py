@@ -1,0 +1,106 @@
+"""Flat arrays with an entry for each step, as D4RL and tables have them: where do the episodes end?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from all.core import InputError
+from all.core.tree import Tree, tree_map, tree_paths
+from all.datasets.checks import Column
+from all.datasets.log import Labels, Log
+
+REQUIRED = ("observations", "actions", "rewards")
+NESTED = ("observations", "next_observations", "actions")
+EXTRAS = ("action_mask", "lives")
+
+
+def split_steps(arrays: Mapping[str, Any], labels: Labels, max_episode_steps: int | None = None) -> Log:
+    """`arrays` has the keywords of `Dataset.from_arrays`."""
+    given = {
+        role: _as_arrays(values, role, labels)
+        for role, values in arrays.items()
+        if values is not None or role in REQUIRED
+    }
+    steps = _common_length(given, labels)
+    last = np.arange(steps) == steps - 1
+    if "episodes" in given:
+        given, labels = _grouped(given, labels)
+        last[:-1] = given["episodes"][1:] != given["episodes"][:-1]
+    terminals, timeouts = (
+        Column(given[role], role, labels).flags() if role in given else np.zeros(steps, bool)
+        for role in ("terminals", "timeouts")
+    )
+    last |= terminals | timeouts
+    if "next_observations" in given:
+        last[:-1] |= _jumps(given["observations"], given["next_observations"], labels)
+    elif max_episode_steps and not given.keys() & {"timeouts", "episodes"}:
+        last |= (positions(_lengths(last)) + 1) % max_episode_steps == 0
+    return Log(
+        given["observations"],
+        given["actions"],
+        given["rewards"],
+        _lengths(last),
+        terminals[last],
+        successors=given.get("next_observations"),
+        extras={name: given[name] for name in EXTRAS if name in given},
+        labels=labels,
+    )
+
+
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """Each row's index within its own episode."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def _lengths(last: np.ndarray) -> np.ndarray:
+    return np.diff(np.flatnonzero(last), prepend=-1)
+
+
+def _as_arrays(values: Any, role: str, labels: Labels) -> Tree:
+    try:
+        is_nested = role in NESTED and not (isinstance(values, tuple) and all(map(np.isscalar, values)))
+        return tree_map(np.asarray, values) if is_nested else np.asarray(values)
+    except ValueError:
+        raise InputError(f"the rows of {labels.column(role)} differ in shape") from None
+
+
+def _common_length(given: dict[str, Tree], labels: Labels) -> int:
+    shapes = [(labels.column(role, path), leaf.shape) for role in given for path, leaf in tree_paths(given[role])]
+    first, expected = shapes[0]
+    for name, shape in shapes:
+        if not shape or 0 in shape:
+            raise InputError(f"{name} is empty" if shape else f"{name} must be an array with a row for each step")
+        if shape[0] != expected[0]:
+            raise InputError(f"arrays of unequal length: {first} has {expected[0]:,} rows, but {name} has {shape[0]:,}")
+    return expected[0]
+
+
+def _grouped(given: dict[str, Tree], labels: Labels) -> tuple[dict[str, Tree], Labels]:
+    """Each episode's rows together, in their own order: a log of several machines interleaves them."""
+    column = Column(given["episodes"], "episodes", labels)
+    ids = column.values.astype(str) if column.values.dtype == object else column.values
+    if ids.size != len(ids):
+        raise InputError(f"column {column.name} must hold one id a row, but has shape {ids.shape}")
+    column.refuse(ids != ids, "is not an episode's id")
+    _, first_rows, episodes = np.unique(ids.reshape(-1), return_index=True, return_inverse=True)
+    given = {**given, "episodes": first_rows[episodes]}
+    if (np.diff(given["episodes"]) >= 0).all():
+        return given, labels
+    order = np.argsort(given["episodes"], kind="stable")
+    rows = order if labels.rows is None else labels.rows[order]
+    return tree_map(lambda values: values[order], given), replace(labels, rows=rows)
+
+
+def _jumps(observations: Tree, successors: Tree, labels: Labels) -> np.ndarray:
+    """Where the next row does not start from this row's successor, so that an episode ended unmarked."""
+    before, after = dict(tree_paths(observations)), dict(tree_paths(successors))
+    if {path: leaf.shape for path, leaf in before.items()} != {path: leaf.shape for path, leaf in after.items()}:
+        raise InputError(f"{labels.column('next_observations')} must have the shape of {labels.column('observations')}")
+    jumps = []
+    for path, leaf in before.items():
+        starts = Column(leaf, "observations", labels, path).numbers()[1:]
+        ends = Column(after[path], "next_observations", labels, path).numbers()[:-1]
+        jumps.append((starts != ends).any(axis=tuple(range(1, leaf.ndim))))
+    return np.any(jumps, axis=0)
