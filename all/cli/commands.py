@@ -15,12 +15,12 @@ def train(options: Namespace, rest: list[str]) -> str:
     if not options.agent:
         options.parser.error("AGENT and ENV are required")
     settings = split_settings(rest, options.parser)
-    settings |= {name: value for name in ("steps", "seed") if (value := getattr(options, name)) is not None}
+    settings |= _given(options, "steps", "seed", "dataset")
     builder = configured(options.agent, options.env, options.preset, options.config, settings)
     if options.help:
         return options.parser.format_help() + settings_help(builder)
-    if builder.source is None:
-        options.parser.error("ENV is required, straight after AGENT")
+    if builder.source is None and not builder.settings.get("dataset"):
+        options.parser.error("ENV is required, straight after AGENT, unless --dataset is given")
     folder, _ = start(builder, options.out, options.resume, Sitting(options.quiet, options.max_time))
     return _outcome(folder.path)
 
@@ -35,8 +35,31 @@ def resume(options: Namespace, rest: list[str]) -> str:
 def evaluate(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 
-    evaluation = Run(options.folder).evaluate(options.episodes, options.seed, options.best, options.device)
-    return json.dumps(evaluation.as_dict()) if options.json else str(evaluation)
+    asked = _given(options, "episodes", "seed", "best", "device", "opponents")
+    return _report(Run(options.folder).evaluate(**asked), options)
+
+
+def collect(options: Namespace, rest: list[str]) -> str:
+    from all.experiments import Run
+
+    run: Any = Run(options.folder)
+    dataset = run.collect(options.steps, options.out, **_given(options, "noise", "seed", "best"))
+    return f"{options.out}: {dataset.summary()}"
+
+
+def estimate(options: Namespace, rest: list[str]) -> str:
+    from all.experiments import Run
+
+    run: Any = Run(options.folder)
+    asked = _given(options, "columns", "updates", "discount_factor", "seed", "best")
+    return _report(run.estimate(options.dataset, **asked), options)
+
+
+def export(options: Namespace, rest: list[str]) -> str:
+    from all.experiments import Run
+
+    run: Any = Run(options.folder)
+    return str(run.export(options.out, best=options.best))
 
 
 def list_all(options: Namespace, rest: list[str]) -> str:
@@ -45,10 +68,23 @@ def list_all(options: Namespace, rest: list[str]) -> str:
     return json.dumps(catalogue()) if options.json else catalogue_text()
 
 
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    """The options that were typed, still as text. The call has the defaults, and converts."""
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _report(result: Any, options: Namespace) -> str:
+    return json.dumps(result.as_dict()) if options.json else str(result)
+
+
 def _outcome(path: Any) -> str:
     from all.experiments import Evaluation, Run
 
-    summary = Run(path).summary
-    text = f"{path}: {'finished' if summary['finished'] else 'stopped'} after {summary['steps']:,} steps"
+    run = Run(path)
+    summary = run.summary
+    work = f"{summary['steps']:,} steps"
+    if run.config["settings"].get("dataset"):
+        work = f"{summary['updates']:,} updates" + (f" and {work}" if summary["steps"] else "")
+    text = f"{path}: {'finished' if summary['finished'] else 'stopped'} after {work}"
     last = summary["evaluation"]
     return f"{text}; {Evaluation(last['returns'], last['lengths'])}" if last else text

@@ -36,7 +36,8 @@ def build_parser() -> Parser:
         return subparser
 
     train = command("train", commands.train, "train an agent in an environment", add_help=False)
-    train.usage = "all train AGENT ENV [--steps N] [--seed S] [--out DIR] [SETTINGS]"
+    train.usage = "all train AGENT ENV [--steps N] [--seed S] [--out DIR] [SETTINGS]\n"
+    train.usage += "       all train AGENT [ENV] --dataset PATH [--updates N] [--steps N] [SETTINGS]"
     train.add_argument("agent", metavar="AGENT", nargs="?", help="a name from `all list`, or your own as file.py:Name")
     train.add_argument(
         "env", metavar="ENV", nargs="?", help="a Gymnasium id, an Atari game, or your own as file.py:Name"
@@ -47,13 +48,13 @@ def build_parser() -> Parser:
     # Settings like any other, but known here so that they may also come before AGENT.
     train.add_argument("--steps", metavar="N", help="environment steps to train for (default: the preset's)")
     train.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
+    train.add_argument("--dataset", metavar="PATH", help="learn from logged data: a file, a folder or a Minari id")
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     train.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from ENV)")
     train.add_argument("--config", metavar="FILE", help="settings from a TOML file, or from a run's config.json")
     train.add_argument("--resume", action="store_true", help="continue --out if it holds this same run")
 
     resume = command("resume", commands.resume, "continue a run from its checkpoint")
-    resume.add_argument("folder", metavar="DIR", help="the run's folder")
     resume.add_argument("--steps", metavar="N", help="a new total of steps; schedules keep their lengths")
     resume.add_argument("--device", metavar="D", help="auto, cpu, cuda or mps (default: the run's own)")
 
@@ -62,15 +63,36 @@ def build_parser() -> Parser:
         subparser.add_argument("--quiet", action="store_true", help="show no progress")
 
     evaluate = command("eval", commands.evaluate, "score a run's policy on new episodes")
-    evaluate.add_argument("folder", metavar="DIR", help="the run's folder")
     evaluate.add_argument("--episodes", metavar="N", default=10, help="episodes to play (default: 10)")
     evaluate.add_argument("--seed", metavar="S", default=0, help="seed of those episodes (default: 0)")
-    evaluate.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
     evaluate.add_argument("--device", metavar="D", default="cpu", help="cpu, cuda or mps (default: cpu)")
+    evaluate.add_argument("--opponents", metavar="random", help="in a game, play each seat against random legal moves")
+
+    collect = command("collect", commands.collect, "log a run's policy at play, as a dataset")
+    collect.add_argument("--steps", metavar="N", required=True, help="transitions to log")
+    collect.add_argument("--out", metavar="PATH", required=True, help="the dataset to write")
+    collect.add_argument("--noise", metavar="X", help="the chance of a random action (default: 0)")
+
+    estimate = command("estimate", commands.estimate, "estimate a policy's value from logged data alone")
+    estimate.add_argument("--dataset", metavar="PATH", required=True, help="a file, a folder or a Minari id")
+    estimate.add_argument("--columns", metavar="FILE", help="a TOML file that says what a CSV file's columns hold")
+    estimate.add_argument("--updates", metavar="N", help="updates of fitted Q evaluation (default: auto)")
+    estimate.add_argument("--discount-factor", metavar="X", help="of the value (default: the run's own)")
+
+    export = command("export", commands.export, "write a run's policy as a file that works without this library")
+    export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
+
+    for subparser in (resume, evaluate, collect, estimate, export):
+        subparser.add_argument("folder", metavar="DIR", help="the run's folder")
+    for subparser in (collect, estimate):
+        subparser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
+    for subparser in (evaluate, collect, estimate, export):
+        subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
-    for subparser in (evaluate, listing):
+    for subparser in (evaluate, estimate, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.commands = list(subparsers.choices)
     return parser
 
 

@@ -9,11 +9,12 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self.commands: list[str] = []
 
     def error(self, message: str) -> NoReturn:
         if "invalid choice: " in message:
             wrong = message.split("'")[1]
-            near = difflib.get_close_matches(wrong, ["train", "resume", "eval", "list"], n=1)
+            near = difflib.get_close_matches(wrong, self.commands, n=1)
             message = f"unknown command {wrong!r}" + (f"; did you mean {near[0]!r}?" if near else "")
         self.exit(2, f"all: error: {message} (see {self.prog} --help)\n")
 
