@@ -23,12 +23,22 @@ def _observation_space(column: Column) -> Space:
     return Box(0, 255, shape, np.uint8) if column.values.dtype == np.uint8 else Box(-np.inf, np.inf, shape)
 
 
-def _action_space(column: Column) -> Space:
+def bounding_box(column: Column) -> Box:
+    low, high = _range(column)
+    margin = low == high  # policies divide by the width
+    return Box((low - margin).astype(np.float32), (high + margin).astype(np.float32))
+
+
+def _range(column: Column) -> tuple[np.ndarray, np.ndarray]:
     values = column.numbers().reshape(-1, *column.values.shape[1:] or (1,))
-    low, high = values.min(0).astype(float), values.max(0).astype(float)
+    return values.min(0).astype(float), values.max(0).astype(float)
+
+
+def _action_space(column: Column) -> Space:
+    values = column.numbers()
     if values.dtype.kind == "f" and (values != values.round()).any():
-        margin = low == high  # policies divide by the width
-        return Box((low - margin).astype(np.float32), (high + margin).astype(np.float32))
+        return bounding_box(column)
+    low, high = _range(column)
     counts = high - low + 1
     if counts.max() > MOST_CHOICES:
         raise InputError(

@@ -2,9 +2,9 @@
 
 import io
 import json
+import logging
 import os
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from all.datasets.steps import EXTRAS
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"
 ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+
+_log = logging.getLogger(__name__)
 
 
 def minari_root() -> Path:
@@ -87,10 +89,7 @@ def _read(root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field
     totals = [sum(lengths.tolist()) + field.extra_rows * len(names) for field in fields]
     require_room(((rows, *field.shape), field.dtype) for rows, field in zip(totals, fields, strict=True))
     if any(field.is_jpeg for field in fields):
-        warnings.warn(
-            "this dataset's images are stored as JPEG, which is lossy: they differ from the environment's own frames",
-            stacklevel=1,
-        )
+        _log.warning("The dataset's images are stored as JPEG, which is lossy: they differ from the real frames.")
     columns = [Joined(rows, field.shape, field.dtype) for rows, field in zip(totals, fields, strict=True)]
     for name, length in zip(names, lengths.tolist(), strict=True):
         episode = root.child(name)

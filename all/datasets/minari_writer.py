@@ -1,11 +1,12 @@
 """Writes a folder that Minari opens. Minari's own writer can only write under its root, and not all at once."""
 
 import json
+import logging
 import os
 import re
 import shutil
+import tempfile
 import uuid
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from all.datasets.dataset import Dataset
 from all.datasets.minari_reader import DATA, ID, METADATA, key_of, minari_root
 from all.datasets.needs import optional
 
+_log = logging.getLogger(__name__)
+
 
 def write_minari(
     path: str | os.PathLike[str], dataset: Dataset, env_spec: EnvSpec | None = None, **metadata: Any
@@ -27,9 +30,8 @@ def write_minari(
     path = Path(path).expanduser().resolve()
     described = _metadata(path, dataset, env_spec, metadata)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # Minari passes over hidden folders
+    require_writable(path)
     try:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{path} is already in use; name a new folder")
         (draft / "data").mkdir(parents=True)
         _write_episodes(draft / "data" / DATA, dataset)
         described["dataset_size"] = round((draft / "data" / DATA).stat().st_size / 1e6, 1)
@@ -38,9 +40,25 @@ def write_minari(
             path.rmdir()  # Windows cannot rename onto an empty folder
         draft.rename(path)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from error
+        raise _unwritable(path, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_writable(path: Path) -> None:
+    """For asking before the data is made, as well as after."""
+    optional("h5py"), optional("minari")
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} is already in use; name a new folder")
+        with tempfile.TemporaryFile(dir=next(folder for folder in path.resolve().parents if folder.exists())):
+            pass
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}")
 
 
 def _write_episodes(file: Path, dataset: Dataset) -> None:
@@ -90,7 +108,7 @@ def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dic
         try:
             described["env_spec"] = env_spec.to_json()
         except (TypeError, ValueError) as error:
-            warnings.warn(f"Minari will not be able to rebuild this dataset's environment: {error}", stacklevel=3)
+            _log.warning("Minari will not be able to rebuild this dataset's environment: %s", error)
     return described
 
 

@@ -84,7 +84,7 @@ def _extras(log: Log, observations: Tree, action_space: Space, labels: Labels) -
         legal = Column(masks, "action_mask", labels).numbers().reshape(len(masks), -1) != 0
         if legal.shape[1] != sum(counts):
             raise InputError(f"action_mask has {legal.shape[1]} entries a row, but there are {sum(counts)} choices")
-        stuck = ~np.logical_or.reduceat(legal, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1)
+        stuck: Any = ~np.logical_or.reduceat(legal, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1)
         if log.closed:  # nothing is chosen on a last row, and environments often allow nothing there
             last = np.cumsum(log.lengths + 1) - 1
             legal[last[stuck[last]]], stuck[last] = True, False
