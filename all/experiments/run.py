@@ -6,6 +6,8 @@ from typing import Any
 from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
+from all.datasets import Dataset
+from all.experiments.collecting import Collection, collect
 from all.experiments.curves import learning_curve
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.files import read_json
@@ -76,6 +78,21 @@ class Run:
         preset, learner = load_learner(self._folder, best, "cpu", self._objects)
         record_episode(preset, learner, restore_source(self.config, self._objects), path, derive_seed(seed), max_steps)
         return path
+
+    def collect(
+        self,
+        steps: int,
+        out: str | os.PathLike[str],
+        noise: float = 0.0,
+        seed: int = 0,
+        best: bool = False,
+        quiet: bool = False,
+    ) -> Dataset:
+        """Play `steps` transitions into a new Minari folder. `noise` is the chance of a random legal action."""
+        wanted, seed = Collection(steps=steps, noise=noise), RunSettings(seed=seed).seed
+        preset, learner = load_learner(self._folder, best, "cpu", self._objects)
+        source = restore_source(self.config, self._objects)
+        return collect(preset, learner, source, Path(out).expanduser(), wanted, seed, quiet)
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
         """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.
