@@ -1,10 +1,9 @@
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
+from all.agents.drivers.replay import Phase, ReplayAgent
 from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.memory import Batch
@@ -32,7 +31,7 @@ class TD3(ReplayAgent):
         super().__init__(config, **parts)
         self.smooth = GaussianNoise(self.policy.space, self.config.smoothing, self.config.smoothing_clip, self.device)
 
-    def phases(self) -> list[tuple[Callable[[Batch], Any], int]]:
+    def phases(self) -> list[Phase]:
         return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:

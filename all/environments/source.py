@@ -63,6 +63,7 @@ class Source:
         spec = env if isinstance(env, EnvSpec) else env.spec if self.is_ready_made else None
         self.name: str = spec.id if spec else getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
         self.entry_point = spec.entry_point if spec and isinstance(spec.entry_point, str) else ""
+        self.time_limit: int | None = spec.max_episode_steps if spec else None
         self.is_atari = self.entry_point == ATARI_ENTRY_POINT and not self.is_ready_made
         self.settings_type = AtariSettings if self.is_atari else EnvironmentSettings
         self._is_bare_game = self.is_atari and is_game_name(str(self.reference), spec)

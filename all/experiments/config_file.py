@@ -23,7 +23,8 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
         return _normalized(content, path)
     record = read_record(path)
     settings = {name: value for name, value in record["settings"].items() if UNRECORDED not in str(value)}
-    if settings.get("schedule_steps") == settings.get("steps"):
+    offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
+    if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
     return {**settings, "preset": record["preset"]}
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from all.core import InputError
 from all.core.settings import convert, flag
-from all.environments.source import Source
+from all.datasets import read_dataset
+from all.environments.source import EnvironmentSettings, Source
 from all.experiments.config_file import read_settings
 from all.experiments.files import read_json
 from all.experiments.folder import RunFolder
+from all.experiments.inheritance import inherited_settings
 from all.experiments.process import StopSignals, torch_for_run
 from all.experiments.record import (
     OBJECT_SETTINGS,
@@ -23,6 +25,7 @@ from all.experiments.record import (
 )
 from all.experiments.training import Sitting, Training
 from all.presets import Preset, PresetBuilder
+from all.presets.run_settings import RunSettings
 
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads")
@@ -38,7 +41,13 @@ def start(
     is_continued = resume and folder is not None and folder.config.exists()
     if folder and not is_continued:
         folder.require_vacant()
-    resolved = builder.build()
+    asked, dataset = RunSettings.pick(builder.settings), None
+    if asked.dataset is None and asked.init is None and getattr(builder.recipe, "offline", False):
+        raise InputError(f"{builder.title} learns from logged data: give it a --dataset, or a run to --init from")
+    if builder.source is None and asked.dataset is not None:
+        limit = EnvironmentSettings.pick(builder.settings).max_episode_steps
+        dataset = read_dataset(asked.dataset, asked.columns, None, limit)
+    resolved = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)
     record = describe(builder, resolved)
     objects = {name: value for name, value in resolved.hyperparameters.items() if name in OBJECT_SETTINGS}
     given = {**objects, "agent": builder.agent, "env": builder.source}
@@ -47,10 +56,11 @@ def start(
         carry_on(folder, given, sitting, {})
         return folder, given
     warn_of_traps(record)
-    assert builder.source is not None
     with ExitStack() as resources:
         signals, training = _prepare(resolved, builder.source, sitting, resources)
-        folder = folder or RunFolder.new(resolved.name, builder.source.name)
+        training.begin(dataset)
+        del dataset  # replay has its own copy
+        folder = folder or RunFolder.new(resolved.name, training.subject)
         resources.enter_context(folder.locked())
         folder.require_vacant()  # again, now that nobody else can be starting in it
         training.run(folder, record, signals)
@@ -65,6 +75,8 @@ def configured(
     from_file = read_settings(config) if config else {}
     family = convert("preset", str, from_file.pop("preset", ""))
     builder = replace(builder, family=preset or family or builder.family).hyperparameters(**{**from_file, **settings})
+    if init := RunSettings.pick(builder.settings).init:
+        builder = replace(builder, defaults=inherited_settings(init, builder.title))
     return builder if env is None else builder.env(env)
 
 
@@ -82,11 +94,14 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
         overshoot = summary.get("steps", 0) - preset.run.steps
         if not (summary.get("finished") and 0 <= overshoot < preset.environment.n_envs and folder.policy.exists()):
             preset.parts.check(preset.task(), preset.config)
-            signals, training = _prepare(preset, restore_source(record, given), sitting, resources)
+            source = restore_source(record, given) if record["env"] or preset.run.steps else None
+            signals, training = _prepare(preset, source, sitting, resources)
             training.run(folder, record, signals)
 
 
-def _prepare(preset: Preset, source: Source, sitting: Sitting, resources: ExitStack) -> tuple[StopSignals, Training]:
+def _prepare(
+    preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack
+) -> tuple[StopSignals, Training]:
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
     training = Training(preset, source, sitting, resources)
     return resources.enter_context(StopSignals()), training

@@ -17,7 +17,7 @@ from all.presets.preset import require_known, settings_types
 from all.presets.registry import recipe_for
 
 UNRECORDED = "<cannot be imported>"
-OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs")
+OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs", "dataset")
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d")
 _log = logging.getLogger("all")
 
@@ -30,16 +30,17 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
     for name in OBJECT_SETTINGS:
         if name == "env_kwargs":
             settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
+        elif name == "dataset":
+            settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
         elif isinstance(settings.get(name), list):
             settings[name] = [_reference(item) for item in settings[name]]
         elif settings.get(name) is not None:
             settings[name] = _reference(settings[name])
-    assert builder.source is not None
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
         "agent": _reference(builder.agent),
-        "env": builder.source.reference or UNRECORDED,
+        "env": (builder.source.reference or UNRECORDED) if builder.source else "",
         "preset": preset.family,
         "settings": settings,
         "observation_space": space_to_json(preset.observation_space),
@@ -78,6 +79,8 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
+    # A checkpoint holds the dataset, so its absence matters only to a run that has none yet.
+    given = {"dataset": record["settings"].get("dataset"), **given}
     settings = {name: _supplied(name, value, given) for name, value in record["settings"].items()}
     agent = _supplied("agent", record["agent"], given)
     recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)
@@ -95,6 +98,11 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
 
 def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
     env = _supplied("env", record["env"], given)
+    if env is None or env == "":
+        raise InputError(
+            "this run learned from a dataset with no ENV, so it has none to act in; "
+            "all train AGENT ENV --init DIR starts from it in one, and so does Run(DIR, env=...) in Python"
+        )
     return env if isinstance(env, Source) else Source(env)
 
 

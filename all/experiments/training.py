@@ -6,23 +6,28 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from all.core import InputError, Interrupted, RunError
+from all.core import InputError, Interrupted, RunError, Stateful
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
 from all.core.saving import constant, decode
 from all.core.settings import convert
+from all.datasets import Dataset, read_dataset
 from all.environments import VectorEnvironment
 from all.environments.source import Source
 from all.experiments.checkpoint import STATE, Checkpoint
 from all.experiments.evaluation import evaluate, evaluation_environment
 from all.experiments.files import write_json, write_tree
 from all.experiments.folder import RunFolder
+from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction
 from all.experiments.journal import Journal
+from all.experiments.logged import fill
 from all.experiments.process import StopSignals
+from all.experiments.record import UNRECORDED
 from all.presets import Preset
 
 Callback = Callable[[dict[str, Any]], Any]
@@ -52,36 +57,71 @@ class _Abandoned(Exception):
     """A stop came during an evaluation, which resuming will play again."""
 
 
+class _NoInteraction(Stateful):
+    """Holds the agent, as an `Interaction` does, where there is a dataset and no environment."""
+
+    steps = 0
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+
+
 class Training:
     """Builds everything first, so that a wrong call fails before the run's folder exists. `resources` closes it all."""
 
-    def __init__(self, preset: Preset, source: Source, sitting: Sitting, resources: ExitStack) -> None:
+    def __init__(self, preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack) -> None:
         self._preset, self._source, self._sitting, self._resources = preset, source, sitting, resources
         self._deadline = time.monotonic() + (sitting.max_time or math.inf)
         self._stop_requested = False
-        self.learner = preset.learner()
-        environment = preset.require_fit(source.build(preset.environment))
-        resources.callback(environment.close)
-        self.interaction = Interaction(self.learner, preset.wrap, environment)
+        self.learner: Any = preset.learner()
+        self.interaction: Any = _NoInteraction(self.learner)
+        if source:
+            environment = preset.require_fit(source.build(preset.environment))
+            resources.callback(environment.close)
+            self.interaction = Interaction(self.learner, preset.wrap, environment)
+        self.subject = source.name if source else _dataset_name(preset.run.dataset)
+        self._notes: list[str] | None = None  # what `begin` has to tell
         self._evaluation_environment: VectorEnvironment | None = None
         self._evaluated_at = self._saved_at = 0
         self._best: dict[str, Any] | None = None
 
+    @property
+    def position(self) -> int:
+        """Offline updates, then steps: the axis of logs and intervals."""
+        return self.learner.offline_updates + self.interaction.steps
+
+    def begin(self, dataset: Dataset | None = None) -> None:
+        """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
+        preset, settings = self._preset, self._preset.run
+        self._notes = [inherit(self.learner, preset, settings.init)] if settings.init else []
+        if isinstance(settings.dataset, str) and settings.dataset == UNRECORDED:
+            raise InputError(
+                "this run has no checkpoint, and its dataset had no path; pass it as Run(DIR, dataset=...)"
+            )
+        if settings.dataset is not None:
+            limit = preset.environment.max_episode_steps or (self._source.time_limit if self._source else None)
+            spaces = preset.observation_space, preset.action_space
+            dataset = dataset or read_dataset(settings.dataset, settings.columns, spaces, limit)
+            fill(self.learner, preset, dataset)
+            self._notes.append(f"Dataset: {dataset.summary()}")
+        if self._source:
+            self.interaction.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
+
     def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals) -> None:
         self._folder, self._signals = folder, signals
         self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder)
-        settings, interaction = self._preset.run, self.interaction
         self._restore()
         try:
             write_json(folder.config, record)
             names = {name: record[name] for name in ("agent", "env", "preset")}
-            self._journal.open(interaction.steps, settings.steps, {**names, **record["settings"]}, self._sitting.quiet)
+            settings = {**names, **record["settings"]}
+            self._journal.open(self.position, self._preset.run.length, settings, self._sitting.quiet)
             try:
                 self._introduce()
                 self._train()
                 finished = self._conclude()
             finally:
-                self._journal.close(interaction.steps)
+                self._journal.close(self.position)
         except OSError as error:
             raise RunError(
                 f"cannot write {error.filename or folder.path}: {error.strerror}. {self._advice()}"
@@ -95,9 +135,10 @@ class Training:
 
     def _train(self) -> None:
         settings, interaction, journal = self._preset.run, self.interaction, self._journal
-        log_every = min(LOG_EVERY, math.ceil((settings.schedule_steps or settings.steps) / 20))
-        next_log, next_event, next_redraw = _next_multiple(interaction.steps, log_every), 0.0, 0.0
-        while (steps := interaction.steps) < settings.steps and not self._should_stop():
+        log_every = min(LOG_EVERY, math.ceil((settings.schedule_steps or settings.length) / 20))
+        next_log, next_event, next_redraw = _next_multiple(self.position, log_every), 0.0, 0.0
+        length, offline_updates = settings.length, settings.offline_updates
+        while (steps := self.position) < length and not self._should_stop():
             if steps >= next_event:
                 if steps >= next_log:
                     journal.log(steps, self.learner)
@@ -111,17 +152,20 @@ class Training:
                     *(_next_multiple(steps, every) for every in (settings.eval_every, settings.checkpoint_every)),
                 )
                 continue
-            for episode in interaction.step():
-                self._call_back(self._sitting.on_episode, journal.episode(interaction.steps, episode))
+            if steps < offline_updates:
+                self.learner.learn_offline()
+            else:
+                for episode in interaction.step():
+                    self._call_back(self._sitting.on_episode, journal.episode(self.position, episode))
             if time.monotonic() >= next_redraw:
-                journal.progress.update(interaction.steps)
+                journal.progress.update(self.position)
                 next_redraw = time.monotonic() + REDRAW_EVERY
 
     def _conclude(self) -> bool:
         """Evaluate if training is complete, and save. Gives whether the run has finished."""
-        steps, settings = self.interaction.steps, self._preset.run
+        steps, settings = self.position, self._preset.run
         self._journal.log(steps, self.learner)
-        finished = steps >= settings.steps
+        finished = steps >= settings.length
         if finished and settings.eval_episodes and self._evaluated_at < steps:
             if self._saved_at < steps:
                 self._save()  # an evaluation can be long, and can fail
@@ -140,8 +184,8 @@ class Training:
             self._stop_requested |= isinstance(answer, (bool, np.bool_)) and not answer
 
     def _evaluate(self) -> None:
-        settings, steps = self._preset.run, self.interaction.steps
-        if not settings.eval_episodes:
+        settings, steps = self._preset.run, self.position
+        if not (settings.eval_episodes and self._source):
             return
         if self._evaluation_environment is None:
             self._evaluation_environment = evaluation_environment(self._source, self._preset, settings.eval_episodes)
@@ -177,11 +221,11 @@ class Training:
         for name, tensor in weights.items():
             # Infinities are left alone: a user's buffer may hold them on purpose, and they soon become NaN if not.
             if tensor.isnan().any():
-                raise RunError(f"the weights {name} are not finite at step {self.interaction.steps}; try a lower --lr")
+                raise RunError(f"the weights {name} are not finite at step {self.position}; try a lower --lr")
         return weights
 
     def _save(self, finished: bool = False) -> None:
-        steps, journal, weights = self.interaction.steps, self._journal, self._weights()
+        steps, journal, weights = self.position, self._journal, self._weights()
         journal.sync()
         state = {
             "interaction": self.interaction.state_dict(),
@@ -194,7 +238,7 @@ class Training:
         self._saved_at = steps
         write_tree(self._folder.policy, weights)
         counts = {
-            "steps": steps,
+            "steps": self.interaction.steps,
             "updates": self.learner.updates,
             "episodes": journal.episodes,
             "seconds": journal.seconds,
@@ -208,7 +252,8 @@ class Training:
             if folder.summary.exists():
                 raise InputError(f"{folder.checkpoint / STATE} is missing, so {folder.path} cannot be resumed")
             folder.best.unlink(missing_ok=True)
-            interaction.environment.reset(derive_seed(self._preset.run.seed, TRAINING_SEED))
+            if self._notes is None:
+                self.begin()
             return
         state = self._checkpoint.load()
         try:
@@ -221,9 +266,9 @@ class Training:
             raise InputError(
                 f"{folder.checkpoint} does not fit the agent that {folder.config.name} describes: {cause}"
             ) from error
-        if interaction.steps - interaction.environment.num_envs >= self._preset.run.steps:
+        if interaction.steps - self._preset.environment.n_envs >= self._preset.run.steps:
             raise InputError(f"--steps is a new total, and {folder.path} has already taken {interaction.steps:,}")
-        self._evaluated_at, self._saved_at = state["evaluated_at"], interaction.steps
+        self._evaluated_at, self._saved_at = state["evaluated_at"], self.position
         self._best = decode(state["best"]["value"]) if state["best"] else None
         if self._best:  # the file may come from an evaluation after the checkpoint
             write_tree(folder.best, self._best["weights"])
@@ -232,14 +277,20 @@ class Training:
         set_random_state(state["random"])
 
     def _introduce(self) -> None:
-        preset, steps = self._preset, self.interaction.steps
+        preset, steps = self._preset, self.position
         verb = f"Resuming at step {steps:,}:" if steps else "Training"
         how = f"preset {preset.family}, {preset.run.device}, compile {preset.run.compile}"
-        self._journal.progress.say(f"{verb} {preset.name} on {self._source.name} ({how}) in {self._folder.path}")
+        self._journal.progress.say(f"{verb} {preset.name} on {self.subject} ({how}) in {self._folder.path}")
+        for note in self._notes or []:
+            self._journal.progress.say(note)
 
     def _advice(self) -> str:
         kept = f"Step {self._saved_at:,} is saved" if self._checkpoint.exists() else "No checkpoint was due yet"
         return f"{kept}; continue with: all resume {shlex.quote(str(self._folder.path))}"
+
+
+def _dataset_name(dataset: Any) -> str:
+    return Path(dataset).name if isinstance(dataset, str) and dataset != UNRECORDED else "dataset"
 
 
 def _next_multiple(steps: int, interval: int | None) -> float:

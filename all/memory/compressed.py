@@ -26,7 +26,7 @@ class _Block:
 
 
 class CompressedRing(Stateful):
-    """A `Ring` of byte frames, kept losslessly at a fraction of their size. Each `append` is one row of `width` frames.
+    """A `Ring` of byte frames, kept losslessly at a fraction of their size. It takes whole rows of `width` frames.
 
     A frame is XORed with its environment's latest key frame, which leaves mostly zeros, and then packed with LZ4.
     """
@@ -40,6 +40,10 @@ class CompressedRing(Stateful):
         self._keys: dict[int, np.ndarray] = {}  # for each block: (groups, width, ...) raw key frames
 
     def append(self, frames: np.ndarray) -> None:
+        for start in range(0, len(frames), self.width):
+            self._append_row(frames[start : start + self.width])
+
+    def _append_row(self, frames: np.ndarray) -> None:
         number, offset = divmod(self.count, self._block_length)
         if offset == 0:
             self._start_block(number, frames)

@@ -93,6 +93,9 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         self._tree, self._ranked = SumTree(self.size), self.stored
         self._tree.set(np.arange(len(self)), state["masses"].numpy())
 
+    def _empty(self, size: int) -> "PrioritizedReplayBuffer":
+        return PrioritizedReplayBuffer(size, self.alpha, self.beta, self.epsilon, self.device, compress=self.compress)
+
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         self._rank_new()
         # One draw from each of n equal spans, as in the paper.

@@ -1,6 +1,7 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,8 @@ from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory.batch import Batch, network_inputs
 from all.memory.ring import Ring
 from all.memory.rows import Rows, split_frames
+
+CHUNK_BYTES = 16 << 20
 
 
 class ExperienceReplayBuffer(Stateful):
@@ -65,6 +68,44 @@ class ExperienceReplayBuffer(Stateful):
         self._extend(states, self._choice or choice, follows)
         self._choice = choice
 
+    def like(self, size: int) -> "ExperienceReplayBuffer":
+        """An empty buffer of the same kind."""
+        other = self._empty(size)
+        other.set_returns(self.n_steps, self.discount_factor)
+        return other
+
+    def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
+        """Take whole episodes, one after another, as columns: what `append` would make of them, all at once.
+
+        Observations are single frames, which sampling stacks by `frames`. The buffer must be empty and large enough.
+        """
+        done, masks = rows["done"], rows["mask"]
+        times, starts, stops = np.arange(len(done)), np.flatnonzero(~done), np.flatnonzero(done | (masks == 0))
+        if self._rows or len(starts) > self.size:
+            raise ValueError(f"fill needs an empty buffer with room for {len(starts)} transitions")
+        inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
+        flags = {name: rows[name] for name in ("reward", "done", "mask")}
+        choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
+        if frames > 1:
+            firsts = np.maximum.accumulate(np.where(np.append(True, done[:-1]), times, 0))
+            flags["age"] = np.minimum(times - firsts, frames - 1).astype(np.int16)
+        # Some formats lack the observation at a termination. Nothing needs it, so all get the one before.
+        seen = times - (done & (masks == 0))
+
+        def chunk(at: np.ndarray) -> dict[str, Tree]:
+            return {**_taken(inputs, seen[at]), **_taken(flags, at), "choice": _taken(choices, at - 1)}
+
+        example = chunk(times[:1])
+        example["observation"] = tree_map(partial(_stack_of, frames), example["observation"])
+        self._rows = Rows(len(done) + 1, 1, frames, self.compress, example)
+        size = max(1, CHUNK_BYTES // sum(leaf.nbytes for leaf in tree_leaves(example)))
+        for first in range(0, len(done), size):
+            self._rows.extend(chunk(times[first : first + size]))
+        lengths = np.minimum(stops[np.searchsorted(stops, starts, "right")] - starts, self.n_steps)
+        self._spans.append(np.stack([starts, lengths], 1))
+        self._open, self._latest = [0], {"observation": example["observation"], "done": [True]}
+        self._ages = np.zeros(1, np.int16)
+
     def store(self, state: State | None, action: Any, next_state: State) -> None:
         """Add a transition, or one for each environment. It need not follow the one before."""
         if state is None:
@@ -111,6 +152,9 @@ class ExperienceReplayBuffer(Stateful):
 
     def _saved_attributes(self) -> dict[str, Any]:
         return {name: value for name, value in super()._saved_attributes().items() if name != "_rows"}
+
+    def _empty(self, size: int) -> "ExperienceReplayBuffer":
+        return ExperienceReplayBuffer(size, self.device, compress=self.compress)
 
     @property
     def _input_names(self) -> tuple[str, ...]:
@@ -228,6 +272,14 @@ class NStepReplayBuffer(Stateful):
         if name.startswith("_") or name == "buffer":
             raise AttributeError(name)
         return getattr(self.buffer, name)
+
+
+def _taken(columns: Tree, at: np.ndarray) -> Tree:
+    return tree_map(lambda column: column[at], columns)
+
+
+def _stack_of(frames: int, leaf: np.ndarray) -> np.ndarray:
+    return leaf if frames == 1 else np.concatenate([leaf if leaf.ndim > 1 else leaf[:, None]] * frames, 1)
 
 
 def _to_numpy(value: Any) -> np.ndarray:

@@ -43,6 +43,13 @@ class Rows(Stateful):
         tree_map(_append, self.columns, row)
         self.count += 1
 
+    def extend(self, rows: dict[str, Tree]) -> None:
+        """Add many rows of one environment, for which there is room. Observations are single frames."""
+        if self.frames > 1:
+            rows = {**rows, "observation": tree_map(lambda leaf: leaf.reshape(len(leaf), -1), rows["observation"])}
+        tree_map(_append, self.columns, rows)
+        self.count += len(rows["done"])
+
     def take(self, name: str, positions: np.ndarray) -> Tree:
         column = self.columns[name]
         if name == "observation" and self.frames > 1:

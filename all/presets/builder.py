@@ -5,12 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from all.core import InputError
+from gymnasium import Space
+
+from all.agents import ReplayAgent
+from all.core import InputError, State
 from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
+from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
-from all.environments.source import Source
+from all.environments.source import EnvironmentSettings, Source
+from all.presets.bodies import example_observation
 from all.presets.families import choose_family, numbers_for
 from all.presets.preset import Preset, require_known, settings_types
 from all.presets.registry import RECIPES, Recipe, recipe_for
@@ -29,6 +34,7 @@ class PresetBuilder:
     settings: Mapping[str, Any] = field(default_factory=dict)
     label: str | None = None
     source: Source | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # over the table's, where the agent has such settings
 
     @staticmethod
     def of(agent: Any) -> "PresetBuilder":
@@ -65,30 +71,52 @@ class PresetBuilder:
             return replace(self, source=env.source, settings={**chosen, **self.settings})
         return replace(self, source=Source(env))
 
-    def build(self) -> Preset:
-        """Precedence: the agent's own defaults, the family's table, then `hyperparameters`."""
+    def build(self, spaces: tuple[Space, Space] | None = None) -> Preset:
+        """Precedence: the agent's own defaults, the family's table, then `hyperparameters`.
+
+        With no environment, `spaces` are those of the dataset's observations and actions.
+        """
         source, recipe, chosen = self.source, self.recipe, dict(self.settings)
-        if source is None:
+        if source:
+            # The spaces choose the table, and the table may shape the observations, as a frame size does.
+            with forked_random(0), _one_copy(source, chosen) as one:
+                spaces = one.state_space, one.action_space
+        if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
-        # The spaces choose the table, and the table may shape the observations, as a frame size does.
-        with forked_random(0), _one_copy(source, chosen) as one:
-            observation_space, action_space = one.state_space, one.action_space
+        observation_space, action_space = spaces
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source, observation_space, action_space)
-        groups = settings_types(recipe, agent_type, source.settings_type)
+        groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
         require_known(chosen, groups, self.title)
-        values = numbers_for(recipe, family, action_space, source.name) | _implied(chosen) | chosen
-        values |= self._fixed_by_environment(source, values)
+        values = numbers_for(recipe, family, action_space, source.name if source else "") | dict(self.defaults)
+        values |= _implied(chosen) | chosen
+        values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         settings: list[Any] = [group.pick(values) for group in groups]
         frame_space, (_, environment, bodies, *_) = observation_space, settings
-        if source.is_atari or bodies.body:
+        self._require_something_to_learn_from(settings[0], agent_type)
+        if not source and bodies.body:
+            first = State.array([State({"observation": example_observation(observation_space)})])
+            frame_space = bodies.frame_space(observation_space, first, environment)
+        if source and (source.is_atari or bodies.body):
             with forked_random(0), _one_copy(source, values) as one:
                 observation_space = frame_space = one.state_space
                 if bodies.body or environment.raw_frames:
                     frame_space = bodies.frame_space(observation_space, one.reset(0), environment)
-        fires = bool(values.get("raw_frames")) and source.waits_for_fire()
-        spaces = observation_space, action_space, frame_space
-        return Preset(self.title, family, agent_type, *spaces, fires, *settings).resolved()
+        fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
+        preset = Preset(self.title, family, agent_type, observation_space, action_space, frame_space, fires, *settings)
+        return preset.resolved()
+
+    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:
+        if run.dataset is None:
+            for name in ("updates", "columns", "offline_fraction"):
+                if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
+                    raise InputError(f"{flag(name)} needs --dataset")
+        elif not issubclass(agent_type, ReplayAgent):
+            raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
+        if not run.length:
+            raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
+        if run.steps and not self.source:
+            raise InputError("--steps needs an ENV to take them in; --updates sets how long to learn from a dataset")
 
     def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
         settings = source.settings_type.pick(values)
@@ -99,7 +127,7 @@ class PresetBuilder:
                     f"n_envs is {settings.n_envs}, but {fixed['n_envs']} were passed ready-made; pass a factory"
                 )
             if "eval_every" not in self.settings:
-                fixed["eval_every"] = RunSettings.pick(values).steps  # each evaluation ends the training's episodes
+                fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
             if "n_steps" not in self.settings and "epochs" in values and values["n_steps"] > 1:
                 fixed["n_steps"] = max(
                     1, values["n_steps"] * settings.n_envs // fixed["n_envs"]
@@ -127,6 +155,8 @@ def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if "minibatches" in chosen:
         implied["minibatch_size"] = None
+    if chosen.get("dataset") is not None:
+        implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
     if RunSettings.pick(chosen).eval_every == 0:
         implied["eval_episodes"] = 0
     return implied

@@ -15,6 +15,7 @@ from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
 from all.environments import VectorEnvironment
 from all.environments.source import EnvironmentSettings
+from all.memory.mixed import MixedReplay
 from all.presets.bodies import BodySettings
 from all.presets.networks import NetworkSettings, Task, has_images
 from all.presets.registry import Recipe
@@ -53,6 +54,8 @@ class Preset:
         """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
         task = self.task()
         parts = self.parts.build(task, self.config)
+        if self.run.dataset is not None:
+            parts["memory"] = MixedReplay(parts["memory"], self.run.offline_fraction)
         try:
             return self.agent_type(
                 self.config, compile=self.run.compile == "on", action_space=self.action_space, **parts
@@ -74,7 +77,7 @@ class Preset:
             self.action_space,
             frames,
             self.environment.n_envs,
-            self.run.schedule_steps or self.run.steps,
+            self.run.schedule_steps or self.run.length,
             require_device("cpu" if self.run.device == "auto" else self.run.device),
             self.run.precision == "bfloat16",
         )
@@ -102,20 +105,20 @@ class Preset:
         run, task = self.run, self.task()
         self.parts.check(task, self.config)
         n_envs = self.environment.n_envs
-        updates = self.config.updates_in(run.steps, n_envs)
+        updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
         batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
         is_large = has_images(task.observation_space, task.frames) or (
             max(self.parts.hidden, default=0) >= 256 and batch >= 128
         )
         repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
         automatic = {
-            "schedule_steps": run.steps,
+            "schedule_steps": run.length,
             "device": "cuda" if is_large and torch.cuda.is_available() else "cpu",
             "threads": min(torch.get_num_threads(), MOST_THREADS) if is_large else 1,
             "compile": "on" if repays else "off",
             "precision": "float32",
-            "checkpoint_every": min(max(run.steps // 10, 10_000), 100_000),
-            "eval_every": max(run.steps // 10, 5_000),
+            "checkpoint_every": min(max(run.length // 10, 10_000), 100_000),
+            "eval_every": max(run.length // 10, 5_000),
         }
         return self.with_run(
             **{name: value for name, value in automatic.items() if getattr(run, name) in (None, "auto")}

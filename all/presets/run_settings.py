@@ -1,15 +1,19 @@
+import os
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from all.core import Settings, setting
+from all.core import InputError, Settings, setting
+from all.core.settings import flag
 
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
     """Run"""
 
-    steps: int = setting(100_000, "environment steps to train for, over all environments", at_least=1)
-    schedule_steps: int | None = setting(None, "steps over which schedules run; auto is --steps", at_least=1)
+    steps: int = setting(100_000, "environment steps to train for, over all environments", at_least=0)
+    schedule_steps: int | None = setting(
+        None, "steps and offline updates over which schedules run; auto is all", at_least=1
+    )
     seed: int = setting(0, "the source of all randomness", at_least=0, below=2**63)
     device: str = setting("auto", "auto, cpu, cuda or mps; auto takes a CUDA GPU for large networks")
     threads: int | None = setting(
@@ -27,3 +31,30 @@ class RunSettings(Settings):
     )
     eval_episodes: int = setting(10, "episodes in each evaluation; 0 is no evaluation", at_least=0)
     eval_max_steps: int = setting(30_000, "steps after which an evaluation episode is cut short", at_least=1)
+    dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")
+    columns: Any = setting(None, "TOML file that names the dataset's columns, and gives bounds or choices")
+    updates: int = setting(15_000, "updates on the dataset before any step; intervals count each as a step", at_least=0)
+    offline_fraction: float = setting(
+        0.5, "share of each batch that comes from the dataset, once steps begin", at_least=0, at_most=1
+    )
+    init: Any = setting(None, "a run's folder, whose weights and scalers this run starts from")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("dataset", "columns", "init"):
+            value = getattr(self, name)
+            if isinstance(value, (str, os.PathLike)):
+                # Absolute, so that the run resumes from any directory. What does not exist may be a Minari id.
+                path = os.path.expanduser(value)
+                object.__setattr__(self, name, os.path.abspath(path) if os.path.exists(path) else os.fspath(value))
+            elif value is not None and (name != "dataset" or isinstance(value, (bool, list))):
+                raise InputError(f"{flag(name)} must be one path, not {value!r:.60}")
+
+    @property
+    def offline_updates(self) -> int:
+        return 0 if self.dataset is None else self.updates
+
+    @property
+    def length(self) -> int:
+        """Of the axis along which logs, intervals and schedules run: offline updates, then steps."""
+        return self.offline_updates + self.steps

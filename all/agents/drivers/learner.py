@@ -70,7 +70,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self.config: Any = config or self.Config()
         self.features = Identity()
         vars(self).update(parts)
-        self.steps = self.updates = 0
+        self.steps = self.updates = self.offline_updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
         self.reward_scaler = RewardScaler(
@@ -150,8 +150,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
         self.steps += states.done.tolist().count(False)
+        self._move_schedules()
+
+    def _move_schedules(self) -> None:
         for schedule in self._driven.schedules:
-            schedule.seek(self.steps)
+            schedule.seek(self.offline_updates + self.steps)
 
     def _observe(self, observations: Tree) -> None:
         for scaler in self._driven.scalers:

@@ -1,20 +1,24 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from all.agents.drivers.learner import Learner, Metrics
 from all.core import StateArray, setting
-from all.core.tree import Tree, tree_map
+from all.core.saving import find
+from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
 from all.nn.returns import Reduction, Returns
 from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
+VALUES_PER_SCALER_FIT = 1 << 22
+Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
 
 
 class ReplayAgent(Learner):
@@ -39,8 +43,9 @@ class ReplayAgent(Learner):
     noise: Noise | None = None
     augmenter: Augmenter | None = None
 
-    def phases(self) -> list[tuple[Callable[[Batch], Metrics], int]]:
-        """The functions that learn from a batch, each with how many updates apart it runs."""
+    def phases(self) -> Sequence[Phase]:
+        """The functions that learn from a batch, each with how many updates apart it runs, or with a function that
+        says from the update's number, counted from 1, whether it does."""
         return [(self.update, 1)]
 
     def targets(self, batch: Batch, next_returns: Returns) -> Returns:
@@ -52,11 +57,32 @@ class ReplayAgent(Learner):
         scaler = self.reward_scaler
         batch = self.memory.sample(self.config.minibatch_size, None if scaler.is_identity else scaler)
         self.updates += 1
-        for update, every in self._phases:
-            if self.updates % every == 0:
+        for update, when in self._phases:
+            if when(self.updates) if callable(when) else self.updates % when == 0:
                 metrics = self._run(update, batch)
                 if "priorities" in metrics:
                     self.memory.update_priorities(metrics["priorities"])
+
+    def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
+        """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
+        if self.config.bootstrap:
+            rows = {**rows, "critic_masks": self._critic_masks(len(rows["done"])).numpy()}
+        self.memory.fill(rows, frames)
+        if self.reward_scaler.needs_statistics:
+            self.reward_scaler.fit(*(rows[name].tolist() for name in ("reward", "done", "mask")))
+        if self._driven.scalers:
+            acted_on = np.flatnonzero(~rows["done"])
+            values = len(acted_on) * frames * sum(leaf[0].size for leaf in tree_leaves(rows["observation"]))
+            # Each part is spread over the whole log, since a scaler may stop at its first samples.
+            parts = -(-values // VALUES_PER_SCALER_FIT)
+            for part in range(parts):
+                self._observe(tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"]))
+
+    def learn_offline(self) -> None:
+        """One update that no step called for. Schedules count it as one."""
+        self.learn()
+        self.offline_updates += 1
+        self._move_schedules()
 
     def _connect(self) -> None:
         super()._connect()
@@ -64,14 +90,14 @@ class ReplayAgent(Learner):
             raise TypeError("random_start needs the action_space")
         self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
         self._unobserved: list[Tree] = []
-        self._prioritized = isinstance(getattr(self.memory, "buffer", self.memory), PrioritizedReplayBuffer)
-        self._phases = [(self._capture(partial(self._phase, update)), every) for update, every in self.phases()]
+        self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
+        self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
         self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
 
     def _act(self, states: StateArray) -> Tree:
         choice = self._choose(states)
         if self.config.bootstrap:
-            choice["critic_masks"] = (torch.rand(len(states), self.config.n_critics) < 0.5).float()
+            choice["critic_masks"] = self._critic_masks(len(states))
         self.memory.append(states, **choice)
         self._update_scalers(states)
         if self.reward_scaler.needs_statistics:
@@ -83,6 +109,9 @@ class ReplayAgent(Learner):
             for _ in range(self.steps * updates // steps - before * updates // steps):
                 self.learn()
         return choice["actions"]
+
+    def _critic_masks(self, rows: int) -> torch.Tensor:
+        return (torch.rand(rows, self.config.n_critics) < 0.5).float()
 
     def _update_scalers(self, states: StateArray) -> None:
         """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
@@ -113,3 +142,9 @@ class ReplayAgent(Learner):
             if self._prioritized:  # otherwise the compiler drops their computation
                 metrics["priorities"] = priorities.reshape(batch.draws, -1).mean(0)
         return metrics
+
+
+def _stacked(rows: np.ndarray, frames: int, column: np.ndarray) -> torch.Tensor:
+    """Each frame in every place of a stack, which gives each place the statistics of single frames."""
+    chosen = torch.from_numpy(column[rows])
+    return chosen if frames == 1 else torch.cat([chosen if chosen.ndim > 1 else chosen.unsqueeze(1)] * frames, 1)

@@ -31,6 +31,13 @@ class RewardScaler(Stateful):
                 self._add(total if self.kind == "return" else reward)
             self.returns[env] = None if done[env] else total * masks[env]
 
+    def fit(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
+        """Count whole episodes, one after another."""
+        self.returns = []
+        for reward, ended, mask in zip(rewards, done, masks, strict=True):
+            self.observe([reward], [ended], [mask])
+        self.returns = []
+
     def __call__(self, rewards: Any) -> Any:
         """For arrays and tensors alike."""
         if self.kind == "clip":

@@ -1,0 +1,76 @@
+"""`--init`: what a new run takes from an old one."""
+
+import os
+from typing import Any
+
+from all.agents.drivers.learner import Learner
+from all.approximation import Approximation, FixedTarget, PolyakTarget
+from all.core import InputError
+from all.core.saving import find
+from all.core.spaces import space_to_json
+from all.experiments.checkpoint import STATE
+from all.experiments.files import read_tree
+from all.experiments.folder import RunFolder
+from all.experiments.record import UNRECORDED, read_record
+from all.presets import Preset
+
+# What gives saved weights their meaning, in any agent.
+_NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden
+critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits""".split()  # noqa: SIM905
+# The same for critics and heads, whose settings mean something else, or nothing, to another agent.
+_AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
+reward_scaler reward_scale""".split()  # noqa: SIM905
+
+
+def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, Any]:
+    """Defaults that make the saved weights fit. A trained policy also needs no random start."""
+    record = read_record(RunFolder(path).config)
+    names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (record["name"] == agent)
+    settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
+    return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
+
+
+def inherit(learner: Learner, preset: Preset, path: str | os.PathLike[str]) -> str:
+    """Copy each network whose name and shapes match, with its scalers. Gives the list, as a sentence."""
+    folder = RunFolder(path)
+    record, weights = read_record(folder.config), read_tree(folder.policy)
+    taken, fresh = [], []
+    for name, network in learner.networks().items():
+        saved = {key.partition(".")[2]: value for key, value in weights.items() if key.partition(".")[0] == name}
+        if _shapes(saved) != _shapes(network.state_dict()):
+            fresh += [name] * bool(network.state_dict())
+        elif saved:
+            network.load_state_dict(saved)
+            taken.append(name)
+    if not any(name in ("policy", "q", "features") for name in taken):
+        theirs = ", ".join(dict.fromkeys(key.partition(".")[0] for key in weights))
+        raise InputError(
+            f"--init {path} has no network that fits: {record['name']}'s are {theirs}, and {preset.name}'s "
+            f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
+        )
+    for approximation in find(learner, Approximation):
+        if isinstance(approximation.target_network, (FixedTarget, PolyakTarget)):
+            approximation.target_network.reset()
+    taken += ["the reward scaler"] * _inherit_reward_scaler(learner, folder, record)
+    report = f"Took from {path}, with their observation scalers: {', '.join(taken)}."
+    report += f" New: {', '.join(fresh)}." * bool(fresh)
+    if record["action_space"] != space_to_json(preset.action_space):
+        report += f" Its action space was not {preset.action_space}, so the same outputs now mean other actions."
+    return report
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
+def _inherit_reward_scaler(learner: Learner, folder: RunFolder, record: dict[str, Any]) -> bool:
+    """Critics' values are in its units. Acting does not need it, so only the checkpoint has it."""
+    scaler, file = learner.reward_scaler, folder.checkpoint / STATE
+    if not (scaler.needs_statistics and record["settings"].get("reward_scaler") == scaler.kind and file.exists()):
+        return False
+    layer = read_tree(file)["interaction"]["_agent"]
+    while "agent" in layer:
+        layer = layer["agent"]
+    if "reward_scaler" in layer:
+        scaler.load_state_dict({**layer["reward_scaler"], "returns": []})
+    return "reward_scaler" in layer

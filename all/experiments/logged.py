@@ -1,0 +1,88 @@
+"""From a dataset, through a run's bodies, into an agent's replay."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+
+from all.core import Agent, InputError, State, StateArray
+from all.core.random import forked_random
+from all.core.spaces import lowest, space_tree, tensor_dtype
+from all.core.tree import Tree, tree_leaves, tree_map
+from all.datasets import Dataset
+from all.presets import Preset
+
+
+def fill(learner: Any, preset: Preset, dataset: Dataset) -> None:
+    """Give a `ReplayAgent` the transitions that it would have stored, had it taken the dataset's actions itself."""
+    learner.fill(logged_rows(preset, dataset), preset.bodies.frame_stack)
+
+
+def logged_rows(preset: Preset, dataset: Dataset) -> dict[str, Tree]:
+    """The dataset's columns as they are behind every body but the frame stack, which replay rebuilds for itself."""
+    if getattr(preset.environment, "raw_frames", False):
+        raise InputError("--raw-frames cannot learn from a dataset, since its bodies act; the preset atari can")
+    rows = {
+        "observation": tree_map(_as_observed, space_tree(preset.observation_space), dataset.observations),
+        "actions": tree_map(_as_chosen, space_tree(preset.action_space), dataset.actions),
+        "reward": dataset.rewards.astype(np.float32, copy=False),
+        "done": dataset.done.astype(bool, copy=False),
+        "mask": dataset.mask.astype(np.float32, copy=False),
+        **dataset.extras,
+    }
+    if "action_mask" in rows:
+        rows["action_mask"] = rows["action_mask"].astype(bool, copy=False)
+    if preset.bodies.body:
+        rows = _through_users_bodies(preset, rows)
+    # The library's own bodies are done on whole columns, hundreds of times faster than row by row.
+    lives = rows.pop("lives", None)
+    if preset.bodies.episodic_lives and lives is not None:
+        rows["mask"] = rows["mask"] * np.append(True, (lives[1:] >= lives[:-1]) | rows["done"][:-1])
+    if preset.bodies.clip_rewards:
+        rows["reward"] = np.sign(rows["reward"])
+    return rows
+
+
+def _as_observed(space: Any, values: np.ndarray) -> np.ndarray:
+    return values.astype(tensor_dtype(space), copy=False)
+
+
+def _as_chosen(space: Any, values: np.ndarray) -> np.ndarray:
+    """Agents give floats for any Box, and number their choices from 0."""
+    return values.astype(np.float32, copy=False) if isinstance(space, Box) else values.astype(np.int64) - lowest(space)
+
+
+class _Witness(Agent):
+    """Answers with the logged action, and keeps the state that reached it."""
+
+    action: Tree = None
+    seen: Any = None
+
+    def act(self, state: State) -> Tree:
+        self.seen = state
+        return self.action
+
+
+def _through_users_bodies(preset: Preset, rows: dict[str, Tree]) -> dict[str, Tree]:
+    witness, count = _Witness(), len(rows["done"])
+    columns: Any = None
+    with forked_random(preset.run.seed):
+        own = replace(preset.bodies, frame_stack=1, clip_rewards=False, episodic_lives=False)
+        agent = own.wrap(witness, preset.environment, fires=False)
+        for index in range(count):
+            row = tree_map(lambda leaf, index=index: torch.tensor(leaf[index : index + 1]), rows)
+            witness.action, witness.seen = row.pop("actions"), None
+            answer = agent.act(StateArray(row, (1,)))
+            if witness.seen is None or not _is_same_action(answer, witness.action):
+                raise InputError("a --body that changes or repeats actions cannot learn from a dataset; leave it out")
+            seen = {name: witness.seen[name] for name in row}
+            columns = columns or tree_map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.numpy().dtype), seen)
+            tree_map(lambda column, leaf, index=index: column.__setitem__(index, leaf[0].numpy()), columns, seen)
+    return {**columns, "actions": rows["actions"]}
+
+
+def _is_same_action(answer: Tree, logged: Tree) -> bool:
+    given, expected = tree_leaves(answer), tree_leaves(logged)
+    return len(given) == len(expected) and all(map(np.array_equal, given, expected))
