@@ -11,7 +11,7 @@ from all.approximation.approximation import Approximation
 from all.core import State
 from all.functional import project
 from all.nn import Returns, RLNetwork
-from all.nn.critics import Critics
+from all.nn.critics import Critics, beside
 from all.nn.layers import ActionRange
 from all.nn.returns import CategoricalReturns, MeanReturns
 
@@ -83,6 +83,13 @@ class QContinuous(_Critic):
     ) -> None:
         super().__init__(_ContinuousValues(model, space, hybrid), optimizer, **options)
 
+    def compare(self, states: State, candidates: Tensor) -> Returns:
+        """As `returns`, for (batch, N) actions, which become an action axis. Each observation is encoded once."""
+        return self(states, candidates, several=True)
+
+    def target_compare(self, states: State, candidates: Tensor) -> Returns:
+        return self.target_network(states, candidates, several=True)
+
 
 class _StateValues(RLNetwork):
     def forward(self, state: State) -> Tensor:
@@ -125,16 +132,20 @@ class _ContinuousValues(RLNetwork):
         self.hybrid = hybrid
         self.range = ActionRange(space) if space else None
 
-    def forward(self, state: State, actions: Any = None, whole: bool = False) -> Any:
+    def forward(self, state: State, actions: Any = None, whole: bool = False, several: bool = False) -> Any:
         actions = self.range.inverse(actions) if self.range else actions.float()
-        actions = actions.reshape(state.shape[0] if len(state.shape) == 1 else len(state.flatten()), -1)
+        if several:
+            return self._returns(state, actions.flatten(2)).grouped(actions.shape[1])
+        rows = state.shape[0] if len(state.shape) == 1 else len(state.flatten())
+        returns = self._returns(state, actions.reshape(rows, -1))
+        return returns if whole else _expected(returns, state)
+
+    def _returns(self, state: State, actions: Tensor) -> Returns:
         if isinstance(self.model, Critics):
             returns = self.model(self.inputs(state), actions)
-            returns = returns if self.hybrid else returns.only_action()
-        else:
-            outputs = self.model(torch.cat([self.inputs(state).flatten(1), actions], 1))
-            returns = MeanReturns.around(outputs.reshape(1, len(actions)), robust=False)
-        return returns if whole else _expected(returns, state)
+            return returns if self.hybrid else returns.only_action()
+        outputs = self.model(beside(self.inputs(state).flatten(1), actions))
+        return MeanReturns.around(outputs.reshape(1, -1), robust=False)
 
 
 def _flat_indices(actions: Any, state: State) -> Tensor:

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,26 @@ def huber(predictions: Tensor, targets: Tensor) -> Tensor:
     """u²/2 within ±1, and |u| − 1/2 beyond, where u is the error."""
     require_same_shape(predictions=predictions, targets=targets)
     return _huber(targets - predictions)
+
+
+def expectile_loss(predictions: Tensor, targets: Tensor, expectile: float) -> Tensor:
+    """|τ − 1[u < 0]|·u², whose minimum is the targets' τ-expectile (arXiv 2110.06169, section 4.1)."""
+    return torch.where(targets < predictions, 1 - expectile, expectile) * squared_error(predictions, targets)
+
+
+def mmd(x: Tensor, y: Tensor, kernel: Literal["laplacian", "gaussian"], width: float) -> Tensor:
+    """The maximum mean discrepancy between samples (..., N, D) and (..., M, D) (arXiv 1906.00949, section 5).
+
+    The kernel is exp(−‖d‖₁/2σ) or exp(−‖d‖²/2σ), where σ is `width`.
+    """
+
+    def similarity(a: Tensor, b: Tensor) -> Tensor:
+        differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+        distances = (differences.abs() if kernel == "laplacian" else differences.square()).sum(-1)
+        return torch.expm1(-distances / (2 * width)).mean((-2, -1))  # less 1, which cancels, to keep the digits
+
+    # The root's slope is infinite at 0.
+    return (similarity(x, x) + similarity(y, y) - 2 * similarity(x, y)).clamp(min=1e-8).sqrt()
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float | Tensor) -> Tensor:

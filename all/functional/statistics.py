@@ -14,3 +14,8 @@ def normalize(values: Tensor, weights: Tensor) -> Tensor:
     """`values` with weighted mean 0 and deviation 1."""
     centred = values - weighted_mean(values, weights).unsqueeze(-1)
     return centred / (weighted_mean(centred.square(), weights).sqrt().unsqueeze(-1) + 1e-8)
+
+
+def unit_scaled(values: Tensor, weights: Tensor) -> Tensor:
+    """`values` with a weighted mean square of 1. Unlike `normalize`, it keeps their signs."""
+    return values / (weighted_mean(values.square(), weights).sqrt().unsqueeze(-1) + 1e-8)

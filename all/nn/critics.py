@@ -8,7 +8,12 @@ from all.nn.returns import Returns
 
 
 class Torso(nn.Module):
-    """An encoder, then layers. Continuous actions, if any, join between the two."""
+    """An encoder, then layers. Continuous actions, if any, join between the two.
+
+    Actions of shape (batch, N, D) give batch · N rows, from one encoding of each observation.
+    """
+
+    takes_raw_observations = True
 
     def __init__(self, encoder: nn.Module, layers: nn.Module) -> None:
         super().__init__()
@@ -16,7 +21,7 @@ class Torso(nn.Module):
 
     def forward(self, observation: Tree, actions: Tensor | None = None) -> Tensor:
         features = self.encoder(observation)
-        return self.layers(features if actions is None else torch.cat([features, actions], -1))
+        return self.layers(features if actions is None else beside(features, actions))
 
 
 class Critics(nn.Module):
@@ -35,3 +40,11 @@ class Critics(nn.Module):
             shared = features[0]
             features = [shared.detach().lerp(shared, 1 / len(self.heads))] * len(self.heads)
         return Returns.stack([head(x) for head, x in zip(self.heads, features, strict=True)])
+
+
+def beside(features: Tensor, vectors: Tensor) -> Tensor:
+    """Each row's features joined to its vector, or to each of its N. A batch of one gives every row the same N."""
+    if vectors.ndim == 2:
+        return torch.cat([features, vectors], -1)
+    repeated = features.unsqueeze(1).expand(-1, vectors.shape[1], -1)
+    return torch.cat([repeated, vectors.expand(features.shape[0], -1, -1)], -1).flatten(0, 1)

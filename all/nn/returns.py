@@ -37,6 +37,14 @@ class Returns:
         """Without an action axis of length one."""
         return self._map(lambda x: x.squeeze(-2))
 
+    def grouped(self, n: int) -> Self:
+        """With every `n` consecutive rows as the action axis of one."""
+        return self._map(lambda x: x.unflatten(-2, (-1, n)))
+
+    def best(self) -> Self:
+        """The returns of the action whose mean is highest."""
+        return self.of(self.mean.argmax(-1))
+
     def under(self, probabilities: Tensor) -> Returns:
         """The returns when the discrete action is drawn with `probabilities`."""
         return Returns(self.values.flatten(-2), (self.weights * probabilities.unsqueeze(-1)).flatten(-2))

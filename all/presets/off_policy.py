@@ -132,7 +132,7 @@ class DeepQParts(ExplorationSettings, ReplayParts):
 
 
 @dataclass(frozen=True)
-class _ActorParts(ActorCriticSettings, ReplayParts):
+class ActorParts(ActorCriticSettings, ReplayParts):
     polyak_rate: float = setting(
         0.005, "how far targets move towards their networks in each policy update", above=0, at_most=1
     )
@@ -147,7 +147,7 @@ class _ActorParts(ActorCriticSettings, ReplayParts):
 
 
 @dataclass(frozen=True)
-class DeterministicParts(_ActorParts):
+class DeterministicParts(ActorParts):
     """Networks, replay and exploration"""
 
     noise: Literal["gaussian", "ou"] = setting("gaussian", "exploration noise: independent, or Ornstein-Uhlenbeck")
@@ -170,7 +170,7 @@ class DeterministicParts(_ActorParts):
 
 
 @dataclass(frozen=True)
-class SoftParts(_ActorParts):
+class SoftParts(ActorParts):
     """Networks and replay"""
 
     initial_temperature: float = setting(1.0, "the entropy bonus's weight α at the start", above=0)

@@ -24,7 +24,7 @@ class Recipe:
     """An agent class for each kind of action space, and the settings class that builds its parts.
 
     `sections` are the sections of a preset table that apply, the most general first. `numbers` make the agent what its
-    name says, and come before any table.
+    name says, and come before any table. An `offline` agent starts from a dataset, or from saved weights.
     """
 
     summary: str
@@ -32,6 +32,7 @@ class Recipe:
     parts: type[NetworkSettings]
     sections: tuple[str, ...]
     numbers: Mapping[str, Any] = field(default_factory=dict)
+    offline: bool = False
 
     def variant(self, name: str, summary: str, **numbers: Any) -> "Recipe":
         return replace(self, summary=summary, sections=(*self.sections, name), numbers={**self.numbers, **numbers})

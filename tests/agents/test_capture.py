@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
+from all.approximation import capture
 from all.approximation.capture import Captured, Compiler
 from all.core.random import random_state, set_random_state
 from all.core.saving import find
@@ -20,6 +21,7 @@ from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
+COMPILED = {("dqn", "discrete"), ("ppo", "discrete"), ("sac", "continuous")}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
@@ -48,11 +50,25 @@ def assert_paths_agree(name, env, steps=50, **settings):
     assert (captured - eager).norm() < 1e-3 * (eager - untrained).norm()
 
 
+def interpreted(trace, examples):
+    """The traced graph as it stands. Tracing is what can freeze an agent's state, and inductor is what takes time."""
+
+    @torch.no_grad()
+    def run(leaves):
+        for draw, tensor in trace.draws:
+            draw(tensor)
+        return [output.clone() for output in trace.module(*leaves, *trace.held)]
+
+    return run
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "kind"), [*forms(distinct=True), ("ppo", "continuous"), ("sac", "hybrid")])
-def test_every_agent(name, kind, device):
+def test_every_agent(name, kind, device, monkeypatch):
     if not RECIPES[name].forms[kind].capturable:
         pytest.skip("its batches have no fixed shape")
+    if (name, kind) not in COMPILED:
+        monkeypatch.setattr(capture, "_inductor_graph", interpreted)
     assert_paths_agree(name, ENVIRONMENTS[kind], device=device, observation_scaler="none", optimizer_epsilon=1e-5)
 
 

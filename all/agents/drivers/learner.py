@@ -49,7 +49,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         """Agent"""
 
         discount_factor: float = setting(0.99, "γ, for each step", at_least=0, at_most=1)
-        reward_scaler: Literal["none", "clip", "min-max", "standard", "return"] = setting(
+        reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return"] = setting(
             "none", "how rewards are scaled for learning; return divides by the deviation of discounted returns"
         )
         reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)

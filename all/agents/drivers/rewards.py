@@ -8,7 +8,8 @@ class RewardScaler(Stateful):
     """Scales rewards on their way into an update. Memory and scores keep the raw ones.
 
     `clip` bounds them to ±1, `min-max` maps the range seen to [0, 1], `standard` is (r − μ) / (σ + 0.001), and `return`
-    divides by the deviation of the running discounted return (arXiv 2005.12729). Then comes `factor`.
+    divides by the deviation of the running discounted return (arXiv 2005.12729). `rms` divides by the rewards' root
+    mean square, so that 0 stays 0 and ending an episode is worth what it was. Then comes `factor`.
     """
 
     saved = ("count", "mean", "variance", "low", "high", "returns")
@@ -46,6 +47,8 @@ class RewardScaler(Stateful):
             rewards = (rewards - self.low) / (self.high - self.low or 1.0)
         elif self.kind == "standard":
             rewards = (rewards - self.mean) / (math.sqrt(self.variance) + 1e-3)
+        elif self.kind == "rms":
+            rewards = rewards / (math.sqrt(self.variance + self.mean**2) or 1.0)
         elif self.kind == "return":
             rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
         return rewards * self.factor
