@@ -1,6 +1,8 @@
 """Values on their way in from a file. The first bad one is named by its row and column."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +12,9 @@ from gymnasium.spaces import Box
 
 from all.core import InputError
 from all.core.spaces import choices, lowest, space_tree, tensor_dtype
-from all.core.tree import Tree, path_name, tree_leaves
+from all.core.tree import Tree, path_name, tree_leaves, tree_like, tree_paths
 from all.datasets.log import Labels
+from all.datasets.names import columns_of
 
 ROUNDING = 1e-5  # how far past a bound, relative to its size, an action may have been rounded
 
@@ -24,7 +27,7 @@ class Column:
     role: str
     labels: Labels
     path: tuple[Any, ...] = ()
-    offset: int | None = None  # where it starts in a wider array that it was cut from
+    places: Sequence[int] | None = None  # of its elements, in a wider array that it was cut from
 
     @property
     def name(self) -> str:
@@ -34,10 +37,10 @@ class Column:
         """`bad` has a flag for each value."""
         if bad.any():
             row, *element = (int(index) for index in np.unravel_index(bad.argmax(), self.values.shape))
-            value = self.values[(row, *element)]
-            place = tuple(element) if self.offset is None else (self.offset + element[0],)
+            value = str(self.values[(row, *element)]).removesuffix(".0")
+            place = tuple(element) if self.places is None else (self.places[element[0]],)
             column = self.labels.column(self.role, self.path, place)
-            raise InputError(f"{self.labels.row(row)}, column {column}: {value!s} {problem}")
+            raise InputError(f"{self.labels.row(row)}, column {column}: {value} {problem}")
 
     def numbers(self) -> np.ndarray:
         """The values, all finite, with fractions as float32."""
@@ -99,15 +102,20 @@ def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
             return tuple(fit_branch(values[index], child, (*path, index)) for index, child in enumerate(spaces))
         if isinstance(values, np.ndarray) and isinstance(spaces, Space):
             return Column(values, role, labels, path).fit(spaces)
-        if isinstance(values, np.ndarray) and isinstance(spaces, tuple) and tree_leaves(spaces) == list(spaces):
-            # A table has no nesting, so its columns are dealt out in order.
-            edges = np.cumsum([0, *(math.prod(leaf.shape) for leaf in spaces)]).tolist()
-            if values.shape[1:] == (edges[-1],):
-                parts = zip(spaces, edges, edges[1:], strict=False)
-                return tuple(Column(values[:, a:b], role, labels, path, a).fit(leaf) for leaf, a, b in parts)
+        if isinstance(values, np.ndarray) and (shares := _shares(values, spaces, role, labels.columns.get(role))):
+            parts = zip(tree_leaves(spaces), shares, strict=True)
+            return tree_like(spaces, [Column(values[:, at], role, labels, path, at).fit(leaf) for leaf, at in parts])
         raise InputError(f"{path_name(role, path)} has {_layout(values)}, but its space has {_layout(spaces)}")
 
     return fit_branch(values, space_tree(space), ())
+
+
+def _shares(values: np.ndarray, spaces: Tree, role: str, names: Any) -> list[list[int]] | None:
+    """A table has no nesting. Its columns go to a dictionary's leaves by name, and to a tuple's in order."""
+    if isinstance(spaces, dict):
+        return [columns_of(names, role, path) for path, _ in tree_paths(spaces)] if isinstance(names, list) else None
+    edges = np.cumsum([0, *(math.prod(leaf.shape) for leaf in tree_leaves(spaces))]).tolist()
+    return [list(range(*pair)) for pair in itertools.pairwise(edges)] if values.shape[1:] == (edges[-1],) else None
 
 
 def _layout(tree: Tree) -> str:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from all.core import InputError
 from all.core.errors import choose
 from all.datasets.checks import Column
+from all.datasets.inference import MOST_CHOICES
 from all.datasets.log import Log
 from all.datasets.names import NAMES, plain
 
@@ -36,12 +37,14 @@ class Columns:
         observations = self._space("observation", log.observations) or log.spaces[0]
         listed = self.limits.get("action_choices", [])
         if (
-            np.size(listed) < 2
-            or np.shape(log.actions)[1:] not in ((), (1,))
-            or not isinstance(log.actions, np.ndarray)
+            not isinstance(log.actions, np.ndarray)
+            or log.actions.shape[1:] not in ((), (1,))
+            or np.size(listed) < 2
+            or np.ndim(listed) > 1
         ):
             return replace(log, spaces=(observations, self._space("action", log.actions) or log.spaces[1]))
         # For one column, a list holds the choices themselves.
+        _require_distinct(listed)
         column = Column(log.actions, "actions", replace(log.labels, lengths=log.lengths))
         equal = column.scalars()[:, None] == np.array(listed, np.float32)
         column.refuse(~equal.any(axis=1), f"is not among the action_choices {listed}")
@@ -68,9 +71,14 @@ class Columns:
             if not (low < high).all():
                 raise InputError(f"--columns must give an {kind}_low below {kind}_high")
             return Box(low, high)
-        if counts.dtype.kind != "i" or counts.min() < 1:
-            raise InputError(f"--columns must give {kind}_choices as whole numbers, from 1 up")
+        if counts.dtype.kind != "i" or counts.min() < 1 or counts.max() > MOST_CHOICES:
+            raise InputError(f"--columns must give {kind}_choices as whole numbers, from 1 up to {MOST_CHOICES:,}")
         return Discrete(counts.item()) if counts.size == 1 else MultiDiscrete(counts)
+
+
+def _require_distinct(choices: list[Any]) -> None:
+    if len(set(choices)) < len(choices):
+        raise InputError("action_choices lists a choice twice")
 
 
 def read_columns(path: Path) -> Columns:
@@ -96,7 +104,7 @@ def _checked(content: dict[str, Any]) -> Columns:
             key = choose("key", key, [*(known[0] for known in NAMES.values()), *LIMITS, "decimal"])
         is_text = isinstance(value, list) and bool(value) and all(isinstance(name, str) for name in value)
         if key in ROLES:
-            if not is_text and not isinstance(value, str):
+            if not value or not (is_text or isinstance(value, str)):
                 raise InputError(f"{key} must be a column's name, or a list of names, not {value!r:.60}")
             names[ROLES[key]] = value if is_text else [value]
         elif key == "decimal":
@@ -104,6 +112,7 @@ def _checked(content: dict[str, Any]) -> Columns:
                 raise InputError(f'decimal must be "." or ",", not {value!r:.60}')
             decimal = value
         elif key == "action_choices" and is_text:
+            _require_distinct([word.casefold() for word in value])
             words, limits[key] = tuple(value), len(value)
         elif np.size(cells := np.array(value, object)) and all(type(cell) in (int, float) for cell in cells.flat):
             limits[key] = value

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from all.core import InputError
-from all.datasets.steps import REQUIRED
 
 # The first name of each part is its key in a columns file.
 NAMES = {
@@ -20,6 +20,7 @@ NAMES = {
     "action_mask": ("action_mask",),
     "lives": ("lives",),
 }
+REQUIRED = ("observations", "actions", "rewards")
 WIDE = ("observations", "actions", "next_observations", "action_mask")  # these may span several columns
 
 
@@ -51,12 +52,25 @@ def require_complete(header: Sequence[str], given: Mapping[str, list[str]], foun
     if missing:
         shown = ", ".join(f"{name!r:.30}" for name in header[:12]) + ", ..." * (len(header) > 12)
         raise InputError(f"column {missing[0]} is missing; there are {shown or 'none'}. --columns maps other names")
+    for first, second in itertools.combinations(found, 2):
+        if shared := sorted(set(found[first]) & set(found[second])):
+            raise InputError(f"column {header[shared[0]]} cannot be both {NAMES[first][0]} and {NAMES[second][0]}")
     for role, positions in found.items():
         if twice := [header[at] for at in positions if names.count(names[at]) > 1]:
             raise InputError(f"column {twice[0]} appears twice")
         if role not in WIDE and len(positions) > 1:
             both = " and ".join(header[at] for at in positions)
             raise InputError(f"columns {both} could each be {NAMES[role][0]}; name one in --columns")
+
+
+def columns_of(header: Sequence[str], role: str, path: tuple[Any, ...]) -> list[int]:
+    """The positions, among a part's own columns, of one key of a dictionary: `observation_arm_0`, `arm_1`."""
+    names, key = [plain(name) for name in header], plain("_".join(map(str, path)))
+    pattern = rf"({NAMES[role][0]}s?_)?{re.escape(key)}(_\d+|\[\d+\])?"
+    positions = [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]
+    if not positions:
+        raise InputError(f"column {NAMES[role][0]}_{key} is missing; each key of a Dict space needs its own columns")
+    return _in_order(names, positions)
 
 
 def _matches(names: list[str], wanted: str) -> list[int]:

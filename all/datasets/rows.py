@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
-from all.core.spaces import all_choices, require_supported
-from all.core.tree import Tree, tree_map
+from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_supported
+from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.checks import Column, fit
 from all.datasets.inference import infer_space
 from all.datasets.log import Labels, Log, Spaces
@@ -44,6 +44,8 @@ def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
         observations, extras = _take((observations, extras), steps)
     elif not kept.all():
         observations, extras = _take((observations, extras), np.flatnonzero(np.repeat(kept, log.lengths + 1)))
+    if "action_mask" in extras:
+        _require_legal(actions, action_space, extras["action_mask"] | done[:, None], steps, step_labels)
     if log.successors is not None:
         successors = fit(log.successors, observation_space, "next_observations", step_labels)
         tree_map(lambda rows, values: rows.__setitem__(last, values[ends - 1]), observations, successors)
@@ -59,6 +61,22 @@ def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
         "mask": mask,
         "extras": extras,
     }
+
+
+def _require_legal(actions: Tree, space: Space, legal: np.ndarray, steps: np.ndarray, labels: Labels) -> None:
+    """A masked policy gives any other action no probability at all, so it could never learn from one."""
+    rows, start = np.arange(len(legal)), 0
+    for (path, values), leaf in zip(tree_paths(actions), leaf_spaces(space), strict=True):
+        values = values.reshape(len(rows), -1)
+        for control, count in enumerate(choices(leaf)):
+            allowed = legal[rows, start + values[:, control] - lowest(leaf).flat[control]]
+            if not allowed.all():
+                row = allowed.argmin()
+                raise InputError(
+                    f"{labels.row(steps[row])}, column {labels.column('actions', path)}: "
+                    f"{values[row, control]} is ruled out by the row's action_mask"
+                )
+            start += count
 
 
 def _take(tree: Tree, rows: np.ndarray) -> Tree:

@@ -10,8 +10,8 @@ from all.core import InputError
 from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.checks import Column
 from all.datasets.log import Labels, Log
+from all.datasets.names import REQUIRED
 
-REQUIRED = ("observations", "actions", "rewards")
 NESTED = ("observations", "next_observations", "actions")
 EXTRAS = ("action_mask", "lives")
 

@@ -116,7 +116,6 @@ def _read_cells(
                 keep_default_na=False,
                 na_values=[""],
                 dtype=dict.fromkeys(as_text, str),
-                float_precision="round_trip",
                 low_memory=False,
                 chunksize=CHUNK_CELLS // width + 1,
             )
