@@ -118,6 +118,22 @@ class DelayTask(_Choice):
         return super()._observe() + np.array([0, self.time == 1, self.time == 2], "float32")
 
 
+class Recall(gymnasium.Env):
+    """Shows a cue, then nothing, and asks for the cue `delay` steps later. Guessing scores 0.5, and knowing 1."""
+
+    def __init__(self, delay=10):
+        self.delay, self.observation_space, self.action_space = delay, Discrete(4), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.cue = 0, int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        over, self.time = self.time == self.delay, self.time + 1
+        return 2 + (self.time == self.delay), float(over and action == self.cue), over, False, {}
+
+
 class Echo(gymnasium.Env):
     """One-step episodes. Each part of the action scores by matching a hidden bit, shown by its own part of the
     observation, so the best return, 1, takes reading all of the one and setting all of the other.

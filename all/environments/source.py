@@ -77,7 +77,7 @@ class Source:
             resolved["n_envs"] = getattr(self._given, "num_envs", 1)
         if settings.replay_actions == "auto":
             origins = [self.entry_point, *(str(reference_to(wrapper)) for wrapper in settings.wrapper)]
-            is_known = all(origin.startswith(("gymnasium.", "ale_py.")) for origin in origins)
+            is_known = all(origin.startswith(("gymnasium.", "ale_py.", "all.environments.")) for origin in origins)
             resolved["replay_actions"] = "on" if is_known and not self.is_ready_made else "off"
         if isinstance(settings, AtariSettings) and settings.sticky_actions is None:
             own = 0.0 if self._is_bare_game else self._given.kwargs["repeat_action_probability"]

@@ -45,9 +45,9 @@ class TrainedAgent:
     ) -> tuple[Any, Any]:
         """The action, in the environment's own units, for one observation or a batch; and the next call's `state`.
 
-        `state` carries earlier frames. Pass `None` at the start of an episode. In a batch whose episodes end at
-        different times, also pass each episode's last observation, marked in `done`. `reward` and `info` matter only
-        to bodies that read them.
+        `state` carries earlier frames and a core's memory. Pass `None` at the start of an episode. In a batch whose
+        episodes end at different times, also pass each episode's last observation, marked in `done`. `reward` and
+        `info` matter only to bodies that read them.
         """
         self._reader.is_masked, info = None, dict(info or {})
         try:
@@ -67,16 +67,22 @@ class TrainedAgent:
         self._evaluator.deterministic = deterministic
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         core = SimpleNamespace(act=self._evaluator.act)
-        agent = self._preset.wrap(core, noops=False)
+        agent, recall = self._preset.wrap(core, noops=False), self._evaluator.recall
         if state is not None:
             if state["rows"] != n:
                 raise InputError(
                     f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
                 )
-            agent.load_state_dict(state["bodies"])
+            if agent is not core:
+                agent.load_state_dict(state["bodies"])
+        if recall:
+            recall.hidden = state["hidden"] if state else {}
         actions = agent.act(states)
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
-        state = None if agent is core else {"rows": n, "bodies": agent.state_dict()}
+        memory = ({} if agent is core else {"bodies": agent.state_dict()}) | (
+            {"hidden": recall.hidden} if recall else {}
+        )
+        state = {"rows": n, **memory} if memory else None
         return (actions if is_batch else tree_map(lambda leaf: leaf[0], actions)), state
 
 

@@ -3,11 +3,12 @@ from typing import Any
 
 from torch import Tensor
 
-from all.core import State, StateArray
+from all.core import State
 from all.core.state import Device
 from all.core.tree import Tree, tree_map
 from all.functional import weighted_mean
 from all.nn import Returns
+from all.nn.past import states_of
 
 
 def network_inputs(state: State) -> dict[str, Tree]:
@@ -60,7 +61,7 @@ class Batch:
         if name not in fields:
             raise AttributeError(f"this batch has no {name!r}; it has {', '.join(fields)}")
         # Built on demand, so that a captured update pays for states only while it is traced.
-        return StateArray(fields[name], fields["weights"].shape) if name.endswith("states") else fields[name]
+        return states_of(fields[name]) if name.endswith("states") else fields[name]
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.states, self.actions, self.rewards, self.next_states, self.weights))

@@ -1,5 +1,5 @@
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -52,7 +52,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
     A new transition gets the highest priority seen so far. `beta` may be a schedule.
     """
 
-    saved = ("_highest", "_drawn")
+    saved: ClassVar[tuple[str, ...]] = ("_highest", "_drawn")
 
     def __init__(
         self,

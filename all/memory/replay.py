@@ -27,6 +27,7 @@ class ExperienceReplayBuffer(Stateful):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages")
+    stride = 1  # rows from one stored item to the next
 
     def __init__(self, size: int, device: Device = "cpu", *, compress: bool = False) -> None:
         if size < 1:
@@ -190,7 +191,7 @@ class ExperienceReplayBuffer(Stateful):
         if self._rows is None:
             width = len(states)
             # Episodes' last rows take up room too. With short episodes the rows grow, once or a few times.
-            length = int(self.size / width * 1.02) + self.n_steps * 2 + states.frames + 2
+            length = int(self.size * self.stride / width * 1.02) + self.n_steps * 2 + states.frames + 2
             self._rows, self._open = Rows(length, width, states.frames, self.compress, row), [0] * width
         rows = self._rows
         if len(states) != rows.width or states.frames != rows.frames or row.keys() != rows.columns.keys():

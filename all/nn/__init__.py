@@ -15,21 +15,29 @@ from all.nn.layers import (
     Scale,
     TanhActionBound,
 )
+from all.nn.recurrent import Recurrent, Segments, Window
 from all.nn.returns import Returns
 from all.nn.scaler import Scaler
+from all.nn.serializer import BoxSerializer
+from all.nn.transformers import GTrXL
 
 __all__ = [
+    "BoxSerializer",
     "CategoricalDueling",
     "Dueling",
+    "GTrXL",
     "Linear0",
     "NoisyFactorizedLinear",
     "NoisyLinear",
     "RLNetwork",
     "RandomShift",
+    "Recurrent",
     "Returns",
     "Scale",
     "Scaler",
+    "Segments",
     "TanhActionBound",
+    "Window",
 ]
 
 

@@ -16,6 +16,7 @@ from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.source import EnvironmentSettings, Source
 from all.presets.bodies import example_observation
+from all.presets.cores import CoreSettings
 from all.presets.families import choose_family, numbers_for
 from all.presets.preset import Preset, require_known, settings_types
 from all.presets.registry import RECIPES, Recipe, recipe_for
@@ -88,12 +89,13 @@ class PresetBuilder:
         family = choose_family(self.family, source, observation_space, action_space)
         groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
         require_known(chosen, groups, self.title)
-        values = numbers_for(recipe, family, action_space, source.name if source else "") | dict(self.defaults)
+        core = CoreSettings.pick({**self.defaults, **chosen}).core
+        values = numbers_for(recipe, family, action_space, source.name if source else "", core) | dict(self.defaults)
         values |= _implied(chosen) | chosen
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         settings: list[Any] = [group.pick(values) for group in groups]
         frame_space, (_, environment, bodies, *_) = observation_space, settings
-        self._require_something_to_learn_from(settings[0], agent_type)
+        self._require_something_to_learn_from(settings[0], agent_type, core)
         if not source and bodies.body:
             first = State.array([State({"observation": example_observation(observation_space)})])
             frame_space = bodies.frame_space(observation_space, first, environment)
@@ -106,13 +108,15 @@ class PresetBuilder:
         preset = Preset(self.title, family, agent_type, observation_space, action_space, frame_space, fires, *settings)
         return preset.resolved()
 
-    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:
+    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type, core: str) -> None:
         if run.dataset is None:
             for name in ("updates", "columns", "offline_fraction"):
                 if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
                     raise InputError(f"{flag(name)} needs --dataset")
         elif not issubclass(agent_type, ReplayAgent):
             raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
+        elif core != "none":
+            raise InputError("a --dataset holds no states for a --core to start from; --frame-stack gives it a past")
         if not run.length:
             raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
         if run.steps and not self.source:

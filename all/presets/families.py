@@ -1,7 +1,8 @@
 """The numbers in `tables/`, one file for each family of environments.
 
 A table may extend another. Its section `every` applies to all agents, and the others to those whose recipe lists them.
-Within a section, `on.NAME` applies to the environment of that name alone.
+Within a section, `on.NAME` applies to the environment of that name alone, `with.core` to agents that have any
+core, and `with.NAME` to those that have that one.
 """
 
 import functools
@@ -49,7 +50,9 @@ def lineage(family: str) -> list[str]:
     return [*lineage(parent), family] if parent else [family]
 
 
-def numbers_for(recipe: Recipe, family: str, action_space: Space, environment_name: str = "") -> dict[str, Any]:
+def numbers_for(
+    recipe: Recipe, family: str, action_space: Space, environment_name: str = "", core: str = "none"
+) -> dict[str, Any]:
     """A section may also be narrowed to one kind of action space, as in `sac.discrete`."""
     numbers = dict(recipe.numbers)
     unversioned = re.sub(r"-v\d+$", "", environment_name)
@@ -60,6 +63,8 @@ def numbers_for(recipe: Recipe, family: str, action_space: Space, environment_na
                 section,
                 section.get(action_kind(action_space), {}),
                 section.get("on", {}).get(unversioned, {}),
+                section.get("with", {}).get("none" if core == "none" else "core", {}),
+                section.get("with", {}).get(core, {}),
             ):
                 numbers |= {key: value for key, value in layer.items() if not isinstance(value, dict)}
     return numbers

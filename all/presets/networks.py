@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,17 +15,19 @@ from gymnasium.spaces import Box, MultiBinary
 from torch import nn
 
 from all.approximation.modes import Inference
-from all.core import InputError, Settings, setting
+from all.core import InputError, setting
 from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_map, tree_paths
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
+from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, OneHotEncoder, VectorEncoder
 from all.nn.heads import FractionHead
 from all.nn.images import IMAGE_ENCODERS
 from all.optim import SGD, Adam, LinearScheduler, RMSprop
 from all.presets.bodies import example_observation
+from all.presets.cores import CoreSettings
 
 EncoderName = Literal["auto", "mlp", "nature", "small", "tiny", "impala", "hadamax"]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
@@ -46,7 +49,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class NetworkSettings(Settings):
+class NetworkSettings(CoreSettings):
     """Networks"""
 
     hidden: tuple[int, ...] = setting((64, 64), "units in each hidden layer", at_least=1, at_most=65_536)
@@ -70,6 +73,7 @@ class NetworkSettings(Settings):
 
     def check(self, task: Task, config: Any) -> None:
         """Refuse a combination of settings that cannot work."""
+        self.check_core(task.observation_space, task.action_space)
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:
         """An agent's parts, by keyword."""
@@ -95,6 +99,7 @@ class Networks:
         self.task, self.settings = task, settings
         self._leaves = dict(tree_paths(space_tree(task.observation_space)))
         self._scalers = {path: self._scaler(path, leaf) for path, leaf in self._leaves.items()}
+        self._core_numbers = itertools.count()
 
     def using(self, settings: NetworkSettings) -> "Networks":
         other = copy.copy(self)
@@ -102,7 +107,17 @@ class Networks:
         return other
 
     def encoder(self) -> tuple[nn.Module, int]:
-        """A new encoder, and how many features it gives."""
+        """A new encoder, with a core of its own if there are any, and how many features it gives."""
+        settings, task = self.settings, self.task
+        encoder, features = self._observation_encoder()
+        if settings.core == "none":
+            return encoder, features
+        encoder = nn.Sequential(encoder, nn.Linear(features, settings.core_size), ACTIVATIONS[settings.activation]())
+        name = f"core{next(self._core_numbers)}"
+        remembering = settings.remembering(name, encoder, task.observation_space, task.action_space)
+        return remembering, remembering.width
+
+    def _observation_encoder(self) -> tuple[nn.Module, int]:
         encoder: nn.Module
         if self.settings.model:
             encoder = _UsersEncoder(self.settings.model, self.task.observation_space)
@@ -222,8 +237,9 @@ def has_images(space: Space, frames: int = 1) -> bool:
 
 
 def orthogonal(layers: nn.Module, last_gain: float = math.sqrt(2)) -> nn.Module:
-    """Orthogonal weights and zero biases, as policy-gradient methods use (arXiv 2006.05990). A user's own are left."""
-    users = {layer for own in layers.modules() if isinstance(own, _UsersEncoder) for layer in own.modules()}
+    """Orthogonal weights and zero biases, as policy-gradient methods use (arXiv 2006.05990). Cores and a user's own
+    layers are left."""
+    users = {layer for own in layers.modules() if isinstance(own, (_UsersEncoder, Core)) for layer in own.modules()}
     found = [layer for layer in layers.modules() if isinstance(layer, (nn.Linear, nn.Conv2d)) and layer not in users]
     with torch.no_grad():
         for layer in found:

@@ -13,6 +13,7 @@ from all.core import InputError, setting
 from all.core.spaces import require_bounded
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.sequences import SequenceReplayBuffer
 from all.nn import CategoricalDueling
 from all.nn.critics import Critics, Torso
 from all.nn.encoders import Network
@@ -28,6 +29,7 @@ from all.policies import (
 )
 from all.policies.layout import ActionLayout
 from all.policies.noise import Persistence
+from all.presets.cores import require_recurrent_core
 from all.presets.exploration import ExplorationSettings
 from all.presets.footprint import require_room_for_replay, require_room_for_rows
 from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings, Task
@@ -55,12 +57,22 @@ class ReplayParts(NetworkSettings):
     importance_exponent: float = setting(0.4, "β of prioritized replay, which rises to 1", at_least=0, at_most=1)
     augment: tuple[str, ...] = setting((), "augmentations of sampled observations, such as shift or amplitude")
     augment_draws: int = setting(1, "augmented copies of each transition", at_least=1, at_most=64)
+    burn_in: int = setting(4, "first rows of a replayed sequence, which only warm the core's state up", at_least=0)
 
     @property
     def quantiles(self) -> int:
         return self.n_quantiles or (64 if self.q_head == "iqn" else 32)
 
     def check(self, task: Task, config: Any) -> None:
+        require_recurrent_core(self.core)
+        super().check(task, config)
+        if self.core != "none" and self.burn_in >= self.sequence_length:
+            raise InputError(
+                f"a --burn-in of {self.burn_in} leaves nothing of a --sequence-length of {self.sequence_length} to "
+                "learn from; lower the one or raise the other"
+            )
+        if self.core != "none" and self.augment:
+            raise InputError("--augment draws anew for each row, so it cannot go with a --core; --frame-stack can")
         if self.v_min >= self.v_max:
             raise InputError(f"--v-min must be below --v-max, but they are {self.v_min} and {self.v_max}")
         if self.augment_draws > 1 and not self.augment:
@@ -73,9 +85,12 @@ class ReplayParts(NetworkSettings):
     def replay(self, task: Task) -> dict[str, Any]:
         size, compress = self.replay_buffer_size, self.compress_frames
         memory = ExperienceReplayBuffer(size, compress=compress)
+        alpha, beta = 0.0, LinearScheduler(self.importance_exponent, 1, 0, task.schedule_steps, "importance_exponent")
         if self.prioritized:
-            beta = LinearScheduler(self.importance_exponent, 1, 0, task.schedule_steps, "importance_exponent")
-            memory = PrioritizedReplayBuffer(size, self.priority_exponent, beta, compress=compress)
+            alpha = self.priority_exponent
+            memory = PrioritizedReplayBuffer(size, alpha, beta, compress=compress)
+        if self.core != "none":
+            memory = SequenceReplayBuffer(size, self.sequence_length, self.burn_in, alpha, beta, compress=compress)
         augmenter = (
             Augmenter(self.augment, task.observation_space, task.frames, self.augment_draws) if self.augment else None
         )

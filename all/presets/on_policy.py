@@ -11,8 +11,10 @@ from all.core import InputError, setting
 from all.core.spaces import centre_and_half_width, choices
 from all.memory import EpisodeRollout
 from all.nn.encoders import GaussianOutputs, Network
+from all.nn.histories import ControlHead, ControlValue
 from all.policies import GaussianPolicy, SoftmaxPolicy, StochasticPolicy
 from all.policies.layout import ActionLayout
+from all.presets.cores import require_recurrent_core
 from all.presets.exploration import ExplorationSettings
 from all.presets.footprint import require_room_for_rows
 from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings, Task, orthogonal
@@ -21,12 +23,18 @@ from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings,
 @dataclass(frozen=True)
 class RolloutParts(NetworkSettings):
     def check(self, task: Task, config: Any) -> None:
+        super().check(task, config)
+        if self.core in ("lstm", "gru", "gtrxl") and min(config.n_steps, self.sequence_length) == 1:
+            raise InputError(f"--core {self.core} cannot learn from single rows; raise --n-steps and --sequence-length")
         rows = config.n_steps * task.n_envs
         require_room_for_rows(task, rows, "a rollout", "--n-steps or --n-envs")
         if config.minibatch_size is None and config.minibatches > rows:
             raise InputError(f"--minibatches must be at most the rollout's {rows} rows, not {config.minibatches}")
         if self.norm == "batch" and config.batch_size(rows) < 2:
             raise InputError("--norm batch needs minibatches of 2 rows or more")
+
+    def sequences(self, config: Any) -> dict[str, Any]:
+        return {} if self.core == "none" else {"sequence_length": min(self.sequence_length, config.n_steps)}
 
 
 @dataclass(frozen=True)
@@ -45,9 +53,11 @@ class ActorCriticParts(ActorCriticSettings, RolloutParts):
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:
         space, layout, networks = task.action_space, ActionLayout(task.action_space), Networks(task, self)
-        critic_networks, parts = networks.using(self.for_critic()), {}
+        critic_networks, parts = networks.using(self.for_critic()), self.sequences(config)
         outputs = sum(layout.choices) + layout.size
-        if self.share_encoder:
+        if self.controls(space) > 1:
+            actor, critic = self._for_each_control(networks, critic_networks, layout.choices, parts)
+        elif self.share_encoder:
             encoder, features = networks.encoder()
             torso = orthogonal(Network(encoder, networks.layers(features, self.hidden)))
             parts["features"] = FeatureNetwork(**networks.training(torso, "features"))
@@ -72,6 +82,17 @@ class ActorCriticParts(ActorCriticSettings, RolloutParts):
             "v": VNetwork(**critic_networks.training(orthogonal(critic, last_gain=1), "v")),
         }
 
+    def _for_each_control(
+        self, networks: Networks, critic_networks: Networks, sizes: list[int], parts: dict[str, Any]
+    ) -> tuple[nn.Sequential, nn.Sequential]:
+        """A history core predicts once for each control, and one head serves them all."""
+        choosing = ControlHead(networks.layers(self.core_size, self.hidden, max(sizes)), sizes)
+        valuing = ControlValue(critic_networks.layers(self.core_size, critic_networks.settings.hidden, 1), sizes)
+        if self.share_encoder:
+            parts["features"] = FeatureNetwork(**networks.training(Network(networks.encoder()[0]), "features"))
+            return nn.Sequential(choosing), nn.Sequential(valuing)
+        return Network(networks.encoder()[0], choosing), Network(critic_networks.encoder()[0], valuing)
+
 
 @dataclass(frozen=True)
 class EpisodicParts(ActorCriticParts):
@@ -92,10 +113,14 @@ class EpisodicParts(ActorCriticParts):
 class OnlineQParts(ExplorationSettings, RolloutParts):
     """Networks and exploration"""
 
+    def check(self, task: Task, config: Any) -> None:
+        require_recurrent_core(self.core)
+        super().check(task, config)
+
     def build(self, task: Task, config: Any) -> dict[str, Any]:
         networks = Networks(task, self)
         q = QNetwork(**networks.training(whole_network(networks, choices(task.action_space)[0]), "q"))
-        return {"q": q, "policy": self.greedy_policy(q, task)}
+        return {"q": q, "policy": self.greedy_policy(q, task), **self.sequences(config)}
 
 
 def whole_network(networks: Networks, outputs: int) -> nn.Sequential:

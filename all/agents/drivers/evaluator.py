@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ class Evaluator(Agent):
     def __init__(self, learner: Any) -> None:
         self._decide, self._exploit = learner.decide, learner.exploit
         self._device, self._layout = learner.device, learner.action_layout
+        self.recall = learner.recall and learner.recall.fresh()
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = True
         with forked_random():
@@ -24,17 +27,39 @@ class Evaluator(Agent):
 
     def act(self, state: State) -> Tree:
         rows = state if isinstance(state, StateArray) else State.array([state])
-        states = StateArray(network_inputs(rows), rows.shape, self._device)
-        with forked_random(), torch.no_grad():
-            if self.exploration or not self.deterministic:
-                torch.manual_seed(int(self.random.integers(2**31)))
-            actions = self._exploit(states) if self.deterministic else self._decide(states)["actions"]
+        inputs = tree_map(lambda leaf: leaf.to(self._device), network_inputs(rows))
+        with self._own_random_stream(), torch.no_grad():
+            if self.recall:
+                inputs["hidden"] = self.recall.before(inputs["observation"])
+                actions, self.recall.after = self.recall.read(self._choose, inputs)
+            else:
+                actions = self._choose(StateArray(inputs, rows.shape))
             actions = tree_map(torch.Tensor.cpu, actions)
             if self.exploration:
                 coins = torch.rand(len(rows)) < self.exploration
                 random = self._layout.random(len(rows), rows.to("cpu").get("action_mask"))
                 actions = tree_map(lambda a, b: b.where(coins.view(-1, *[1] * (a.ndim - 1)), a), actions, random)
+        if self.recall:
+            self.recall.advance(actions, rows.done)
         return actions if state.shape else tree_map(lambda leaf: leaf[0], actions)
 
     def for_evaluation(self) -> "Evaluator":
         return self
+
+    def _choose(self, states: StateArray) -> Tree:
+        return self._exploit(states) if self.deterministic else self._decide(states)["actions"]
+
+    @contextmanager
+    def _own_random_stream(self) -> Iterator[None]:
+        """Even a best action may draw: some agents choose it among samples."""
+        generators = [torch.default_generator]
+        if self._device.type == "cuda":
+            generators.append(torch.cuda.default_generators[self._device.index])
+        states, seed = [generator.get_state() for generator in generators], int(self.random.integers(2**31))
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)

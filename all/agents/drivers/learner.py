@@ -13,15 +13,17 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from all.agents.drivers.evaluator import Evaluator
+from all.agents.drivers.recall import Recall
 from all.agents.drivers.rewards import RewardScaler
 from all.approximation import Approximation, FeatureNetwork, Identity
 from all.approximation.capture import Captured, Compiler
 from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
 from all.core.saving import find
-from all.core.tree import Tree, tree_at, tree_leaves, tree_map
+from all.core.tree import Tree, tree_at, tree_map
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
 from all.nn import Scaler
+from all.nn.past import RememberingEncoder, states_of
 from all.optim import LinearScheduler, TraceableOptimizer
 from all.policies.layout import ActionLayout
 
@@ -135,17 +137,28 @@ class Learner(Agent, metaclass=_ConnectsParts):
         for each in self._driven.approximations:
             if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
                 self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
+        remembering = find(self.networks(), RememberingEncoder)
+        self.recall = Recall(remembering) if remembering else None
         self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
 
     def _decide(self, states: StateArray) -> dict[str, Tree]:
-        inputs = network_inputs(states)
-        if self.device.type == "cpu":
-            return self._captured_decide(inputs)
-        return tree_map(Tensor.cpu, self._captured_decide(tree_map(lambda leaf: leaf.to(self.device), inputs)))
+        """With a core, `recall.advance` must follow, once the actions are final."""
+        inputs, on_cpu = network_inputs(states), self.device.type == "cpu"
+        inputs = inputs if on_cpu else self._on_device(inputs)
+        if self.recall:
+            inputs["hidden"] = self._on_device(self.recall.before(inputs["observation"]))
+            choice, self.recall.after = self._captured_decide(inputs)
+        else:
+            choice = self._captured_decide(inputs)
+        return choice if on_cpu else tree_map(Tensor.cpu, choice)
+
+    def _on_device(self, tensors: Tree) -> Tree:
+        return tensors if self.device.type == "cpu" else tree_map(lambda leaf: leaf.to(self.device), tensors)
 
     @torch.no_grad()
-    def _decide_from_inputs(self, inputs: dict[str, Tree]) -> dict[str, Tree]:
-        return self.decide(StateArray(inputs, tree_leaves(inputs)[0].shape[:1]))
+    def _decide_from_inputs(self, inputs: dict[str, Tree]) -> Tree:
+        # Critics' cores advance too, so that their states can be stored for learning.
+        return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
 
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""

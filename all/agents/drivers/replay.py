@@ -89,6 +89,7 @@ class ReplayAgent(Learner):
         if self.config.random_start and not self.action_layout:
             raise TypeError("random_start needs the action_space")
         self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
+        self._start_size = max(1, self.config.replay_start_size / getattr(self.memory, "stride", 1))
         self._unobserved: list[Tree] = []
         self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
         self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
@@ -98,7 +99,11 @@ class ReplayAgent(Learner):
         choice = self._choose(states)
         if self.config.bootstrap:
             choice["critic_masks"] = self._critic_masks(len(states))
-        self.memory.append(states, **choice)
+        if self.recall:
+            self.memory.append(states, **choice, hidden=self.recall.hidden)
+            self.recall.advance(choice["actions"], states.done)
+        else:
+            self.memory.append(states, **choice)
         self._update_scalers(states)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(states.reward.tolist(), states.done.tolist(), states.mask.tolist())
@@ -123,7 +128,7 @@ class ReplayAgent(Learner):
 
     @property
     def _has_started(self) -> bool:
-        return self.memory.stored >= max(1, self.config.replay_start_size)
+        return self.memory.stored >= self._start_size
 
     def _choose(self, states: StateArray) -> dict[str, Tree]:
         choice = self._decide(states)

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from all.agents.drivers.learner import Learner
+from all.approximation.capture import Captured
 from all.core import StateArray, setting
 from all.core.tree import Tree, tree_map
 from all.functional import gae, transition_flags
 from all.memory import Batch, Rollout
+from all.memory.sequences import SequenceRollout
 
 
 class RolloutAgent(Learner):
@@ -35,6 +37,7 @@ class RolloutAgent(Learner):
             return steps * self.epochs / self.batch_size(self.n_steps * n_envs)
 
     memory: Rollout
+    sequence_length = 16  # rows over which a core's gradients flow
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         config = config or self.Config()
@@ -50,14 +53,16 @@ class RolloutAgent(Learner):
     def learn(self) -> dict[str, float]:
         """Empty the rollout and learn from it. Gives the updates' mean metrics."""
         rollout = self._transitions(self.memory.take())
+        minibatches = self._sequence_minibatches if self.recall else self.minibatches
         totals: dict[str, float] = Counter()  # type: ignore[assignment]
         first = self.updates
         for _ in range(self.config.epochs):
-            for batch in self.minibatches(rollout):
+            for batch in minibatches(rollout):
                 self.updates += 1
                 for name in self._run(self._update, batch):
                     totals[name] += self.metrics[name]
         self.metrics = {name: total / (self.updates - first) for name, total in totals.items()}
+        self._sequence_starts.clear()
         # Only now, since the stored log-probabilities and values came from the old statistics.
         self._observe(rollout["states"]["observation"])
         return self.metrics
@@ -77,22 +82,40 @@ class RolloutAgent(Learner):
         for index in range(len(padded) // size):
             yield Batch(tree_map(operator.itemgetter(index), pieces))
 
+    def _sequence_minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:
+        """The same, by whole sequences."""
+        sequences = SequenceRollout(rollout, self._sequence_starts, self.sequence_length)
+        rows, count = len(rollout["weights"]), sequences.count
+        size = math.ceil(count * self.config.batch_size(rows) / rows)
+        order = torch.randperm(count)
+        padded = torch.cat([order, order[: -count % size]])
+        for chosen, counts in zip(padded.split(size), (torch.arange(len(padded)) < count).split(size), strict=True):
+            yield sequences.batch(chosen, counts)
+
     def _connect(self) -> None:
         super()._connect()
-        self._update = self._capture(self.update)
+        self._sequence_starts: list[Tree] = []  # the cores' states before every `sequence_length`-th row
+        self._update: Captured = self._capture(self.update)
 
     def _act(self, states: StateArray) -> Tree:
-        choice = self._decide(states)
-        self.memory.append(states, **choice)
+        choice = self._add_row(states)
         if self.memory.ready:
             # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
             self.learn()
-            choice = self._decide(states)
-            self.memory.append(states, **choice)
+            choice = self._add_row(states)
+        if self.recall:
+            self.recall.advance(choice["actions"], states.done)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(states.reward.tolist(), states.done.tolist(), states.mask.tolist())
         self._count(states)
         return choice["actions"]
+
+    def _add_row(self, states: StateArray) -> dict[str, Tree]:
+        choice = self._decide(states)
+        self.memory.append(states, **choice)
+        if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
+            self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
+        return choice
 
     def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:
         """From T + 1 rows of N environments to T · N flat transitions."""

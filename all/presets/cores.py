@@ -1,0 +1,76 @@
+"""`--core`: encoders that remember."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gymnasium import Space
+from torch import nn
+
+from all.core import InputError, Settings, setting
+from all.core.spaces import all_choices
+from all.nn.cores import CellCore, Core
+from all.nn.histories import HistoryCore, TokenCore
+from all.nn.past import RecurrentEncoder, RememberingEncoder, TokenEncoder
+from all.nn.serializer import Serializer
+from all.nn.transformers import GTrXL
+from all.policies.layout import ActionLayout
+
+HISTORY_CORES = ("history", "tokens")
+MOST_HISTORY = 512  # steps, or symbols; attention costs their square
+HEADS = 2
+
+
+@dataclass(frozen=True)
+class CoreSettings(Settings):
+    core: Literal["none", "lstm", "gru", "gtrxl", "history", "tokens"] = setting("none", "the agent's memory")
+    core_size: int = setting(64, "units in each layer of the core", at_least=1, at_most=8_192)
+    core_layers: int = setting(1, "layers of the core", at_least=1, at_most=32)
+    sequence_length: int = setting(16, "rows in each sequence that a core learns from", at_least=1, at_most=1_024)
+    history_length: int = setting(
+        16, "steps that history and tokens read, and that gtrxl looks back", at_least=2, at_most=MOST_HISTORY
+    )
+    vocabulary: int = setting(16, "symbols that tokens has", at_least=2, at_most=65_536)
+    digits: int = setting(2, "symbols that tokens spends on each number", at_least=1, at_most=24)
+
+    def check_core(self, observation_space: Space, action_space: Space) -> None:
+        if self.core in ("gtrxl", *HISTORY_CORES) and self.core_size % HEADS:
+            raise InputError(f"--core-size must be a multiple of the {HEADS} attention heads, not {self.core_size}")
+        if self.core != "tokens":
+            return
+        if ActionLayout(action_space).size:
+            raise InputError("--core tokens needs discrete actions; --core history takes any")
+        actions = Serializer(action_space, self.vocabulary)
+        per_step = Serializer(observation_space, self.vocabulary, self.digits).length + actions.length
+        if per_step * self.history_length > MOST_HISTORY:
+            longest = MOST_HISTORY // per_step
+            advice = f"lower --history-length to {longest}, or --digits" if longest > 1 else "use --core history"
+            raise InputError(
+                f"--core tokens reads up to {MOST_HISTORY} symbols, and {self.history_length} steps of {per_step:,} "
+                f"are more; {advice}"
+            )
+
+    def controls(self, action_space: Space) -> int:
+        """How many predictions the core gives for each step, side by side."""
+        is_split = self.core in HISTORY_CORES and not ActionLayout(action_space).size
+        return len(all_choices(action_space)) if is_split else 1
+
+    def remembering(self, name: str, encoder: nn.Module, observations: Space, actions: Space) -> RememberingEncoder:
+        """`encoder` gives `core_size` features of one observation."""
+        width, layers, length = self.core_size, self.core_layers, self.history_length
+        shape: Any = width, length, layers, HEADS
+        core: Core
+        if self.core == "history":
+            return RememberingEncoder(name, HistoryCore(encoder, observations, self.controls(actions), *shape))
+        if self.core == "tokens":
+            serializer = Serializer(observations, self.vocabulary, self.digits)
+            return TokenEncoder(name, TokenCore(serializer, self.controls(actions), self.vocabulary, *shape), actions)
+        if self.core == "gtrxl":
+            core = GTrXL(width, layers, HEADS, length)
+        else:
+            core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers))
+        return RecurrentEncoder(name, encoder, core)
+
+
+def require_recurrent_core(core: str) -> None:
+    if core in HISTORY_CORES:
+        raise InputError(f"--core {core} is a policy for ppo, a2c and vpg; lstm, gru and gtrxl work with this agent")
