@@ -65,12 +65,12 @@ class Group:
 
 
 class Workers:
-    """A `Group` spread over processes, which step at the same time."""
+    """A `Group`, or another `kind` with its methods, spread over processes, which step at the same time."""
 
-    def __init__(self, factories: Sequence[Factory], rebuild: bool, count: int) -> None:
+    def __init__(self, factories: Sequence[Factory], rebuild: bool, count: int, kind: type = Group) -> None:
         edges = [len(factories) * index // count for index in range(count + 1)]
         self._shares = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
-        self._workers = [Worker(Group, factories[share], rebuild) for share in self._shares]
+        self._workers = [Worker(kind, factories[share], rebuild) for share in self._shares]
         try:
             for worker in self._workers:
                 worker.receive()
@@ -78,7 +78,7 @@ class Workers:
             self.close()
             raise
 
-    def spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
+    def spaces(self) -> Any:
         self._workers[0].send("spaces")
         return self._workers[0].receive()
 

@@ -1,6 +1,7 @@
 """From what a user calls an environment to something that builds it."""
 
 import re
+import sys
 from typing import Any
 
 import gymnasium
@@ -11,6 +12,16 @@ from all.core.errors import choose
 from all.core.imports import import_object, import_source, reference_to
 
 ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
+
+
+class IsAGame(InputError):
+    """A factory gave a PettingZoo game."""
+
+
+def is_game(env: Any) -> bool:
+    """Whether this is a PettingZoo game, of either kind. Asking does not import PettingZoo."""
+    pettingzoo = sys.modules.get("pettingzoo")
+    return pettingzoo is not None and isinstance(env, (pettingzoo.AECEnv, pettingzoo.ParallelEnv))
 
 
 def look_up(name: str) -> tuple[str, Any]:

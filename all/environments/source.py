@@ -1,57 +1,39 @@
 """Builds batches of an environment, however it was given: by name, as a factory, or ready-made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from all.core import InputError, Settings, setting
+from all.core import InputError
 from all.core.imports import import_object, reference_to
 from all.core.state import Device
 from all.environments import atari
 from all.environments.adapter import GymVectorEnvironment
 from all.environments.copies import Copies
-from all.environments.names import ATARI_ENTRY_POINT, is_game_name, look_up, require_environment
+from all.environments.games.source import PREFIX, GameSource
+from all.environments.names import ATARI_ENTRY_POINT, IsAGame, is_game, is_game_name, look_up, require_environment
+from all.environments.settings import AtariSettings, EnvironmentSettings
 from all.environments.vector import VectorEnvironment
 
 
-@dataclass(frozen=True)
-class EnvironmentSettings(Settings):
-    """Environment"""
-
-    n_envs: int = setting(1, "environments that step together", at_least=1, at_most=65_536)
-    env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
-    max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
-    wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
-    env_workers: int = setting(0, "processes that run the environments; 0 runs them in this one", at_least=0)
-    replay_actions: Literal["auto", "on", "off"] = setting(
-        "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
-    )
-
-
-@dataclass(frozen=True)
-class AtariSettings(EnvironmentSettings):
-    """Environment"""
-
-    sticky_actions: float | None = setting(
-        None,
-        "chance that a frame repeats the last action; auto is the id's own, or 0 for a bare name",
-        at_least=0,
-        at_most=1,
-    )
-    frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=1, at_most=210)
-    raw_frames: bool = setting(False, "take every colour frame from the emulator, and preprocess in bodies")
-
-
 class Source:
-    """`env` is a name, a class or factory, one Gymnasium environment, or a Gymnasium vector environment."""
+    """`env` is a name, a class or factory, one Gymnasium environment, or a Gymnasium vector environment.
+
+    For a PettingZoo game, the work is done by `game`.
+    """
 
     def __init__(self, env: Any) -> None:
         self.reference: str | None = None  # how another process can build it
+        self.game: GameSource | None = None
+        self.settings_type: type[EnvironmentSettings]
+        if is_game(env) or (isinstance(env, str) and env.casefold().startswith(PREFIX)):
+            self._become_game(env)
+            return
         if isinstance(env, str):
             self.reference, env = look_up(env)
         elif callable(env):
@@ -72,6 +54,8 @@ class Source:
 
     def resolve(self, settings: EnvironmentSettings) -> dict[str, Any]:
         """Values for the settings that were left to the environment."""
+        if self.game:
+            return self.game.resolve(settings)
         resolved: dict[str, Any] = {}
         if self.is_ready_made:
             resolved["n_envs"] = getattr(self._given, "num_envs", 1)
@@ -86,20 +70,24 @@ class Source:
 
     def waits_for_fire(self) -> bool:
         """Whether this Atari game's action 1 is FIRE."""
+        if self.game:
+            raise InputError(f"{self.name} gives no raw frames; choose the preset atari or fast")
         meanings = atari.raw_game(self._given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
         return len(meanings) > 2 and meanings[1] == "FIRE"
 
-    def build_for_rendering(self, settings: EnvironmentSettings) -> Copies:
+    def build_for_rendering(self, settings: EnvironmentSettings) -> Any:
         """One environment, in this process, that can draw itself. For Atari, that takes the emulator's raw frames."""
         kwargs = (
             settings.env_kwargs if self.is_ready_made else {**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
         )
         environment = self.build(replace(settings, n_envs=1, env_workers=0, env_kwargs=kwargs, replay_actions="off"))
-        if not isinstance(environment, Copies):
+        if not (self.game or isinstance(environment, Copies)):
             raise InputError(f"{self.name} cannot be rendered; pass a factory that takes render_mode")
         return environment
 
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
+        if self.game:
+            return self.game.build(settings, device)
         settings = replace(settings, **self.resolve(settings))
         options: dict[str, Any] = {"device": device, "replay_actions": settings.replay_actions == "on"}
         try:
@@ -112,10 +100,18 @@ class Source:
             return Copies(
                 self.name, [factory] * settings.n_envs, workers=settings.env_workers, rebuild=rebuild, **options
             )
+        except IsAGame:  # only calling a factory shows what it makes
+            self._become_game(self.reference or self._given)
+            return self.build(settings, device)
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"cannot build {self.name}: {self._explain(error)}") from error
+
+    def _become_game(self, env: Any) -> None:
+        self.game = game = GameSource(env)
+        self.name, self.reference, self.settings_type = game.name, game.reference, game.settings_type
+        self.is_atari, self.is_ready_made, self.entry_point = game.is_atari, False, ""
 
     def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
         is_vector = isinstance(self._given, VectorEnv)
@@ -157,7 +153,11 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
         # Our own checks cover every step; Gymnasium's cover the first, with warnings.
         env = gymnasium.make(given, **{"max_episode_steps": limit, "disable_env_checker": True, **kwargs})
     else:
-        env = require_environment(given(**kwargs), name)
+        env = given(**kwargs)
+        if is_game(env):
+            env.close()
+            raise IsAGame(f"{name} gives a PettingZoo game")
+        env = require_environment(env, name)
         env = TimeLimit(env, limit) if limit else env
     for wrapper in settings.wrapper:
         env = require_environment(import_object(wrapper)(env), f"the wrapper {wrapper}")

@@ -1,0 +1,66 @@
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from all.core import Settings, setting
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings(Settings):
+    """Environment"""
+
+    n_envs: int = setting(1, "environments that step together", at_least=1, at_most=65_536)
+    env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
+    max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
+    wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
+    env_workers: int = setting(0, "processes that run the environments; 0 runs them in this one", at_least=0)
+    replay_actions: Literal["auto", "on", "off"] = setting(
+        "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
+    )
+
+
+@dataclass(frozen=True)
+class AtariSettings(EnvironmentSettings):
+    """Environment"""
+
+    sticky_actions: float | None = setting(
+        None,
+        "chance that a frame repeats the last action; auto is the id's own, or 0 for a bare name",
+        at_least=0,
+        at_most=1,
+    )
+    frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=1, at_most=210)
+    raw_frames: bool = setting(False, "take every colour frame from the emulator, and preprocess in bodies")
+
+
+@dataclass(frozen=True)
+class GameSettings(EnvironmentSettings):
+    """Game"""
+
+    n_envs: int = setting(
+        1, "seats that step together; rounded up to as many for each player", at_least=1, at_most=65_536
+    )
+    share_policy: bool = setting(False, "train one policy for all players, by self-play")
+    opponents: Literal["self", "random"] = setting("self", "who plays the other seats in training")
+    eval_opponents: Literal["auto", "self", "random"] = setting(
+        "auto", "who plays them in the run's evaluations; auto is random in turn-based games and Atari"
+    )
+    opponent_exploration: float = setting(
+        0.0, "chance of a random move by the other seats of a turn-based game, in training", at_least=0, at_most=1
+    )
+
+
+@dataclass(frozen=True)
+class AtariGameSettings(GameSettings):
+    """Game"""
+
+    sticky_actions: float = setting(0.0, "chance that a frame repeats a player's last action", at_least=0, at_most=1)
+    frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=8, at_most=210)
+    raw_frames = False
+
+
+def settings_type_for(names: Collection[str]) -> type[EnvironmentSettings]:
+    """The class that a run's recorded settings came from."""
+    if "share_policy" in names:
+        return AtariGameSettings if "frame_size" in names else GameSettings
+    return AtariSettings if "raw_frames" in names else EnvironmentSettings
