@@ -8,6 +8,7 @@ from all.agents.dqn import DQN
 from all.agents.drivers.replay import ReplayAgent
 from all.agents.drivers.rollout import RolloutAgent
 from all.agents.hybrid_sac import HybridSAC
+from all.agents.independent import IndependentMultiagent
 from all.agents.ppo import PPO
 from all.agents.pqn import PQN
 from all.agents.sac import SAC
@@ -31,6 +32,7 @@ __all__ = [
     "Agent",
     "DiscreteSAC",
     "HybridSAC",
+    "IndependentMultiagent",
     "ReplayAgent",
     "RolloutAgent",
     "VSarsa",

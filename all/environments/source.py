@@ -112,6 +112,7 @@ class Source:
         self.game = game = GameSource(env)
         self.name, self.reference, self.settings_type = game.name, game.reference, game.settings_type
         self.is_atari, self.is_ready_made, self.entry_point = game.is_atari, False, ""
+        self.time_limit = None
 
     def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
         is_vector = isinstance(self._given, VectorEnv)

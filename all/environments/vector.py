@@ -33,6 +33,7 @@ class VectorEnvironment(Stateful, ABC):
 
     can_hold = False
     reseed_every = 2_000
+    waiting: Any = None  # in a game, the `done` rows that show no new ending
     saved = ("steps", "_calls", "_seed", "_state", "_ending")
 
     def __init__(
@@ -61,6 +62,11 @@ class VectorEnvironment(Stateful, ABC):
         if self._state is None:
             raise RuntimeError(f"call reset() on {self.name} first")
         return self._state if self.device.type == "cpu" else self._state.to(self.device)
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether nothing has happened since a seeded reset."""
+        return self._calls == 0
 
     def reset(self, seed: int | None = None) -> StateArray:
         self._seed, self._ending = None if seed is None else int(seed), self._nobody

@@ -1,13 +1,16 @@
 import logging
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from all.core.random import forked_random
 from all.environments import VectorEnvironment
+from all.environments.games.seats import Seats
+from all.environments.settings import GameSettings
 from all.environments.source import Source
 from all.experiments.interaction import Episode, Interaction
+from all.experiments.opponents import Opponents
 from all.presets import Preset
 
 MOST_ENVIRONMENTS = 16
@@ -41,8 +44,37 @@ class Evaluation:
         return f"mean return {self.mean:.2f} ± {self.std:.2f} over {self.episodes} episodes"
 
 
-def evaluation_environment(source: Source, preset: Preset, episodes: int) -> VectorEnvironment:
+@dataclass(frozen=True)
+class GameEvaluation(Evaluation):
+    """An episode is one player's part in one game. `played_by` names that player, for each of `returns`."""
+
+    played_by: list[str] = field(default_factory=list)
+    opponents: str = "self"
+
+    @property
+    def players(self) -> dict[str, float]:
+        """Each player's mean return."""
+        pairs = list(zip(self.played_by, self.returns, strict=True))
+        return {name: statistics.fmean(x for who, x in pairs if who == name) for name in dict.fromkeys(self.played_by)}
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**super().as_dict(), "players": self.players}
+
+    def __str__(self) -> str:
+        text = super().__str__() + (" against random players" if self.opponents == "random" else "")
+        if set(self.returns) <= {-1, 0, 1} and not self.cut_short:
+            won, drawn, lost = (self.returns.count(result) / self.episodes for result in (1, 0, -1))
+            text += f"; {won:.1%} won, {drawn:.1%} drawn, {lost:.1%} lost"
+        return f"{text} ({', '.join(f'{name} {mean:.2f}' for name, mean in self.players.items())})"
+
+
+def evaluation_environment(
+    source: Source, preset: Preset, episodes: int, opponents: str | None = None
+) -> VectorEnvironment:
+    """In a game, `opponents` are by default those of the run's own evaluations."""
     settings = replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off")
+    if isinstance(settings, GameSettings):
+        settings = replace(settings, opponents=opponents or settings.eval_opponents)  # type: ignore[arg-type]
     return preset.require_fit(source.build(settings))
 
 
@@ -64,6 +96,8 @@ def evaluate(
     played: list[list[Episode]] = [[] for _ in range(n)]
     cut_short = 0
     with forked_random(seed):
+        if isinstance(environment, Seats) and environment.has_opponents:
+            environment.opponents = Opponents(agent, wrap, environment, in_training=False)
         environment.reset(seed)
         interaction = Interaction(agent.for_evaluation(), wrap, environment)
         while any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
@@ -83,4 +117,8 @@ def evaluate(
             max_steps,
         )
     counted = [episode for own in played for episode in own]
-    return Evaluation([episode.score for episode in counted], [episode.length for episode in counted], cut_short)
+    results = [episode.score for episode in counted], [episode.length for episode in counted], cut_short
+    if isinstance(environment, Seats):
+        played_by = [environment.player_of(episode.env) for episode in counted]
+        return GameEvaluation(*results, played_by, environment.settings.opponents)
+    return Evaluation(*results)

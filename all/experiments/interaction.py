@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from all.core import Agent, State, Stateful
 from all.environments import VectorEnvironment
+from all.environments.games.seats import Seats
+from all.experiments.opponents import Opponents
 
 
 class Episode(NamedTuple):
@@ -39,6 +41,8 @@ class Interaction(Stateful):
         self._agent = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
+        if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
+            environment.opponents = Opponents(agent, wrap, environment, in_training=True)
 
     @property
     def steps(self) -> int:
@@ -50,9 +54,10 @@ class Interaction(Stateful):
 
     def step(self) -> list[Episode]:
         """One call of the agent and of the environments. Gives the episodes that it finished."""
-        state = self.environment.step(self._agent.act(self.environment.state))
-        self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
-        return self._close_episodes(state)
+        environment = self.environment
+        # In a game, rewards and even the end may come before a player's first turn.
+        episodes = self._score(environment.state) if environment.is_fresh else []
+        return episodes + self._score(environment.step(self._agent.act(environment.state)))
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
         """End these environments' episodes now, as a time limit would."""
@@ -66,10 +71,16 @@ class Interaction(Stateful):
         # The counter, and the agent in it, are saved as the innermost layer of the bodies.
         return {name: value for name, value in super()._saved_attributes().items() if name != "_counter"}
 
+    def _score(self, state: State) -> list[Episode]:
+        self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
+        return self._close_episodes(state)
+
     def _close_episodes(self, state: State) -> list[Episode]:
         done, episodes = state.done.tolist(), []
         if True in done:
-            for env, (ended, ended_before) in enumerate(zip(done, self._ended, strict=True)):
+            for env, (ended, ended_before) in enumerate(
+                zip(done, self.environment.waiting or self._ended, strict=True)
+            ):
                 if ended and not ended_before:
                     episodes.append(Episode(env, self._scores[env], self.lengths[env]))
                     self._scores[env], self.lengths[env] = 0.0, 0

@@ -93,7 +93,7 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
         summary = read_json(folder.summary) if folder.summary.exists() else {}
         overshoot = summary.get("steps", 0) - preset.run.steps
         if not (summary.get("finished") and 0 <= overshoot < preset.environment.n_envs and folder.policy.exists()):
-            preset.parts.check(preset.task(), preset.config)
+            preset.check()
             source = restore_source(record, given) if record["env"] or preset.run.steps else None
             signals, training = _prepare(preset, source, sitting, resources)
             training.run(folder, record, signals)

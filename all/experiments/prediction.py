@@ -13,11 +13,13 @@ from all.core.random import forked_random
 from all.core.saving import find
 from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, Misfit, StateReader
+from all.environments.settings import GameSettings
 from all.experiments.files import read_tree
 from all.experiments.folder import RunFolder
 from all.experiments.record import read_record, restore_preset
 from all.optim import LinearScheduler
 from all.presets import Preset
+from all.presets.team import TeamPreset
 
 
 class TrainedAgent:
@@ -87,14 +89,31 @@ class TrainedAgent:
 
 
 def load(
-    path: str | os.PathLike[str], best: bool = False, device: Any = "cpu", model: Any = None, **objects: Any
+    path: str | os.PathLike[str],
+    best: bool = False,
+    device: Any = "cpu",
+    model: Any = None,
+    player: str | None = None,
+    **objects: Any,
 ) -> TrainedAgent:
     """The latest policy of a run, or the `best` that evaluation saw. It builds no environment.
 
-    Pass `model`, `agent` or `body` only if `train` warned that it could not record them.
+    Pass `model`, `agent` or `body` only if `train` warned that it could not record them. Where a game's players
+    learned independently, name one as `player`.
     """
     given = {**objects, **({} if model is None else {"model": model})}
-    return TrainedAgent(*load_learner(RunFolder(path), best, device, {"wrapper": (), "env_kwargs": None, **given}))
+    loaded = load_learner(RunFolder(path), best, device, {"wrapper": (), "env_kwargs": None, **given})
+    return TrainedAgent(*for_player(*loaded, player))
+
+
+def for_player(preset: Preset, learner: Any, player: str | None) -> tuple[Preset, Learner]:
+    """One player's own preset and agent, out of what `load_learner` gave. A shared policy serves any player."""
+    if not isinstance(preset, TeamPreset):
+        if player is not None and not isinstance(preset.environment, GameSettings):
+            raise InputError(f"this run is of no game, so it has no player {player!r}")
+        return preset, learner
+    seat = preset.seat_of(player)
+    return preset.for_seat(seat), find(learner.agents[preset.players[seat].name], Learner)[0]  # type: ignore[type-abstract]
 
 
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[Preset, Learner]:

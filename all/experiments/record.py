@@ -10,15 +10,18 @@ from typing import Any
 from all.core import InputError
 from all.core.imports import import_object, reference_to
 from all.core.spaces import space_from_json, space_to_json
-from all.environments.source import AtariSettings, EnvironmentSettings, Source
+from all.environments.games.tables import Player
+from all.environments.settings import settings_type_for
+from all.environments.source import Source
 from all.experiments.files import FORMAT_VERSION, read_json, require_known_format
 from all.presets import Preset, PresetBuilder
 from all.presets.preset import require_known, settings_types
 from all.presets.registry import recipe_for
+from all.presets.team import TeamPreset
 
 UNRECORDED = "<cannot be imported>"
 OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs", "dataset")
-_PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d")
+_PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
 _log = logging.getLogger("all")
 
 
@@ -47,6 +50,11 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
         "action_space": space_to_json(preset.action_space),
         **(
             {} if preset.frame_space is preset.observation_space else {"frame_space": space_to_json(preset.frame_space)}
+        ),
+        **(
+            {"players": [_player_to_json(player) for player in preset.players]}
+            if isinstance(preset, TeamPreset)
+            else {}
         ),
         "waits_for_fire": preset.fires,
         "versions": {package: version for package in _PACKAGES if (version := _version(package))},
@@ -87,13 +95,15 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     try:
         spaces: list[Any] = [space_from_json(record[name]) for name in ("observation_space", "action_space")]
         spaces.append(space_from_json(record["frame_space"]) if "frame_space" in record else spaces[0])
+        players = [_player_from_json(player) for player in record.get("players", ())]
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
     agent_type = recipe.form_for(spaces[1], record["name"])
-    groups = settings_types(recipe, agent_type, AtariSettings if "raw_frames" in settings else EnvironmentSettings)
+    groups = settings_types(recipe, agent_type, settings_type_for(settings))
     require_known(settings, groups, record["name"])
     values: list[Any] = [group.pick(settings) for group in groups]
-    return Preset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
+    preset = Preset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
+    return TeamPreset.of(preset, players) if players else preset
 
 
 def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
@@ -104,6 +114,14 @@ def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
             "all train AGENT ENV --init DIR starts from it in one, and so does Run(DIR, env=...) in Python"
         )
     return env if isinstance(env, Source) else Source(env)
+
+
+def _player_to_json(player: Player) -> dict[str, Any]:
+    return {"name": player.name, **{role: space_to_json(getattr(player, role)) for role in Player._fields[1:]}}
+
+
+def _player_from_json(data: dict[str, Any]) -> Player:
+    return Player(data["name"], *(space_from_json(data[role]) for role in Player._fields[1:]))
 
 
 def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.datasets import Dataset
+from all.environments.settings import GameSettings
 from all.experiments.collecting import Collection, collect
 from all.experiments.curves import learning_curve
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
@@ -47,16 +48,23 @@ class Run:
         """The rows of evaluations.csv."""
         return read_table(self._folder.evaluations)
 
-    def evaluate(self, episodes: int = 10, seed: int = 0, best: bool = False, device: Any = "cpu") -> Evaluation:
-        """Play new episodes with the saved policy. Nothing in the folder changes."""
+    def evaluate(
+        self, episodes: int = 10, seed: int = 0, best: bool = False, device: Any = "cpu", opponents: str = "self"
+    ) -> Evaluation:
+        """Play new episodes with the saved policy. Nothing in the folder changes.
+
+        In a game, `opponents="random"` plays each seat in turn against random legal moves.
+        """
         episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
         if episodes < 1:
             raise InputError(f"--episodes must be at least 1, not {episodes}")
         preset, learner = load_learner(self._folder, best, device, self._objects)
         source = restore_source(self.config, self._objects)
+        if GameSettings(opponents=opponents).opponents != "self" and not isinstance(preset.environment, GameSettings):  # type: ignore[arg-type]
+            raise InputError(f"--opponents needs a game of several players, and {source.name} is none")
         with (
             torch_for_run(preset.run.threads, seed),
-            closing(evaluation_environment(source, preset, episodes)) as environment,
+            closing(evaluation_environment(source, preset, episodes, opponents)) as environment,
         ):
             return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.eval_max_steps)
 
@@ -91,6 +99,8 @@ class Run:
         """Play `steps` transitions into a new Minari folder. `noise` is the chance of a random legal action."""
         wanted, seed = Collection(steps=steps, noise=noise), RunSettings(seed=seed).seed
         preset, learner = load_learner(self._folder, best, "cpu", self._objects)
+        if isinstance(preset.environment, GameSettings):
+            raise InputError("a dataset holds the episodes of one agent, so a game cannot be collected")
         source = restore_source(self.config, self._objects)
         return collect(preset, learner, source, Path(out).expanduser(), wanted, seed, quiet)
 

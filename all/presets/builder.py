@@ -14,6 +14,7 @@ from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
+from all.environments.games.seats import Seats
 from all.environments.source import EnvironmentSettings, Source
 from all.presets.bodies import example_observation
 from all.presets.cores import CoreSettings
@@ -21,6 +22,7 @@ from all.presets.families import choose_family, numbers_for
 from all.presets.preset import Preset, require_known, settings_types
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_settings import RunSettings
+from all.presets.team import TeamPreset
 
 
 @dataclass(frozen=True)
@@ -96,16 +98,18 @@ class PresetBuilder:
         settings: list[Any] = [group.pick(values) for group in groups]
         frame_space, (_, environment, bodies, *_) = observation_space, settings
         self._require_something_to_learn_from(settings[0], agent_type, core)
-        if not source and bodies.body:
-            first = State.array([State({"observation": example_observation(observation_space)})])
-            frame_space = bodies.frame_space(observation_space, first, environment)
         if source and (source.is_atari or bodies.body):
             with forked_random(0), _one_copy(source, values) as one:
                 observation_space = frame_space = one.state_space
-                if bodies.body or environment.raw_frames:
+                if not source.game and (bodies.body or environment.raw_frames):
                     frame_space = bodies.frame_space(observation_space, one.reset(0), environment)
+        if (not source or source.game) and bodies.body:
+            first = State.array([State({"observation": example_observation(observation_space)})])
+            frame_space = bodies.frame_space(observation_space, first, environment)
         fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
         preset = Preset(self.title, family, agent_type, observation_space, action_space, frame_space, fires, *settings)
+        if source and isinstance(one, Seats) and not environment.share_policy:
+            preset = TeamPreset.of(preset, one.players)
         return preset.resolved()
 
     def _require_something_to_learn_from(self, run: RunSettings, agent_type: type, core: str) -> None:

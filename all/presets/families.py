@@ -36,6 +36,8 @@ def choose_family(
         return family
     if source and source.is_atari:
         return "atari"
+    if source and source.game and source.game.is_turn_based:
+        return "turn_based"
     if observation_space is not None and has_images(observation_space):
         return "pixels"
     for family in ("box2d", "mujoco"):

@@ -82,15 +82,22 @@ class Preset:
             self.run.precision == "bfloat16",
         )
 
+    def check(self) -> None:
+        """Refuse settings that cannot work together."""
+        self.parts.check(self.task(), self.config)
+
     def require_fit(self, environment: VectorEnvironment) -> VectorEnvironment:
+        return self.require_spaces(environment, environment.state_space, environment.action_space)
+
+    def require_spaces(self, environment: VectorEnvironment, observations: Space, actions: Space) -> VectorEnvironment:
         """An environment's code may have changed since the run began. Only its observations' bounds are free to."""
 
         def layout(space: Space) -> Any:
             return tree_map(lambda leaf: (type(leaf), leaf.shape, choices(leaf)), space_tree(space))
 
         for role, before, now, essence in (
-            ("observation", self.observation_space, environment.state_space, layout),
-            ("action", self.action_space, environment.action_space, space_to_json),
+            ("observation", self.observation_space, observations, layout),
+            ("action", self.action_space, actions, space_to_json),
         ):
             if essence(before) != essence(now):
                 environment.close()
@@ -103,7 +110,7 @@ class Preset:
     def resolved(self) -> "Preset":
         """With every `auto` of the run decided. A run records the outcome, so that resuming never decides again."""
         run, task = self.run, self.task()
-        self.parts.check(task, self.config)
+        self.check()
         n_envs = self.environment.n_envs
         updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
         batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)

@@ -26,7 +26,7 @@ MOST_MOVES_BETWEEN_TURNS = 100_000
 
 
 class PlayerStates(dict[str, StateArray]):
-    """Each player's own rows, by name, since their spaces may differ. Flags and rewards are in the order of all rows."""
+    """Each player's own rows, by name, since their spaces may differ. Flags and rewards cover all rows, in order."""
 
     @property
     def done(self) -> Tensor:
@@ -264,7 +264,9 @@ class Seats(VectorEnvironment):
         running = [table for table, match in enumerate(saved) if not match.is_over]
         if any(saved[table].moves is None for table in running):
             kept = self.settings.replay_actions == "on"
-            return f"a game has outlasted the {MOST_MOVES_KEPT:,} moves kept" if kept else "--replay-actions is off for it"
+            return (
+                f"a game has outlasted the {MOST_MOVES_KEPT:,} moves kept" if kept else "--replay-actions is off for it"
+            )
         self._matches = [_Match(match.seed, None, is_over=match.is_over) for match in saved]
         try:
             self._deal(running)
@@ -281,7 +283,9 @@ class Seats(VectorEnvironment):
         def typed(space: Any, value: Any) -> Any:
             return value if isinstance(value, int) and not space.shape else np.array(value, space.dtype)
 
-        return {seat: tree_map(typed, space_tree(self.players[seat].action_space), move) for seat, move in moves.items()}
+        return {
+            seat: tree_map(typed, space_tree(self.players[seat].action_space), move) for seat, move in moves.items()
+        }
 
     def _agrees_with(self, expected: Any) -> bool:
         pairs = [(self._states(), expected)]
@@ -305,6 +309,7 @@ def _require_same_spaces(game: str, players: list[Player]) -> None:
             spaces = [getattr(player, f"{role}_space") for player in (first, other)]
             if spaces[0] != spaces[1]:
                 raise InputError(
-                    f"--share-policy needs players with the same spaces, but in {game} the {role} space of {first.name} "
-                    f"is {spaces[0]}, and that of {other.name} is {spaces[1]}; without it, each learns its own policy"
+                    f"--share-policy needs players with the same spaces, but in {game} the {role} space of "
+                    f"{first.name} is {spaces[0]}, and that of {other.name} is {spaces[1]}; without it, each learns "
+                    "its own policy"
                 )

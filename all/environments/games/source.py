@@ -81,7 +81,7 @@ def _look_up(name: str) -> Any:
     known = {}
     for spec in specs:
         version = "" if spec.version is None else f"-v{spec.version}"
-        for family in ("", f"{spec.namespace}/" if spec.namespace else "", "mpe/" * (spec.namespace == "mpe2")):
+        for family in ("", f"{spec.namespace}/" if spec.namespace else "", "mpe2/" * (spec.namespace == "mpe")):
             known |= {family + spec.name: spec, family + spec.name + version: spec}
     return known[choose("game", name, known)]
 

@@ -43,7 +43,9 @@ class Table:
         self._seats = {name: seat for seat, name in enumerate(self.names)}
 
     def players(self) -> list[Player]:
-        return [Player(str(name), self.game.observation_space(name), self.game.action_space(name)) for name in self.names]
+        return [
+            Player(str(name), self.game.observation_space(name), self.game.action_space(name)) for name in self.names
+        ]
 
     def deal(self, seed: int | None) -> Report:
         raise NotImplementedError
@@ -69,7 +71,9 @@ class ParallelTable(Table):
     def play(self, moves: dict[int, Any]) -> Report:
         results = self.game.step({self.names[seat]: move for seat, move in moves.items()})
         if not isinstance(results, tuple) or len(results) != 5:
-            raise Misfit(f"step must give (observations, rewards, terminations, truncations, infos), got {results!r:.80}")
+            raise Misfit(
+                f"step must give (observations, rewards, terminations, truncations, infos), got {results!r:.80}"
+            )
         return self._report(*results)
 
     def _report(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> Report:

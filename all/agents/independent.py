@@ -1,0 +1,45 @@
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from all.core import Agent, State
+from all.logging import Logger
+
+
+class IndependentMultiagent(Agent):
+    """One agent for each player, by name. Each takes the others for part of its environment."""
+
+    offline_updates = 0
+
+    def __init__(self, agents: Mapping[Any, Any]) -> None:
+        self.agents = dict(agents)
+
+    def act(self, state: State | Mapping[Any, State]) -> Any:
+        """For a `MultiagentState`, its player's action. For states by player, actions by player."""
+        if isinstance(state, State):
+            return self.agents[state["agent"]].act(state)
+        return {name: self.agents[name].act(own) for name, own in state.items()}
+
+    def for_evaluation(self) -> "IndependentMultiagent":
+        return IndependentMultiagent({name: agent.for_evaluation() for name, agent in self.agents.items()})
+
+    @property
+    def updates(self) -> int:
+        return sum(agent.updates for agent in self.agents.values())
+
+    def networks(self) -> nn.ModuleList:
+        """Each player's, in the order of their seats."""
+        return nn.ModuleList(agent.networks() for agent in self.agents.values())
+
+    def log(self, logger: Logger) -> None:
+        for name, agent in self.agents.items():
+            agent.log(_PlayersLogger(logger, name))
+
+
+class _PlayersLogger(Logger):
+    def __init__(self, logger: Logger, player: Any) -> None:
+        self._logger, self._player, self.step = logger, player, logger.step
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        self._logger.add_scalar(f"{tag}/{self._player}", value, step)
