@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import Space
@@ -33,8 +33,9 @@ class VectorEnvironment(Stateful, ABC):
 
     can_hold = False
     reseed_every = 2_000
+    player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
     waiting: Any = None  # in a game, the `done` rows that show no new ending
-    saved = ("steps", "_calls", "_seed", "_state", "_ending")
+    saved: ClassVar[tuple[str, ...]] = ("steps", "_calls", "_seed", "_state", "_ending")
 
     def __init__(
         self,

@@ -66,7 +66,7 @@ class RunFolder:
 
 
 class Table:
-    """A CSV file of numbers that is only appended to. Opening it drops the rows after the first `keep`."""
+    """A CSV file that is only appended to. Opening it drops the rows after the first `keep`."""
 
     def __init__(self, path: Path, columns: Sequence[str], keep: int = 0) -> None:
         self.rows, self._columns = keep, columns
@@ -77,7 +77,7 @@ class Table:
             self._file.write(",".join(columns) + "\n")
 
     def append(self, row: dict[str, Any]) -> None:
-        self._file.write(",".join([str(row[column]) for column in self._columns]) + "\n")
+        self._file.write(",".join([_cell(row[column]) for column in self._columns]) + "\n")
         self.rows += 1
 
     def sync(self) -> None:
@@ -102,9 +102,17 @@ def read_table(path: Path) -> list[dict[str, Any]]:
     """The whole rows, even while a run is adding to them."""
     lines = [line for line in path.read_text("utf-8").splitlines(keepends=True) if line.endswith("\n")]
     counts = ("step", "env", "length", "episodes")
-    return [
-        {key: (int if key in counts else float)(text) for key, text in row.items()} for row in csv.DictReader(lines)
-    ]
+    kinds: dict[str, Any] = {**dict.fromkeys(counts, int), "player": str}
+    return [{key: kinds.get(key, float)(text) for key, text in row.items()} for row in csv.DictReader(lines)]
+
+
+def _cell(value: Any) -> str:
+    """A player's name stays on one line, and a spreadsheet takes it for text and not for a formula."""
+    if not isinstance(value, str):
+        return str(value)
+    text = " ".join(value.split())
+    text = "'" + text if text.startswith(("=", "+", "-", "@")) else text
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
 
 
 @contextmanager

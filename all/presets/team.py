@@ -67,7 +67,7 @@ class TeamPreset(Preset):
             self.for_seat(seat).check()
 
     def require_fit(self, environment: Any) -> Any:
-        before, now = ([player.name for player in each.players] for each in (self, environment))
+        before, now = [player.name for player in self.players], environment.player_names
         if before != now:
             environment.close()
             raise InputError(f"this run's players are {before}, but those of {environment.name} are now {now}")

@@ -7,7 +7,7 @@ from all.core import InputError
 from all.core.saving import find
 from all.core.spaces import leaf_spaces
 from all.environments import GymEnvironment
-from all.environments.source import AtariSettings
+from all.environments.settings import AtariSettings, GameSettings
 from all.nn.layers import NoisyLinear
 from all.presets import PresetBuilder, classic_control, continuous
 from all.presets.families import numbers_for, tables
@@ -27,7 +27,9 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
         for kind, space in (("discrete", Discrete(2)), ("continuous", Box(-1, 1))):
             if kind in recipe.forms:
                 groups, numbers = (
-                    settings_types(recipe, recipe.forms[kind], AtariSettings),
+                    settings_types(
+                        recipe, recipe.forms[kind], GameSettings if family == "turn_based" else AtariSettings
+                    ),
                     numbers_for(recipe, family, space),
                 )
                 assert numbers.keys() <= {name for group in groups for name in group.pick(numbers).values()}

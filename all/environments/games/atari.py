@@ -48,7 +48,7 @@ class AtariFrames(ParallelEnv):
         return self._observations([next(iter(screens.values()))], self.agents), infos
 
     def step(self, actions: dict[str, int]) -> tuple[Any, ...]:
-        rewards, terminations, screens = dict.fromkeys(actions, 0.0), {}, []
+        rewards, terminations, screens = dict.fromkeys(actions, 0.0), dict.fromkeys(actions, False), []
         for _ in range(FRAMES_PER_STEP):
             for name, action in actions.items():
                 if self._random.random() >= self._sticky_actions:

@@ -74,10 +74,11 @@ class Seats(VectorEnvironment):
         self.group: Any = Workers(factories, rebuild, workers, Tables) if workers else Tables(factories, rebuild)
         self.settings = settings
         self.players: list[Player] = self.group.spaces()
+        self.player_names, first = [player.name for player in self.players], self.players[0]
         try:
             if settings.share_policy:
                 _require_same_spaces(name, self.players)
-            super().__init__(name, settings.n_envs, *self.players[0][1:], device)
+            super().__init__(name, settings.n_envs, first.observation_space, first.action_space, device)
             self._readers = [StateReader(*player[1:]) for player in self.players]
             self._writers = [ActionWriter(player.action_space) for player in self.players]
         except InputError:

@@ -4,6 +4,7 @@ import contextlib
 import re
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from all.core import InputError
@@ -66,24 +67,31 @@ class GameSource:
         return self._sizes[key]
 
 
+def known_games() -> list[str]:
+    """Every registered game, as `ENV`; none where PettingZoo is not installed."""
+    return [PREFIX + spec.id for spec in _specs()] if find_spec("pettingzoo") else []
+
+
+def _specs() -> list[Any]:
+    """Each game in its parallel form if it has one, the oldest versions first."""
+    import pettingzoo
+
+    if find_spec("mpe2"):
+        import mpe2  # noqa: F401  registers the particle games
+    specs = {**pettingzoo.aec_registry, **pettingzoo.parallel_registry}.values()
+    return sorted(specs, key=lambda spec: (spec.namespace or "", spec.name, spec.version or 0))
+
+
 def _look_up(name: str) -> Any:
-    """The registered game, in its parallel form if it has one. Its family and its version may be left out."""
-    try:
-        import pettingzoo
-    except ImportError:
-        raise InputError(f"{PREFIX}{name} {_needs('pettingzoo')}") from None
-    registries = [pettingzoo.aec_registry, pettingzoo.parallel_registry]
-    name = re.sub(r"_v(\d+)$", r"-v\1", name)
-    if name not in registries[0]:
-        with contextlib.suppress(ImportError):
-            import mpe2  # noqa: F401  registers the particle games
-    specs = sorted({**registries[0], **registries[1]}.values(), key=lambda spec: spec.version or 0)
-    known = {}
-    for spec in specs:
+    """A game's family and its version may be left out."""
+    if not find_spec("pettingzoo"):
+        raise InputError(f"{PREFIX}{name} {_needs('pettingzoo')}")
+    known: dict[str, Any] = {}
+    for spec in _specs():
         version = "" if spec.version is None else f"-v{spec.version}"
         for family in ("", f"{spec.namespace}/" if spec.namespace else "", "mpe2/" * (spec.namespace == "mpe")):
             known |= {family + spec.name: spec, family + spec.name + version: spec}
-    return known[choose("game", name, known)]
+    return known[choose("game", re.sub(r"_v(\d+)$", r"-v\1", name), known)]
 
 
 def _registered(spec: Any, **options: Any) -> Any:

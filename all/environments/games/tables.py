@@ -69,7 +69,7 @@ class ParallelTable(Table):
         return self._report(pair[0], {}, {}, {}, pair[1])
 
     def play(self, moves: dict[int, Any]) -> Report:
-        results = self.game.step({self.names[seat]: move for seat, move in moves.items()})
+        results = self.game.step({self.names[seat]: moves[seat] for seat in sorted(moves)})
         if not isinstance(results, tuple) or len(results) != 5:
             raise Misfit(
                 f"step must give (observations, rewards, terminations, truncations, infos), got {results!r:.80}"
