@@ -38,7 +38,7 @@ class Opponents(Stateful):
 
         for seat in range(len(game.players) if self._chance < 1 else 0):
             first = twin(seat)
-            if isinstance(first, Evaluator) and not getattr(first, "is_recurrent", False):
+            if isinstance(first, Evaluator) and not first.recall:
                 self._agents[seat, None] = first
             else:
                 # Tables do not move in step, so whatever has a memory cannot take them as one batch.

@@ -102,7 +102,8 @@ def test_against_random_players_each_seat_of_a_parallel_game_has_its_own_table()
     ("name", "game", "settings"),
     [
         ("dqn", TICTACTOE, {"share_policy": True}),
-        ("ppo", TICTACTOE, {"frame_stack": 2}),
+        ("ppo", Tolls, {"frame_stack": 2, "replay_actions": "on"}),
+        ("ppo", TICTACTOE, {"core": "gru", "share_policy": True, "steps": 100}),
         ("sac", SPEAKER, {"env_kwargs": {"continuous_actions": True}}),
         ("ppo", Relay, {"share_policy": True, "replay_actions": "on"}),
     ],
