@@ -1,12 +1,27 @@
 """Every agent, briefly, on the real simulators."""
 
+import functools
+
 import pytest
 
 from all import train
-from tests.agents.forms import forms, is_replay
+from tests.agents.forms import forms, is_offline, is_replay
+
+
+@pytest.fixture(scope="module")
+def collected(tmp_path_factory):
+    @functools.cache
+    def collect(env):
+        folder = tmp_path_factory.mktemp("collected")
+        run = train("ppo", env, out=folder / "run", eval_episodes=0, quiet=True, hidden=[8], **brief("ppo"))
+        return run.collect(40, folder / "data", noise=1, quiet=True)
+
+    return collect
 
 
 def brief(name):
+    if is_offline(name):
+        return {"updates": 3, "steps": 8, "minibatch_size": 4, "update_frequency": 8, "replay_buffer_size": 100}
     if is_replay(name):
         return {"steps": 48, "replay_start_size": 24, "minibatch_size": 4, "update_frequency": 8, "n_quantiles": 8}
     rollout = {"n_steps": 16, "epochs": 1, "minibatches": 1}
@@ -14,9 +29,10 @@ def brief(name):
 
 
 @pytest.mark.parametrize(("name", "kind"), list(forms()))
-def test_every_agent_trains_on_atari_or_mujoco(name, kind, tmp_path):
+def test_every_agent_trains_on_atari_or_mujoco(name, kind, tmp_path, collected):
     env = "Breakout" if kind == "discrete" else "Hopper-v5"
-    run = train(name, env, out=tmp_path, eval_episodes=0, quiet=True, **{**brief(name), "hidden": [32]})
+    dataset = collected(env) if is_offline(name) else None
+    run = train(name, env, dataset=dataset, out=tmp_path, eval_episodes=0, quiet=True, hidden=[32], **brief(name))
     assert run.summary["updates"] >= 1
 
 

@@ -45,7 +45,7 @@ def collect(
     preset: Preset, learner: Learner, source: Source, out: Path, wanted: Collection, seed: int, quiet: bool
 ) -> Dataset:
     """A stop signal ends it early, and what was played until then is written."""
-    spaces = _observation_space(preset), preset.action_space
+    spaces = logged_space(preset), preset.action_space
     require_writable(out)
     require_room(((wanted.steps, *leaf.shape), tensor_dtype(leaf)) for space in spaces for leaf in leaf_spaces(space))
     with (
@@ -85,7 +85,7 @@ def collect(
     return dataset
 
 
-def _observation_space(preset: Preset) -> Space:
+def logged_space(preset: Preset) -> Space:
     if isinstance(preset.environment, AtariSettings) and preset.environment.raw_frames:
         return Box(0, 255, (1, preset.environment.frame_size, preset.environment.frame_size), np.uint8)
     return preset.observation_space

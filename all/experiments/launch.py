@@ -42,7 +42,7 @@ def start(
     if folder and not is_continued:
         folder.require_vacant()
     asked, dataset = RunSettings.pick(builder.settings), None
-    if asked.dataset is None and asked.init is None and getattr(builder.recipe, "offline", False):
+    if asked.dataset is None and asked.init is None and builder.recipe.offline:
         raise InputError(f"{builder.title} learns from logged data: give it a --dataset, or a run to --init from")
     if builder.source is None and asked.dataset is not None:
         limit = EnvironmentSettings.pick(builder.settings).max_episode_steps

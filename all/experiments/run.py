@@ -10,6 +10,7 @@ from all.datasets import Dataset
 from all.environments.settings import GameSettings
 from all.experiments.collecting import Collection, collect
 from all.experiments.curves import learning_curve
+from all.experiments.estimation import Estimate, Estimation, estimate, read_for
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.files import read_json
 from all.experiments.folder import RunFolder, read_table
@@ -103,6 +104,23 @@ class Run:
             raise InputError("a dataset holds the episodes of one agent, so a game cannot be collected")
         source = restore_source(self.config, self._objects)
         return collect(preset, learner, source, Path(out).expanduser(), wanted, seed, quiet)
+
+    def estimate(
+        self,
+        dataset: str | os.PathLike[str] | Dataset,
+        columns: str | os.PathLike[str] | None = None,
+        updates: int | None = None,
+        discount_factor: float | None = None,
+        seed: int = 0,
+        best: bool = False,
+        quiet: bool = False,
+    ) -> Estimate:
+        """The saved policy's value, by fitted Q evaluation on logged data. It builds no environment."""
+        wanted, seed = Estimation(updates=updates, discount_factor=discount_factor), RunSettings(seed=seed).seed
+        preset, learner = load_learner(self._folder, best, "cpu", {"wrapper": (), "env_kwargs": None, **self._objects})
+        preset, data = read_for(preset, self.config["env"], dataset, columns)
+        with torch_for_run(preset.run.threads, seed):
+            return estimate(preset, learner, data, wanted, quiet)
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
         """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.

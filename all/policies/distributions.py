@@ -68,9 +68,9 @@ class Gaussian:
         return (self.log_deviation + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
 
 
-def squashed_draw(mean: Tensor, log_deviation: Tensor) -> tuple[Tensor, Tensor]:
+def squashed_draw(mean: Tensor, log_deviation: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """A Gaussian draw u, and the log-density of tanh(u) (arXiv 1812.05905, appendix C)."""
-    noise = torch.randn(mean.shape, device=mean.device)
+    noise = torch.randn(mean.shape, device=mean.device) if noise is None else noise
     u = mean + log_deviation.exp() * noise
     # log(1 − tanh²u), in a form that stays finite where tanh u rounds to 1
     log_slope = 2 * (math.log(2) - u - functional.softplus(-2 * u))

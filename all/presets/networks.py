@@ -46,6 +46,7 @@ class Task:
     schedule_steps: int
     device: torch.device
     bfloat16: bool
+    updates: int = 0  # on a dataset, before any step
 
 
 @dataclass(frozen=True)

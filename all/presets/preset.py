@@ -80,6 +80,7 @@ class Preset:
             self.run.schedule_steps or self.run.length,
             require_device("cpu" if self.run.device == "auto" else self.run.device),
             self.run.precision == "bfloat16",
+            self.run.offline_updates,
         )
 
     def check(self) -> None:

@@ -9,11 +9,22 @@ from gymnasium.spaces import Box, Discrete
 
 from all import agents
 from all.agents.drivers.learner import Learner
+from all.agents.offline import AWAC, BC, BCQ, BEAR, CQL, CRR, IQL, PLAS, TD3BC, DiscreteBCQ, DiscreteCQL
 from all.core import InputError
 from all.core.errors import choose
 from all.core.spaces import leaf_spaces
 from all.presets.networks import NetworkSettings
 from all.presets.off_policy import DeepQParts, DeterministicParts, SoftParts, TruncatedParts
+from all.presets.offline import (
+    BatchConstrainedParts,
+    CloningParts,
+    ConservativeParts,
+    ImplicitParts,
+    LatentParts,
+    RegressionParts,
+    SupportParts,
+    WeightedParts,
+)
 from all.presets.on_policy import ActorCriticParts, EpisodicParts, OnlineQParts
 
 ACTION_KINDS = ("discrete", "continuous", "hybrid", "multi-discrete")
@@ -40,7 +51,9 @@ class Recipe:
     def form_for(self, space: Space, name: str) -> type[Learner]:
         kind = action_kind(space)
         if kind not in self.forms:
-            able = [other for other, recipe in RECIPES.items() if kind in recipe.forms]
+            able = [
+                other for other, recipe in RECIPES.items() if kind in recipe.forms and recipe.offline == self.offline
+            ]
             able.sort(key=lambda other: other not in ("dqn", "ppo", "sac"))
             raise InputError(f"{name} cannot act in the {kind} action space {space}; {', '.join(able[:3])} can")
         return self.forms[kind]
@@ -81,6 +94,13 @@ def _any(agent: type[Learner]) -> dict[str, type[Learner]]:
     return dict.fromkeys(ACTION_KINDS, agent)
 
 
+def _offline(
+    name: str, summary: str, forms: Mapping[str, type[Learner]], parts: type[NetworkSettings], **numbers: Any
+) -> dict[str, Recipe]:
+    return {name: Recipe(summary, forms, parts, ("replay", "offline", name), numbers, offline=True)}
+
+
+_MIXED: dict[str, Any] = {"n_critics": 2, "target_reduction": "mix"}
 _ONE_STEP = {"n_steps": 1, "epochs": 1, "minibatches": 1}
 _SOFT_FORMS = {"continuous": agents.SAC, "discrete": agents.DiscreteSAC, "hybrid": agents.HybridSAC}
 _dqn = Recipe("deep Q-learning", _discrete(agents.DQN), DeepQParts, ("replay", "dqn"))
@@ -122,4 +142,21 @@ RECIPES: dict[str, Recipe] = {
     "vpg": Recipe("REINFORCE with a baseline", _any(agents.VPG), EpisodicParts, ("actor-critic", "vpg"), {"lam": 1.0}),
     "vqn": _online_q.variant("vqn", "one-step Q-learning", **_ONE_STEP),
     "vsarsa": replace(_online_q.variant("vsarsa", "one-step Sarsa", **_ONE_STEP), forms=_discrete(agents.VSarsa)),
+    **_offline("awac", "advantage-weighted actor-critic", {"continuous": AWAC}, WeightedParts, n_critics=2),
+    **_offline("bc", "behaviour cloning", _any(BC), CloningParts),
+    **_offline(
+        "bcq",
+        "batch-constrained Q-learning",
+        {"continuous": BCQ, "discrete": DiscreteBCQ},
+        BatchConstrainedParts,
+        **_MIXED,
+    ),
+    **_offline("bear", "soft actor-critic within the data's support", {"continuous": BEAR}, SupportParts, **_MIXED),
+    **_offline(
+        "cql", "conservative Q-learning", {"continuous": CQL, "discrete": DiscreteCQL}, ConservativeParts, n_critics=2
+    ),
+    **_offline("crr", "critic-regularized regression", {"continuous": CRR}, RegressionParts),
+    **_offline("iql", "implicit Q-learning", {"continuous": IQL}, ImplicitParts, n_critics=2),
+    **_offline("plas", "a policy in a VAE's latent action space", {"continuous": PLAS}, LatentParts, **_MIXED),
+    **_offline("td3bc", "TD3 with behaviour cloning", {"continuous": TD3BC}, DeterministicParts, n_critics=2),
 }

@@ -1,12 +1,20 @@
 """Every registered agent, so that a new one is covered by being added."""
 
+import gymnasium
+import numpy as np
 import pytest
 
+from all.core.tree import tree_map
+from all.datasets import Dataset
 from all.presets.registry import RECIPES
 
 
 def is_replay(name):
     return "replay" in RECIPES[name].sections
+
+
+def is_offline(name):
+    return RECIPES[name].offline
 
 
 def forms(kinds=("discrete", "continuous"), distinct=False):
@@ -31,4 +39,23 @@ def small(name):
         "replay_buffer_size": 50,
     }
     targets = {"target_update_frequency": 12} if "dqn" in RECIPES[name].sections else {}
+    if name in ("bcq", "cql", "crr"):
+        targets = {"target_update_frequency": 3}
     return {**settings, **targets, "n_quantiles": 4, "n_atoms": 5}
+
+
+def logged(env, steps, policy=None):
+    """A dataset of `policy`, a function of the observation, or else of random legal actions."""
+    env = gymnasium.make(env) if isinstance(env, str) else env
+    env.action_space.seed(0)
+    rows, (observation, info) = [], env.reset(seed=0)
+    for _ in range(steps):
+        mask = {"mask": info["action_mask"]} if "action_mask" in info else {}
+        action = policy(observation) if policy else env.action_space.sample(**mask)
+        following, reward, terminated, truncated, next_info = env.step(action)
+        row = {"observations": observation, "actions": action, "rewards": reward, "next_observations": following}
+        extras = {name: info[name] for name in ("lives", "action_mask") if name in info}
+        rows.append({**row, "terminals": terminated, "timeouts": truncated, **extras})
+        observation, info = env.reset() if terminated or truncated else (following, next_info)
+    columns = tree_map(lambda *leaves: np.array(leaves), *rows)
+    return Dataset.from_arrays(**columns, observation_space=env.observation_space, action_space=env.action_space)

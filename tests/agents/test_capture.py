@@ -14,9 +14,10 @@ from all.core.random import random_state, set_random_state
 from all.core.saving import find
 from all.environments import GymEnvironment
 from all.experiments.interaction import Interaction
+from all.experiments.logged import fill
 from all.presets import PresetBuilder
 from all.presets.registry import RECIPES
-from tests.agents.forms import forms, small
+from tests.agents.forms import forms, is_offline, logged, small
 from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
@@ -27,11 +28,17 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 
 def weights_after(name, env, steps, **settings):
     torch.manual_seed(0)
+    if is_offline(name):  # a few updates from a log, then online
+        settings |= {"dataset": logged(env, 40), "updates": 5, "update_frequency": 12}
     preset = PresetBuilder(name).env(env).hyperparameters(steps=steps, **{**small(name), **settings}).build()
     learner, environment = preset.learner(), GymEnvironment(env).duplicate(preset.environment.n_envs)
     environment.reset(0)
+    if is_offline(name) and steps > 1:
+        fill(learner, preset, settings["dataset"])
+        for _ in range(settings["updates"]):
+            learner.learn_offline()
     interaction = Interaction(learner, preset.wrap, environment)
-    while interaction.steps < steps:
+    while interaction.steps < steps and not (is_offline(name) and steps == 1):
         interaction.step()
     layers = find(learner, torch.nn.Module)  # targets too
     return torch.cat(

@@ -5,7 +5,7 @@ import pytest
 
 from all import load, train
 from all.presets.registry import RECIPES
-from tests.agents.forms import forms, is_replay
+from tests.agents.forms import forms, is_offline, is_replay, logged
 from tests.tasks import DelayTask, LivesTask, TimeLimitTask
 
 
@@ -54,15 +54,43 @@ def patience(folder, name, kind, task, **changes):
     """How patient the trained agent is, from 0 to 1, for the worse of the two cues."""
     chosen = {**settings(name, task), "episodic_lives": True, **changes}
     train(name, task, env_kwargs={"continuous": kind == "continuous"}, out=folder, quiet=True, eval_every=0, **chosen)
+    return saved_patience(folder, kind, task)
+
+
+def saved_patience(folder, kind, task):
     actions, _ = load(folder).predict(np.array([[1, *task.decisive], [-1, *task.decisive]], "float32"))
     high = actions if kind == "discrete" else (actions[:, 0] - 10) / 10
     return min(high[0], 1 - high[1])
 
 
 @pytest.mark.parametrize("task", [TimeLimitTask, LivesTask, DelayTask])
-@pytest.mark.parametrize(("name", "kind"), list(forms()))
+@pytest.mark.parametrize(("name", "kind"), [form for form in forms() if not is_offline(form.values[0])])
 def test_every_agent_learns(name, kind, task, tmp_path):
     assert patience(tmp_path, name, kind, task) > 0.7
+
+
+@pytest.mark.parametrize(("name", "kind"), [form for form in forms() if is_offline(form.values[0])])
+def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
+    """The log is mostly greedy, so cloning it fails. bc's own is mostly patient."""
+    random, patient_share = np.random.default_rng(0), 0.9 if name == "bc" else 0.4
+
+    def behaviour(observation):
+        high = (random.random() < patient_share) == (observation[0] > 0)
+        return int(high) if kind == "discrete" else np.float32([15 + (1 if high else -1) * random.uniform(3, 5)])
+
+    dataset = logged(TimeLimitTask(kind == "continuous"), 600, behaviour)
+    # Each is let further from the data than its default allows, to make up for so few updates.
+    freedom = {
+        ("bcq", "continuous"): {"latent_bound": 2, "kl_weight": 0.1, "n_samples": 4},
+        ("bear", "continuous"): {"initial_temperature": 0.05, "initial_multiplier": 0.1, "n_samples": 2},
+        ("cql", "continuous"): {"initial_temperature": 0.05, "conservative_weight": 0.1, "n_samples": 1},
+        ("td3bc", "continuous"): {"q_weight": 25, "lr": 0.003, "critic_lr": 0.02, "updates": 300},
+        **{(each, "continuous"): {"advantage_temperature": 0.3} for each in ("awac", "crr", "iql")},
+    }.get((name, kind), {})
+    common = {"discount_factor": 0.8, "hidden": [32], "lr": 0.01, "minibatch_size": 64, "updates": 150}
+    targets = {} if name == "bc" else {"polyak_rate": 0.3}
+    train(name, dataset=dataset, out=tmp_path, quiet=True, **common | targets | freedom)
+    assert saved_patience(tmp_path, kind, TimeLimitTask) > 0.7
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])

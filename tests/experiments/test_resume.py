@@ -14,7 +14,7 @@ from all.core import InputError, Interrupted, RunError
 from all.experiments import files
 from all.experiments.checkpoint import Checkpoint
 from all.memory import ring
-from tests.agents.forms import forms, small
+from tests.agents.forms import forms, is_offline, logged, small
 from tests.tasks import Counting, Faulty
 
 STORED = Path(__file__).parent / "stored"
@@ -58,7 +58,11 @@ def assert_resumes_exactly(folder, *arguments, **settings):
 
 @pytest.mark.parametrize(("name", "kind"), list(forms(distinct=True)))
 def test_every_agent_resumes_exactly(name, kind, tmp_path):
-    assert_resumes_exactly(tmp_path, name, ENVIRONMENTS[kind])
+    env, settings = ENVIRONMENTS[kind], {}
+    if is_offline(name):  # it stops once within the dataset's updates, and once online
+        intervals = {"checkpoint_every": 7, "eval_every": 999, "max_episode_steps": 5}
+        settings = {"dataset": logged(env, 40), "updates": 10, "steps": 10, **intervals}
+    assert_resumes_exactly(tmp_path, name, env, **settings)
 
 
 @pytest.mark.parametrize(

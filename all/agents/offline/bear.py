@@ -1,0 +1,76 @@
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.agents.offline.candidates import favourite
+from all.approximation import QContinuous, Temperature, optimize
+from all.approximation.multiplier import Multiplier
+from all.core import StateArray, setting
+from all.functional import mmd
+from all.memory import Batch
+from all.policies.drawing import DrawingPolicy, fixed_noise, fresh_noise
+from all.policies.generative import ActionVAE
+
+
+class BEAR(ReplayAgent):
+    """Bootstrapping error accumulation reduction (arXiv 1906.00949): π minimizes SAC's loss plus α·(MMD − ε), while α
+    maximizes it. The MMD compares π's draws with those of a VAE of the data, before the tanh. Each Q regresses on the
+    best of several draws from π(s′), by λ·min Q′ + (1 − λ)·max Q′, with that draw's entropy bonus.
+
+    α is `multiplier`, ε is `mmd_threshold`, and λ is `target_mix`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        mmd_threshold: float = setting(0.05, "ε: the multiplier rises while the MMD is above this", at_least=0)
+        mmd_kernel: Literal["laplacian", "gaussian"] = setting("laplacian", "exp(−‖d‖₁/2σ) or exp(−‖d‖²/2σ)")
+        mmd_width: float = setting(20.0, "σ of that kernel", above=0)
+        mmd_samples: int = setting(4, "draws from the policy, and from the VAE, in the MMD", at_least=1, at_most=100)
+        n_samples: int = setting(10, "draws from the policy in each target", at_least=1, at_most=1_000)
+        n_candidates: int = setting(100, "draws that an action is chosen from", at_least=1, at_most=10_000)
+        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+
+    capturable = True
+    q: QContinuous
+    vae: ActionVAE
+    policy: DrawingPolicy
+    temperature: Temperature
+    multiplier: Multiplier
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        super().__init__(config, **parts)
+        self._fixed = fixed_noise(self.config.n_candidates, self.policy.size, self.device)
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        config, states, next_states = self.config, batch.states, batch.next_states
+        temperature, alpha = self.temperature.value, self.multiplier.value
+
+        vae_loss = batch.mean(self.vae.loss(states, batch.actions))
+        optimize(vae_loss, self.vae)
+
+        next_pi = self.policy.no_grad(next_states)
+        draws, log_probs = next_pi.unsquashed(self.policy.noise(next_states, config.n_samples))
+        compared = self.q.target_compare(next_states, next_pi.squash(draws))
+        next_returns = compared.reduce(config.target_reduction, config.target_mix)
+        targets = batch.backup(next_returns.plus(-temperature * log_probs).of(next_returns.mean.argmax(-1)))
+        returns = self.q.returns(states, batch.actions)
+        q_loss = batch.critic_loss(returns.loss(targets))
+        optimize(q_loss, self.q)
+
+        pi = self.policy(states)
+        draws, log_probs = pi.unsquashed(self.policy.noise(states, config.mmd_samples))
+        logged = self.vae.unsquashed(states, fresh_noise(states, config.mmd_samples, self.vae.latent_size))
+        discrepancy = batch.mean(mmd(draws, logged, config.mmd_kernel, config.mmd_width))
+        entropy, values = -batch.mean(log_probs.mean(-1)), self.q.returns(states, pi.squash(draws[:, 0])).mean.amin(0)
+        policy_loss = alpha * (discrepancy - config.mmd_threshold) - temperature * entropy - batch.mean(values)
+        optimize(policy_loss, self.policy)
+        self.multiplier.ascend(discrepancy - config.mmd_threshold)
+        self.temperature.tune(entropy, config.target_entropy * self.policy.size)
+
+        metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "vae_loss": vae_loss, "mmd": discrepancy}
+        return {**metrics, "temperature": temperature, "multiplier": alpha, "priorities": returns.error(targets)}
+
+    def exploit(self, states: StateArray) -> torch.Tensor:
+        return favourite(self.q, states, self.policy.eval(states).draw(self._fixed))

@@ -1,0 +1,72 @@
+import math
+from dataclasses import dataclass
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.agents.offline.candidates import with_logged
+from all.approximation import QContinuous, Temperature, optimize
+from all.approximation.multiplier import Multiplier
+from all.core import setting
+from all.memory import Batch
+from all.policies.drawing import DrawingPolicy, SquashedGaussian
+
+
+class CQL(ReplayAgent):
+    """Conservative Q-learning (arXiv 2006.04779, appendix F): SAC, whose critics also minimize α·(w·gap − τ), while α
+    maximizes it. gap = logsumexp(Q(s, a′) − log density(a′)) − Q(s, a), over draws from π(s), π(s′) and the uniform.
+
+    α is `multiplier`, w is `conservative_weight`, and τ is `gap_threshold`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        conservative_weight: float = setting(
+            5.0, "weight of the gap between all actions' values and the data's", at_least=0
+        )
+        gap_threshold: float = setting(10.0, "the multiplier rises while the weighted gap is above this")
+        n_samples: int = setting(10, "actions from each of the gap's three sources", at_least=1, at_most=1_000)
+        soft_backup: bool = setting(False, "targets take a drawn action and its entropy, as sac's do")
+        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+
+    capturable = True
+    q: QContinuous
+    policy: DrawingPolicy
+    temperature: Temperature
+    multiplier: Multiplier
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        config, temperature, alpha = self.config, self.temperature.value, self.multiplier.value
+        pi, next_pi = self.policy(batch.states), self.policy.no_grad(batch.next_states)
+
+        next_actions, bonus = next_pi.mode, torch.zeros_like(batch.rewards)
+        if config.soft_backup:
+            draws, log_probs = next_pi.unsquashed(self.policy.noise(batch.states))
+            next_actions, bonus = next_pi.squash(draws[:, 0]), -temperature * log_probs[:, 0]
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions).plus(bonus))
+
+        others, log_densities = self._others(batch, pi, next_pi)
+        compared = self.q.compare(batch.states, with_logged(batch.actions, others))
+        returns = compared.of(torch.zeros_like(batch.rewards))
+        gaps = (compared.mean[..., 1:] - log_densities).logsumexp(-1) - returns.mean
+        excess = batch.critic_loss(config.conservative_weight * gaps - config.gap_threshold)
+        q_loss = batch.critic_loss(returns.loss(targets)) + alpha * excess
+        optimize(q_loss, self.q)
+        self.multiplier.ascend(excess)
+
+        draws, log_probs = (x[:, 0] for x in pi.unsquashed(self.policy.noise(batch.states)))
+        policy_loss = batch.mean(temperature * log_probs - self.q.returns(batch.states, pi.squash(draws)).mean.amin(0))
+        optimize(policy_loss, self.policy)
+        self.temperature.tune(-batch.mean(log_probs), config.target_entropy * self.policy.size)
+
+        metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "q_mean": returns.mean.mean(), "gap": gaps.mean()}
+        return {**metrics, "temperature": temperature, "multiplier": alpha, "priorities": returns.error(targets)}
+
+    @torch.no_grad()
+    def _others(self, batch: Batch, *policies: SquashedGaussian) -> tuple[torch.Tensor, torch.Tensor]:
+        """Actions from each of `policies` and from the uniform distribution, with their log-densities."""
+        drawn = [pi.unsquashed(self.policy.noise(batch.states, self.config.n_samples)) for pi in policies]
+        draws, log_probs = (torch.cat(each, 1) for each in zip(*drawn, strict=True))
+        uniform = 2 * torch.rand(drawn[0][0].shape, device=draws.device) - 1
+        log_uniform = torch.full_like(uniform[..., 0], -self.policy.size * math.log(2))
+        return policies[0].range(torch.cat([draws.tanh(), uniform], 1)), torch.cat([log_probs, log_uniform], 1)

@@ -1,0 +1,79 @@
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.agents.offline.candidates import chosen, scores, with_logged
+from all.approximation import QContinuous, optimize
+from all.core import StateArray, setting
+from all.functional import unit_scaled
+from all.memory import Batch
+from all.policies import Multinomial
+from all.policies.drawing import DrawingPolicy, fixed_noise
+
+
+class CRR(ReplayAgent):
+    """Critic-regularized regression (arXiv 2006.15134): Q regresses on r + γ·Q′(s′, a′ ~ π′), and π maximizes
+    w·log π(a|s). w is 1[A > 0] or exp(A/β), where A is Q(s, a) less the mean or the greatest Q of draws from π.
+
+    It acts by drawing candidates from π and resampling them by softmax(Q/β). β is `advantage_temperature`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        advantage_temperature: float = setting(1.0, "β: lower follows the best actions more closely", above=0)
+        baseline: Literal["mean", "max"] = setting("mean", "of the values of the policy's draws")
+        weighting: Literal["exp", "binary"] = setting("exp", "exp(A/β), or 1 where A is above 0")
+        max_weight: float = setting(20.0, "bound on exp(A/β)", above=0)
+        n_samples: int = setting(4, "draws from the policy in the baseline", at_least=1, at_most=1_000)
+        n_candidates: int = setting(
+            16, "draws from the policy that an action is chosen from", at_least=1, at_most=10_000
+        )
+        normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
+
+    capturable = True
+    q: QContinuous
+    policy: DrawingPolicy
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        super().__init__(config, **parts)
+        self._fixed = fixed_noise(self.config.n_candidates, self.policy.size, self.device)
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        next_actions = self.policy.target(batch.next_states).draw(self.policy.noise(batch.next_states))[:, 0]
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
+        returns = self.q.returns(batch.states, batch.actions)
+        q_loss = batch.critic_loss(returns.loss(targets))
+        optimize(q_loss, self.q)
+
+        pi = self.policy(batch.states)
+        samples = pi.draw(self.policy.noise(batch.states, self.config.n_samples))
+        weights = self.weigh(scores(self.q, batch.states, with_logged(batch.actions, samples)).mean(0), batch)
+        policy_loss = -batch.mean(weights * pi.log_prob(batch.actions))
+        optimize(policy_loss, self.policy)
+
+        metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "q_mean": returns.mean.mean()}
+        return {**metrics, "priorities": returns.error(targets)}
+
+    def weigh(self, values: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """From the values of the data's action, then of the policy's draws."""
+        config, drawn = self.config, values[:, 1:]
+        advantages = values[:, 0] - (drawn.mean(-1) if config.baseline == "mean" else drawn.amax(-1))
+        if config.weighting == "binary":
+            return (advantages > 0).float()
+        advantages = unit_scaled(advantages, batch.weights) if config.normalize_advantages else advantages
+        return (advantages / config.advantage_temperature).exp().clamp(max=config.max_weight)
+
+    def decide(self, states: StateArray) -> dict[str, torch.Tensor]:
+        candidates, logits = self._candidates(states, self.policy.noise(states, self.config.n_candidates))
+        return {"actions": chosen(candidates, Multinomial().select(logits))}
+
+    def exploit(self, states: StateArray) -> torch.Tensor:
+        """The mean of that resampling, over fixed draws."""
+        candidates, logits = self._candidates(states, self._fixed)
+        return torch.einsum("bn,bn...->b...", logits.softmax(-1), candidates)
+
+    def _candidates(self, states: StateArray, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        candidates = self.policy.eval(states).draw(noise)
+        return candidates, scores(self.q, states, candidates).mean(0) / self.config.advantage_temperature

@@ -1,0 +1,51 @@
+from dataclasses import dataclass
+
+import torch
+
+from all.agents.drivers.replay import ReplayAgent
+from all.approximation import QContinuous, VNetwork, optimize
+from all.core import setting
+from all.functional import expectile_loss, unit_scaled
+from all.memory import Batch
+from all.nn.returns import MeanReturns
+from all.policies.drawing import DrawingPolicy
+
+
+class IQL(ReplayAgent):
+    """Implicit Q-learning (arXiv 2110.06169): V regresses on the τ-expectile of min Q′(s, a), each Q on r + γ·V(s′),
+    and π maximizes exp(A/λ)·log π(a|s), where A = min Q′ − V. No action outside the data is ever valued.
+
+    τ is `expectile`, and λ, the paper's 1/β, is `advantage_temperature`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        expectile: float = setting(0.7, "τ: 0.5 values the data's policy, and near 1 its best", above=0, below=1)
+        advantage_temperature: float = setting(1 / 3, "λ: lower follows the best actions more closely", above=0)
+        max_weight: float = setting(100.0, "bound on exp(A/λ)", above=0)
+        normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
+
+    capturable = True
+    q: QContinuous
+    v: VNetwork
+    policy: DrawingPolicy
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        config = self.config
+
+        logged = self.q.target_returns(batch.states, batch.actions).reduce(config.target_reduction, config.target_mix)
+        values = self.v(batch.states)
+        v_loss = batch.mean(expectile_loss(values, logged.mean, config.expectile))
+
+        targets = batch.backup(MeanReturns.around(self.v.eval(batch.next_states), robust=False))
+        returns = self.q.returns(batch.states, batch.actions)
+        q_loss = batch.critic_loss(returns.loss(targets))
+
+        advantages = logged.mean - values.detach()
+        advantages = unit_scaled(advantages, batch.weights) if config.normalize_advantages else advantages
+        weights = (advantages / config.advantage_temperature).exp().clamp(max=config.max_weight)
+        policy_loss = -batch.mean(weights * self.policy(batch.states).log_prob(batch.actions))
+
+        optimize(v_loss + q_loss + policy_loss, self.v, self.q, self.policy)
+        metrics = {"q_loss": q_loss, "v_loss": v_loss, "policy_loss": policy_loss, "q_mean": returns.mean.mean()}
+        return {**metrics, "priorities": returns.error(targets)}

@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from all.agents.drivers.replay import Phase, ReplayAgent
+from all.approximation import QContinuous, optimize
+from all.core import setting
+from all.memory import Batch
+from all.nn.layers import ActionRange
+from all.policies import DeterministicPolicy, GaussianNoise
+
+
+class TD3BC(ReplayAgent):
+    """TD3 with behaviour cloning (arXiv 2106.06860): TD3's critics, and π minimizes (π(s) − a)² − α·Q₁ / mean |Q₁|.
+
+    α is `q_weight`. The mean is taken at π's actions, and has no gradient.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        q_weight: float = setting(2.5, "α: weight of the normalized value against cloning", at_least=0)
+        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
+        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+
+    capturable = True
+    q: QContinuous
+    policy: DeterministicPolicy
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        super().__init__(config, **parts)
+        self._scaled = ActionRange(self.policy.space).to(self.device).inverse
+        self.smooth = GaussianNoise(self.policy.space, self.config.smoothing, self.config.smoothing_clip, self.device)
+
+    def phases(self) -> list[Phase]:
+        return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        next_actions = self.smooth(self.policy.target(batch.next_states))
+        targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
+        returns = self.q.returns(batch.states, batch.actions)
+        loss = batch.critic_loss(returns.loss(targets))
+        optimize(loss, self.q)
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+
+    def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
+        actions = self.policy(batch.states)
+        values = self.q.returns(batch.states, actions).mean[0]
+        cloning_loss = batch.mean((self._scaled(actions) - self._scaled(batch.actions)).square().mean(-1))
+        scale = batch.mean(values.detach().abs()).clamp(min=1e-8)
+        loss = cloning_loss - self.config.q_weight * batch.mean(values) / scale
+        optimize(loss, self.policy)
+        return {"policy_loss": loss, "cloning_loss": cloning_loss}
