@@ -12,6 +12,7 @@ from all.experiments.collecting import Collection, collect
 from all.experiments.curves import learning_curve
 from all.experiments.estimation import Estimate, Estimation, estimate, read_for
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.export import export, is_masked
 from all.experiments.files import read_json
 from all.experiments.folder import RunFolder, read_table
 from all.experiments.launch import carry_on, configured, start
@@ -121,6 +122,13 @@ class Run:
         preset, data = read_for(preset, self.config["env"], dataset, columns)
         with torch_for_run(preset.run.threads, seed):
             return estimate(preset, learner, data, wanted, quiet)
+
+    def export(self, out: str | os.PathLike[str], best: bool = False) -> Path:
+        """Write the policy as .onnx or .pt2, to run without this library. It builds no environment."""
+        path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None, "precision": "float32"}
+        preset, learner = load_learner(self._folder, best, "cpu", {**given, **self._objects})
+        export(preset, learner, is_masked(self._folder), path)
+        return path
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
         """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.

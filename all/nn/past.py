@@ -1,5 +1,6 @@
 """How a network with a core gets its past, so that agents can go on treating states as flat rows."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +36,7 @@ class Past:
 
     @property
     def size(self) -> int:
-        return len(self.rows) if self.rows is not None else tree_leaves(self.observation)[0].shape[:2].numel()
+        return len(self.rows) if self.rows is not None else math.prod(tree_leaves(self.observation)[0].shape[:2])
 
 
 def states_of(inputs: dict[str, Tree]) -> StateArray:
