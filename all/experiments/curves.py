@@ -1,12 +1,18 @@
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from all.core import InputError
 
-def smoothed_returns(episodes: list[dict[str, Any]], points: int = 50) -> tuple[np.ndarray, np.ndarray]:
-    """Mean step and mean return of the episodes that ended in each of `points` equal spans of steps."""
-    steps, returns = (np.array([episode[key] for episode in episodes], float) for key in ("step", "return"))
-    spans = np.unique(np.ceil(steps * points / steps.max(initial=1)), return_inverse=True)[1]
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def smoothed_returns(episodes: list[dict[str, Any]], points: int = 50, column: str = "step") -> tuple[np.ndarray, np.ndarray]:
+    """Mean `column` and mean return of the episodes that ended in each of `points` equal spans of that column."""
+    steps, returns = (np.array([episode[key] for episode in episodes], float) for key in (column, "return"))
+    spans = np.unique(np.ceil(steps * points / steps.max(initial=1e-9)), return_inverse=True)[1]
     counts = np.bincount(spans)
     return np.bincount(spans, steps) / counts, np.bincount(spans, returns) / counts
 
@@ -27,3 +33,21 @@ def learning_curve(title: str, episodes: list[dict[str, Any]], evaluations: list
     axes.legend(frameon=False)
     axes.grid(alpha=0.3)
     return figure
+
+
+def figure_path(file: str | os.PathLike[str]) -> Path:
+    path = Path(file).expanduser()
+    if path.suffix.casefold() not in FORMATS:
+        raise InputError(f"cannot write a plot to {path}: its name must end in {', '.join(FORMATS)}")
+    return path
+
+
+def save_figure(figure: Any, file: str | os.PathLike[str]) -> None:
+    import matplotlib
+
+    path = figure_path(file)
+    try:
+        with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3 fonts
+            figure.savefig(path, dpi=200)
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None

@@ -1,5 +1,10 @@
+"""Playing a policy for the eye: frames go to a file, or to anything else with `add` and `close`."""
+
+import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +12,41 @@ import numpy as np
 
 from all.core import InputError
 from all.environments.source import AtariSettings, Source
-from all.experiments.evaluation import evaluate
+from all.experiments.evaluation import Evaluation, evaluate
 from all.presets import Preset
 
 CODECS = {".mp4": "vp09", ".webm": "VP90"}  # browsers play VP9, and OpenCV's wheels lack H.264
+GIF_RATE = 50  # frames a second; browsers slow a faster GIF right down
 
 
-def record_episode(preset: Preset, agent: Any, source: Source, path: Path, seed: int, max_steps: int) -> None:
+def record_episode(preset: Preset, agent: Any, source: Source, path: Path, seed: int, max_steps: int) -> Evaluation:
+    return film(preset, agent, source, recorder(path), 1, seed, max_steps)
+
+
+def recorder(path: Path) -> Callable[[float], Any]:
+    """What opens `path`, given the frames per second."""
+    suffix = path.suffix.casefold()
+    if suffix not in (*CODECS, ".gif"):
+        raise InputError(f"cannot write a video to {path}: its name must end in {', '.join(CODECS)} or .gif")
+    is_new = not path.exists()
+    try:
+        path.open("ab").close()  # now, and not after the episode; OpenCV would not say why
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+    if is_new:
+        path.unlink()
+    return partial(Gif if suffix == ".gif" else Video, path)
+
+
+def film(
+    preset: Preset,
+    agent: Any,
+    source: Source,
+    open_screen: Callable[[float], Any],
+    episodes: int,
+    seed: int,
+    max_steps: int,
+) -> Evaluation:
     if isinstance(preset.environment, AtariSettings) and not preset.environment.raw_frames:
         # ALE's preprocessed games cannot be drawn, so bodies do the same preprocessing from its raw frames.
         preset = replace(
@@ -21,24 +54,27 @@ def record_episode(preset: Preset, agent: Any, source: Source, path: Path, seed:
         )
     with (
         closing(source.build_for_rendering(preset.environment)) as environment,
-        closing(Video(path, environment.first.metadata.get("render_fps", 30))) as video,
+        closing(open_screen(_frame_rate(preset, environment.first))) as screen,
     ):
 
-        def film() -> None:
+        def show() -> None:
             frame = environment.first.render()  # looked up each time, since seeding may rebuild it
             if not isinstance(frame, np.ndarray):
                 raise InputError(f"{source.name} gives no picture: its render() must, in the mode rgb_array")
-            video.add(frame)
+            screen.add(frame)
 
-        evaluate(agent, preset.wrap, environment, 1, seed, max_steps, film)
+        return evaluate(agent, preset.wrap, environment, episodes, seed, max_steps, show)
+
+
+def _frame_rate(preset: Preset, env: Any) -> float:
+    # ALE declares 30, but every frame of the console's 60 is shown here.
+    return 60 if isinstance(preset.environment, AtariSettings) else env.metadata.get("render_fps") or 30
 
 
 class Video:
     """Writes colour frames to an MP4 or WebM file, as they come."""
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
-        if path.suffix.casefold() not in CODECS:
-            raise InputError(f"cannot write a video to {path}: its name must end in {' or '.join(CODECS)}")
         self._path, self._rate = path, frames_per_second
         self._writer: Any = None
 
@@ -57,3 +93,28 @@ class Video:
     def close(self) -> None:
         if self._writer is not None:
             self._writer.release()
+
+
+class Gif:
+    """Keeps frames, at a byte a pixel, and writes them when closed."""
+
+    def __init__(self, path: Path, frames_per_second: float) -> None:
+        self._path, self._stride = path, math.ceil(frames_per_second / GIF_RATE)
+        self._milliseconds = round(100 * self._stride / frames_per_second) * 10  # the format counts hundredths
+        self._frames: list[Any] = []
+        self._seen = 0
+
+    def add(self, frame: np.ndarray) -> None:
+        from PIL import Image
+
+        if self._seen % self._stride == 0:
+            self._frames.append(Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE))
+        self._seen += 1
+
+    def close(self) -> None:
+        if self._frames:
+            first, *others = self._frames
+            try:
+                first.save(self._path, save_all=True, append_images=others, duration=self._milliseconds, loop=0)
+            except OSError as error:
+                raise InputError(f"cannot write to {self._path}: {error.strerror}") from None

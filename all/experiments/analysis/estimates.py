@@ -1,0 +1,49 @@
+"""Statistics for a handful of runs (Agarwal et al. 2021, arXiv 2108.13264).
+
+A *stratum* is the scores of one agent's runs in one environment. Runs are resampled within their stratum.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 20_000
+
+
+class Estimate(NamedTuple):
+    """A value, and the ends of its 95% percentile-bootstrap interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis. A quarter of the scores, rounded down, is dropped from each end."""
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def estimate_iqm(strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
+    random = np.random.default_rng(0)  # the same runs always give the same interval
+    drawn = np.concatenate([random.choice(scores, (resamples, len(scores))) for scores in strata], axis=1)
+    return _estimate(interquartile_mean(np.concatenate(strata)), interquartile_mean(drawn))
+
+
+def estimate_improvement(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a run of ours beats one of theirs, in an environment picked at random. A tie counts half."""
+    random = np.random.default_rng(0)
+
+    def shares(count: int) -> np.ndarray:
+        """How much of each resample each run makes up."""
+        return random.multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
+
+    wins = [(np.sign(np.subtract.outer(x, y)) + 1) / 2 for x, y in zip(ours, theirs, strict=True)]
+    drawn = [(shares(table.shape[0]) @ table * shares(table.shape[1])).sum(1) for table in wins]
+    return _estimate(np.mean([table.mean() for table in wins]), np.mean(drawn, axis=0))
+
+
+def _estimate(value: np.ndarray | np.floating, drawn: np.ndarray) -> Estimate:
+    low, high = np.percentile(drawn, [2.5, 97.5])
+    return Estimate(float(value), float(low), float(high))
