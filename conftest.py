@@ -1,13 +1,34 @@
 import os
+import shlex
 
 # Tests run side by side, and must not open a window.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+# Trackers stay on this machine.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 import pytest
 import torch
+
+from all.cli import main
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a line of `all` in this process. Gives its exit status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -8,6 +8,8 @@ from torch.optim import Optimizer
 from all.approximation.modes import Inference
 from all.approximation.targets import TargetNetwork, TrivialTarget
 from all.core import Stateful
+from all.core.ranks import Ranks
+from all.core.saving import find
 from all.logging import DummyLogger, Logger
 from all.optim import LinearScheduler, TraceableOptimizer
 
@@ -21,6 +23,7 @@ class Approximation(Stateful):
 
     default_name = "approximation"
     saved = ("updates",)
+    ranks: Ranks | None = None  # those that average their gradients with this one's
 
     def __init__(
         self,
@@ -95,6 +98,8 @@ class Approximation(Stateful):
 
     def descend(self, gradients: dict[Tensor, Tensor]) -> None:
         """The tensor-only part of a step: scale, clip, optimize, and let a Polyak target follow."""
+        if self.ranks and gradients:
+            gradients = self._averaged(gradients, self.ranks)
         if self.loss_scaling != 1:
             gradients = {parameter: gradient * self.loss_scaling for parameter, gradient in gradients.items()}
         if self.clip_grad and gradients:
@@ -119,6 +124,16 @@ class Approximation(Stateful):
             self.target_network.advance()
             if self.scheduler is not None and not isinstance(self.scheduler, LinearScheduler):
                 self.scheduler.step()
+
+    @torch.no_grad()
+    def _averaged(self, gradients: dict[Tensor, Tensor], ranks: Ranks) -> dict[Tensor, Tensor]:
+        """Batch norm's statistics travel with the gradients."""
+        norms = find(self.model, nn.modules.batchnorm._BatchNorm)
+        statistics = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+        means = ranks.average([*statistics, *gradients.values()])
+        for buffer, mean in zip(statistics, means, strict=False):
+            buffer.data.copy_(mean)
+        return dict(zip(gradients, means[len(statistics) :], strict=True))
 
 
 def optimize(loss: Tensor, *approximations: Approximation) -> None:

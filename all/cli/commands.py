@@ -25,6 +25,33 @@ def train(options: Namespace, rest: list[str]) -> str:
     return _outcome(folder.path)
 
 
+def sweep(options: Namespace, rest: list[str]) -> str:
+    from all.experiments.sweeps.sweep import Sweep
+
+    flags = split_settings(rest, options.parser) | _given(options, "steps")
+    return Sweep(**_given(options, *Sweep.types())).run(flags)
+
+
+def compare(options: Namespace, rest: list[str]) -> str:
+    from all.experiments.analysis import compare
+
+    return _report(compare(options.folders), options)
+
+
+def plot(options: Namespace, rest: list[str]) -> str:
+    from all.experiments.analysis import plot
+
+    plot(options.folders, options.out, **_given(options, "x", "y"))
+    return options.out
+
+
+def watch(options: Namespace, rest: list[str]) -> str:
+    from all.experiments.watching import watch
+
+    scores = watch(options.folder, **_given(options, "video", "episodes", "seed", "best", "eval_max_steps"))
+    return f"{options.video}: {scores}" if options.video else str(scores or "")
+
+
 def resume(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 
@@ -42,7 +69,7 @@ def evaluate(options: Namespace, rest: list[str]) -> str:
 def collect(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 
-    run: Any = Run(options.folder)
+    run = Run(options.folder)
     dataset = run.collect(options.steps, options.out, **_given(options, "noise", "seed", "best"))
     return f"{options.out}: {dataset.summary()}"
 
@@ -50,7 +77,7 @@ def collect(options: Namespace, rest: list[str]) -> str:
 def estimate(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 
-    run: Any = Run(options.folder)
+    run = Run(options.folder)
     asked = _given(options, "columns", "updates", "discount_factor", "seed", "best")
     return _report(run.estimate(options.dataset, **asked), options)
 
@@ -58,7 +85,7 @@ def estimate(options: Namespace, rest: list[str]) -> str:
 def export(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 
-    run: Any = Run(options.folder)
+    run = Run(options.folder)
     return str(run.export(options.out, best=options.best))
 
 
@@ -78,8 +105,11 @@ def _report(result: Any, options: Namespace) -> str:
 
 
 def _outcome(path: Any) -> str:
+    from all.core.ranks import torchrun_ranks
     from all.experiments import Evaluation, Run
 
+    if (ranks := torchrun_ranks()) and ranks.rank:
+        return ""
     run = Run(path)
     summary = run.summary
     work = f"{summary['steps']:,} steps"

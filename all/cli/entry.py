@@ -13,7 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a wrong call or bad input, 1 a failure while running, 128 + n stopped by signal n."""
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and options.command is not commands.train:
+    if rest and options.command not in (commands.train, commands.sweep):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     handler = _StandardError()
     logging.getLogger("all").addHandler(handler)
@@ -30,8 +30,9 @@ def build_parser() -> Parser:
     parser = Parser(prog="all", description="Train and evaluate reinforcement-learning agents.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, function: object, summary: str, **options: bool) -> argparse.ArgumentParser:
-        subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".", **options)  # type: ignore[arg-type]
+    def command(name: str, function: object, summary: str, add_help: bool = True) -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = subparsers.add_parser(name, help=summary, description=description, add_help=add_help)
         subparser.set_defaults(command=function, parser=subparser)
         return subparser
 
@@ -58,7 +59,19 @@ def build_parser() -> Parser:
     resume.add_argument("--steps", metavar="N", help="a new total of steps; schedules keep their lengths")
     resume.add_argument("--device", metavar="D", help="auto, cpu, cuda or mps (default: the run's own)")
 
-    for subparser in (train, resume):
+    sweep = command("sweep", commands.sweep, "train agents in environments over several seeds, or tune them")
+    sweep.epilog = "Any setting of `all train` may follow, and goes to the agents that have it."
+    sweep.add_argument("agents", metavar="AGENTS", help="comma-separated names, or variants as label=config.toml")
+    sweep.add_argument("envs", metavar="ENVS", help="comma-separated names, or variants as label=config.toml")
+    sweep.add_argument("--out", metavar="DIR", required=True, help="the sweep's folder; a repeat continues it")
+    sweep.add_argument("--seeds", metavar="0-4", help="a range of seeds, or a list such as 1,5,9 (default: 0)")
+    sweep.add_argument("--steps", metavar="N", help="environment steps in each run (default: the preset's)")
+    sweep.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each core)")
+    sweep.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from each ENV)")
+    sweep.add_argument("--config", metavar="FILE", help="settings for every run, from a TOML file")
+    sweep.add_argument("--search", metavar="FILE", help="tune the settings whose ranges this TOML file gives")
+    sweep.add_argument("--slurm", metavar="NAME=VALUE", nargs="*", help="submit to Slurm, with these sbatch options")
+    for subparser in (train, resume, sweep):
         subparser.add_argument("--max-time", metavar="SECONDS", help="save and stop after this long")
         subparser.add_argument("--quiet", action="store_true", help="show no progress")
 
@@ -82,15 +95,26 @@ def build_parser() -> Parser:
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
 
-    for subparser in (resume, evaluate, collect, estimate, export):
+    watch = command("watch", commands.watch, "show a run's policy at play, in a window or as a video")
+    watch.add_argument("--video", metavar="FILE", help="write .mp4, .webm or .gif instead; it needs no display")
+    watch.add_argument("--episodes", metavar="N", help="episodes to play (default: 1)")
+    watch.add_argument("--eval-max-steps", metavar="N", help="steps after which one is cut short (a video's: 2,000)")
+    compare = command("compare", commands.compare, "compare agents' scores, with confidence intervals")
+    plot = command("plot", commands.plot, "draw learning curves, with confidence intervals")
+    plot.add_argument("--out", metavar="FILE", required=True, help="ending in .png, .svg or .pdf")
+    plot.add_argument("--x", metavar="AXIS", help="steps or seconds (default: steps)")
+    plot.add_argument("--y", metavar="RETURNS", help="training or evaluation (default: training, where there are any)")
+    for subparser in (compare, plot):
+        subparser.add_argument("folders", metavar="DIR", nargs="+", help="runs, or folders that hold them")
+    for subparser in (resume, evaluate, watch, collect, estimate, export):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
-    for subparser in (collect, estimate):
+    for subparser in (watch, collect, estimate):
         subparser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
-    for subparser in (evaluate, collect, estimate, export):
+    for subparser in (evaluate, watch, collect, estimate, export):
         subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
-    for subparser in (evaluate, estimate, listing):
+    for subparser in (evaluate, estimate, compare, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.commands = list(subparsers.choices)
     return parser
@@ -116,5 +140,6 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
     except (InputError, RunError) as error:
         print(f"all: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    print(result)
+    if result:
+        print(result)
     return 0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from all.core import InputError
-from all.datasets.needs import optional
+from all.core.extras import optional
 
 
 class Node:
@@ -81,7 +81,7 @@ def _is_stored_elsewhere(h5py: Any, handle: Any) -> bool:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Node]:
-    h5py = optional("h5py")
+    h5py = optional("h5py", "offline")
     try:
         with h5py.File(path, "r") as file:
             yield Node(h5py, file["/"].id, "")

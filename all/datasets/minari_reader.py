@@ -12,11 +12,12 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from all.core import InputError
+from all.core.extras import optional
 from all.core.spaces import LEAF_SPACES, space_tree, tree_space
 from all.core.tree import Tree, tree_leaves, tree_like, tree_map, tree_paths
 from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
 from all.datasets.log import Labels, Log
-from all.datasets.needs import optional, require_room
+from all.datasets.needs import require_room
 from all.datasets.steps import EXTRAS
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"
@@ -105,7 +106,7 @@ def _decoded(node: Node, rows: int, shape: tuple[int, ...]) -> np.ndarray:
     if row_count(node) != rows:
         raise InputError(f"arrays of unequal length: {node.name} has {node.shape[0]:,} rows, not {rows:,}")
     require_room([(node.shape, node.dtype)])
-    images, frames = optional("PIL.Image"), np.empty((rows, *shape), np.uint8)
+    images, frames = optional("PIL.Image", "offline"), np.empty((rows, *shape), np.uint8)
     for row, data in enumerate(node.read()):
         try:
             image = images.open(io.BytesIO(data), formats=["JPEG"])
@@ -120,7 +121,7 @@ def _decoded(node: Node, rows: int, shape: tuple[int, ...]) -> np.ndarray:
 def _stated_spaces(file: Path) -> tuple[Any, Any]:
     if not file.exists():
         return None, None
-    deserialize = optional("minari.serialization").deserialize_space
+    deserialize = optional("minari.serialization", "offline").deserialize_space
 
     def parse(described: dict[str, Any]) -> Tree:  # Minari's own would reorder a dictionary
         if described["type"] == "Dict":

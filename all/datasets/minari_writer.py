@@ -14,11 +14,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from all.core import InputError
+from all.core.extras import optional
 from all.core.spaces import space_tree
 from all.core.tree import tree_at, tree_paths
 from all.datasets.dataset import Dataset
 from all.datasets.minari_reader import DATA, ID, METADATA, key_of, minari_root
-from all.datasets.needs import optional
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def write_minari(
 
 def require_writable(path: Path) -> None:
     """For asking before the data is made, as well as after."""
-    optional("h5py"), optional("minari")
+    optional("h5py", "offline"), optional("minari", "offline")
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} is already in use; name a new folder")
@@ -65,7 +65,7 @@ def _write_episodes(file: Path, dataset: Dataset) -> None:
     states = _leaves("observations", dataset.observations, dataset.observation_space)
     states += [(f"infos/{key}", values, values.dtype) for key, values in dataset.extras.items()]
     actions = _leaves("actions", dataset.actions, dataset.action_space)
-    with optional("h5py").File(file, "w") as root:
+    with optional("h5py", "offline").File(file, "w") as root:
         for index, (last, length) in enumerate(zip(np.flatnonzero(dataset.done), dataset.lengths, strict=True)):
             first, episode = last - length, root.create_group(f"episode_{index}")
             episode.attrs.update(id=index, total_steps=length)
@@ -91,7 +91,7 @@ def _leaves(role: str, values: Any, space: Any) -> list[tuple[str, np.ndarray, n
 
 
 def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dict[str, Any]) -> dict[str, Any]:
-    serialize = optional("minari.serialization").serialize_space
+    serialize = optional("minari.serialization", "offline").serialize_space
     described = {
         "dataset_id": _dataset_id(path),
         **given,
@@ -102,7 +102,7 @@ def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dic
         "jpeg_encoding": False,
         "observation_space": json.dumps(serialize(dataset.observation_space, to_string=False), default=_plain),
         "action_space": json.dumps(serialize(dataset.action_space, to_string=False), default=_plain),
-        "minari_version": optional("minari").__version__,
+        "minari_version": optional("minari", "offline").__version__,
     }
     if env_spec is not None:
         try:

@@ -1,9 +1,7 @@
-"""What must be there before a file is loaded: the optional packages, and enough memory."""
+"""Refuses, before it is loaded, a file that would not fit in memory."""
 
-import importlib
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import psutil
@@ -12,16 +10,6 @@ from all.core import InputError
 
 COPIES = 2  # the file's arrays, and the rows that are made from them
 INDEX_BYTES = 48  # for each row, while it is being placed
-
-
-def optional(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f'{error.name or module} is missing; datasets need the offline extra: pip install ".[offline]" in a clone '
-            "of all-rl"
-        ) from error
 
 
 def require_memory(size: int) -> None:

@@ -12,10 +12,11 @@ from typing import Any, TextIO
 import numpy as np
 
 from all.core import InputError
+from all.core.extras import optional
 from all.datasets.columns import Columns
 from all.datasets.log import Labels, Log
 from all.datasets.names import assign, require_complete
-from all.datasets.needs import optional, require_room
+from all.datasets.needs import require_room
 from all.datasets.steps import split_steps
 
 SEPARATORS = ",;\t|"
@@ -98,7 +99,7 @@ def _decimal_mark(lines: list[str], layout: _Layout) -> str:
 def _read_cells(
     file: TextIO, layout: _Layout, decimal: str, words: tuple[str, ...]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    pandas, width = optional("pandas"), len(layout.header)
+    pandas, width = optional("pandas", "offline"), len(layout.header)
     as_text = [*layout.parts.get("episodes", []), *(layout.parts["actions"] if words else [])]
     pieces: dict[str, list[np.ndarray]] = {role: [] for role in layout.parts}
     rows = []
@@ -151,7 +152,9 @@ def _values(cells: Any, name: str, role: str, decimal: str, words: tuple[str, ..
     else:
         # The other mark is left unreadable: it may group thousands.
         marked = text.str.translate(str.maketrans(",.−", ".,-" if decimal == "," else ",.-"))
-        values = optional("pandas").to_numeric(marked, errors="coerce").fillna(text.str.casefold().map(TRUTH))
+        values = (
+            optional("pandas", "offline").to_numeric(marked, errors="coerce").fillna(text.str.casefold().map(TRUTH))
+        )
         problem = "is neither true nor false" if role in ("terminals", "timeouts") else "is not a number"
     if values.isna().any():
         row = values.isna().idxmax()

@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from all.core import InputError
+from all.core.extras import needs_extra
 from all.core.imports import import_object, reference_to
 from all.core.state import Device
 from all.environments import atari
@@ -144,7 +145,7 @@ class Source:
         if isinstance(error, (ImportError, gymnasium.error.DependencyNotInstalled)):
             for extra in ("box2d", "mujoco"):
                 if f".{extra}." in self.entry_point:
-                    return f'it needs the {extra} extra: pip install ".[{extra}]" in a clone of all-rl'
+                    return f"it {needs_extra(extra)}"
         return f"{type(error).__name__}: {str(error).split(' was raised from')[0]}"
 
 

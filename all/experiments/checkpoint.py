@@ -51,6 +51,17 @@ class Checkpoint:
         return _map_blocks(read_block, read_tree(self.directory / STATE))
 
 
+def without_known_blocks(state: dict[str, Any], known: set[str]) -> tuple[dict[str, Any], set[str]]:
+    """`state` with no values in the blocks that the last checkpoint has, and the names of all its blocks."""
+    names = set()
+
+    def emptied(place: str, block: dict[str, Any]) -> dict[str, Any]:
+        names.add(name := _file_name(place, block))
+        return constant(block[CONSTANT], None) if name in known else block
+
+    return _map_blocks(emptied, state), names
+
+
 def _file_name(place: str, block: dict[str, Any]) -> str:
     return f"block-{hashlib.sha1(place.encode()).hexdigest()[:10]}-{block[CONSTANT]}.safetensors"
 

@@ -13,8 +13,11 @@ from all.experiments.record import UNRECORDED, read_record
 MOST_BYTES = 1_000_000
 
 
-def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
-    """Keys may be spelled as flags or as keywords, in any letter case. `preset` may be among them."""
+def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> dict[str, Any]:
+    """Keys may be spelled as flags or as keywords, in any letter case. `preset`, `agent` and `env` may be among them.
+
+    A run's config.json gives the last two only `with_subject`.
+    """
     path = Path(file)
     if path.suffix.casefold() != ".json":
         return _normalized(_read_toml(path), path)
@@ -26,7 +29,7 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
     if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
-    return {**settings, "preset": record["preset"]}
+    return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from all.core import InputError
 FORMATS = (".png", ".svg", ".pdf")
 
 
-def smoothed_returns(episodes: list[dict[str, Any]], points: int = 50, column: str = "step") -> tuple[np.ndarray, np.ndarray]:
+def smoothed_returns(
+    episodes: list[dict[str, Any]], points: int = 50, column: str = "step"
+) -> tuple[np.ndarray, np.ndarray]:
     """Mean `column` and mean return of the episodes that ended in each of `points` equal spans of that column."""
     steps, returns = (np.array([episode[key] for episode in episodes], float) for key in (column, "return"))
     spans = np.unique(np.ceil(steps * points / steps.max(initial=1e-9)), return_inverse=True)[1]

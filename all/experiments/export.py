@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
@@ -23,14 +22,12 @@ from torch.export import ExportedProgram
 
 from all.agents.drivers.learner import Learner
 from all.core import InputError, StateArray
+from all.core.extras import optional
 from all.core.random import forked_random, random_state
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
-from all.experiments.checkpoint import STATE
-from all.experiments.files import read_tree, write_atomically
-from all.experiments.folder import RunFolder
+from all.experiments.files import write_atomically
 from all.experiments.prediction import TrainedAgent
-from all.experiments.record import read_record
 from all.experiments.standalone import StandalonePolicy, input_dtype
 from all.policies.layout import ActionLayout
 from all.presets import Preset
@@ -56,25 +53,13 @@ def export(preset: Preset, learner: Learner, masked: bool, path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def is_masked(folder: RunFolder) -> bool:
-    """Whether the run's states had an action mask. Where config.json does not say, the checkpoint's rows do."""
-
-    def mentions(tree: Tree) -> bool:
-        if isinstance(tree, dict):
-            return "action_mask" in tree or any(map(mentions, tree.values()))
-        return isinstance(tree, (list, tuple)) and any(map(mentions, tree))
-
-    record, file = read_record(folder.config), folder.checkpoint / STATE
-    return record["masked"] if "masked" in record else file.exists() and mentions(read_tree(file))
-
-
 def _require_writable(path: Path) -> bool:
     """Gives whether the file is to be ONNX."""
     suffix = path.suffix.casefold()
     if suffix not in (".onnx", ".pt2"):
         raise InputError(f"cannot export to {path}: its name must end in .onnx or .pt2")
-    if suffix == ".onnx" and not (find_spec("onnx") and find_spec("onnxscript")):
-        raise InputError('ONNX needs the onnx extra: pip install ".[onnx]" in a clone of all-rl')
+    if suffix == ".onnx":
+        optional("onnxscript", "onnx")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path.parent).close()
@@ -113,7 +98,7 @@ def _traced(policy: StandalonePolicy) -> ExportedProgram:
             return StandalonePolicy.forward(policy, observation, *others)
 
     with mock.patch.object(policy, "forward", forward):
-        return torch.export.export(policy, inputs, dynamic_shapes=shapes)
+        return torch.export.export(policy, inputs, dynamic_shapes=shapes.dynamic_shapes(policy, inputs))
 
 
 def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: Preset, learner: Learner) -> None:

@@ -49,14 +49,14 @@ class RunFolder:
             raise InputError(f"{self.path} already exists and is not empty; {advice} another --out")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience: float = 0) -> Iterator[None]:
         """The lock is the operating system's, so it dies with its process."""
         lock = filelock.FileLock(self.path / LOCK)
         with _writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             sync_directory(self.path.resolve().parent)
             try:
-                lock.acquire(timeout=0)
+                lock.acquire(timeout=patience)
             except filelock.Timeout:
                 raise InputError(f"{self.path} is locked: another process is still training in it") from None
         try:

@@ -4,9 +4,7 @@ import os
 from typing import Any
 
 from all.agents.drivers.learner import Learner
-from all.approximation import Approximation, FixedTarget, PolyakTarget
 from all.core import InputError
-from all.core.saving import find
 from all.core.spaces import space_to_json
 from all.experiments.checkpoint import STATE
 from all.experiments.files import read_tree
@@ -40,7 +38,6 @@ def inherit(learner: Learner, preset: Preset, path: str | os.PathLike[str]) -> s
         if _shapes(saved) != _shapes(network.state_dict()):
             fresh += [name] * bool(network.state_dict())
         elif saved:
-            network.load_state_dict(saved)
             taken.append(name)
     if not any(name in ("policy", "q", "features") for name in taken):
         theirs = ", ".join(dict.fromkeys(key.partition(".")[0] for key in weights))
@@ -48,9 +45,7 @@ def inherit(learner: Learner, preset: Preset, path: str | os.PathLike[str]) -> s
             f"--init {path} has no network that fits: {record['name']}'s are {theirs}, and {preset.name}'s "
             f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
         )
-    for approximation in find(learner, Approximation):
-        if isinstance(approximation.target_network, (FixedTarget, PolyakTarget)):
-            approximation.target_network.reset()
+    learner.adopt({key: value for key, value in weights.items() if key.partition(".")[0] in taken})
     taken += ["the reward scaler"] * _inherit_reward_scaler(learner, folder, record)
     report = f"Took from {path}, with their observation scalers: {', '.join(taken)}."
     report += f" New: {', '.join(fresh)}." * bool(fresh)

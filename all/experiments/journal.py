@@ -1,17 +1,24 @@
 """What a run tells the outside: its CSV files, TensorBoard and the terminal."""
 
 import contextlib
+import logging
 import statistics
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from all.agents.drivers.learner import Learner
 from all.core import Stateful
 from all.experiments.evaluation import Evaluation
 from all.experiments.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
+from all.experiments.info import InfoMeans
 from all.experiments.interaction import Episode
+from all.experiments.loggers import Loggers
 from all.experiments.progress import Progress
-from all.logging import ExperimentLogger
+from all.presets.run_settings import RunSettings
+
+_log = logging.getLogger("all")
 
 
 class Journal(Stateful):
@@ -19,11 +26,12 @@ class Journal(Stateful):
 
     saved = ("episodes", "evaluations", "last_evaluation", "_recent", "_earlier_seconds")
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, settings: RunSettings, players: Sequence[str]) -> None:
+        self._folder, self._settings, self._players = folder, settings, players
+        self.info = InfoMeans(settings.log_info) if settings.log_info else None
         self.episodes = self.evaluations = 0
         self.last_evaluation: dict[str, Any] | None = None
-        self._recent: list[tuple[float, int]] = []  # scores and lengths that TensorBoard has yet to get
+        self._recent: list[tuple[int, float, int]] = []  # the episodes that TensorBoard has yet to get
         self._earlier_seconds = 0.0
         self._started = time.monotonic()
 
@@ -32,20 +40,24 @@ class Journal(Stateful):
         """Of running, over all the times that the run was resumed."""
         return round(self._earlier_seconds + time.monotonic() - self._started, 3)
 
-    def open(self, steps: int, total: int, settings: dict[str, Any], quiet: bool) -> None:
-        self._episodes = Table(self._folder.episodes, EPISODE_COLUMNS, keep=self.episodes)
+    def open(self, steps: int, record: dict[str, Any], quiet: bool) -> None:
+        columns = (*EPISODE_COLUMNS, "player") if self._players else EPISODE_COLUMNS
+        self._episodes = Table(self._folder.episodes, columns, keep=self.episodes)
         self._evaluations = Table(self._folder.evaluations, EVALUATION_COLUMNS, keep=self.evaluations)
-        self._logger = ExperimentLogger(self._folder.path, first_step=steps + 1 if steps else 0)
+        self._logger = Loggers(self._folder.path, _title(record), self._settings.log, steps + 1 if steps else 0)
         if not steps:
+            settings = {name: record[name] for name in ("agent", "env", "preset")} | record["settings"]
             self._logger.add_hparams(settings, {"train/return": 0, "eval/return/mean": 0})
         self._logged = time.monotonic(), steps
-        self.progress = Progress(steps, total, quiet)
+        self.progress = Progress(steps, self._settings.length, quiet)
 
     def episode(self, steps: int, episode: Episode) -> dict[str, Any]:
-        row = dict(zip(EPISODE_COLUMNS, (steps, *episode, self.seconds), strict=True))
+        row: dict[str, Any] = dict(zip(EPISODE_COLUMNS, (steps, *episode, self.seconds), strict=True))
+        if self._players:
+            row["player"] = self._player_of(episode.env)
         self._episodes.append(row)
         self.episodes += 1
-        self._recent.append((episode.score, episode.length))
+        self._recent.append((episode.env, episode.score, episode.length))
         self.progress.scores.append(episode.score)
         return row
 
@@ -56,6 +68,9 @@ class Journal(Stateful):
         self.last_evaluation = row
         self._logger.add_summary("eval/return", evaluation.returns, steps)
         self._logger.add_eval("length", statistics.fmean(evaluation.lengths), steps)
+        for player, mean in row.get("players", {}).items():
+            self._logger.add_eval(f"return/{player}", mean, steps)
+        self._logger.send()
         self.progress.say(f"Evaluation at step {steps:,}: {evaluation}")
         return row
 
@@ -65,11 +80,19 @@ class Journal(Stateful):
         if steps == before:
             return
         self._logged, self._logger.step = (time.monotonic(), steps), steps
-        for name, values in zip(("return", "length"), zip(*self._recent, strict=True), strict=False):
-            self._logger.add_scalar(f"train/{name}", statistics.fmean(values), steps)
+        curves = defaultdict(list)
+        for env, score, length in self._recent:
+            curves["train/return"].append(score)
+            curves["train/length"].append(length)
+            if self._players:
+                curves[f"train/return/{self._player_of(env)}"].append(score)
+        means = {tag: statistics.fmean(values) for tag, values in curves.items()}
+        for tag, mean in (means | (self.info.take() if self.info else {})).items():
+            self._logger.add_scalar(tag, mean, steps)
         self._recent = []
         self._logger.add_scalar("speed/steps_per_second", (steps - before) / max(time.monotonic() - then, 1e-9), steps)
         learner.log(self._logger)
+        self._logger.send()
 
     def sync(self) -> None:
         """A checkpoint counts these rows, so they must reach the disk before it does."""
@@ -79,6 +102,8 @@ class Journal(Stateful):
 
     def close(self, steps: int) -> None:
         self.progress.close(steps)
+        if self.info and self.info.never_seen:
+            _log.warning("--log-info found no number in info under %s.", ", ".join(self.info.never_seen))
         self._episodes.close()
         self._evaluations.close()
         with contextlib.suppress(OSError):  # a full disk has been reported already, by the checkpoint
@@ -86,3 +111,11 @@ class Journal(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "_earlier_seconds": self.seconds}
+
+    def _player_of(self, env: int) -> str:
+        return self._players[env % len(self._players)]
+
+
+def _title(record: dict[str, Any]) -> str:
+    env = record.get("env_label") or record["env"].rpartition(":")[2] or "a dataset"
+    return f"{record['name']} on {env}, seed {record['settings']['seed']}"

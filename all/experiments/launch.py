@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from all.core import InputError
+from all.core.ranks import torchrun_ranks
 from all.core.settings import convert, flag
-from all.datasets import read_dataset
+from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings, Source
 from all.experiments.config_file import read_settings
 from all.experiments.files import read_json
@@ -23,6 +24,7 @@ from all.experiments.record import (
     restore_source,
     warn_of_traps,
 )
+from all.experiments.together import Leader, follow, leading
 from all.experiments.training import Sitting, Training
 from all.presets import Preset, PresetBuilder
 from all.presets.run_settings import RunSettings
@@ -35,36 +37,54 @@ def start(
     builder: PresetBuilder, out: PathLike | None, resume: bool, sitting: Sitting
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
-    folder = None if out is None else RunFolder(out)
+    folder, ranks = None if out is None else RunFolder(out), torchrun_ranks()
     if resume and folder is None:
         raise InputError("--resume needs --out, the folder to continue")
+    if ranks and ranks.rank:
+        given = _objects(builder, resolve(builder)[0])
+        return follow(ranks, given), given
     is_continued = resume and folder is not None and folder.config.exists()
     if folder and not is_continued:
         folder.require_vacant()
+    preset, dataset = resolve(builder)
+    record, given = describe(builder, preset), _objects(builder, preset)
+    if folder and is_continued:
+        _require_unchanged(read_record(folder.config), record, builder.settings, folder)
+        carry_on(folder, given, sitting, {})
+        return folder, given
+    warn_of_traps(record)
+    with leading(ranks) as outcome, ExitStack() as resources:
+        signals, training = _prepare(preset, builder.source, sitting, resources)
+        training.begin(dataset)
+        del dataset  # replay has its own copy
+        folder = folder or RunFolder.new(preset.name, training.subject)
+        outcome.append(folder.path)
+        resources.enter_context(folder.locked(sitting.lock_patience))
+        folder.require_vacant()  # again, now that nobody else can be starting in it
+        training.run(folder, {**record, "ranks": ranks.size} if ranks else record, signals)
+    return folder, given
+
+
+def resolve(builder: PresetBuilder) -> tuple[Preset, Dataset | None]:
+    """The preset, and the dataset if that had to be read for its spaces."""
     asked, dataset = RunSettings.pick(builder.settings), None
     if asked.dataset is None and asked.init is None and builder.recipe.offline:
         raise InputError(f"{builder.title} learns from logged data: give it a --dataset, or a run to --init from")
     if builder.source is None and asked.dataset is not None:
         limit = EnvironmentSettings.pick(builder.settings).max_episode_steps
         dataset = read_dataset(asked.dataset, asked.columns, None, limit)
-    resolved = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)
-    record = describe(builder, resolved)
-    objects = {name: value for name, value in resolved.hyperparameters.items() if name in OBJECT_SETTINGS}
-    given = {**objects, "agent": builder.agent, "env": builder.source}
-    if folder and is_continued:
-        _require_unchanged(read_record(folder.config), record, builder.settings, folder)
-        carry_on(folder, given, sitting, {})
-        return folder, given
-    warn_of_traps(record)
-    with ExitStack() as resources:
-        signals, training = _prepare(resolved, builder.source, sitting, resources)
-        training.begin(dataset)
-        del dataset  # replay has its own copy
-        folder = folder or RunFolder.new(resolved.name, training.subject)
-        resources.enter_context(folder.locked())
-        folder.require_vacant()  # again, now that nobody else can be starting in it
-        training.run(folder, record, signals)
-    return folder, given
+    preset = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)
+    # Gradients cross between ranks in the middle of an update, which a graph cannot hold.
+    return preset.with_run(compile="off") if torchrun_ranks() else preset, dataset
+
+
+def require_resumable(builder: PresetBuilder, folder: RunFolder) -> None:
+    """Refuse a folder that holds anything but this very run."""
+    if folder.config.exists():
+        asked = describe(builder, resolve(builder)[0])
+        _require_unchanged(read_record(folder.config), asked, builder.settings, folder)
+    else:
+        folder.require_vacant()
 
 
 def configured(
@@ -73,6 +93,11 @@ def configured(
     """Precedence: the preset, the config file, then `settings`."""
     builder = PresetBuilder.of(agent)
     from_file = read_settings(config) if config else {}
+    meant = convert("agent", str, from_file.pop("agent", builder.title))
+    if meant.rpartition(":")[2].casefold() != builder.title.casefold() and meant != agent:
+        raise InputError(f"{config} is for the agent {meant}, not {builder.title}; remove that line to use it")
+    named_env = from_file.pop("env", None)
+    env = named_env if env is None else env
     family = convert("preset", str, from_file.pop("preset", ""))
     builder = replace(builder, family=preset or family or builder.family).hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
@@ -82,9 +107,15 @@ def configured(
 
 def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes: Mapping[str, Any]) -> None:
     """Continue a run with the settings that it recorded, but for `changes`. A finished run is left as it is."""
-    with ExitStack() as resources:
-        resources.enter_context(folder.locked())
+    ranks = torchrun_ranks()
+    if ranks and ranks.rank:
+        follow(ranks, given)
+        return
+    with leading(ranks) as outcome, ExitStack() as resources:
+        outcome.append(folder.path)
+        resources.enter_context(folder.locked(sitting.lock_patience))
         record = read_record(folder.config)
+        size = record.get("ranks", 1)
         record["settings"] |= changes
         preset = restore_preset(record, given)
         if preset.run.device == "auto":
@@ -92,7 +123,12 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
             record["settings"]["device"] = preset.run.device
         summary = read_json(folder.summary) if folder.summary.exists() else {}
         overshoot = summary.get("steps", 0) - preset.run.steps
-        if not (summary.get("finished") and 0 <= overshoot < preset.environment.n_envs and folder.policy.exists()):
+        if not (
+            summary.get("finished") and 0 <= overshoot < preset.environment.n_envs * size and folder.policy.exists()
+        ):
+            if size != (ranks.size if ranks else 1):
+                how = f"torchrun --nproc-per-node {size} -m all resume" if size > 1 else "all resume"
+                raise InputError(f"{folder.path} must go on with as many ranks as it began with, {size}: {how} DIR")
             preset.check()
             source = restore_source(record, given) if record["env"] or preset.run.steps else None
             signals, training = _prepare(preset, source, sitting, resources)
@@ -103,8 +139,14 @@ def _prepare(
     preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack
 ) -> tuple[StopSignals, Training]:
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
-    training = Training(preset, source, sitting, resources)
+    ranks, arguments = torchrun_ranks(), (preset, source, sitting, resources)
+    training = Leader(*arguments, ranks) if ranks else Training(*arguments)
     return resources.enter_context(StopSignals()), training
+
+
+def _objects(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
+    objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
+    return {**objects, "agent": builder.agent, "env": builder.source}
 
 
 def _require_unchanged(

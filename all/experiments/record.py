@@ -20,7 +20,7 @@ from all.presets.registry import recipe_for
 from all.presets.team import TeamPreset
 
 UNRECORDED = "<cannot be imported>"
-OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs", "dataset")
+OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs", "dataset", "log")
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
 _log = logging.getLogger("all")
 
@@ -44,6 +44,7 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
         "name": preset.name,
         "agent": _reference(builder.agent),
         "env": (builder.source.reference or UNRECORDED) if builder.source else "",
+        **({"env_label": builder.env_label} if builder.env_label else {}),
         "preset": preset.family,
         "settings": settings,
         "observation_space": space_to_json(preset.observation_space),
@@ -88,7 +89,8 @@ def read_record(path: Path) -> dict[str, Any]:
 def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
     # A checkpoint holds the dataset, so its absence matters only to a run that has none yet.
-    given = {"dataset": record["settings"].get("dataset"), **given}
+    # A logger that is absent only gets a warning.
+    given = {"dataset": record["settings"].get("dataset"), "log": record["settings"].get("log", ()), **given}
     settings = {name: _supplied(name, value, given) for name, value in record["settings"].items()}
     agent = _supplied("agent", record["agent"], given)
     recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)

@@ -9,10 +9,10 @@ from all.core.settings import convert
 from all.datasets import Dataset
 from all.environments.settings import GameSettings
 from all.experiments.collecting import Collection, collect
-from all.experiments.curves import learning_curve
+from all.experiments.curves import learning_curve, save_figure
 from all.experiments.estimation import Estimate, Estimation, estimate, read_for
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
-from all.experiments.export import export, is_masked
+from all.experiments.export import export
 from all.experiments.files import read_json
 from all.experiments.folder import RunFolder, read_table
 from all.experiments.launch import carry_on, configured, start
@@ -77,13 +77,13 @@ class Run:
             raise InputError(f"{self.path} has no finished episode to plot")
         figure = learning_curve(f"{config['name']} on {config['env'].rpartition(':')[2]}", episodes, evaluations)
         if file is not None:
-            figure.savefig(file)
+            save_figure(figure, file)
         return figure
 
     def video(
         self, file: str | os.PathLike[str] | None = None, seed: int = 0, best: bool = False, max_steps: int = 2_000
     ) -> Path:
-        """Record one episode as .mp4 or .webm; by default as video.mp4 in the run's folder. It needs no display."""
+        """Record one episode as .mp4, .webm or .gif; by default as video.mp4 in the run's folder."""
         path = Path(file or self.path / "video.mp4")
         preset, learner = load_learner(self._folder, best, "cpu", self._objects)
         record_episode(preset, learner, restore_source(self.config, self._objects), path, derive_seed(seed), max_steps)
@@ -127,7 +127,7 @@ class Run:
         """Write the policy as .onnx or .pt2, to run without this library. It builds no environment."""
         path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None, "precision": "float32"}
         preset, learner = load_learner(self._folder, best, "cpu", {**given, **self._objects})
-        export(preset, learner, is_masked(self._folder), path)
+        export(preset, learner, self.config.get("masked", False), path)
         return path
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":

@@ -75,7 +75,8 @@ class StandalonePolicy(nn.Module):
         mask = self._flat_mask(observation["action_mask"]) if self.observes_mask else mask
         fields = {"observation": observation, **({} if mask is None else {"action_mask": mask.bool()})}
         states = StateArray(fields, tree_leaves(observation)[0].shape[:1])
-        before, after = memory or {}, {"started": torch.ones(states.shape, dtype=torch.bool)}
+        before = memory or {}
+        after: dict[str, Tree] = {"started": torch.ones(states.shape, dtype=torch.bool)}
         started: Any = before.get("started")
 
         def ask(states: StateArray, depth: int = 0) -> Tree:

@@ -26,6 +26,7 @@ from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction
 from all.experiments.journal import Journal
 from all.experiments.logged import fill
+from all.experiments.loggers import logger_kind
 from all.experiments.process import StopSignals
 from all.experiments.record import UNRECORDED
 from all.presets import Preset
@@ -45,6 +46,7 @@ class Sitting:
     on_episode: Callback | None = None
     on_evaluation: Callback | None = None
     on_checkpoint: Callback | None = None
+    lock_patience: float = 0  # seconds to wait for another process to leave the folder
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quiet", convert("quiet", bool, self.quiet))
@@ -60,7 +62,7 @@ class _Abandoned(Exception):
 class _NoInteraction(Stateful):
     """Holds the agent, as an `Interaction` does, where there is a dataset and no environment."""
 
-    steps = 0
+    steps, environment = 0, None
 
     def __init__(self, agent: Any) -> None:
         self._agent = agent
@@ -72,7 +74,11 @@ class Training:
     def __init__(self, preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack) -> None:
         self._preset, self._source, self._sitting, self._resources = preset, source, sitting, resources
         self._deadline = time.monotonic() + (sitting.max_time or math.inf)
-        self._stop_requested = False
+        self._stop_requested, self._next_redraw = False, 0.0
+        self._overshoot = preset.environment.n_envs  # by less than this, a run may pass its last step
+        for logger in preset.run.log:
+            if logger != UNRECORDED:
+                logger_kind(logger)
         self.learner: Any = preset.learner()
         self.interaction: Any = _NoInteraction(self.learner)
         if source:
@@ -80,15 +86,20 @@ class Training:
             resources.callback(environment.close)
             self.interaction = Interaction(self.learner, preset.wrap, environment)
         self.subject = source.name if source else _dataset_name(preset.run.dataset)
+        self._is_masked = False
         self._notes: list[str] | None = None  # what `begin` has to tell
         self._evaluation_environment: VectorEnvironment | None = None
         self._evaluated_at = self._saved_at = 0
         self._best: dict[str, Any] | None = None
 
     @property
+    def steps(self) -> int:
+        return self.interaction.steps
+
+    @property
     def position(self) -> int:
         """Offline updates, then steps: the axis of logs and intervals."""
-        return self.learner.offline_updates + self.interaction.steps
+        return self.learner.offline_updates + self.steps
 
     def begin(self, dataset: Dataset | None = None) -> None:
         """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
@@ -103,19 +114,21 @@ class Training:
             spaces = preset.observation_space, preset.action_space
             dataset = dataset or read_dataset(settings.dataset, settings.columns, spaces, limit)
             fill(self.learner, preset, dataset)
+            self._is_masked = "action_mask" in dataset.extras
             self._notes.append(f"Dataset: {dataset.summary()}")
         if self._source:
             self.interaction.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
+            self._is_masked = bool(self.interaction.environment.reader.is_masked)
 
     def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals) -> None:
         self._folder, self._signals = folder, signals
-        self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder)
+        environment = self.interaction.environment
+        players = environment.player_names if environment else ()
+        self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder, self._preset.run, players)
         self._restore()
         try:
-            write_json(folder.config, record)
-            names = {name: record[name] for name in ("agent", "env", "preset")}
-            settings = {**names, **record["settings"]}
-            self._journal.open(self.position, self._preset.run.length, settings, self._sitting.quiet)
+            write_json(folder.config, {**record, "masked": self._is_masked or record.get("masked", False)})
+            self._journal.open(self.position, record, self._sitting.quiet)
             try:
                 self._introduce()
                 self._train()
@@ -134,32 +147,34 @@ class Training:
             self._journal.progress.say(f"Stopped. {self._advice()}")
 
     def _train(self) -> None:
-        settings, interaction, journal = self._preset.run, self.interaction, self._journal
+        settings = self._preset.run
         log_every = min(LOG_EVERY, math.ceil((settings.schedule_steps or settings.length) / 20))
-        next_log, next_event, next_redraw = _next_multiple(self.position, log_every), 0.0, 0.0
-        length, offline_updates = settings.length, settings.offline_updates
-        while (steps := self.position) < length and not self._should_stop():
-            if steps >= next_event:
-                if steps >= next_log:
-                    journal.log(steps, self.learner)
-                    next_log = _next_multiple(steps, log_every)
-                if steps >= _next_multiple(self._evaluated_at, settings.eval_every):
-                    self._evaluate()
-                if steps >= _next_multiple(self._saved_at, settings.checkpoint_every):
-                    self._save()
-                next_event = min(
-                    next_log,
-                    *(_next_multiple(steps, every) for every in (settings.eval_every, settings.checkpoint_every)),
-                )
-                continue
+        intervals = log_every, settings.eval_every, settings.checkpoint_every
+        next_log = _next_multiple(self.position, log_every)
+        while (steps := self.position) < settings.length and not self._should_stop():
+            if steps >= next_log:
+                self._journal.log(steps, self.learner)
+                next_log = _next_multiple(steps, log_every)
+            if steps >= _next_multiple(self._evaluated_at, settings.eval_every):
+                self._evaluate()
+            if steps >= _next_multiple(self._saved_at, settings.checkpoint_every):
+                self._save()
+            if not self._should_stop():
+                self._work(min(settings.length, *(_next_multiple(steps, every) for every in intervals)))
+
+    def _work(self, until: float) -> None:
+        journal, offline_updates = self._journal, self._preset.run.offline_updates
+        while (steps := self.position) < until and not self._should_stop():
             if steps < offline_updates:
                 self.learner.learn_offline()
             else:
-                for episode in interaction.step():
+                for episode in self.interaction.step():
                     self._call_back(self._sitting.on_episode, journal.episode(self.position, episode))
-            if time.monotonic() >= next_redraw:
+                if journal.info:
+                    journal.info.observe(self.interaction.environment.state)
+            if time.monotonic() >= self._next_redraw:
                 journal.progress.update(self.position)
-                next_redraw = time.monotonic() + REDRAW_EVERY
+                self._next_redraw = time.monotonic() + REDRAW_EVERY
 
     def _conclude(self) -> bool:
         """Evaluate if training is complete, and save. Gives whether the run has finished."""
@@ -227,18 +242,11 @@ class Training:
     def _save(self, finished: bool = False) -> None:
         steps, journal, weights = self.position, self._journal, self._weights()
         journal.sync()
-        state = {
-            "interaction": self.interaction.state_dict(),
-            "journal": journal.state_dict(),
-            "random": random_state(),
-            "evaluated_at": self._evaluated_at,
-            "best": self._best and constant(str(self._best["step"]), self._best),
-        }
-        self._checkpoint.save(state)
+        self._checkpoint.save(self._state())
         self._saved_at = steps
         write_tree(self._folder.policy, weights)
         counts = {
-            "steps": self.interaction.steps,
+            "steps": self.steps,
             "updates": self.learner.updates,
             "episodes": journal.episodes,
             "seconds": journal.seconds,
@@ -246,19 +254,34 @@ class Training:
         write_json(self._folder.summary, {**counts, "finished": finished, "evaluation": journal.last_evaluation})
         self._call_back(self._sitting.on_checkpoint, {"step": steps, "path": self._folder.path})
 
+    def _state(self) -> dict[str, Any]:
+        return {
+            "interaction": self.interaction.state_dict(),
+            "journal": self._journal.state_dict(),
+            "random": random_state(),
+            "evaluated_at": self._evaluated_at,
+            "best": self._best and constant(str(self._best["step"]), self._best),
+        }
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self.interaction.load_state_dict(state["interaction"])
+        self._journal.load_state_dict(state["journal"])
+
+    def _start_afresh(self) -> None:
+        self._folder.best.unlink(missing_ok=True)
+        if self._notes is None:
+            self.begin()
+
     def _restore(self) -> None:
-        folder, interaction = self._folder, self.interaction
+        folder = self._folder
         if not self._checkpoint.exists():
             if folder.summary.exists():
                 raise InputError(f"{folder.checkpoint / STATE} is missing, so {folder.path} cannot be resumed")
-            folder.best.unlink(missing_ok=True)
-            if self._notes is None:
-                self.begin()
+            self._start_afresh()
             return
         state = self._checkpoint.load()
         try:
-            interaction.load_state_dict(state["interaction"])
-            self._journal.load_state_dict(state["journal"])
+            self._load(state)
         except (InputError, RunError):
             raise
         except (KeyError, ValueError, RuntimeError) as error:
@@ -266,8 +289,8 @@ class Training:
             raise InputError(
                 f"{folder.checkpoint} does not fit the agent that {folder.config.name} describes: {cause}"
             ) from error
-        if interaction.steps - self._preset.environment.n_envs >= self._preset.run.steps:
-            raise InputError(f"--steps is a new total, and {folder.path} has already taken {interaction.steps:,}")
+        if self.steps - self._overshoot >= self._preset.run.steps:
+            raise InputError(f"--steps is a new total, and {folder.path} has already taken {self.steps:,}")
         self._evaluated_at, self._saved_at = state["evaluated_at"], self.position
         self._best = decode(state["best"]["value"]) if state["best"] else None
         if self._best:  # the file may come from an evaluation after the checkpoint

@@ -55,7 +55,7 @@ class _Closed(Exception):
 
 
 class Window:
-    """Shows frames at their own pace. It is ours and not the environment's, so any that gives a picture can be shown."""
+    """Shows frames at their own pace. It is not the environment's own, so any that gives a picture can be shown."""
 
     def __init__(self, title: str, frames_per_second: float) -> None:
         import pygame

@@ -6,7 +6,7 @@ from typing import Any
 from all.logging.logger import Logger
 
 
-class ExperimentLogger(Logger):
+class TensorBoardLogger(Logger):
     """Writes TensorBoard events into `directory`. Earlier events there, from `first_step` on, are hidden."""
 
     def __init__(self, directory: str | Path, first_step: int = 0) -> None:

@@ -38,6 +38,8 @@ class PresetBuilder:
     label: str | None = None
     source: Source | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # over the table's, where the agent has such settings
+    optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
+    env_label: str | None = None
 
     @staticmethod
     def of(agent: Any) -> "PresetBuilder":
@@ -90,6 +92,8 @@ class PresetBuilder:
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source, observation_space, action_space)
         groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
+        absent = self.optional.difference(*(group.types() for group in groups))
+        chosen = {name: value for name, value in chosen.items() if name not in absent}
         require_known(chosen, groups, self.title)
         core = CoreSettings.pick({**self.defaults, **chosen}).core
         values = numbers_for(recipe, family, action_space, source.name if source else "", core) | dict(self.defaults)

@@ -31,6 +31,8 @@ class RunSettings(Settings):
     )
     eval_episodes: int = setting(10, "episodes in each evaluation; 0 is no evaluation", at_least=0)
     eval_max_steps: int = setting(30_000, "steps after which an evaluation episode is cut short", at_least=1)
+    log: tuple[Any, ...] = setting((), "loggers beside TensorBoard: wandb, mlflow, or your own as module:Name")
+    log_info: tuple[str, ...] = setting((), "keys of the environment's info whose means are logged")
     dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")
     columns: Any = setting(None, "TOML file that names the dataset's columns, and gives bounds or choices")
     updates: int = setting(15_000, "updates on the dataset before any step; intervals count each as a step", at_least=0)

@@ -18,7 +18,7 @@ from all.nn.heads import MeanHead, QuantileHead
 from all.policies import DeterministicPolicy, GreedyPolicy, SoftmaxPolicy
 from all.policies.drawing import ClippedGaussian, DrawingPolicy, SquashedGaussian
 from all.policies.generative import ActionVAE, Autoencoder, Perturbation
-from tests.agents.test_updates import SPACE, batch, constant, critics, part, replay_agent
+from tests.agents.test_updates import SPACE, batch, constant, part, replay_agent
 from tests.helpers import close, frequencies, linear, row
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)

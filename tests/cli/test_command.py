@@ -1,26 +1,10 @@
 import dataclasses
 import json
-import shlex
 
 import pytest
 
-from all.cli import main
 from all.core.settings import flag
 from all.presets.registry import RECIPES
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        try:
-            status = main(shlex.split(line))
-        except SystemExit as exit:
-            status = exit.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_train_then_eval_then_resume(command, tmp_path):

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from all.agents.drivers.evaluator import Evaluator
 from all.agents.drivers.recall import Recall
 from all.agents.drivers.rewards import RewardScaler
-from all.approximation import Approximation, FeatureNetwork, Identity
+from all.approximation import Approximation, FeatureNetwork, FixedTarget, Identity, PolyakTarget
 from all.approximation.capture import Captured, Compiler
 from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
+from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_at, tree_map
 from all.logging import Logger
@@ -63,6 +64,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     capturable: ClassVar[bool] = False
     presets: ClassVar[str | None] = None  # the registered agent whose parts and numbers a user's agent borrows
 
+    ranks: Ranks | None = None
     policy: Any
     features: FeatureNetwork
 
@@ -111,6 +113,19 @@ class Learner(Agent, metaclass=_ConnectsParts):
         """The online networks, with their scalers, under their parts' names: all that acting needs."""
         parts = {name: part.model if isinstance(part, Approximation) else part for name, part in vars(self).items()}
         return nn.ModuleDict({name: part for name, part in parts.items() if isinstance(part, nn.Module)})
+
+    def adopt(self, weights: dict[str, Tensor]) -> None:
+        """Load those of `networks` that are given, and start their targets from them."""
+        self.networks().load_state_dict(weights, strict=False)
+        for approximation in self._driven.approximations:
+            if isinstance(approximation.target_network, (FixedTarget, PolyakTarget)):
+                approximation.target_network.reset()
+
+    def share_with(self, ranks: Ranks) -> None:
+        """From here on, gradients, scalers' statistics and the count of steps are those of all `ranks`."""
+        self.ranks = ranks
+        for approximation in self._driven.approximations:
+            approximation.ranks = ranks
 
     def log(self, logger: Logger) -> None:
         for name, value in self.metrics.items():
@@ -162,7 +177,13 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
-        self.steps += states.done.tolist().count(False)
+        columns = states.reward, states.done, states.mask
+        if self.ranks:
+            rewards, ends, masks = self.ranks.concatenate(torch.stack(columns, 1)).unbind(1)
+            columns = rewards, ends.bool(), masks
+        if self.reward_scaler.needs_statistics:
+            self.reward_scaler.observe(*(column.tolist() for column in columns))
+        self.steps += columns[1].tolist().count(False)
         self._move_schedules()
 
     def _move_schedules(self) -> None:
@@ -174,7 +195,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
             leaf = tree_at(observations, scaler.path)
             if not isinstance(leaf, Tensor):
                 raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
-            scaler.observe(leaf)
+            scaler.observe(self.ranks.concatenate(leaf) if self.ranks and scaler.count < scaler.samples else leaf)
 
     def _capture(self, update: Callable[[Batch], Any]) -> Captured:
         def on_fields(fields: dict[str, Tree]) -> Metrics:

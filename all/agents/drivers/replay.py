@@ -90,6 +90,7 @@ class ReplayAgent(Learner):
             raise TypeError("random_start needs the action_space")
         self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
         self._start_size = max(1, self.config.replay_start_size / getattr(self.memory, "stride", 1))
+        self._has_started = False
         self._unobserved: list[Tree] = []
         self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
         self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
@@ -105,10 +106,9 @@ class ReplayAgent(Learner):
         else:
             self.memory.append(states, **choice)
         self._update_scalers(states)
-        if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(states.reward.tolist(), states.done.tolist(), states.mask.tolist())
         before = self.steps
         self._count(states)
+        self._has_started = self._has_started or self._has_enough()
         if self._has_started:
             steps, updates = self._frequency
             for _ in range(self.steps * updates // steps - before * updates // steps):
@@ -126,9 +126,11 @@ class ReplayAgent(Learner):
                 self._observe(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
                 self._unobserved = []
 
-    @property
-    def _has_started(self) -> bool:
-        return self.memory.stored >= self._start_size
+    def _has_enough(self) -> bool:
+        if not self.ranks:
+            return self.memory.stored >= self._start_size
+        stored = self.ranks.concatenate(torch.tensor([self.memory.stored]))
+        return bool(stored.all()) and int(stored.sum()) >= self._start_size
 
     def _choose(self, states: StateArray) -> dict[str, Tree]:
         choice = self._decide(states)

@@ -105,8 +105,6 @@ class RolloutAgent(Learner):
             choice = self._add_row(states)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)
-        if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(states.reward.tolist(), states.done.tolist(), states.mask.tolist())
         self._count(states)
         return choice["actions"]
 

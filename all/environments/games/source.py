@@ -9,6 +9,7 @@ from typing import Any
 
 from all.core import InputError
 from all.core.errors import choose
+from all.core.extras import needs_extra
 from all.core.imports import import_object, reference_to
 from all.core.state import Device
 from all.environments.games.seats import Seats
@@ -85,7 +86,7 @@ def _specs() -> list[Any]:
 def _look_up(name: str) -> Any:
     """A game's family and its version may be left out."""
     if not find_spec("pettingzoo"):
-        raise InputError(f"{PREFIX}{name} {_needs('pettingzoo')}")
+        raise InputError(f"{PREFIX}{name} {needs_extra('pettingzoo')}")
     known: dict[str, Any] = {}
     for spec in _specs():
         version = "" if spec.version is None else f"-v{spec.version}"
@@ -113,7 +114,7 @@ def _make(create: Any, name: str, settings: GameSettings) -> Any:
         raise
     except Exception as error:
         lacks_emulator = isinstance(error, ImportError) and error.name == "multi_agent_ale_py"
-        cause = f"it {_needs('pettingzoo-atari')}" if lacks_emulator else f"{type(error).__name__}: {error}"
+        cause = f"it {needs_extra('pettingzoo-atari')}" if lacks_emulator else f"{type(error).__name__}: {error}"
         raise InputError(f"cannot build {name}: {cause}") from error
     return game
 
@@ -122,7 +123,3 @@ def _require_game(built: Any, name: str) -> Any:
     if not is_game(built):
         raise InputError(f"{name} must give a pettingzoo.AECEnv or ParallelEnv, but gave {built!r:.60}")
     return built
-
-
-def _needs(extra: str) -> str:
-    return f'needs the {extra} extra: pip install ".[{extra}]" in a clone of all-rl'

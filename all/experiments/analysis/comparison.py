@@ -39,7 +39,7 @@ class Comparison:
             [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"], 2)]
             for pair in self.improvement
         ]
-        return _aligned(rows) + (f"\n\nProbability of improvement [95%]\n{_aligned(pairs)}" if pairs else "")
+        return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
 
 
 def compare(folders: Folders) -> Comparison:
@@ -51,9 +51,11 @@ def compare(folders: Folders) -> Comparison:
         agent: {env: np.array([result.score for result in results]) for env, results in sorted(runs.items())}
         for agent, runs in groups.items()
     }
-    agents = {}
+    agents: dict[str, dict[str, Any]] = {}
     for agent, own in scores.items():
-        iqm, *interval = estimate_iqm([human_normalized(env, own[env]) if normalized else own[env] for env in shared or own])
+        iqm, *interval = estimate_iqm(
+            [human_normalized(env, own[env]) if normalized else own[env] for env in shared or own]
+        )
         agents[agent] = {"iqm": iqm, "interval": interval, "environments": {env: _summary(own[env]) for env in own}}
     improvement = []
     for agent, other in itertools.combinations(sorted(agents, key=lambda name: -agents[name]["iqm"]), 2):
@@ -74,6 +76,6 @@ def _with_interval(value: float, interval: list[float], digits: int) -> str:
     return f"{value:.{digits}f} [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]"
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows)

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,10 +48,16 @@ def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "
     path = None if out is None else figure_path(out)
     groups = read_groups(folders)
     if y == "auto":
-        y = "training" if all(each.episodes for runs in environments(groups).values() for each in runs) else "evaluation"
+        y = (
+            "training"
+            if all(each.episodes for runs in environments(groups).values() for each in runs)
+            else "evaluation"
+        )
     groups = _with_rows(groups, y)
     curves = {
-        agent: {env: [curve(each, "step" if x == "steps" else x, y == "training") for each in runs[env]] for env in runs}
+        agent: {
+            env: [curve(each, "step" if x == "steps" else x, y == "training") for each in runs[env]] for env in runs
+        }
         for agent, runs in groups.items()
     }
     by_environment = environments(groups)

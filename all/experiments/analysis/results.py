@@ -34,6 +34,8 @@ class Result:
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}
         self.env = (record["env"] or "").rpartition(":")[2] or Path(self.settings.get("dataset") or "dataset").stem
         self.is_atari = "sticky_actions" in self.settings
+        if record.get("env_label", self.env) != self.env:
+            self.env = record["env_label"]
         if self.is_atari:  # one game has many ids
             self.env = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v\d+$", "", self.env)
 
@@ -130,7 +132,9 @@ def _tell_variants_apart(results: list[Result]) -> None:
         other = first.setdefault((result.agent, result.env), result.settings)
         varying[result.agent] |= {name for name, value in result.settings.items() if other.get(name, value) != value}
     for result in results:
-        names = sorted(name for name in varying[result.agent] if not (_INCIDENTAL.fullmatch(name) or name in _BOOKKEEPING))
+        names = sorted(
+            name for name in varying[result.agent] if not (_INCIDENTAL.fullmatch(name) or name in _BOOKKEEPING)
+        )
         if names:
             result.agent += f" ({', '.join(f'{name}={_shown(result.settings.get(name))}' for name in names)})"
 

@@ -1,0 +1,46 @@
+"""`--log-info`: numbers from the environment's `info`."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from all.core import StateArray, Stateful
+
+
+class InfoMeans(Stateful):
+    """For each key, its mean over the rows that give it, and over episodes' last rows. A dot goes one level in."""
+
+    saved = ("_totals", "_seen")
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = keys
+        self._totals: dict[str, tuple[float, int]] = {}
+        self._seen: set[str] = set()
+
+    @property
+    def never_seen(self) -> list[str]:
+        return [key for key in self.keys if key not in self._seen]
+
+    def observe(self, states: StateArray) -> None:
+        done = states.done.tolist()
+        for key in self.keys:
+            first, *path = [key] if key in states else key.split(".")
+            for value, ended in zip(states.get(first, ()), done, strict=False):
+                if (number := _number_at(value, path)) is not None:
+                    self._seen.add(key)
+                    for tag in (f"env/{key}", f"env/{key}/final")[: 1 + ended]:
+                        total, count = self._totals.get(tag, (0.0, 0))
+                        self._totals[tag] = total + number, count + 1
+
+    def take(self) -> dict[str, float]:
+        totals, self._totals = self._totals, {}
+        return {tag: total / count for tag, (total, count) in totals.items()}
+
+
+def _number_at(value: Any, path: Sequence[str]) -> float | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    value = value.item() if hasattr(value, "item") and np.prod(np.shape(value)) == 1 else value
+    return float(value) if isinstance(value, numbers.Real) else None

@@ -1,0 +1,103 @@
+"""`--log`: TensorBoard, and whatever else a run's numbers go to."""
+
+import inspect
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.core.errors import choose
+from all.core.extras import optional
+from all.core.imports import import_object
+from all.core.random import forked_random
+from all.experiments.files import read_json, write_json
+from all.experiments.record import UNRECORDED
+from all.logging import Logger
+from all.logging.tensorboard import TensorBoardLogger
+from all.logging.trackers import TRACKERS
+
+_log = logging.getLogger("all")
+
+
+def logger_kind(named: Any) -> Any:
+    """A tracker's class, or the user's logger or its factory."""
+    if isinstance(named, str) and ":" not in named:
+        name = choose("--log", named, TRACKERS)
+        optional(name, name)
+        return TRACKERS[name]
+    kind = import_object(named)
+    if not (hasattr(kind, "add_scalar") or inspect.isfunction(kind)):
+        raise InputError(
+            f"--log needs a subclass of all.logging.Logger, with add_scalar(tag, value, step), not {named}"
+        )
+    return kind
+
+
+class Loggers(Logger):
+    """A tracker that fails is dropped with a warning: the run matters more, and TensorBoard still has everything."""
+
+    def __init__(self, folder: Path, name: str, others: Sequence[Any], first_step: int) -> None:
+        self._tensorboard = TensorBoardLogger(folder, first_step)
+        self._others: list[Any] = []
+        self._scalars: list[tuple[str, float, int]] = []
+        for other in others:
+            if isinstance(other, str) and other == UNRECORDED:
+                _log.warning("This run's own logger could not be recorded; pass it as Run(DIR, log=...).")
+                continue
+            try:
+                with forked_random():
+                    self._others.append(_open(logger_kind(other), folder, name))
+            except Exception as error:
+                _warn(other, error)
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        self._tensorboard.add_scalar(tag, value, step)
+        if self._others:
+            self._scalars.append((tag, value, step))
+
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:
+        self._tensorboard.add_hparams(hparam_dict, metric_dict)
+        self._tell("add_hparams", (hparam_dict, metric_dict))
+
+    def send(self) -> None:
+        """Hand the other loggers what has gathered."""
+        scalars, self._scalars = self._scalars, []
+        if scalars:
+            self._tell("add_scalar", *scalars)
+            self._tell("flush", ())
+
+    def flush(self) -> None:
+        self.send()
+        self._tensorboard.flush()
+
+    def close(self) -> None:
+        self.send()
+        self._tell("close", ())
+        self._tensorboard.close()
+
+    def _tell(self, method: str, *calls: tuple[Any, ...]) -> None:
+        for other in [other for other in self._others if hasattr(other, method)]:
+            try:
+                with forked_random():  # what a logger draws must not change the run
+                    for arguments in calls:
+                        getattr(other, method)(*arguments)
+            except Exception as error:
+                self._others.remove(other)
+                _warn(type(other).__name__, error)
+
+
+def _open(kind: Any, folder: Path, name: str) -> Any:
+    if kind in TRACKERS.values():
+        file, key = folder / "trackers.json", next(key for key in TRACKERS if TRACKERS[key] is kind)
+        identities = read_json(file) if file.exists() else {}
+        tracker = kind(folder, name, identities.get(key, {}))
+        write_json(file, {**identities, key: tracker.identity})
+        return tracker
+    if not callable(kind):
+        return kind
+    return kind(folder) if inspect.signature(kind).parameters else kind()
+
+
+def _warn(logger: Any, error: Exception) -> None:
+    _log.warning("Going on without the logger %s, which raised %s: %s", logger, type(error).__name__, error)

@@ -1,0 +1,1 @@
+"""`all sweep`: many runs, on this machine's cores or on Slurm."""
