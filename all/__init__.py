@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from all.installation import require_sole_owner
+
+require_sole_owner()
+
 _HOMES = {
     "Run": "all.experiments",
     "State": "all.core",

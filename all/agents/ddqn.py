@@ -20,7 +20,7 @@ class DDQN(ReplayAgent):
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         returns = self.q.returns(batch.states, batch.actions)
 
-        next_actions = best_legal(self.q.explore(batch.next_states), batch.next_states)
+        next_actions = best_legal(self.q.chooser_returns(batch.next_states).mean.mean(0), batch.next_states)
         targets = self.targets(batch, self.q.target_returns(batch.next_states, next_actions))
 
         loss = batch.critic_loss(returns.loss(targets))

@@ -10,6 +10,7 @@ from all.approximation.targets import TargetNetwork, TrivialTarget
 from all.core import Stateful
 from all.core.ranks import Ranks
 from all.core.saving import find
+from all.core.state import Device
 from all.logging import DummyLogger, Logger
 from all.optim import LinearScheduler, TraceableOptimizer
 
@@ -36,8 +37,10 @@ class Approximation(Stateful):
         scheduler: Any = None,
         target: TargetNetwork | None = None,
         logger: Logger | None = None,
+        device: Device | None = None,
     ) -> None:
-        self.device = next(chain(model.parameters(), model.buffers()), torch.zeros(0)).device
+        own = next(chain(model.parameters(), model.buffers()), torch.zeros(0)).device
+        self.device = torch.device(device or own)
         self.model = model.to(self.device)
         self.optimizer, self.scheduler = optimizer, scheduler
         self.clip_grad, self.loss_scaling = clip_grad, loss_scaling

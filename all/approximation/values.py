@@ -32,6 +32,10 @@ class _Critic(Approximation):
         """Each critic's whole prediction, for a flat batch. The mask is not applied: a batch's `discount` holds it."""
         return self(states, actions, whole=True)
 
+    def chooser_returns(self, states: State) -> Returns:
+        """The online network's, without gradients, and in the mode in which it acts."""
+        return self._exploring(states, whole=True)
+
     def target_returns(self, states: State, actions: Any = None) -> Returns:
         return self.target_network(states, actions, whole=True)
 
@@ -58,7 +62,7 @@ class QDist(_Critic):
     ) -> None:
         module = _AtomProbabilities(model, n_actions, torch.linspace(v_min, v_max, n_atoms))
         super().__init__(module, optimizer, **options)
-        self.atoms = module.atoms
+        self.atoms, self.n_actions = module.atoms, n_actions
 
     def project(self, dist: Tensor, support: Tensor) -> Tensor:
         """The probabilities `dist` of the points `support`, moved to `atoms`."""

@@ -18,10 +18,11 @@ class DeepmindAtariBody(Body):
     def __init__(
         self,
         agent: Any,
-        *,
+        lazy_frames: bool = False,  # replay always keeps each frame once
         episodic_lives: bool = True,
         frame_stack: int = 4,
         clip_rewards: bool = True,
+        *,
         raw_frames: bool = False,
         noop_max: int = 30,
         deflicker: bool = True,

@@ -19,6 +19,10 @@ class Body(Agent):
     def act(self, state: State, **options: Any) -> Any:
         return self.process_action(self.agent.act(self.process_state(state), **options))
 
+    def eval(self, state: State) -> Any:
+        """As `act`, for an agent that has an `eval` of its own."""
+        return self.process_action(self.agent.eval(self.process_state(state)))
+
     def process_state(self, state: State) -> State:
         return state
 

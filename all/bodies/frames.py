@@ -14,7 +14,8 @@ from all.core.tree import Tree, tree_map
 class FrameStack(BatchBody):
     """The last `size` observations, oldest first, joined along their first axis. An episode's first one fills all."""
 
-    def __init__(self, agent: Any, size: int = 4) -> None:
+    def __init__(self, agent: Any, size: int = 4, lazy: bool = False) -> None:
+        """`lazy` changes nothing: replay always keeps each frame once."""
         if size < 1:
             raise ValueError(f"a stack needs at least one frame, not {size}")
         self.size = size

@@ -11,15 +11,15 @@ from gymnasium.spaces import Box, Discrete
 from all.core.settings import flag
 from all.environments.names import known_names
 from all.environments.source import AtariSettings, EnvironmentSettings
-from all.presets import PresetBuilder
 from all.presets.families import choose_family, lineage, numbers_for, tables
-from all.presets.preset import settings_types
 from all.presets.registry import RECIPES
+from all.presets.run_builder import RunBuilder
+from all.presets.run_preset import settings_types
 
 _COLUMN = 34
 
 
-def settings_help(builder: PresetBuilder) -> str:
+def settings_help(builder: RunBuilder) -> str:
     """Every setting with its meaning and default: the resolved one, where the environment is known."""
     recipe = builder.recipe
     if builder.source:

@@ -249,6 +249,32 @@ class StateArray(State):
         return (self[index] for index in range(len(self)))
 
 
+class MultiagentState(State):
+    """A `State` with the field `agent`: the player whose turn it is."""
+
+    __slots__ = ()
+
+    def __init__(self, x: Any, device: Device | None = None, **fields: Any) -> None:
+        super().__init__(x, device, **fields)
+        if "agent" not in self:
+            raise ValueError("a MultiagentState needs the field agent")
+
+    @staticmethod
+    def from_zoo(agent: Any, state: Any, device: Device = "cpu", dtype: Any = None) -> MultiagentState:
+        """From a player's name, and its observation or what PettingZoo's `last` gave."""
+        return MultiagentState(State.from_gym(state, device, dtype), agent=agent)
+
+    @property
+    def agent(self) -> Any:
+        return self._fields["agent"]
+
+    def update(self, key: str, value: Any) -> MultiagentState:
+        return MultiagentState(super().update(key, value))
+
+    def to(self, device: Device) -> MultiagentState:
+        return MultiagentState(self, device)
+
+
 def _gather_fields(x: Any, overrides: dict[str, Any], device: Device | None) -> dict[str, Any]:
     fields = {**(dict(x.items()) if isinstance(x, (Mapping, State)) else {"observation": x}), **overrides}
     if fields.get("observation") is None:

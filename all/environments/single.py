@@ -7,6 +7,7 @@ import torch
 
 from all.core import InputError, State
 from all.core.state import Device
+from all.environments.copies import Copies
 from all.environments.source import Source
 from all.environments.vector import VectorEnvironment
 
@@ -14,38 +15,62 @@ from all.environments.vector import VectorEnvironment
 class GymEnvironment:
     """`id` is any name that the command takes, a factory or a Gymnasium environment. `kwargs` go to its constructor."""
 
-    def __init__(self, id: Any, device: Device = "cpu", name: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, id: Any, device: Device = "cpu", name: str | None = None, wrap_env: Any = None, **kwargs: Any
+    ) -> None:
+        if kwargs.pop("legacy_gym", False):
+            raise InputError("legacy_gym is not kept; wrap the environment with Shimmy, and pass a factory")
+        kwargs |= {"wrapper": wrap_env} if wrap_env else {}
+        self._seed: int | None = None
         self.source, self.device = Source(id), torch.device(device)
         self.name = name or self.source.name
         own = {key: kwargs.pop(key) for key in self.source.settings_type.types() if key in kwargs}
         self.settings = self.source.settings_type(**{"env_kwargs": kwargs, "replay_actions": "off", **own})
-        self._batch = self.duplicate(1)
-        self.state_space = self.observation_space = self._batch.state_space
-        self.action_space = self._batch.action_space
+        self.batch = self.duplicate(1)
+        self.state_space = self.observation_space = self.batch.state_space
+        self.action_space = self.batch.action_space
 
     @property
     def state(self) -> State:
-        return self._batch.state[0]
+        return self.batch.state[0]
+
+    @property
+    def env(self) -> Any:
+        """The Gymnasium environment inside."""
+        if not isinstance(self.batch, Copies):
+            raise InputError(f"{self.name} runs inside ALE, which cannot draw it; pass raw_frames=True")
+        return self.batch.first
 
     def reset(self, seed: int | None = None) -> State:
-        return self._batch.reset(seed)[0]
+        seed, self._seed = self._seed if seed is None else seed, None
+        return self.batch.reset(seed)[0]
+
+    def seed(self, seed: int) -> None:
+        """For the next `reset`."""
+        self._seed = seed
+
+    def render(self) -> Any:
+        return self.env.render()
 
     def step(self, action: Any) -> State:
         """After an episode's last state, the action is ignored and a new episode starts."""
-        return self._batch.step([action])[0]
+        return self.batch.step([action])[0]
 
     def duplicate(self, n: int) -> VectorEnvironment:
         """`n` new copies that step together."""
-        if self.source.is_ready_made and hasattr(self, "_batch"):
+        if self.source.is_ready_made and hasattr(self, "batch"):
             raise InputError("an environment that was passed ready-made cannot be duplicated; pass a factory")
         return self.source.build(replace(self.settings, n_envs=n), self.device)
 
     def close(self) -> None:
-        self._batch.close()
+        self.batch.close()
 
 
 class MujocoEnvironment(GymEnvironment):
     """A `GymEnvironment`, under the name that users of MuJoCo look for."""
+
+    def __init__(self, id: Any, device: Device = "cpu", name: str | None = None, no_info: bool = True, **kwargs: Any):
+        super().__init__(id, device, name, **kwargs)
 
 
 class AtariEnvironment(GymEnvironment):

@@ -27,8 +27,8 @@ from all.experiments.evaluation import evaluation_environment
 from all.experiments.interaction import Interaction
 from all.experiments.process import StopSignals, torch_for_run
 from all.experiments.progress import Progress
-from all.presets import Preset
 from all.presets.bodies import BodySettings
+from all.presets.run_preset import RunPreset
 
 STEPS_PER_ENVIRONMENT = 2_000  # each one more is quicker, but ends on an episode that is thrown away
 
@@ -42,7 +42,7 @@ class Collection(Settings):
 
 
 def collect(
-    preset: Preset, learner: Learner, source: Source, out: Path, wanted: Collection, seed: int, quiet: bool
+    preset: RunPreset, learner: Learner, source: Source, out: Path, wanted: Collection, seed: int, quiet: bool
 ) -> Dataset:
     """A stop signal ends it early, and what was played until then is written."""
     spaces = logged_space(preset), preset.action_space
@@ -85,7 +85,7 @@ def collect(
     return dataset
 
 
-def logged_space(preset: Preset) -> Space:
+def logged_space(preset: RunPreset) -> Space:
     if isinstance(preset.environment, AtariSettings) and preset.environment.raw_frames:
         return Box(0, 255, (1, preset.environment.frame_size, preset.environment.frame_size), np.uint8)
     return preset.observation_space

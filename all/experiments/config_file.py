@@ -8,7 +8,7 @@ from typing import Any
 
 from all.core import InputError
 from all.experiments.files import read_json
-from all.experiments.record import UNRECORDED, read_record
+from all.experiments.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
 
 MOST_BYTES = 1_000_000
 
@@ -29,6 +29,7 @@ def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> d
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
     if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
+    settings |= {name: live_dictionary(settings[name]) for name in DICTIONARIES if settings.get(name)}
     return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
 
 

@@ -27,10 +27,9 @@ from all.experiments.progress import Progress
 from all.memory import ExperienceReplayBuffer
 from all.nn.layers import ActionRange
 from all.policies.layout import ActionLayout
-from all.presets import Preset
 from all.presets.networks import Networks, has_images
 from all.presets.off_policy import ReplayParts
-from all.presets.preset import UPDATES_THAT_REPAY_COMPILING
+from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
 
 TARGET_PERIOD = 100  # updates; with each copy, values look one step further ahead
 HORIZONS, FEWEST_UPDATES, MOST_UPDATES = 4, 5_000, 200_000  # four horizons hold 98% of the discount's weight
@@ -65,7 +64,7 @@ class Estimate:
         )
 
 
-def read_for(preset: Preset, env: str, source: Any, columns: Any) -> tuple[Preset, Dataset]:
+def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> tuple[RunPreset, Dataset]:
     """The dataset, and the preset without those bodies that the data has been through, or that change its rewards."""
     spec = gymnasium.registry.get(env)
     limit = preset.environment.max_episode_steps or (spec.max_episode_steps if spec else None)
@@ -74,7 +73,7 @@ def read_for(preset: Preset, env: str, source: Any, columns: Any) -> tuple[Prese
     return preset, read_dataset(source, columns, (preset.observation_space, preset.action_space), limit)
 
 
-def estimate(preset: Preset, learner: Learner, dataset: Dataset, wanted: Estimation, quiet: bool) -> Estimate:
+def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, quiet: bool) -> Estimate:
     """Of the policy that evaluation plays, in the data's own rewards and over whole games."""
     discount = preset.config.discount_factor if wanted.discount_factor is None else wanted.discount_factor
     horizon = 1 / (1 - discount) if discount < 1 else float(dataset.lengths.max())
@@ -114,7 +113,7 @@ def estimate(preset: Preset, learner: Learner, dataset: Dataset, wanted: Estimat
 
 
 def _agent(
-    preset: Preset, updates: int, config: Any, actions: Tensor, dataset: Dataset, bounds: tuple[float, float]
+    preset: RunPreset, updates: int, config: Any, actions: Tensor, dataset: Dataset, bounds: tuple[float, float]
 ) -> FQE:
     """It sees observations through the same kind of encoder as the policy, and has layers of its own."""
     task = replace(preset.task(), schedule_steps=updates)

@@ -11,7 +11,7 @@ from all.environments.settings import GameSettings
 from all.environments.source import Source
 from all.experiments.interaction import Episode, Interaction
 from all.experiments.opponents import Opponents
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 
 MOST_ENVIRONMENTS = 16
 _log = logging.getLogger("all")
@@ -69,7 +69,7 @@ class GameEvaluation(Evaluation):
 
 
 def evaluation_environment(
-    source: Source, preset: Preset, episodes: int, opponents: str | None = None
+    source: Source, preset: RunPreset, episodes: int, opponents: str | None = None
 ) -> VectorEnvironment:
     """In a game, `opponents` are by default those of the run's own evaluations."""
     settings = replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off")

@@ -30,13 +30,13 @@ from all.experiments.files import write_atomically
 from all.experiments.prediction import TrainedAgent
 from all.experiments.standalone import StandalonePolicy, input_dtype
 from all.policies.layout import ActionLayout
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 
 OPSET = 20  # the first with GELU
 CHECKED_STEPS = 4
 
 
-def export(preset: Preset, learner: Learner, masked: bool, path: Path) -> None:
+def export(preset: RunPreset, learner: Learner, masked: bool, path: Path) -> None:
     """The file is written only once the traced policy has given the actions of `predict`."""
     is_onnx = _require_writable(path)
     try:
@@ -68,7 +68,7 @@ def _require_writable(path: Path) -> bool:
     return suffix == ".onnx"
 
 
-def _standalone(preset: Preset, learner: Learner, masked: bool) -> StandalonePolicy:
+def _standalone(preset: RunPreset, learner: Learner, masked: bool) -> StandalonePolicy:
     policy = StandalonePolicy(preset, learner, masked).eval()
     before = _random_streams()
     policy(*policy.example_inputs(2))
@@ -101,7 +101,7 @@ def _traced(policy: StandalonePolicy) -> ExportedProgram:
         return torch.export.export(policy, inputs, dynamic_shapes=shapes.dynamic_shapes(policy, inputs))
 
 
-def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: Preset, learner: Learner) -> None:
+def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: RunPreset, learner: Learner) -> None:
     """Tracing freezes Python state without a word."""
     agent = TrainedAgent(preset, learner)
     for rows in (1, 5):
@@ -117,7 +117,7 @@ def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: Prese
                     raise InputError("its actions depend on Python state that changes from call to call")
 
 
-def _observations(preset: Preset, policy: StandalonePolicy, rows: int) -> list[Tree]:
+def _observations(preset: RunPreset, policy: StandalonePolicy, rows: int) -> list[Tree]:
     space = batch_space(copy.deepcopy(preset.observation_space), rows)
     space.seed(0)
 
@@ -134,7 +134,7 @@ def _observations(preset: Preset, policy: StandalonePolicy, rows: int) -> list[T
     return [draw() for _ in range(CHECKED_STEPS)]
 
 
-def _require_deaf_to_rewards(preset: Preset, policy: StandalonePolicy, observations: list[Tree]) -> None:
+def _require_deaf_to_rewards(preset: RunPreset, policy: StandalonePolicy, observations: list[Tree]) -> None:
     """A body may change rewards, but not show them to its agent."""
     if not policy.bodies:
         return
@@ -161,7 +161,7 @@ def _as_pt2(program: ExportedProgram) -> bytes:
     return file.getvalue()
 
 
-def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: Preset) -> bytes:
+def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset) -> bytes:
     others = ["action_mask"] * policy.takes_mask + ["state"] * policy.takes_state
     outputs = _names("action", space_tree(preset.action_space)) + ["next_state"] * policy.takes_state
     observations = space_tree(preset.observation_space)

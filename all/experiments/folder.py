@@ -29,13 +29,13 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint"
 
     @classmethod
-    def new(cls, agent: str, environment: str) -> "RunFolder":
-        """A folder under `runs` that no other run has, even one started in the same second."""
+    def new(cls, agent: str, environment: str, root: str | os.PathLike[str] = "runs") -> "RunFolder":
+        """A folder under `root` that no other run has, even one started in the same second."""
         stem = f"{folder_name(agent)}_{folder_name(environment)}_{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
-            path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+            path = Path(root, stem if attempt == 1 else f"{stem}-{attempt}")
             with _writing_to(path):
-                path.parent.mkdir(exist_ok=True)
+                path.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileExistsError):
                     path.mkdir()
                     return cls(path)

@@ -9,15 +9,15 @@ from all.core.spaces import space_to_json
 from all.experiments.checkpoint import STATE
 from all.experiments.files import read_tree
 from all.experiments.folder import RunFolder
-from all.experiments.record import UNRECORDED, read_record
-from all.presets import Preset
+from all.experiments.record import UNRECORDED, live_dictionary, read_record
+from all.presets.run_preset import RunPreset
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden
 critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
-reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
+reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation constructors""".split()  # noqa: SIM905
 
 
 def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, Any]:
@@ -25,10 +25,11 @@ def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, An
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (record["name"] == agent)
     settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
+    settings |= {"constructors": live_dictionary(settings["constructors"])} if settings.get("constructors") else {}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 
-def inherit(learner: Learner, preset: Preset, path: str | os.PathLike[str]) -> str:
+def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -> str:
     """Copy each network whose name and shapes match, with its scalers. Gives the list, as a sentence."""
     folder = RunFolder(path)
     record, weights = read_record(folder.config), read_tree(folder.policy)

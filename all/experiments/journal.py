@@ -66,7 +66,8 @@ class Journal(Stateful):
         self._evaluations.append({**row, "seconds": self.seconds})
         self.evaluations += 1
         self.last_evaluation = row
-        self._logger.add_summary("eval/return", evaluation.returns, steps)
+        for statistic in ("mean", "std", "min", "max"):
+            self._logger.add_eval(f"return/{statistic}", row[statistic], steps)
         self._logger.add_eval("length", statistics.fmean(evaluation.lengths), steps)
         for player, mean in row.get("players", {}).items():
             self._logger.add_eval(f"return/{player}", mean, steps)

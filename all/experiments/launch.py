@@ -26,7 +26,8 @@ from all.experiments.record import (
 )
 from all.experiments.together import Leader, follow, leading
 from all.experiments.training import Sitting, Training
-from all.presets import Preset, PresetBuilder
+from all.presets.run_builder import RunBuilder
+from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
 
 PathLike = str | os.PathLike[str]
@@ -34,7 +35,7 @@ _CHOSEN_BY_MACHINE = ("device", "threads")
 
 
 def start(
-    builder: PresetBuilder, out: PathLike | None, resume: bool, sitting: Sitting
+    builder: RunBuilder, out: PathLike | None, resume: bool, sitting: Sitting, root: PathLike = "runs"
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
     folder, ranks = None if out is None else RunFolder(out), torchrun_ranks()
@@ -57,7 +58,7 @@ def start(
         signals, training = _prepare(preset, builder.source, sitting, resources)
         training.begin(dataset)
         del dataset  # replay has its own copy
-        folder = folder or RunFolder.new(preset.name, training.subject)
+        folder = folder or RunFolder.new(preset.name, training.subject, root)
         outcome.append(folder.path)
         resources.enter_context(folder.locked(sitting.lock_patience))
         folder.require_vacant()  # again, now that nobody else can be starting in it
@@ -65,7 +66,7 @@ def start(
     return folder, given
 
 
-def resolve(builder: PresetBuilder) -> tuple[Preset, Dataset | None]:
+def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
     """The preset, and the dataset if that had to be read for its spaces."""
     asked, dataset = RunSettings.pick(builder.settings), None
     if asked.dataset is None and asked.init is None and builder.recipe.offline:
@@ -78,7 +79,7 @@ def resolve(builder: PresetBuilder) -> tuple[Preset, Dataset | None]:
     return preset.with_run(compile="off") if torchrun_ranks() else preset, dataset
 
 
-def require_resumable(builder: PresetBuilder, folder: RunFolder) -> None:
+def require_resumable(builder: RunBuilder, folder: RunFolder) -> None:
     """Refuse a folder that holds anything but this very run."""
     if folder.config.exists():
         asked = describe(builder, resolve(builder)[0])
@@ -89,9 +90,9 @@ def require_resumable(builder: PresetBuilder, folder: RunFolder) -> None:
 
 def configured(
     agent: Any, env: Any, preset: str | None, config: PathLike | None, settings: Mapping[str, Any]
-) -> PresetBuilder:
+) -> RunBuilder:
     """Precedence: the preset, the config file, then `settings`."""
-    builder = PresetBuilder.of(agent)
+    builder = RunBuilder.of(agent)
     from_file = read_settings(config) if config else {}
     meant = convert("agent", str, from_file.pop("agent", builder.title))
     if meant.rpartition(":")[2].casefold() != builder.title.casefold() and meant != agent:
@@ -136,7 +137,7 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
 
 
 def _prepare(
-    preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack
+    preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack
 ) -> tuple[StopSignals, Training]:
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
     ranks, arguments = torchrun_ranks(), (preset, source, sitting, resources)
@@ -144,7 +145,7 @@ def _prepare(
     return resources.enter_context(StopSignals()), training
 
 
-def _objects(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
+def _objects(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
     return {**objects, "agent": builder.agent, "env": builder.source}
 

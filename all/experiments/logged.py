@@ -12,15 +12,15 @@ from all.core.random import forked_random
 from all.core.spaces import lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 
 
-def fill(learner: Any, preset: Preset, dataset: Dataset) -> None:
+def fill(learner: Any, preset: RunPreset, dataset: Dataset) -> None:
     """Give a `ReplayAgent` the transitions that it would have stored, had it taken the dataset's actions itself."""
     learner.fill(logged_rows(preset, dataset), preset.bodies.frame_stack)
 
 
-def logged_rows(preset: Preset, dataset: Dataset) -> dict[str, Tree]:
+def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
     """The dataset's columns as they are behind every body but the frame stack, which replay rebuilds for itself."""
     if getattr(preset.environment, "raw_frames", False):
         raise InputError("--raw-frames cannot learn from a dataset, since its bodies act; the preset atari can")
@@ -65,7 +65,7 @@ class _Witness(Agent):
         return self.action
 
 
-def _through_users_bodies(preset: Preset, rows: dict[str, Tree]) -> dict[str, Tree]:
+def _through_users_bodies(preset: RunPreset, rows: dict[str, Tree]) -> dict[str, Tree]:
     witness, count = _Witness(), len(rows["done"])
     columns: Any = None
     with forked_random(preset.run.seed):

@@ -27,7 +27,7 @@ def logger_kind(named: Any) -> Any:
         optional(name, name)
         return TRACKERS[name]
     kind = import_object(named)
-    if not (hasattr(kind, "add_scalar") or inspect.isfunction(kind)):
+    if not (getattr(kind, "add_scalar", Logger.add_scalar) is not Logger.add_scalar or inspect.isfunction(kind)):
         raise InputError(
             f"--log needs a subclass of all.logging.Logger, with add_scalar(tag, value, step), not {named}"
         )
@@ -56,7 +56,7 @@ class Loggers(Logger):
         if self._others:
             self._scalars.append((tag, value, step))
 
-    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         self._tensorboard.add_hparams(hparam_dict, metric_dict)
         self._tell("add_hparams", (hparam_dict, metric_dict))
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from all.agents.drivers.learner import Learner
+from all.agents.lone import OneAtATime
+from all.bodies import Body
 from all.core import InputError
 from all.core.random import forked_random
 from all.core.saving import find
@@ -18,16 +20,16 @@ from all.experiments.files import read_tree
 from all.experiments.folder import RunFolder
 from all.experiments.record import read_record, restore_preset
 from all.optim import LinearScheduler
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
 
 
 class TrainedAgent:
     """Acts on NumPy observations, and never learns."""
 
-    def __init__(self, preset: Preset, learner: Learner) -> None:
+    def __init__(self, preset: RunPreset, learner: Learner) -> None:
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
-        self._preset, self._evaluator = preset, learner.for_evaluation()
+        self._preset, self._learner, self._evaluator = preset, learner, learner.for_evaluation()
         self._evaluator.exploration = 0.0
         self._reader, self._writer = (
             StateReader(self.observation_space, self.action_space),
@@ -68,22 +70,24 @@ class TrainedAgent:
             raise InputError(str(error)) from None
         self._evaluator.deterministic = deterministic
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
-        core = SimpleNamespace(act=self._evaluator.act)
-        agent, recall = self._preset.wrap(core, noops=False), self._evaluator.recall
+        core: Any = SimpleNamespace(act=self._evaluator.act)
+        if isinstance(self._evaluator, OneAtATime):  # a user's own test agents, which may have bodies inside
+            self._evaluator = self._learner.for_evaluation()
+            core = Body(self._evaluator)
+        agent, recall = self._preset.wrap(core, noops=False), getattr(self._evaluator, "recall", None)
+        has_bodies = isinstance(agent, Body) or agent is not core
         if state is not None:
             if state["rows"] != n:
                 raise InputError(
                     f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
                 )
-            if agent is not core:
+            if has_bodies:
                 agent.load_state_dict(state["bodies"])
         if recall:
             recall.hidden = state["hidden"] if state else {}
         actions = agent.act(states)
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
-        memory = ({} if agent is core else {"bodies": agent.state_dict()}) | (
-            {"hidden": recall.hidden} if recall else {}
-        )
+        memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | ({"hidden": recall.hidden} if recall else {})
         state = {"rows": n, **memory} if memory else None
         return (actions if is_batch else tree_map(lambda leaf: leaf[0], actions)), state
 
@@ -106,7 +110,7 @@ def load(
     return TrainedAgent(*for_player(*loaded, player))
 
 
-def for_player(preset: Preset, learner: Any, player: str | None) -> tuple[Preset, Learner]:
+def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[RunPreset, Learner]:
     """One player's own preset and agent, out of what `load_learner` gave. A shared policy serves any player."""
     if not isinstance(preset, TeamPreset):
         if player is not None and not isinstance(preset.environment, GameSettings):
@@ -116,7 +120,7 @@ def for_player(preset: Preset, learner: Any, player: str | None) -> tuple[Preset
     return preset.for_seat(seat), find(learner.agents[preset.players[seat].name], Learner)[0]  # type: ignore[type-abstract]
 
 
-def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[Preset, Learner]:
+def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
     untrained = {"device": str(device), "compile": "off", "optimizer": "sgd", "critic_optimizer": None}
     preset = restore_preset(read_record(folder.config), {**given, **untrained})
     file: Path = folder.best if best else folder.policy

@@ -14,25 +14,40 @@ from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
 from all.experiments.files import FORMAT_VERSION, read_json, require_known_format
-from all.presets import Preset, PresetBuilder
-from all.presets.preset import require_known, settings_types
 from all.presets.registry import recipe_for
+from all.presets.run_builder import RunBuilder
+from all.presets.run_preset import RunPreset, require_known, settings_types
 from all.presets.team import TeamPreset
 
 UNRECORDED = "<cannot be imported>"
-OBJECT_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "env_kwargs", "dataset", "log")
+DICTIONARIES = ("constructors", "hyperparameters")
+OBJECT_SETTINGS = (
+    "model",
+    "optimizer",
+    "critic_optimizer",
+    "wrapper",
+    "body",
+    "env_kwargs",
+    "dataset",
+    "log",
+    *DICTIONARIES,
+)
+IMPORT = "import:"  # marks a class or function inside a dictionary
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
 _log = logging.getLogger("all")
 
 
-def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
+def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     """Classes and functions are recorded by import path."""
-    settings = {
+    settings: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value for name, value in preset.hyperparameters.items()
     }
     for name in OBJECT_SETTINGS:
         if name == "env_kwargs":
             settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
+        elif isinstance(settings.get(name), dict):
+            recorded = {key: _dictionary_value(value) for key, value in settings[name].items()}
+            settings[name] = UNRECORDED if UNRECORDED in recorded.values() else recorded
         elif name == "dataset":
             settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
         elif isinstance(settings.get(name), list):
@@ -64,8 +79,8 @@ def describe(builder: PresetBuilder, preset: Preset) -> dict[str, Any]:
 
 def warn_of_traps(record: dict[str, Any]) -> None:
     values = {"agent": record["agent"], **record["settings"]}
-    for name in ("agent", "model", "body"):
-        if _is_unrecorded(values[name]):
+    for name in ("agent", "model", "body", *DICTIONARIES):
+        if _is_unrecorded(values.get(name)):
             _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
     if any(":Normalize" in wrapper for wrapper in values["wrapper"]):
         _log.warning(
@@ -76,6 +91,11 @@ def warn_of_traps(record: dict[str, Any]) -> None:
 
 def read_record(path: Path) -> dict[str, Any]:
     if not path.is_file():
+        if path.parent.suffix == ".pt" or path.with_name("preset.pt").exists():
+            raise InputError(
+                f"{path.parent} holds a pickle, as autonomous-learning-library saves them. It is not opened, since "
+                "that would run its code and needs that library's classes; there, save its model's state_dict instead"
+            )
         raise InputError(f"{path.parent} is not a run folder: {path.name} is missing")
     record = read_json(path)
     require_known_format(path, record.get("format_version"))
@@ -86,7 +106,7 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
+def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPreset:
     """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
     # A checkpoint holds the dataset, so its absence matters only to a run that has none yet.
     # A logger that is absent only gets a warning.
@@ -104,7 +124,7 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> Preset:
     groups = settings_types(recipe, agent_type, settings_type_for(settings))
     require_known(settings, groups, record["name"])
     values: list[Any] = [group.pick(settings) for group in groups]
-    preset = Preset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
+    preset = RunPreset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
     return TeamPreset.of(preset, players) if players else preset
 
 
@@ -131,7 +151,22 @@ def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
         return given[name]
     if _is_unrecorded(recorded):
         raise InputError(f"this run's {name} could not be recorded in config.json; from Python, pass it as {name}=...")
-    return recorded
+    return live_dictionary(recorded) if name in DICTIONARIES and recorded else recorded
+
+
+def live_dictionary(recorded: dict[str, Any]) -> dict[str, Any]:
+    return {key: _live_value(value) for key, value in recorded.items()}
+
+
+def _dictionary_value(value: Any) -> Any:
+    if _survives_json(value):
+        return value
+    reference = reference_to(value) if callable(value) else None
+    return IMPORT + reference if reference else UNRECORDED
+
+
+def _live_value(value: Any) -> Any:
+    return import_object(value.removeprefix(IMPORT)) if isinstance(value, str) and value.startswith(IMPORT) else value
 
 
 def _is_unrecorded(value: Any) -> bool:

@@ -16,8 +16,8 @@ from all.core.spaces import all_choices, choices, lowest, space_tree, tensor_dty
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.experiments.traced_bodies import TracedBody, where_started
 from all.memory.batch import network_inputs
-from all.presets import Preset
 from all.presets.bodies import example_observation
+from all.presets.run_preset import RunPreset
 
 
 class StandalonePolicy(nn.Module):
@@ -27,8 +27,10 @@ class StandalonePolicy(nn.Module):
     episode. So a caller needs to know nothing but its width.
     """
 
-    def __init__(self, preset: Preset, learner: Learner, masked: bool) -> None:
+    def __init__(self, preset: RunPreset, learner: Learner, masked: bool) -> None:
         super().__init__()
+        if not isinstance(learner, Learner):
+            raise InputError("only agents that subclass ReplayAgent or RolloutAgent can be traced")
         if getattr(preset.environment, "raw_frames", False):
             raise InputError("its --raw-frames bodies press buttons and skip frames; train with the preset atari")
         self._learner, self._frames = learner, preset.bodies.frame_stack

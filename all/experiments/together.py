@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from all.agents import VPG
+from all.agents.drivers.learner import Learner
 from all.core import InputError, Interrupted
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
@@ -16,7 +17,7 @@ from all.experiments.interaction import Episode
 from all.experiments.process import StopSignals, torch_for_run
 from all.experiments.record import restore_preset, restore_source
 from all.experiments.training import Sitting, Training
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
 
 RANK_SEED = 2
@@ -24,7 +25,7 @@ RANK_SEED = 2
 
 class Leader(Training):
     def __init__(
-        self, preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack, ranks: Ranks
+        self, preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack, ranks: Ranks
     ) -> None:
         _require_shareable(preset)
         super().__init__(preset, source, sitting, resources)
@@ -131,9 +132,11 @@ def _order(ranks: Ranks | None, order: str, content: Any = None) -> None:
         ranks.scatter([(order, content)] * ranks.size)
 
 
-def _require_shareable(preset: Preset) -> None:
+def _require_shareable(preset: RunPreset) -> None:
     if issubclass(preset.agent_type, VPG):
         raise InputError("vpg learns when its own episodes end, so ranks cannot keep in step; a2c and ppo can")
+    if not issubclass(preset.agent_type, Learner):
+        raise InputError("torchrun needs an agent that subclasses ReplayAgent or RolloutAgent")
     if preset.run.dataset is not None:
         raise InputError("torchrun spreads environments over ranks, so it cannot go with a --dataset")
     if isinstance(preset, TeamPreset):

@@ -29,7 +29,7 @@ from all.experiments.logged import fill
 from all.experiments.loggers import logger_kind
 from all.experiments.process import StopSignals
 from all.experiments.record import UNRECORDED
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 
 Callback = Callable[[dict[str, Any]], Any]
 TRAINING_SEED, EVALUATION_SEED = 0, 1
@@ -71,7 +71,7 @@ class _NoInteraction(Stateful):
 class Training:
     """Builds everything first, so that a wrong call fails before the run's folder exists. `resources` closes it all."""
 
-    def __init__(self, preset: Preset, source: Source | None, sitting: Sitting, resources: ExitStack) -> None:
+    def __init__(self, preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack) -> None:
         self._preset, self._source, self._sitting, self._resources = preset, source, sitting, resources
         self._deadline = time.monotonic() + (sitting.max_time or math.inf)
         self._stop_requested, self._next_redraw = False, 0.0

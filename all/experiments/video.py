@@ -13,13 +13,13 @@ import numpy as np
 from all.core import InputError
 from all.environments.source import AtariSettings, Source
 from all.experiments.evaluation import Evaluation, evaluate
-from all.presets import Preset
+from all.presets.run_preset import RunPreset
 
 CODECS = {".mp4": "vp09", ".webm": "VP90"}  # browsers play VP9, and OpenCV's wheels lack H.264
 GIF_RATE = 50  # frames a second; browsers slow a faster GIF right down
 
 
-def record_episode(preset: Preset, agent: Any, source: Source, path: Path, seed: int, max_steps: int) -> Evaluation:
+def record_episode(preset: RunPreset, agent: Any, source: Source, path: Path, seed: int, max_steps: int) -> Evaluation:
     return film(preset, agent, source, recorder(path), 1, seed, max_steps)
 
 
@@ -39,7 +39,7 @@ def recorder(path: Path) -> Callable[[float], Any]:
 
 
 def film(
-    preset: Preset,
+    preset: RunPreset,
     agent: Any,
     source: Source,
     open_screen: Callable[[float], Any],
@@ -66,7 +66,7 @@ def film(
         return evaluate(agent, preset.wrap, environment, episodes, seed, max_steps, show)
 
 
-def _frame_rate(preset: Preset, env: Any) -> float:
+def _frame_rate(preset: RunPreset, env: Any) -> float:
     # ALE declares 30, but every frame of the console's 60 is shown here.
     return 60 if isinstance(preset.environment, AtariSettings) else env.metadata.get("render_fps") or 30
 

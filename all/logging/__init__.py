@@ -1,6 +1,6 @@
 """Where numbers go while a run is under way."""
 
 from all.logging.logger import DummyLogger, Logger
-from all.logging.tensorboard import TensorBoardLogger as ExperimentLogger
+from all.logging.tensorboard import ExperimentLogger
 
 __all__ = ["DummyLogger", "ExperimentLogger", "Logger"]

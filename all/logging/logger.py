@@ -1,50 +1,60 @@
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-import numpy as np
+Step = int | str | None  # a word, such as 0.9's "frame", means now
 
 
-class Logger(ABC):
+class Logger:
     """Records scalars against one axis, the environment steps taken. The loop keeps `step` current."""
 
     step = 0
 
-    @abstractmethod
-    def add_scalar(self, tag: str, value: float, step: int) -> None: ...
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        """Every other `add` comes here."""
 
-    def add_loss(self, name: str, value: SupportsFloat, step: int | None = None) -> None:
+    def add_loss(self, name: str, value: SupportsFloat, step: Step = None) -> None:
         self._add(f"loss/{name}", value, step)
 
-    def add_eval(self, name: str, value: SupportsFloat, step: int | None = None) -> None:
+    def add_eval(self, name: str, value: SupportsFloat, step: Step = None) -> None:
         self._add(f"eval/{name}", value, step)
 
-    def add_info(self, name: str, value: SupportsFloat, step: int | None = None) -> None:
+    def add_info(self, name: str, value: SupportsFloat, step: Step = None) -> None:
         self._add(f"info/{name}", value, step)
 
-    def add_schedule(self, name: str, value: SupportsFloat, step: int | None = None) -> None:
+    def add_schedule(self, name: str, value: SupportsFloat, step: Step = None) -> None:
         self._add(f"schedule/{name}", value, step)
 
-    def add_summary(self, name: str, values: Sequence[float], step: int | None = None) -> None:
-        for statistic in ("mean", "std", "min", "max"):
-            self._add(f"{name}/{statistic}", getattr(np, statistic)(values), step)
+    def add_summary(self, name: str, mean: SupportsFloat, std: SupportsFloat, step: Step = None) -> None:
+        self._add(f"{name}/mean", mean, step)
+        self._add(f"{name}/std", std, step)
 
-    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:  # noqa: B027
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Step = None) -> None:
         """Record the settings, and the scalars by which runs are compared."""
 
-    def flush(self) -> None:  # noqa: B027
+    def flush(self) -> None:
         """Write out whatever is buffered."""
 
     def close(self) -> None:
         self.flush()
 
-    def _add(self, tag: str, value: Any, step: int | None) -> None:
+    def _add(self, tag: str, value: Any, step: Step) -> None:
         number = value.item() if hasattr(value, "item") else float(value)
-        self.add_scalar(tag, number, self.step if step is None else step)
+        self.add_scalar(tag, number, step if isinstance(step, int) else self.step)
 
 
 class DummyLogger(Logger):
     """Records nothing."""
 
+
+class LatestLogger(Logger):
+    """Keeps each tag's latest value, so that an agent may log on every step at little cost."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, float] = {}
+
     def add_scalar(self, tag: str, value: float, step: int) -> None:
-        pass
+        self._latest[tag] = value
+
+    def pass_on(self, logger: Logger) -> None:
+        while self._latest:
+            logger.add_scalar(*self._latest.popitem(), logger.step)

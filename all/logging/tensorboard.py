@@ -1,5 +1,7 @@
 import json
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ class TensorBoardLogger(Logger):
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._writer.add_scalar(tag, value, step)
 
-    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         """Only the keys of `metric_dict` are used: TensorBoard shows the latest scalar of each tag."""
         from torch.utils.tensorboard.summary import hparams
 
@@ -36,3 +38,21 @@ class TensorBoardLogger(Logger):
 
     def close(self) -> None:
         self._writer.close()
+
+
+class ExperimentLogger(TensorBoardLogger):
+    """For a user's own loop: a new folder under `logdir`, whose step is `experiment.frame`.
+
+    Unless `verbose`, losses and schedules are left out.
+    """
+
+    def __init__(
+        self, experiment: Any, agent_name: str, env_name: str, verbose: bool = True, logdir: str | Path = "runs"
+    ) -> None:
+        name = re.sub(r"[^\w.-]+", "_", f"{agent_name}_{env_name}_{datetime.now():%Y%m%d-%H%M%S-%f}")
+        self.experiment, self.verbose, self.log_dir = experiment, verbose, str(Path(logdir, name))
+        super().__init__(self.log_dir)
+
+    def _add(self, tag: str, value: Any, step: Any) -> None:
+        if self.verbose or not tag.startswith(("loss/", "schedule/")):
+            super()._add(tag, value, step if isinstance(step, int) else getattr(self.experiment, step or "frame", None))

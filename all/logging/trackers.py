@@ -36,7 +36,7 @@ class WandbLogger(Logger):
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._points.setdefault(step, {"step": step})[tag] = value
 
-    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         self._run.config.update(dict(hparam_dict), allow_val_change=True)
 
     def flush(self) -> None:
@@ -68,7 +68,7 @@ class MlflowLogger(Logger):
         key = re.sub(r"[^\w./ -]", "_", tag)  # all that MLflow accepts
         self._metrics.append(self._mlflow.entities.Metric(key, value, int(time.time() * 1_000), step))
 
-    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float]) -> None:
+    def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         known = self._client.get_run(self._id).data.params
         texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in hparam_dict.items()}
         new = [self._mlflow.entities.Param(name, text) for name, text in texts.items() if name not in known]

@@ -1,5 +1,6 @@
 """Where experience waits to be learned from."""
 
+from all.core.dropped import dropped_names
 from all.memory.advantages import GeneralizedAdvantageBuffer, NStepAdvantageBuffer
 from all.memory.batch import Batch
 from all.memory.n_step import NStepBatchBuffer, NStepBuffer
@@ -19,3 +20,4 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "Rollout",
 ]
+__getattr__ = dropped_names(__name__)

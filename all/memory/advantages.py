@@ -16,10 +16,18 @@ class GeneralizedAdvantageBuffer(Stateful):
     saved = ("_states", "_actions", "_rewards")
 
     def __init__(
-        self, v: Any, features: Any, n_steps: int, n_envs: int, discount_factor: float = 1, lam: float = 1
+        self,
+        v: Any,
+        features: Any,
+        n_steps: int,
+        n_envs: int,
+        discount_factor: float = 1,
+        lam: float = 1,
+        compute_batch_size: int = 256,
     ) -> None:
         self._value = lambda states: v.target(features.target(states))
         self.n_steps, self.n_envs, self.discount_factor, self.lam = n_steps, n_envs, discount_factor, lam
+        self.compute_batch_size = compute_batch_size
         self.weights: Tensor | None = None  # of the rows that `advantages` last gave
         self._states: list[State] = []
         self._actions: list[Tree] = []
@@ -52,7 +60,8 @@ class GeneralizedAdvantageBuffer(Stateful):
         rows = State.array([*self._states, next_states.flatten()])
         # A row after a lost life starts a transition with its own value; `gae` applies the mask to successors.
         unmasked = rows.update("mask", rows.mask.where(rows.done, 1.0))
-        values = self._value(unmasked.flatten()).reshape(rows.shape)
+        flat, size = unmasked.flatten(), self.compute_batch_size
+        values = torch.cat([self._value(flat[at : at + size]) for at in range(0, len(flat), size)]).reshape(rows.shape)
         advantages = gae(torch.stack(self._rewards), values, rows.done, rows.mask, self.discount_factor, self.lam)
         states, actions = unmasked[:-1].flatten(), tree_map(lambda *leaves: torch.cat(leaves), *self._actions)
         self.weights = (~states.done).float()

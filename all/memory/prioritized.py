@@ -61,6 +61,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         beta: float | LinearScheduler = 0.4,
         epsilon: float = 1e-5,
         device: Device = "cpu",
+        store_device: Any = None,
         *,
         compress: bool = False,
     ) -> None:

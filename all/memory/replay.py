@@ -24,12 +24,13 @@ class ExperienceReplayBuffer(Stateful):
 
     Fill it with `append`, one row of every environment at a time, or with `store`, one transition at a time. The pair
     from an episode's last row to the next episode's first is never a transition. `compress` packs frames losslessly.
+    Batches go to `device`; storage is in main memory, whatever `store_device` says.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages")
     stride = 1  # rows from one stored item to the next
 
-    def __init__(self, size: int, device: Device = "cpu", *, compress: bool = False) -> None:
+    def __init__(self, size: int, device: Device = "cpu", store_device: Any = None, *, compress: bool = False) -> None:
         if size < 1:
             raise ValueError(f"a replay buffer needs room for at least one transition, not {size}")
         self.size, self.device, self.compress = int(size), torch.device(device), compress
@@ -108,7 +109,10 @@ class ExperienceReplayBuffer(Stateful):
         self._ages = np.zeros(1, np.int16)
 
     def store(self, state: State | None, action: Any, next_state: State) -> None:
-        """Add a transition, or one for each environment. It need not follow the one before."""
+        """Add a transition, or one for each environment. It need not follow the one before.
+
+        The other numeric fields that the first pair of states has come back too, as 0 where a later state lacks them.
+        """
         if state is None:
             return
         if not state.shape:
@@ -117,6 +121,11 @@ class ExperienceReplayBuffer(Stateful):
             state, next_state = State.array([state]), State.array([next_state])
             action = tree_map(_batch_of_one, action)
         choice = {"actions": tree_map(_to_numpy, action)}
+        known = self._rows.columns["choice"].get("fields", {}) if self._rows else None
+        pair = {"states": state, "next_states": next_state}
+        choice["fields"] = {
+            name: _other_fields(each, None if known is None else known.get(name, {})) for name, each in pair.items()
+        }
         if not self._is_latest(state):
             self._lead_in(state, choice)
         self._extend(next_state, choice, (~state.done).tolist())
@@ -137,6 +146,8 @@ class ExperienceReplayBuffer(Stateful):
             "discount": self._discounts.take(lengths) * next_states["mask"],
             "weights": weights,
         }
+        for name, others in fields.pop("fields", {}).items():
+            fields[name] |= others
         batch = Batch(tree_map(torch.from_numpy, fields))
         return batch if self.device.type == "cpu" else batch.to(self.device)
 
@@ -273,6 +284,14 @@ class NStepReplayBuffer(Stateful):
         if name.startswith("_") or name == "buffer":
             raise AttributeError(name)
         return getattr(self.buffer, name)
+
+
+def _other_fields(states: State, known: Any) -> dict[str, Any]:
+    names = [name for name in states.keys() if name not in ("observation", "action_mask", "done", "mask")]  # noqa: SIM118
+    arrays = {name: _to_numpy(states[name]) for name in names if isinstance(states[name], (Tensor, np.ndarray))}
+    return (
+        arrays if known is None else {name: arrays.get(name, ring.blank(len(states))) for name, ring in known.items()}
+    )
 
 
 def _taken(columns: Tree, at: np.ndarray) -> Tree:

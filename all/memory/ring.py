@@ -35,6 +35,9 @@ class Ring(Stateful):
     def take(self, positions: np.ndarray) -> np.ndarray:
         return self._items.take(positions % self.size if self.count >= self.size else positions, 0, mode="clip")
 
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros_like(self._items, shape=(count, *self._items.shape[1:]))
+
     def grow(self, size: int) -> None:
         self._refill(size, [block for _, block in self._blocks()], self.count)
 

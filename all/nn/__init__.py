@@ -4,10 +4,12 @@ from typing import Any
 
 import torch.nn
 
+from all.core.dropped import dropped_names
 from all.nn.augment import RandomShift
 from all.nn.layers import (
     CategoricalDueling,
     Dueling,
+    Float,
     Linear0,
     NoisyFactorizedLinear,
     NoisyLinear,
@@ -25,6 +27,7 @@ __all__ = [
     "BoxSerializer",
     "CategoricalDueling",
     "Dueling",
+    "Float",
     "GTrXL",
     "Linear0",
     "NoisyFactorizedLinear",
@@ -42,4 +45,4 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(torch.nn, name)
+    return getattr(torch.nn, name) if hasattr(torch.nn, name) else dropped_names(__name__)(name)

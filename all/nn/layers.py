@@ -18,7 +18,7 @@ class Exploring(nn.Module):
 class RLNetwork(nn.Module):
     """Runs `model` on a state's observation, and gives zero where the state's `mask` is 0."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, _: Any = None) -> None:
         super().__init__()
         self.model = model
 
@@ -77,8 +77,13 @@ class NoisyLinear(nn.Linear, Exploring):
 class NoisyFactorizedLinear(NoisyLinear):
     """`NoisyLinear` whose noise is the outer product of one draw for each input and one for each output."""
 
-    def __init__(self, in_features: int, out_features: int, sigma_init: float = 0.5, bias: bool = True) -> None:
+    def __init__(
+        self, in_features: int, out_features: int, sigma_init: float = 0.5, init_scale: float = 1, bias: bool = True
+    ) -> None:
         super().__init__(in_features, out_features, sigma_init / math.sqrt(in_features), bias)
+        with torch.no_grad():  # to be uniform within ±√(init_scale / in_features)
+            for parameter in (self.weight, self.bias) if bias else (self.weight,):
+                parameter *= math.sqrt(init_scale)
 
     def _noise(self, input: Tensor) -> Tensor:
         draws = torch.randn(self.in_features + self.out_features, device=input.device)
@@ -92,6 +97,11 @@ class Linear0(nn.Linear):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+
+
+class Float(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float()
 
 
 class Scale(nn.Module):

@@ -1,3 +1,5 @@
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -5,8 +7,13 @@ import torch
 from all.core import Stateful
 
 
+def _both_ways(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return lambda self, other: operation(self.value, other), lambda self, other: operation(other, self.value)
+
+
 class LinearScheduler(Stateful):
-    """A value that moves in a straight line between two step counts. Reading it never advances it.
+    """A value that moves in a straight line between two step counts. It acts as a number, and reading it never
+    advances it.
 
     An agent's driver finds the schedules among its parts, moves them with `seek`, and logs them under their `name`.
     """
@@ -20,6 +27,7 @@ class LinearScheduler(Stateful):
         decay_start: float,
         decay_end: float,
         name: str = "variable",
+        logger: Any = None,  # whoever moves a schedule logs it
     ) -> None:
         if decay_end < decay_start:
             raise ValueError(f"the decay of {name} ends at {decay_end}, before it starts at {decay_start}")
@@ -47,6 +55,17 @@ class LinearScheduler(Stateful):
 
     def __float__(self) -> float:
         return self.value
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __lt__, __gt__ = _both_ways(operator.lt)
+    __le__, __ge__ = _both_ways(operator.le)
+
+    def __neg__(self) -> float:
+        return -self.value
 
     def _value_at(self, steps: int) -> float:
         if steps >= self.decay_end:

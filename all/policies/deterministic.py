@@ -14,7 +14,7 @@ class DeterministicPolicy(Approximation):
 
     default_name = "policy"
 
-    def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Box, **options: Any) -> None:
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None = None, space: Any = None, **options: Any) -> None:
         self.space = space
         super().__init__(_Squashed(model, space), optimizer, **options)
 

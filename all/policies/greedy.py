@@ -4,6 +4,7 @@ from torch import Tensor
 
 from all.approximation import Approximation
 from all.core import State, Stateful
+from all.optim import LinearScheduler
 from all.policies.selectors import EpsilonGreedy, best_legal
 
 
@@ -37,6 +38,8 @@ class GreedyPolicy(Stateful):
     def __call__(self, states: State) -> Any:
         """As `sample`, but a lone state gives an `int`, and the action does not depend on the state's `mask`."""
         actions = self.sample(states.update("mask", 1.0))
+        if not states.shape:
+            self._count_call()
         return actions if states.shape else int(actions)
 
     no_grad = __call__
@@ -44,3 +47,20 @@ class GreedyPolicy(Stateful):
     def eval(self, states: State) -> Any:
         actions = self.best(states.update("mask", 1.0))
         return actions if states.shape else int(actions)
+
+    def _count_call(self) -> None:
+        """A user's own loop has no driver to move the schedule. Where there is one, it sets the count itself."""
+        if isinstance(self.epsilon, LinearScheduler):
+            self.epsilon.seek(self.epsilon.steps + 1)
+
+
+class ParallelGreedyPolicy(GreedyPolicy):
+    """For a user's own loop over a batch: each call moves the schedule by one."""
+
+    def __call__(self, states: State) -> Any:
+        actions = super().__call__(states)
+        if states.shape:
+            self._count_call()
+        return actions
+
+    no_grad = __call__

@@ -27,8 +27,17 @@ class SoftDeterministicPolicy(Approximation):
 
     default_name = "policy"
 
-    def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Box, **options: Any) -> None:
-        super().__init__(_TanhGaussian(model, space), optimizer, **options)
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Optimizer | None = None,
+        space: Any = None,
+        *,
+        log_std_min: float = LOG_DEVIATION_RANGE[0],
+        log_std_max: float = LOG_DEVIATION_RANGE[1],
+        **options: Any,
+    ) -> None:
+        super().__init__(_TanhGaussian(model, space, (log_std_min, log_std_max)), optimizer, **options)
 
     def sample(self, states: State) -> Tensor:
         return self.explore(states)[0]
@@ -71,18 +80,16 @@ class SoftHybridPolicy(Approximation):
 
 
 class _TanhGaussian(RLNetwork):
-    def __init__(self, model: nn.Module, space: Box) -> None:
+    def __init__(self, model: nn.Module, space: Box, limits: tuple[float, float] = LOG_DEVIATION_RANGE) -> None:
         super().__init__(model)
-        self.bound = TanhActionBound(space)
+        self.bound, self.limits = TanhActionBound(space), limits
 
     def forward(self, state: State, deterministic: bool = False) -> Any:
         return self.draw(self.outputs(state), deterministic)
 
     def draw(self, outputs: Tensor, deterministic: bool) -> tuple[Tensor, Any]:
         means, log_deviations = outputs.split(outputs.shape[-1] // 2, -1)
-        u, log_probs = (
-            (means, None) if deterministic else squashed_draw(means, log_deviations.clamp(*LOG_DEVIATION_RANGE))
-        )
+        u, log_probs = (means, None) if deterministic else squashed_draw(means, log_deviations.clamp(*self.limits))
         return self.bound(u), log_probs
 
 

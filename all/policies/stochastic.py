@@ -36,7 +36,7 @@ class SoftmaxPolicy(_DistributionPolicy):
 class GaussianPolicy(_DistributionPolicy):
     """The model gives D offsets from the centre of `space`, then D log-variances in its half-widths."""
 
-    def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Box, **options: Any) -> None:
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None = None, space: Any = None, **options: Any) -> None:
         super().__init__(_Gaussian(model, space), optimizer, **options)
 
 

@@ -58,7 +58,7 @@ def numbers_for(
     """A section may also be narrowed to one kind of action space, as in `sac.discrete`."""
     numbers = dict(recipe.numbers)
     unversioned = re.sub(r"-v\d+$", "", environment_name)
-    for table in map(tables().get, lineage(family)):
+    for table in map(tables().get, lineage(family) if recipe.sections else ()):  # a user's own preset has its own
         for name in ("every", *recipe.sections):
             section = (table or {}).get(name, {})
             for layer in (

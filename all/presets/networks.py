@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from all.nn.heads import FractionHead
 from all.nn.images import IMAGE_ENCODERS
 from all.optim import SGD, Adam, LinearScheduler, RMSprop
 from all.presets.bodies import example_observation
+from all.presets.constructors import Spaces, construct
 from all.presets.cores import CoreSettings
 
 EncoderName = Literal["auto", "mlp", "nature", "small", "tiny", "impala", "hadamax"]
@@ -46,7 +47,9 @@ class Task:
     schedule_steps: int
     device: torch.device
     bfloat16: bool
-    updates: int = 0  # on a dataset, before any step
+    updates: int  # on a dataset, before any step
+    name: str
+    env: Spaces  # before any body
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ class NetworkSettings(CoreSettings):
     encoder: EncoderName = setting("auto", "convolutions for images; auto chooses by their size, mlp flattens them")
     conv_norm: bool = setting(False, "layer normalization after each convolution")
     model: Any = setting(None, "your own encoder, as module:Name: from the observation space to a torch module")
+    constructors: dict[str, Any] | None = setting(
+        None, 'whole networks of your own, as {"q": "module:Name"}; the parts are q, q2, policy, v and features'
+    )
     observation_scaler: Literal["none", "pixel", "min-max", "standard"] = setting(
         "pixel", "pixel divides bytes by 255; the others do so too for images, and learn the statistics of vectors"
     )
@@ -72,9 +78,20 @@ class NetworkSettings(CoreSettings):
     weight_decay: float = setting(0.0, "decoupled weight decay", at_least=0)
     clip_grad: float = setting(0.0, "bound on each network's gradient norm; 0 is none", at_least=0)
 
+    constructible: ClassVar[tuple[str, ...]] = ()
+
     def check(self, task: Task, config: Any) -> None:
         """Refuse a combination of settings that cannot work."""
         self.check_core(task.observation_space, task.action_space)
+        for part in self.constructors or ():
+            if part not in self.constructible or self.core != "none":
+                parts = ", ".join(self.constructible if self.core == "none" else ()) or "none"
+                raise InputError(f"this agent cannot take a whole {part} network; it takes {parts}, or a --model")
+
+    def own(self, part: str, task: Task, **offered: Any) -> nn.Module | None:
+        """The user's whole network for this part, if there is one."""
+        constructor = (self.constructors or {}).get(part)
+        return None if constructor is None else construct(constructor, task.env, **offered)
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:
         """An agent's parts, by keyword."""
@@ -124,7 +141,7 @@ class Networks:
             encoder = _UsersEncoder(self.settings.model, self.task.observation_space)
         else:
             encoder = Encoder({path: self._leaf_encoder(path, leaf) for path, leaf in self._leaves.items()})
-        return encoder, self._feature_count(encoder)
+        return encoder, self.feature_count(encoder)
 
     def layers(self, inputs: int, hidden: Sequence[int], outputs: int = 0, noise: float = 0.0) -> nn.Sequential:
         """Hidden layers, then a plain linear one if there are `outputs`."""
@@ -217,7 +234,7 @@ class Networks:
         convolutions = build(layout.frames * layout.channels, self.settings.conv_norm)
         return ImageEncoder(layout, self._scalers[path], convolutions, self.task.bfloat16)
 
-    def _feature_count(self, encoder: nn.Module) -> int:
+    def feature_count(self, encoder: nn.Module) -> int:
         rows = 3
         batch = tree_map(lambda leaf: torch.stack([leaf] * rows), example_observation(self.task.observation_space))
         try:

@@ -14,7 +14,7 @@ from all.core.spaces import require_bounded
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
 from all.memory.sequences import SequenceReplayBuffer
-from all.nn import CategoricalDueling
+from all.nn import CategoricalDueling, Float
 from all.nn.critics import Critics, Torso
 from all.nn.encoders import Network
 from all.nn.heads import CategoricalHead, FractionHead, ImplicitQuantileHead, MeanHead, QuantileHead
@@ -104,6 +104,8 @@ class ReplayParts(NetworkSettings):
         The last hidden layer belongs to the head, so that dueling streams and quantile embeddings each have one.
         """
         hidden, torsos, width = networks.settings.hidden, [], 0
+        if self.constructors and self.constructors.keys() & {"q", "q2"}:
+            return networks.training(self._own_critics(networks.task, n, robust=not values), "q")
         for _ in range(1 if self.share_encoder else n):
             encoder, features = networks.encoder()
             torsos.append(Torso(encoder, networks.layers(features + values, hidden[:-1])))
@@ -122,10 +124,26 @@ class ReplayParts(NetworkSettings):
         }[self.q_head]
         return networks.training(Critics(torsos, [head() for _ in range(n)]), "q", self.fraction_lr_scale)  # type: ignore[operator]
 
+    def _own_critics(self, task: Task, n: int, robust: bool) -> Critics:
+        if self.q_head not in ("mean", "categorical"):
+            raise InputError(f"a whole q network needs --q-head mean or categorical; {self.q_head} takes a --model")
+        offered = {"atoms": self.n_atoms, "sigma": getattr(self, "noisy_sigma", 0.0)}
+
+        def head(*parts: str) -> nn.Module:
+            model: Any = next(own for part in parts if (own := self.own(part, task, **offered)) is not None)
+            if self.q_head == "mean":
+                return MeanHead(lambda _: model, robust)
+            return CategoricalHead(lambda _: model, self.n_atoms, self.v_min, self.v_max)
+
+        heads = [head("q2", "q") if index else head("q", "q2") for index in range(n)]
+        return Critics([Torso(Float(), nn.Identity()) for _ in heads], heads)
+
 
 @dataclass(frozen=True)
 class DeepQParts(ExplorationSettings, ReplayParts):
     """Networks, replay and exploration"""
+
+    constructible = ("q",)
 
     dueling: bool = setting(False, "separate streams for the value and the advantages")
     noisy: bool = setting(False, "explore with noisy layers in the head")
@@ -148,6 +166,8 @@ class DeepQParts(ExplorationSettings, ReplayParts):
 
 @dataclass(frozen=True)
 class ActorParts(ActorCriticSettings, ReplayParts):
+    constructible = ("q", "q2", "policy")
+
     polyak_rate: float = setting(
         0.005, "how far targets move towards their networks in each policy update", above=0, at_most=1
     )
@@ -157,6 +177,8 @@ class ActorParts(ActorCriticSettings, ReplayParts):
         require_bounded(ActionLayout(task.action_space).box, "a squashed policy")
 
     def actor(self, networks: Networks, outputs: int) -> dict[str, Any]:
+        if (own := self.own("policy", networks.task)) is not None:
+            return networks.training(own, "policy")
         encoder, features = networks.encoder()
         return networks.training(Network(encoder, networks.layers(features, self.hidden, outputs)), "policy")
 

@@ -10,6 +10,7 @@ from all.approximation import FeatureNetwork, QNetwork, VNetwork
 from all.core import InputError, setting
 from all.core.spaces import centre_and_half_width, choices
 from all.memory import EpisodeRollout
+from all.nn import Float
 from all.nn.encoders import GaussianOutputs, Network
 from all.nn.histories import ControlHead, ControlValue
 from all.policies import GaussianPolicy, SoftmaxPolicy, StochasticPolicy
@@ -41,6 +42,8 @@ class RolloutParts(NetworkSettings):
 class ActorCriticParts(ActorCriticSettings, RolloutParts):
     """Networks"""
 
+    constructible = ("features", "policy", "v")
+
     share_encoder: bool = setting(False, "the actor and the critic share every hidden layer")
     initial_deviation: float = setting(
         1.0, "of continuous actions at the start, in half-widths of their range", above=0
@@ -55,20 +58,19 @@ class ActorCriticParts(ActorCriticSettings, RolloutParts):
         space, layout, networks = task.action_space, ActionLayout(task.action_space), Networks(task, self)
         critic_networks, parts = networks.using(self.for_critic()), self.sequences(config)
         outputs = sum(layout.choices) + layout.size
+        own: dict[str, Any] = {part: self.own(part, task) for part in self.constructors or ()}
         if self.controls(space) > 1:
             actor, critic = self._for_each_control(networks, critic_networks, layout.choices, parts)
-        elif self.share_encoder:
-            encoder, features = networks.encoder()
-            torso = orthogonal(Network(encoder, networks.layers(features, self.hidden)))
+        elif self.share_encoder or "features" in own or (own and isinstance(space, Discrete)):
+            torso, width = self._torso(networks, own.get("features"))
             parts["features"] = FeatureNetwork(**networks.training(torso, "features"))
-            width = (features, *self.hidden)[-1]
             actor, critic = nn.Sequential(nn.Linear(width, outputs)), nn.Sequential(nn.Linear(width, 1))
         else:
             actor, critic = whole_network(networks, outputs), whole_network(critic_networks, 1)
         orthogonal(actor, last_gain=0.01)
         if layout.size:
             actor.append(GaussianOutputs(centre_and_half_width(layout.box)[1], self.initial_deviation))
-        training = networks.training(actor, "policy")
+        training = networks.training(own.get("policy", actor), "policy")
         policy: Any
         if isinstance(space, Discrete):
             policy = SoftmaxPolicy(**training)
@@ -79,8 +81,14 @@ class ActorCriticParts(ActorCriticSettings, RolloutParts):
         return {
             **parts,
             "policy": policy,
-            "v": VNetwork(**critic_networks.training(orthogonal(critic, last_gain=1), "v")),
+            "v": VNetwork(**critic_networks.training(own.get("v", orthogonal(critic, last_gain=1)), "v")),
         }
+
+    def _torso(self, networks: Networks, own: nn.Module | None) -> tuple[nn.Module, int]:
+        if own is not None:
+            return own, networks.feature_count(nn.Sequential(Float(), own))
+        encoder, features = networks.encoder()
+        return orthogonal(Network(encoder, networks.layers(features, self.hidden))), (features, *self.hidden)[-1]
 
     def _for_each_control(
         self, networks: Networks, critic_networks: Networks, sizes: list[int], parts: dict[str, Any]
@@ -113,13 +121,17 @@ class EpisodicParts(ActorCriticParts):
 class OnlineQParts(ExplorationSettings, RolloutParts):
     """Networks and exploration"""
 
+    constructible = ("q",)
+
     def check(self, task: Task, config: Any) -> None:
         require_recurrent_core(self.core)
         super().check(task, config)
 
     def build(self, task: Task, config: Any) -> dict[str, Any]:
         networks = Networks(task, self)
-        q = QNetwork(**networks.training(whole_network(networks, choices(task.action_space)[0]), "q"))
+        model = self.own("q", task)
+        model = whole_network(networks, choices(task.action_space)[0]) if model is None else model
+        q = QNetwork(**networks.training(model, "q"))
         return {"q": q, "policy": self.greedy_policy(q, task), **self.sequences(config)}
 
 

@@ -1,157 +1,37 @@
-"""Every setting of a run, resolved, and the agent that they describe."""
+"""A user's own preset, in the shape of autonomous-learning-library 0.9."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
 from typing import Any
 
-import torch
-from gymnasium import Space
-
-from all.agents.drivers.learner import Learner
-from all.core import InputError, Settings
-from all.core.errors import choose
-from all.core.settings import flag
-from all.core.spaces import choices, space_to_json, space_tree, stacked_space
-from all.core.tree import tree_map
-from all.environments import VectorEnvironment
-from all.environments.source import EnvironmentSettings
-from all.memory.mixed import MixedReplay
-from all.presets.bodies import BodySettings
-from all.presets.networks import NetworkSettings, Task, has_images
-from all.presets.registry import Recipe
-from all.presets.run_settings import RunSettings
-
-# Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
-UPDATES_THAT_REPAY_COMPILING = 10_000
-MOST_THREADS = 8
+from all.core import InputError
 
 
-@dataclass(frozen=True)
-class Preset:
-    """Builds agents. `frame_space` is `observation_space` after the bodies, before stacking. `fires` says whether the
-    environment is an Atari game that waits for FIRE.
-    """
+class Preset(ABC):
+    """Holds models, and builds the agents that train and test them. Its constructor takes `env, name, device` and the
+    hyperparameters. Its agents get one `State` at a time."""
 
-    name: str
-    family: str
-    agent_type: type[Learner]
-    observation_space: Space
-    action_space: Space
-    frame_space: Space
-    fires: bool
-    run: RunSettings
-    environment: EnvironmentSettings
-    bodies: BodySettings
-    parts: NetworkSettings
-    config: Any
+    def __init__(self, name: str, device: Any, hyperparameters: dict[str, Any]) -> None:
+        self.name, self.device, self.hyperparameters = name, device, hyperparameters
+
+    @abstractmethod
+    def agent(self, logger: Any = None, train_steps: float = float("inf")) -> Any:
+        """An agent that trains the models."""
+
+    @abstractmethod
+    def test_agent(self) -> Any:
+        """An agent that acts with the models, and changes nothing."""
+
+    def save(self, filename: Any) -> None:
+        raise InputError("presets are not pickled: all.train saves a run's weights, and all.load opens them")
+
+
+class ParallelPreset(Preset):
+    """Its training agent gets a `StateArray` of `n_envs` environments."""
 
     @property
-    def hyperparameters(self) -> dict[str, Any]:
-        groups = (self.run, self.environment, self.bodies, self.parts, self.config)
-        return {name: value for group in groups for name, value in group.values().items()}
+    def n_envs(self) -> int:
+        return self.hyperparameters["n_envs"]
 
-    def learner(self) -> Learner:
-        """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
-        task = self.task()
-        parts = self.parts.build(task, self.config)
-        if self.run.dataset is not None:
-            parts["memory"] = MixedReplay(parts["memory"], self.run.offline_fraction)
-        try:
-            return self.agent_type(
-                self.config, compile=self.run.compile == "on", action_space=self.action_space, **parts
-            )
-        except TypeError as error:
-            raise InputError(f"cannot build {self.name} from the parts {', '.join(parts)}: {error}") from error
-
-    def wrap(self, agent: Any, noops: bool = True) -> Any:
-        return self.bodies.wrap(agent, self.environment, self.fires, noops)
-
-    def agent(self) -> Any:
-        """A new agent in its bodies. `for_evaluation()` gives its twin for testing."""
-        return self.wrap(self.learner())
-
-    def task(self) -> Task:
-        frames = self.bodies.frame_stack
-        return Task(
-            stacked_space(self.frame_space, frames),
-            self.action_space,
-            frames,
-            self.environment.n_envs,
-            self.run.schedule_steps or self.run.length,
-            require_device("cpu" if self.run.device == "auto" else self.run.device),
-            self.run.precision == "bfloat16",
-            self.run.offline_updates,
-        )
-
-    def check(self) -> None:
-        """Refuse settings that cannot work together."""
-        self.parts.check(self.task(), self.config)
-
-    def require_fit(self, environment: VectorEnvironment) -> VectorEnvironment:
-        return self.require_spaces(environment, environment.state_space, environment.action_space)
-
-    def require_spaces(self, environment: VectorEnvironment, observations: Space, actions: Space) -> VectorEnvironment:
-        """An environment's code may have changed since the run began. Only its observations' bounds are free to."""
-
-        def layout(space: Space) -> Any:
-            return tree_map(lambda leaf: (type(leaf), leaf.shape, choices(leaf)), space_tree(space))
-
-        for role, before, now, essence in (
-            ("observation", self.observation_space, observations, layout),
-            ("action", self.action_space, actions, space_to_json),
-        ):
-            if essence(before) != essence(now):
-                environment.close()
-                raise InputError(f"this run's {role} space is {before}, but that of {environment.name} is now {now}")
-        return environment
-
-    def with_run(self, **settings: Any) -> "Preset":
-        return replace(self, run=replace(self.run, **settings))
-
-    def resolved(self) -> "Preset":
-        """With every `auto` of the run decided. A run records the outcome, so that resuming never decides again."""
-        run, task = self.run, self.task()
-        self.check()
-        n_envs = self.environment.n_envs
-        updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
-        batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
-        is_large = has_images(task.observation_space, task.frames) or (
-            max(self.parts.hidden, default=0) >= 256 and batch >= 128
-        )
-        repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
-        automatic = {
-            "schedule_steps": run.length,
-            "device": "cuda" if is_large and torch.cuda.is_available() else "cpu",
-            "threads": min(torch.get_num_threads(), MOST_THREADS) if is_large else 1,
-            "compile": "on" if repays else "off",
-            "precision": "float32",
-            "checkpoint_every": min(max(run.length // 10, 10_000), 100_000),
-            "eval_every": max(run.length // 10, 5_000),
-        }
-        return self.with_run(
-            **{name: value for name, value in automatic.items() if getattr(run, name) in (None, "auto")}
-        )
-
-
-def settings_types(
-    recipe: Recipe, agent_type: type[Learner], environment: type[EnvironmentSettings]
-) -> list[type[Settings]]:
-    """The groups of settings that a preset has, in the order of its fields."""
-    return [RunSettings, environment, BodySettings, recipe.parts, agent_type.Config]
-
-
-def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent: str) -> None:
-    known = {flag(name): name for group in groups for name in group.types()}
-    for name in names:
-        if name not in known.values():
-            meant = choose(f"setting of {agent}", flag(name), known)
-            raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")
-
-
-def require_device(name: str) -> torch.device:
-    kind, _, index = name.partition(":")
-    kind = choose("--device", kind, ("cpu", "cuda", "mps"))
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
-    if not (index or "0").isdecimal() or int(index or 0) >= count:
-        raise InputError(f"--device {name} is not available on this machine; --device cpu is")
-    return torch.device(f"{kind}:{index}" if index and kind == "cuda" else kind)
+    def parallel_test_agent(self) -> Any:
+        """As `test_agent`, for a `StateArray`. Runs test with `test_agent` alone."""
+        return self.test_agent()

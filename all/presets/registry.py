@@ -26,6 +26,7 @@ from all.presets.offline import (
     WeightedParts,
 )
 from all.presets.on_policy import ActorCriticParts, EpisodicParts, OnlineQParts
+from all.presets.own import OwnLearner, OwnParts, is_own
 
 ACTION_KINDS = ("discrete", "continuous", "hybrid", "multi-discrete")
 
@@ -40,7 +41,7 @@ class Recipe:
 
     summary: str
     forms: Mapping[str, type[Learner]]
-    parts: type[NetworkSettings]
+    parts: Any  # a `NetworkSettings`, or `OwnParts`
     sections: tuple[str, ...]
     numbers: Mapping[str, Any] = field(default_factory=dict)
     offline: bool = False
@@ -69,9 +70,12 @@ def recipe_for(agent: Any) -> Recipe:
     """For a registered name, or for a user's class, which borrows the parts and numbers of its `presets`."""
     if isinstance(agent, str):
         return RECIPES[choose("agent", agent, RECIPES)]
+    if is_own(agent):
+        return Recipe("your own", _any(OwnLearner.running(agent)), OwnParts, ())
     if not (isinstance(agent, type) and issubclass(agent, (agents.ReplayAgent, agents.RolloutAgent))):
         raise InputError(
-            f"an agent must be a name, a preset, or a subclass of ReplayAgent or RolloutAgent, not {agent!r:.60}"
+            f"an agent must be a name, a preset, an object with act, or a subclass of ReplayAgent or RolloutAgent, "
+            f"not {agent!r:.60}"
         )
     driver = agents.ReplayAgent if issubclass(agent, agents.ReplayAgent) else agents.RolloutAgent
     inherited = (name for name, each in RECIPES.items() if issubclass(agent, tuple(each.forms.values())))

@@ -8,18 +8,18 @@ from all.core import InputError, State
 from all.core.errors import choose
 from all.environments.games.tables import Player
 from all.presets.bodies import example_observation
-from all.presets.preset import Preset
 from all.presets.registry import action_kind
+from all.presets.run_preset import RunPreset
 
 
 @dataclass(frozen=True)
-class TeamPreset(Preset):
+class TeamPreset(RunPreset):
     """The settings are the whole run's, and the inherited spaces are the first player's."""
 
     players: tuple[Player, ...] = ()
 
     @staticmethod
-    def of(preset: Preset, players: list[Player]) -> "TeamPreset":
+    def of(preset: RunPreset, players: list[Player]) -> "TeamPreset":
         for player in players:
             kinds = action_kind(preset.action_space), action_kind(player.action_space)
             if kinds[0] != kinds[1]:
@@ -37,7 +37,7 @@ class TeamPreset(Preset):
             raise InputError(f"each player of this run has its own policy; name one as player: {', '.join(names)}")
         return names.index(choose("player", str(name), names))
 
-    def for_seat(self, seat: int) -> Preset:
+    def for_seat(self, seat: int) -> RunPreset:
         """A player takes its share of the rows, and so of the steps over which schedules run."""
         player, size, run = self.players[seat], len(self.players), self.run
         frame_space = player.observation_space
@@ -46,7 +46,7 @@ class TeamPreset(Preset):
             frame_space = self.bodies.frame_space(frame_space, first, self.environment)
         steps, schedule_steps = (-(-total // size) for total in (run.steps, run.schedule_steps or run.steps))
         return replace(
-            Preset(**_own_fields(self)),
+            RunPreset(**_own_fields(self)),
             observation_space=player.observation_space,
             action_space=player.action_space,
             frame_space=frame_space,
@@ -76,5 +76,5 @@ class TeamPreset(Preset):
         return environment
 
 
-def _own_fields(preset: Preset) -> dict[str, Any]:
-    return {field.name: getattr(preset, field.name) for field in fields(Preset)}
+def _own_fields(preset: RunPreset) -> dict[str, Any]:
+    return {field.name: getattr(preset, field.name) for field in fields(RunPreset) if field.init}

@@ -15,8 +15,8 @@ from all.core.saving import find
 from all.environments import GymEnvironment
 from all.experiments.interaction import Interaction
 from all.experiments.logged import fill
-from all.presets import PresetBuilder
 from all.presets.registry import RECIPES
+from all.presets.run_builder import RunBuilder
 from tests.agents.forms import forms, is_offline, logged, small
 from tests.tasks import Echo
 
@@ -30,7 +30,7 @@ def weights_after(name, env, steps, **settings):
     torch.manual_seed(0)
     if is_offline(name):  # a few updates from a log, then online
         settings |= {"dataset": logged(env, 40), "updates": 5, "update_frequency": 12}
-    preset = PresetBuilder(name).env(env).hyperparameters(steps=steps, **{**small(name), **settings}).build()
+    preset = RunBuilder(name).env(env).hyperparameters(steps=steps, **{**small(name), **settings}).build()
     learner, environment = preset.learner(), GymEnvironment(env).duplicate(preset.environment.n_envs)
     environment.reset(0)
     if is_offline(name) and steps > 1:

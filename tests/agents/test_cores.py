@@ -17,7 +17,7 @@ from all.environments.wrappers import HideVelocity
 from all.experiments.interaction import Interaction
 from all.experiments.prediction import load_learner
 from all.memory.sequences import SequenceReplayBuffer
-from all.presets import PresetBuilder
+from all.presets.run_builder import RunBuilder
 from tests.agents.forms import small
 from tests.agents.test_capture import assert_paths_agree, interpreted
 from tests.experiments.test_resume import assert_resumes_exactly
@@ -31,7 +31,7 @@ NESTED = Dict(image=Box(0, 255, (6, 6, 3), np.uint8), kind=Discrete(3, start=2),
 
 
 def play(agent, env, steps, **settings):
-    preset = PresetBuilder(agent).env(env).hyperparameters(compile="off", **settings).build()
+    preset = RunBuilder(agent).env(env).hyperparameters(compile="off", **settings).build()
     learner, environment = preset.learner(), GymEnvironment(env).duplicate(preset.environment.n_envs)
     environment.reset(0)
     interaction = Interaction(learner, preset.wrap, environment)
@@ -66,7 +66,7 @@ def test_every_ratio_is_one_before_the_first_update(core, shared):
 
 @pytest.mark.parametrize("core", ["lstm", "gtrxl"])
 def test_replayed_sequences_give_the_values_that_acting_gave(core):
-    class Noting(PresetBuilder("dqn").recipe.forms["discrete"]):
+    class Noting(RunBuilder("dqn").recipe.forms["discrete"]):
         def decide(self, states):
             return {**super().decide(states), "values": self.q.eval(states)}
 
@@ -189,7 +189,7 @@ def test_predict_carries_the_state_and_clears_it_where_an_episode_is_done(core, 
 )
 def test_refusals_name_the_setting(name, env, settings, message):
     with pytest.raises(InputError, match=message):
-        PresetBuilder(name).env(env).hyperparameters(**settings).build()
+        RunBuilder(name).env(env).hyperparameters(**settings).build()
 
 
 @pytest.mark.parametrize(("env", "kept"), [("CartPole-v1", [0, 2]), ("Pendulum-v1", [0, 1])])

@@ -18,7 +18,7 @@ from all.experiments.files import read_tree
 from all.experiments.logged import fill
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.mixed import MixedReplay
-from all.presets import PresetBuilder
+from all.presets.run_builder import RunBuilder
 from tests.helpers import close, row
 
 QUICK = {"quiet": True, "hidden": [16], "minibatch_size": 16, "eval_episodes": 1}
@@ -61,7 +61,7 @@ def cartpole(tmp_path_factory):
 )
 def test_filling_gives_the_transitions_that_acting_would_have_stored(shape, dtype, settings):
     dataset = random_log(shape, dtype)
-    builder = PresetBuilder("dqn").hyperparameters(dataset=dataset, hidden=[4], **settings)
+    builder = RunBuilder("dqn").hyperparameters(dataset=dataset, hidden=[4], **settings)
     preset = builder.build((dataset.observation_space, dataset.action_space))
     learner = preset.learner()
     fill(learner, preset, dataset)
@@ -91,7 +91,7 @@ def test_filling_gives_the_transitions_that_acting_would_have_stored(shape, dtyp
 
 
 def test_scalers_are_fitted_to_the_dataset(cartpole):
-    builder = PresetBuilder("dqn").hyperparameters(dataset=cartpole, reward_scaler="standard")
+    builder = RunBuilder("dqn").hyperparameters(dataset=cartpole, reward_scaler="standard")
     preset = builder.build((cartpole.observation_space, cartpole.action_space))
     learner = preset.learner()
     fill(learner, preset, cartpole)

@@ -16,7 +16,7 @@ from all.bodies import Body
 from all.core import InputError, State
 from all.core.imports import reference_to
 from all.optim import Adam, LinearScheduler
-from all.presets import PresetBuilder
+from all.presets.run_builder import RunBuilder
 from tests.experiments.test_python_api import quick
 from tests.experiments.test_resume import assert_resumes_exactly
 from tests.tasks import Counting
@@ -49,9 +49,7 @@ class Visits(Body):
 
 
 def test_parts_added_late_are_driven_and_new_code_is_not_captured_unasked():
-    agent = (
-        PresetBuilder(Extended).env("CartPole-v1").hyperparameters(replay_start_size=0, widths=["3"]).build().learner()
-    )
+    agent = RunBuilder(Extended).env("CartPole-v1").hyperparameters(replay_start_size=0, widths=["3"]).build().learner()
     for _ in range(50):
         agent.act(State(torch.randn(4)))
     assert (agent.beta.value, agent.config.widths) == (0.5, [3])
@@ -64,7 +62,7 @@ def test_containers_in_a_users_body_resume_exactly(tmp_path):
 
 
 def test_a_list_of_parts_is_saved():
-    first, second = (PresetBuilder(Extended).env("CartPole-v1").build().learner() for _ in range(2))
+    first, second = (RunBuilder(Extended).env("CartPole-v1").build().learner() for _ in range(2))
     second.load_state_dict(first.state_dict())
     assert torch.equal(*(agent.extras[0].trained[0] for agent in (first, second)))
 
@@ -144,7 +142,7 @@ def test_sampling_from_a_loaded_agent_explores_as_at_the_end_of_training(tmp_pat
 
 def test_torchs_optimizers_get_the_weight_decay():
     settings = {"optimizer": "torch.optim:SGD", "weight_decay": 0.1, "compile": "off"}
-    agent = PresetBuilder("dqn").env("CartPole-v1").hyperparameters(**settings).build().learner()
+    agent = RunBuilder("dqn").env("CartPole-v1").hyperparameters(**settings).build().learner()
     assert agent.q.optimizer.defaults["weight_decay"] == 0.1
 
 

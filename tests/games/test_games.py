@@ -11,7 +11,7 @@ from all.core import InputError
 from all.environments.settings import AtariGameSettings, GameSettings
 from all.environments.source import Source
 from all.experiments.interaction import Interaction
-from all.presets import PresetBuilder
+from all.presets.run_builder import RunBuilder
 from tests.agents.forms import small
 from tests.experiments.test_resume import assert_resumes_exactly
 from tests.games.games import Relay, Tolls
@@ -54,7 +54,7 @@ def test_a_player_who_is_not_in_the_game_waits_on_a_done_row():
 
 
 def test_replay_holds_no_transition_of_a_waiting_player(tmp_path):
-    preset = PresetBuilder("dqn").hyperparameters(share_policy=True, n_steps=1, compile="off").env(Relay).build()
+    preset = RunBuilder("dqn").hyperparameters(share_policy=True, n_steps=1, compile="off").env(Relay).build()
     learner, environment = preset.learner(), Source(Relay).build(preset.environment)
     interaction = Interaction(learner, preset.wrap, environment)
     environment.reset(0)

@@ -9,10 +9,10 @@ from all.core.spaces import leaf_spaces
 from all.environments import GymEnvironment
 from all.environments.settings import AtariSettings, GameSettings
 from all.nn.layers import NoisyLinear
-from all.presets import PresetBuilder, classic_control, continuous
+from all.presets import RunBuilder, classic_control, continuous
 from all.presets.families import numbers_for, tables
-from all.presets.preset import settings_types
 from all.presets.registry import RECIPES
+from all.presets.run_preset import settings_types
 from tests.tasks import Counting, Echo
 
 
@@ -47,7 +47,7 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
     ],
 )
 def test_the_environment_chooses_the_table(env, family):
-    assert PresetBuilder("ppo").env(env).build().family == family
+    assert RunBuilder("ppo").env(env).build().family == family
 
 
 def test_builders_are_immutable_and_take_an_environment():
@@ -105,7 +105,7 @@ def test_every_head_serves_every_critic(name, space, head, observations, reducti
         "compile": "off",
         **options,
     }
-    builder = PresetBuilder(name).env(lambda: Echo(observations, space)).hyperparameters(**settings)
+    builder = RunBuilder(name).env(lambda: Echo(observations, space)).hyperparameters(**settings)
     agent, environment = builder.build().learner(), GymEnvironment(lambda: Echo(observations, space)).duplicate(100)
     before = [weight.clone() for weight in agent.q.trained]
     states = environment.reset(0)
@@ -123,7 +123,7 @@ def test_every_head_serves_every_critic(name, space, head, observations, reducti
 def test_image_encoders_pass_gradients_to_every_weight(encoder):
     env = GymEnvironment(lambda: Echo(Box(0, 255, (40, 37, 3), np.uint8), Discrete(2)))
     agent = (
-        PresetBuilder("dqn")
+        RunBuilder("dqn")
         .env(env)
         .hyperparameters(encoder=encoder, conv_norm=True, precision="bfloat16")
         .build()
@@ -164,4 +164,4 @@ def test_image_encoders_pass_gradients_to_every_weight(encoder):
 )
 def test_what_cannot_work_is_refused_by_name(name, env, settings, words):
     with pytest.raises(InputError, match=words):
-        PresetBuilder(name).env(env).hyperparameters(**settings).build().learner()
+        RunBuilder(name).env(env).hyperparameters(**settings).build().learner()

@@ -12,6 +12,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from all.agents.drivers.call_shapes import modernized
 from all.agents.drivers.evaluator import Evaluator
 from all.agents.drivers.recall import Recall
 from all.agents.drivers.rewards import RewardScaler
@@ -35,6 +36,7 @@ class _ConnectsParts(ABCMeta):
     """Connects an agent after its whole constructor has run, so that a subclass may add parts at any point of it."""
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        arguments, options = modernized(cls, arguments, options)
         agent = super().__call__(*arguments, **options)
         agent._connect()
         return agent

@@ -44,8 +44,18 @@ def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "
 
     `x` is `steps` or `seconds`. `y` is `training` or `evaluation`; `auto` is training, if every run has episodes.
     """
-    x, y = choose("--x", x, ("steps", "seconds")), choose("--y", y, ("auto", "training", "evaluation"))
+    from matplotlib.figure import Figure
+
     path = None if out is None else figure_path(out)
+    figure = draw(*panels_of(folders, x, y), Figure)
+    if path:
+        save_figure(figure, path)
+    return figure
+
+
+def panels_of(folders: Folders, x: str, y: str) -> tuple[list[Panel], list[str]]:
+    """And the agents' names."""
+    x, y = choose("--x", x, ("steps", "seconds")), choose("--y", y, ("auto", "training", "evaluation"))
     groups = read_groups(folders)
     if y == "auto":
         y = (
@@ -68,10 +78,7 @@ def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "
     shared = {env: by_environment[env] for env in shared_environments(groups)}
     if len(shared) > 1:
         panels.append(_aggregate(curves, shared, x))
-    figure = _draw(panels, list(groups))
-    if path:
-        save_figure(figure, path)
-    return figure
+    return panels, list(groups)
 
 
 def _with_rows(groups: Groups, y: str) -> Groups:
@@ -120,8 +127,7 @@ def _aggregate(curves: Curves, shared: dict[str, list[Result]], x: str) -> Panel
     )
 
 
-def _draw(panels: list[Panel], agents: list[str]) -> Any:
-    from matplotlib.figure import Figure
+def draw(panels: list[Panel], agents: list[str], new_figure: Any) -> Any:
     from matplotlib.lines import Line2D
     from matplotlib.ticker import EngFormatter
 
@@ -130,7 +136,7 @@ def _draw(panels: list[Panel], agents: list[str]) -> Any:
     longest = 0.6 + 0.075 * max(map(len, agents))  # inches, roughly
     legend_columns = max(1, min(len(agents), int(width / longest)))
     height = PANEL_INCHES[1] * rows + 0.25 * math.ceil(len(agents) / legend_columns)
-    figure = Figure(figsize=(max(width, longest), height), layout="constrained")
+    figure = new_figure(figsize=(max(width, longest), height), layout="constrained")
     styles: dict[str, dict[str, Any]] = {
         agent: {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)], "linewidth": 1.4}
         for index, agent in enumerate(agents)

@@ -15,7 +15,7 @@ from all.experiments.files import read_json
 from all.experiments.folder import RunFolder, read_table
 from all.experiments.launch import configured, require_resumable, start
 from all.experiments.training import Sitting
-from all.presets import PresetBuilder
+from all.presets.run_builder import RunBuilder
 
 LOCK_PATIENCE = 60  # seconds; the jobs of a sweep that was killed are still saving when it is repeated
 TAIL_BYTES, RECENT_EPISODES = 2_048, 20
@@ -56,7 +56,7 @@ class Job:
             return lines[-1].removeprefix("error: ")
         return f"its process ended early; see {self.log}"
 
-    def builder(self) -> PresetBuilder:
+    def builder(self) -> RunBuilder:
         builder = configured(self.agent, self.env, self.preset, None, self.settings)
         return replace(builder, label=self.label, env_label=self.env_label)
 

@@ -15,8 +15,8 @@ from all.environments.source import Source
 from all.experiments.config_file import read_settings
 from all.experiments.launch import resolve
 from all.experiments.sweeps.job import Job
-from all.presets import PresetBuilder
 from all.presets.registry import RECIPES
+from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
 
 MOST_JOBS = 10_000
@@ -72,8 +72,9 @@ def pairs(
                 found[job] = str(error)
                 unused -= shared & _possible_settings(agent.name)
                 continue
-            known |= set(resolved.hyperparameters)
-            own = {name: value for name, value in settings.items() if name in resolved.hyperparameters}
+            known_here = {*resolved.hyperparameters, *(resolved.hyperparameters.get("hyperparameters") or ())}
+            known |= known_here
+            own = {name: value for name, value in settings.items() if name in known_here or name not in shared}
             found[replace(job, settings=own, length=resolved.run.length)] = None
     if None not in found.values():
         raise InputError(str(next(iter(found.values()))))
@@ -84,7 +85,7 @@ def pairs(
 
 
 def _possible_settings(agent: str) -> set[str]:
-    recipe = PresetBuilder.of(agent).recipe
+    recipe = RunBuilder.of(agent).recipe
     return set(recipe.parts.types()).union(*(form.Config.types() for form in recipe.forms.values()))
 
 
@@ -120,5 +121,5 @@ def _checked(name: str, kind: str) -> tuple[str, str]:
     if kind == "env":
         source = Source(name)
         return source.name, source.reference or name
-    builder = PresetBuilder.of(name)
+    builder = RunBuilder.of(name)
     return (name.rpartition(":")[2], name) if ":" in name else (builder.title, builder.agent)

@@ -1,0 +1,213 @@
+"""From an agent, an environment and the user's choices to a `RunPreset`."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+
+from gymnasium import Space
+
+from all.agents import ReplayAgent
+from all.core import InputError, State
+from all.core.dropped import dropped_names
+from all.core.errors import choose
+from all.core.imports import import_object
+from all.core.random import forked_random
+from all.core.settings import convert, flag
+from all.environments import GymEnvironment, VectorEnvironment
+from all.environments.games.seats import Seats
+from all.environments.source import EnvironmentSettings, Source
+from all.presets.bodies import example_observation
+from all.presets.builder import PresetBuilder
+from all.presets.cores import CoreSettings
+from all.presets.families import choose_family, numbers_for
+from all.presets.former import translated
+from all.presets.own import OwnParts, can_be_evaluated, is_own
+from all.presets.registry import RECIPES, Recipe, recipe_for
+from all.presets.run_preset import RunPreset, require_known, settings_types
+from all.presets.run_settings import RunSettings
+from all.presets.team import TeamPreset
+
+
+@dataclass(frozen=True)
+class RunBuilder:
+    """Each method gives a new builder. With no `family`, the environment chooses one.
+
+    `agent` is a registered name, or a subclass of `ReplayAgent` or `RolloutAgent`.
+    """
+
+    agent: Any
+    family: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    label: str | None = None
+    source: Source | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # over the table's, where the agent has such settings
+    optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
+    env_label: str | None = None
+
+    @staticmethod
+    def of(agent: Any) -> "RunBuilder":
+        """For a name, a `module:Name` reference, an agent's class, or a builder."""
+        if isinstance(agent, str):
+            agent = import_object(agent) if ":" in agent else choose("agent", agent, RECIPES)
+        if isinstance(agent, PresetBuilder):
+            own = RunBuilder(agent.constructor, settings={"hyperparameters": agent.values}, label=agent.chosen["name"])
+            own = own.device(agent.chosen["device"])
+            return own if agent.chosen["env"] is None else own.env(agent.chosen["env"])
+        if not isinstance(agent, (type, str)) and is_own(agent) and not can_be_evaluated(agent):
+            return RunBuilder(agent, defaults={"eval_episodes": 0})
+        return agent if isinstance(agent, RunBuilder) else RunBuilder(agent)
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.agent)
+
+    @property
+    def title(self) -> str:
+        return self.label or (self.agent if isinstance(self.agent, str) else _class_name(self.agent))
+
+    def hyperparameters(self, **settings: Any) -> "RunBuilder":
+        own = self.settings.get("hyperparameters") or {}
+        if changed := {name: _like(name, own[name], settings.pop(name)) for name in list(settings) if name in own}:
+            settings["hyperparameters"] = {**own, **changed}
+        return replace(self, settings={**self.settings, **settings})
+
+    def device(self, device: Any) -> "RunBuilder":
+        return replace(self, settings={**self.settings, "device": str(device)})
+
+    def name(self, name: str) -> "RunBuilder":
+        return replace(self, label=name)
+
+    def env(self, env: Any) -> "RunBuilder":
+        if isinstance(env, GymEnvironment):
+            chosen = {
+                name: value
+                for name, value in env.settings.values().items()
+                if value != getattr(type(env.settings), name)
+            }
+            chosen.pop("replay_actions", None)  # a lone environment has it off only because it is never resumed
+            label = env.name if env.name != env.source.name else None
+            return replace(self, source=env.source, settings={**chosen, **self.settings}, env_label=label)
+        return replace(self, source=Source(env))
+
+    def build(self, spaces: tuple[Space, Space] | None = None) -> RunPreset:
+        """Precedence: the agent's own defaults, the family's table, then `hyperparameters`.
+
+        With no environment, `spaces` are those of the dataset's observations and actions.
+        """
+        source, recipe, chosen = self.source, self.recipe, dict(self.settings)
+        if source:
+            # The spaces choose the table, and the table may shape the observations, as a frame size does.
+            with forked_random(0), _one_copy(source, chosen) as one:
+                spaces = one.state_space, one.action_space
+        if spaces is None:
+            raise InputError("a preset needs an environment: call env(...) before build()")
+        observation_space, action_space = spaces
+        agent_type = recipe.form_for(action_space, self.title)
+        family = choose_family(self.family, source, observation_space, action_space)
+        groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
+        known = {name for group in groups for name in group.types()}
+        chosen = {name: value for name, value in chosen.items() if name in known or name not in self.optional}
+        core = CoreSettings.pick({**self.defaults, **chosen}).core
+        values = numbers_for(recipe, family, action_space, source.name if source else "", core) | dict(self.defaults)
+        chosen = translated(chosen, known, values)
+        require_known(chosen, groups, self.title)
+        values |= _implied(chosen) | chosen
+        values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
+        settings: list[Any] = [group.pick(values) for group in groups]
+        frame_space, (_, environment, bodies, *_) = observation_space, settings
+        self._require_something_to_learn_from(settings[0], agent_type, core)
+        if source and (source.is_atari or bodies.body):
+            with forked_random(0), _one_copy(source, values) as one:
+                observation_space = frame_space = one.state_space
+                if not source.game and (bodies.body or environment.raw_frames):
+                    frame_space = bodies.frame_space(observation_space, one.reset(0), environment)
+        if (not source or source.game) and bodies.body:
+            first = State.array([State({"observation": example_observation(observation_space)})])
+            frame_space = bodies.frame_space(observation_space, first, environment)
+        fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
+        preset = RunPreset(
+            self.title, family, agent_type, observation_space, action_space, frame_space, fires, *settings
+        )
+        if source and isinstance(one, Seats) and not environment.share_policy:
+            preset = TeamPreset.of(preset, one.players)
+        return preset.resolved()
+
+    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type, core: str) -> None:
+        if run.dataset is None:
+            for name in ("updates", "columns", "offline_fraction"):
+                if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
+                    raise InputError(f"{flag(name)} needs --dataset")
+        elif not issubclass(agent_type, ReplayAgent):
+            raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
+        elif core != "none":
+            raise InputError("a --dataset holds no states for a --core to start from; --frame-stack gives it a past")
+        if not run.length:
+            raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
+        if run.steps and not self.source:
+            raise InputError("--steps needs an ENV to take them in; --updates sets how long to learn from a dataset")
+
+    def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
+        settings = source.settings_type.pick(values)
+        fixed = source.resolve(settings)
+        if source.is_ready_made:
+            if "n_envs" in self.settings and settings.n_envs != fixed["n_envs"]:
+                raise InputError(
+                    f"n_envs is {settings.n_envs}, but {fixed['n_envs']} were passed ready-made; pass a factory"
+                )
+            if "eval_every" not in self.settings:
+                fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
+            if "n_steps" not in self.settings and "epochs" in values and values["n_steps"] > 1:
+                fixed["n_steps"] = max(
+                    1, values["n_steps"] * settings.n_envs // fixed["n_envs"]
+                )  # as many rows as planned
+        return fixed
+
+
+class Family(ModuleType):
+    """The presets of one table, as attributes named after agents. It is a module, so they can be imported from it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"all.presets.{name}")
+        self._name, self.models = name, ModuleType(f"{self.__name__}.models")
+        vars(self.models)["__getattr__"] = dropped_names(self.models.__name__)
+        sys.modules.update({module.__name__: module for module in (self, self.models)})
+
+    def __getattr__(self, agent: str) -> RunBuilder:
+        if agent not in RECIPES:
+            raise AttributeError(f"there is no agent {agent!r}; there are {', '.join(RECIPES)}")
+        return RunBuilder(agent, self._name)
+
+    def __dir__(self) -> list[str]:
+        return list(RECIPES)
+
+
+def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user's choices mean for settings that they left alone."""
+    implied: dict[str, Any] = {}
+    if "n_envs" in (own := OwnParts.pick(chosen).hyperparameters or {}):
+        implied["n_envs"] = own["n_envs"]
+    if "minibatches" in chosen:
+        implied["minibatch_size"] = None
+    if chosen.get("dataset") is not None:
+        implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
+    if RunSettings.pick(chosen).eval_every == 0:
+        implied["eval_episodes"] = 0
+    return implied
+
+
+def _class_name(agent: Any) -> str:
+    return getattr(agent, "__name__", type(agent).__name__)
+
+
+def _like(name: str, default: Any, value: Any) -> Any:
+    """A flag's text, as the type of the hyperparameter's default."""
+    if not isinstance(value, str) or not isinstance(default, (bool, int, float)):
+        return value
+    return convert(name, type(default), value)
+
+
+def _one_copy(source: Source, values: Mapping[str, Any]) -> contextlib.closing[VectorEnvironment]:
+    return contextlib.closing(source.build(source.settings_type.pick({**values, "n_envs": 1, "env_workers": 0})))
