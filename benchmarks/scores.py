@@ -26,6 +26,15 @@ class Row(NamedTuple):
     published: str
     seeds: int = 3
     episodes: int = 30
+    settings: tuple[tuple[str, object], ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} {dict(self.settings).get('core', '')}".strip()
+
+    @property
+    def task(self) -> str:
+        return self.env.rpartition(":")[2]
 
 
 # Published scores are single runs from rl-baselines3-zoo's benchmark.md, some on earlier versions of an environment.
@@ -45,12 +54,12 @@ ROWS = [
 
 
 def folder(out: Path, row: Row, seed: int) -> Path:
-    return out / f"{row.env}_{row.agent}_{seed}"
+    return out / f"{row.task}_{row.label}_{seed}".replace(" ", "-")
 
 
 def train_one(out: Path, row: Row, seed: int) -> None:
     options = {"seed": seed, "threads": 1, "eval_every": 0, "eval_episodes": row.episodes}
-    train(row.agent, row.env, out=folder(out, row, seed), resume=True, quiet=True, **options)
+    train(row.agent, row.env, out=folder(out, row, seed), resume=True, quiet=True, **options, **dict(row.settings))
 
 
 def finished(out: Path, row: Row) -> list[dict]:
@@ -58,25 +67,25 @@ def finished(out: Path, row: Row) -> list[dict]:
     return [summary for file in files if file.exists() and (summary := json.loads(file.read_text()))["finished"]]
 
 
-def table(out: Path) -> str:
+def table(out: Path, rows: list[Row]) -> str:
     lines = ["| Environment | Agent | Steps | Each seed | Median | Target | Published |", "|---" * 7 + "|"]
-    for row in ROWS:
+    for row in rows:
         if summaries := finished(out, row):
             scores = [summary["evaluation"]["mean"] for summary in summaries]
-            median = statistics.median(scores)
+            median, digits = statistics.median(scores), 2 * (abs(row.target) < 10)
             cells = [
-                row.env,
-                f"`{row.agent}`",
+                row.task,
+                f"`{row.label}`",
                 f"{round(summaries[0]['steps'], -3):,}",
-                ", ".join(f"{s:.0f}" for s in scores),
+                ", ".join(f"{s:.{digits}f}" for s in scores),
             ]
-            cells += [f"{median:.0f}" + " (missed)" * (median < row.target), f"{row.target}", row.published]
+            cells += [f"{median:.{digits}f}" + " (missed)" * (median < row.target), f"{row.target}", row.published]
             lines.append("| " + " | ".join(cells) + " |")
     return "\n".join(lines)
 
 
-def plot(out: Path, file: Path) -> None:
-    rows = [row for row in ROWS if finished(out, row)]
+def plot(out: Path, rows: list[Row], file: Path) -> None:
+    rows = [row for row in rows if finished(out, row)]
     columns = 5
     lines = -(-len(rows) // columns)
     figure = Figure(figsize=(2.6 * columns, 1.9 * lines), layout="constrained")
@@ -87,29 +96,29 @@ def plot(out: Path, file: Path) -> None:
                 steps, returns = smoothed_returns(Run(folder(out, row, seed)).episodes)
                 axes.plot(steps / 1000, returns, linewidth=1)
         axes.axhline(row.target, color="grey", linestyle=":", linewidth=1)
-        axes.set_title(f"{row.agent} on {row.env}", fontsize=9)
+        axes.set_title(f"{row.label} on {row.task}", fontsize=9)
         axes.tick_params(labelsize=7)
     figure.supxlabel("Thousands of steps", fontsize=9)
     figure.supylabel("Training return", fontsize=9)
     figure.savefig(file, dpi=90)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+def main(rows: list[Row], description: str, out: str) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path(out))
     parser.add_argument("--only", default="", help="train only runs whose name, ENV_AGENT_SEED, matches")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--plot", type=Path, help="write the learning curves to this file")
     options = parser.parse_args()
-    runs = [(row, seed) for seed in range(3) for row in ROWS if seed < row.seeds]
+    runs = [(row, seed) for seed in range(3) for row in rows if seed < row.seeds]
     chosen = [run for run in runs if re.search(options.only, folder(options.out, *run).name)]
     with ProcessPoolExecutor(options.jobs) as pool:
         for job in [pool.submit(train_one, options.out, *run) for run in chosen]:
             job.result()
-    print(table(options.out))
+    print(table(options.out, rows))
     if options.plot:
-        plot(options.out, options.plot)
+        plot(options.out, rows, options.plot)
 
 
 if __name__ == "__main__":
-    main()
+    main(ROWS, __doc__, "runs/scores")

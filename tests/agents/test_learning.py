@@ -85,7 +85,8 @@ def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
         ("bear", "continuous"): {"initial_temperature": 0.05, "initial_multiplier": 0.1, "n_samples": 2},
         ("cql", "continuous"): {"initial_temperature": 0.05, "conservative_weight": 0.1, "n_samples": 1},
         ("td3bc", "continuous"): {"q_weight": 25, "lr": 0.003, "critic_lr": 0.02, "updates": 300},
-        **{(each, "continuous"): {"advantage_temperature": 0.3} for each in ("awac", "crr", "iql")},
+        **{(each, "continuous"): {"advantage_temperature": 0.3} for each in ("awac", "crr")},
+        ("iql", "continuous"): {"advantage_temperature": 0.3, "updates": 450},
     }.get((name, kind), {})
     common = {"discount_factor": 0.8, "hidden": [32], "lr": 0.01, "minibatch_size": 64, "updates": 150}
     targets = {} if name == "bc" else {"polyak_rate": 0.3}
