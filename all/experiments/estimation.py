@@ -9,21 +9,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from torch import Tensor
 from torch.nn import functional
 
 from all.agents.drivers.learner import Learner
 from all.agents.offline.fqe import FQE
 from all.approximation import FixedTarget, QContinuous, QNetwork
-from all.core import Settings, StateArray, setting
-from all.core.tree import Tree, tree_leaves, tree_map
+from all.core import Settings, setting
+from all.core.tree import Tree, tree_map
 from all.datasets import Dataset, read_dataset
-from all.datasets.steps import positions
 from all.environments.source import EnvironmentSettings
 from all.experiments.collecting import logged_space
 from all.experiments.logged import logged_rows
 from all.experiments.progress import Progress
+from all.experiments.reenactment import LoggedStates
 from all.memory import ExperienceReplayBuffer
 from all.nn.layers import ActionRange
 from all.policies.layout import ActionLayout
@@ -34,7 +34,6 @@ from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
 TARGET_PERIOD = 100  # updates; with each copy, values look one step further ahead
 HORIZONS, FEWEST_UPDATES, MOST_UPDATES = 4, 5_000, 200_000  # four horizons hold 98% of the discount's weight
 LARGEST_VALUE = 10  # what a typical reward, received for ever, is scaled to
-ROWS_AT_ONCE, VALUES_AT_ONCE = 1_024, 1 << 22
 _log = logging.getLogger("all")
 
 
@@ -84,9 +83,13 @@ def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Esti
         _log.warning(message, updates, math.ceil(updates / TARGET_PERIOD), enough)
 
     rows, frames = logged_rows(preset, dataset), preset.bodies.frame_stack
-    states, layout, policy = _States(rows, dataset, frames), ActionLayout(preset.action_space), learner.for_evaluation()
+    states, layout = LoggedStates(rows, dataset, frames), ActionLayout(preset.action_space)
     encode = (lambda actions: actions) if isinstance(preset.action_space, Discrete) else _Vectors(layout)
-    actions = torch.cat([encode(policy.act(states.at(part))) for part in states.parts(np.arange(len(dataset.done)))])
+    actions, memories = states.reenact(learner.for_evaluation(), encode)
+    if memories is not None:  # a row's value depends on what the policy remembers there, so Q sees that too
+        rows["observation"] = rows["observation"], memories
+        frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
+        preset = replace(preset, frame_space=frame_space, parts=replace(preset.parts, model=None))
     rows["actions"] = encode(tree_map(torch.tensor, rows["actions"])).numpy()
     rows["next_actions"] = actions.roll(-1, 0).numpy()
 
@@ -107,8 +110,7 @@ def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Esti
                 progress.update(update)
     finally:
         progress.close(agent.updates)
-    firsts = states.parts(np.flatnonzero(states.ages == 0))
-    values = torch.cat([agent.q.eval(states.at(part), actions[part]) for part in firsts])
+    values = torch.cat([agent.q.eval(states.at(part), actions[part]) for part in states.parts(states.firsts)])
     return Estimate(values.double().mean().item() / scale, discount, float(dataset.returns(discount).mean()))
 
 
@@ -139,28 +141,6 @@ def _agent(
         bounds=bounds if config.discount_factor < 1 else (-math.inf, math.inf),
         memory=ExperienceReplayBuffer(dataset.transitions),
     )
-
-
-class _States:
-    """Any rows of the dataset, as the frame stack would have shown them."""
-
-    def __init__(self, rows: dict[str, Tree], dataset: Dataset, frames: int) -> None:
-        self._observations, self._masks, self._frames = rows["observation"], rows.get("action_mask"), frames
-        self.ages = positions(dataset.lengths + 1)
-
-    def parts(self, at: np.ndarray) -> list[np.ndarray]:
-        values = self._frames * sum(leaf[0].size for leaf in tree_leaves(self._observations))
-        return np.array_split(at, math.ceil(len(at) / min(ROWS_AT_ONCE, math.ceil(VALUES_AT_ONCE / values))))
-
-    def at(self, at: np.ndarray) -> StateArray:
-        def stacked(column: np.ndarray) -> Tensor:
-            if self._frames == 1:
-                return torch.from_numpy(column[at])
-            earlier = at[:, None] - np.minimum(np.arange(self._frames)[::-1], self.ages[at, None])
-            return torch.from_numpy(column[earlier].reshape(len(at), -1, *column.shape[2:]))
-
-        masks = {} if self._masks is None else {"action_mask": torch.from_numpy(self._masks[at])}
-        return StateArray({"observation": tree_map(stacked, self._observations), **masks}, (len(at),))
 
 
 class _Vectors:

@@ -1,0 +1,78 @@
+"""`all estimate`, where the true value can be worked out. benchmarks/estimates.py ranks CartPole policies."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+
+from all import load, train
+from all.datasets import Dataset
+from all.experiments.logged import logged_rows
+from all.experiments.reenactment import LoggedStates
+from tests.agents.forms import logged
+from tests.helpers import close
+from tests.tasks import Recall, TimeLimitTask
+
+CLONING = {"hidden": [16], "lr": 0.02, "updates": 200, "quiet": True}
+
+
+def behaviour(continuous, patient_share):
+    random = np.random.default_rng(0)
+
+    def act(observation):
+        high = (random.random() < patient_share) == (observation[0] > 0)
+        return np.float32([20 if high else 10]) if continuous else int(high)
+
+    return act
+
+
+@pytest.mark.parametrize(("continuous", "patient", "value"), [(False, 1, 4), (False, 0, 1), (True, 1, 4)])
+def test_the_estimate_is_the_policys_value_and_not_the_datas(continuous, patient, value, tmp_path):
+    """Patience earns 0.8 for ever, through time limits, which at γ = 0.8 is worth 4. Greed earns 1 and ends."""
+    task = TimeLimitTask(continuous)
+    run = train("bc", dataset=logged(task, 200, behaviour(continuous, patient)), out=tmp_path, **CLONING)
+    updates = 1_600 if patient else 400
+    estimate = run.estimate(logged(task, 400, behaviour(continuous, 0.5)), updates=updates, discount_factor=0.8)
+    assert estimate.value == pytest.approx(value, rel=0.1)
+    assert estimate.logged_value == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_policy_with_a_core_is_valued_with_what_it_remembers(tmp_path):
+    """It is always right, three steps in. A value that knew only the observation would be half of that."""
+    run = train("ppo", partial(Recall, 2), core="gru", steps=5_000, eval_every=0, out=tmp_path, quiet=True)
+    estimate = run.estimate(logged(Recall(2), 600), updates=600, discount_factor=0.5)
+    assert estimate.value == pytest.approx(0.25, rel=0.1)
+
+
+@pytest.mark.parametrize("settings", [{"core": "lstm", "frame_stack": 2}, {"core": "gtrxl"}, {"core": "history"}])
+def test_reenacting_episodes_together_gives_the_actions_of_each_alone(settings, tmp_path):
+    run = train("ppo", "Pendulum-v1", steps=1, n_envs=1, eval_episodes=0, out=tmp_path, quiet=True, **settings)
+    random, agent, expected = np.random.default_rng(0), load(run.path), []
+    observations, actions = random.uniform(-1, 1, (30, 3)).astype("float32"), random.uniform(-1, 1, (30, 1))
+    dataset = Dataset.from_arrays(observations, actions, np.zeros(30), random.random(30) < 0.2)
+    state = None
+    for observation, done in zip(dataset.observations, dataset.done, strict=True):
+        action, state = agent.predict(observation, state, done=done)
+        expected.append(action)
+    preset = agent._preset
+    states = LoggedStates(logged_rows(preset, dataset), dataset, preset.bodies.frame_stack)
+    close(states.reenact(agent._learner.for_evaluation(), lambda actions: actions)[0], np.array(expected))
+
+
+def test_a_looping_state_is_worth_two_on_the_command_line(command, tmp_path):
+    (tmp_path / "loop.csv").write_text("observation,action,reward\n" + "1,0,1\n1,1,1\n" * 20)
+    assert command("train bc --dataset loop.csv --updates 1 --out run")[0] == 0
+    status, output, _ = command("estimate run --dataset loop.csv --discount-factor 0.5 --updates 800 --json")
+    assert status == 0
+    assert json.loads(output) == pytest.approx({"value": 2, "discount_factor": 0.5, "logged_value": 2}, rel=0.03)
+    assert "needs --updates 40000" in command("estimate run --dataset loop.csv --discount-factor 0.99 --updates 1")[2]
+
+
+@pytest.mark.parametrize(("action", "tolerance"), [(70, 1), (100, 3)])
+def test_cloning_a_constant_action_inside_or_on_a_bound(action, tolerance, tmp_path):
+    observations, actions = np.random.default_rng(0).normal(size=(100, 2)).astype("float32"), np.full((100, 1), action)
+    dataset = Dataset.from_arrays(observations, actions, np.zeros(100), action_space=Box(0, 100, (1,)))
+    run = train("bc", dataset=dataset, out=tmp_path, **CLONING)  # a loss that is not finite would raise
+    assert load(run.path).predict(observations[:20])[0] == pytest.approx(action, abs=tolerance)
