@@ -2,7 +2,8 @@
 
 The peers live in an environment of their own:
 
-    python -m venv peers && peers/bin/pip install torch==2.13.0 stable-baselines3 sbx-rl ale-py opencv-python-headless
+    python -m venv peers
+    peers/bin/pip install torch==2.13.0 stable-baselines3 sb3-contrib sbx-rl ale-py opencv-python-headless
     python benchmarks/speed.py --peer-python peers/bin/python [--only REGEX] [--rounds N]
 
 Each library trains in a process of its own for each thread count. After warming up they take turns at short slices, so
@@ -30,6 +31,9 @@ class Work(NamedTuple):
     update_frequency: int  # of replay agents
     slice_steps: int
     threads: tuple[int, ...]
+    n_steps: int = 128  # of rollout agents
+    epochs: int = 4
+    lstm: int = 0  # units; the actor and the critic each have their own
 
 
 WORK = {
@@ -38,6 +42,8 @@ WORK = {
     "SAC, Pendulum": Work("sac", "Pendulum-v1", 1, [256, 256], 256, 1, 100, (1, 2)),
     "PPO, Pong": Work("ppo", "Pong", 8, [512], 256, 0, 1_024, (2,)),
     "DQN, Pong": Work("dqn", "Pong", 1, [512], 32, 4, 200, (2,)),
+    # rl-baselines3-zoo's settings for CartPole without velocities
+    "Recurrent PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64], 256, 0, 1_024, (1, 2), 32, 20, lstm=64),
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
@@ -78,10 +84,12 @@ def run_ours(work: Work, threads: int) -> None:
 
     settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
     if work.agent == "ppo":
-        settings |= {"n_steps": 128, "epochs": 4, "minibatch_size": work.batch}
+        settings |= {"n_steps": work.n_steps, "epochs": work.epochs, "minibatch_size": work.batch}
     else:
         settings |= {"n_steps": 1, "minibatch_size": work.batch, "update_frequency": work.update_frequency}
         settings |= {"replay_start_size": REPLAY_START, "replay_buffer_size": REPLAY_SIZE}
+    if work.lstm:
+        settings |= {"core": "lstm", "core_size": work.lstm, "sequence_length": work.n_steps, "share_encoder": False}
     with tempfile.TemporaryDirectory() as out:
         train(
             work.agent,
@@ -112,10 +120,14 @@ def run_peer(library: str, work: Work, threads: int) -> None:
             {"policy_kwargs": {"net_arch": work.hidden}},
         )
     if work.agent == "ppo":
-        options |= {"n_steps": 128, "n_epochs": 4}
+        options |= {"n_steps": work.n_steps, "n_epochs": work.epochs}
     else:
         options |= {"train_freq": work.update_frequency, "learning_starts": REPLAY_START, "buffer_size": REPLAY_SIZE}
-    agent = getattr(importlib.import_module(library), work.agent.upper())
+    if work.lstm:
+        agent, policy = importlib.import_module("sb3_contrib").RecurrentPPO, "MlpLstmPolicy"
+        options["policy_kwargs"]["lstm_hidden_size"] = work.lstm
+    else:
+        agent = getattr(importlib.import_module(library), work.agent.upper())
     agent(policy, env, batch_size=work.batch, device="cpu", **options).learn(10**7, callback=Turns(work))
 
 
@@ -158,11 +170,10 @@ def main() -> None:
     libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
     print(f"| Work | {' | '.join(libraries)} | Ratio to the fastest peer |\n" + "|---" * (len(libraries) + 2) + "|")
     for name in filter(re.compile(options.only).search, WORK):
-        ours, *peers = measure(name, libraries, options.rounds).values()
-        print(
-            f"| {name} | {' | '.join(f'{speed:,.0f}' for speed in (ours, *peers))} | {ours / max(peers):.1f}× |",
-            flush=True,
-        )
+        able = {library: python for library, python in libraries.items() if library != "sbx" or not WORK[name].lstm}
+        speeds = measure(name, able, options.rounds)
+        cells = [f"{speeds[library]:,.0f}" if library in speeds else "" for library in libraries]
+        print(f"| {name} | {' | '.join(cells)} | {speeds.pop('all') / max(speeds.values()):.2f}× |", flush=True)
 
 
 if __name__ == "__main__":
