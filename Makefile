@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: install train test lint format
+.PHONY: install train test test-slow lint format
 
 install: $(INSTALLED)
 
@@ -15,7 +16,10 @@ train: install
 	$(BIN)/all train ppo CartPole-v1
 
 test: lint
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -61,7 +61,7 @@ def test_sigterm_saves_and_exits_143_and_the_folder_is_locked_meanwhile(tmp_path
 
 
 @posix
-@pytest.mark.parametrize(("case", "compile"), [(0, "on"), (5, "off")])
+@pytest.mark.parametrize(("case", "compile"), [pytest.param(0, "on", marks=pytest.mark.slow), (5, "off")])
 def test_a_run_killed_three_times_ends_as_one_never_stopped(case, compile, tmp_path):
     agent, env, settings = kills.CASES[case]
     settings = {**settings, "steps": 2_000, "checkpoint_every": 150, "eval_every": 500, "compile": compile}

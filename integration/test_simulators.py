@@ -54,3 +54,14 @@ def test_scores_are_unclipped_and_cover_whole_games(preset, tmp_path):
     assert all(row["return"] % 5 == 0 and row["length"] > 250 for row in run.episodes)
     assert max(row["return"] for row in run.episodes) > 30
     assert run.episodes[-1]["step"] == sum(row["length"] for row in run.episodes)
+
+
+@pytest.mark.parametrize(("name", "share_policy"), [("ppo", True), ("dqn", False)])
+def test_two_players_train_on_pong(name, share_policy, tmp_path):
+    settings = {**brief(name), "steps": 120, "n_envs": 2, "max_episode_steps": 25, "hidden": [32], "frame_size": 42}
+    run = train(
+        name, "pettingzoo:pong", share_policy=share_policy, out=tmp_path, eval_episodes=2, quiet=True, **settings
+    )
+    assert run.summary["updates"] >= 2
+    assert [row["player"] for row in run.episodes] == ["first_0", "second_0"] * 2
+    assert run.summary["evaluation"]["lengths"] == [25, 25]

@@ -30,9 +30,12 @@ CASES = (
     + [("dqn", task) for task in list(TASKS)[:3]]
     + [("sac", task) for task in list(TASKS)[:5]]
 )
+QUICK = {("ppo", "hybrid"), ("dqn", "masked"), ("dqn", "images"), ("sac", "masked")}
 
 
-@pytest.mark.parametrize(("name", "task"), CASES)
+@pytest.mark.parametrize(
+    ("name", "task"), [case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow) for case in CASES]
+)
 def test_default_presets_reach_nine_tenths_of_the_best_return(name, task, tmp_path):
     steps = 5_000 if name == "ppo" or task == "nested" else 3_000 if task in ("masked", "box") else 2_000
     steps = 8_000 if (name, task) == ("ppo", "nested") else steps  # one right answer in 16, found by sampling

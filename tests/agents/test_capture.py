@@ -22,7 +22,7 @@ from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
-COMPILED = {("dqn", "discrete"), ("ppo", "discrete"), ("sac", "continuous")}
+COMPILED = {("dqn", "discrete"), ("ppo", "discrete")}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
@@ -79,7 +79,15 @@ def test_every_agent(name, kind, device, monkeypatch):
     assert_paths_agree(name, ENVIRONMENTS[kind], device=device, observation_scaler="none", optimizer_epsilon=1e-5)
 
 
-def test_every_option_at_once():
+@pytest.mark.slow
+def test_continuous_actions_compiled():
+    assert_paths_agree("sac", "Pendulum-v1", observation_scaler="none", optimizer_epsilon=1e-5)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_option_at_once(compiled, monkeypatch):
+    if not compiled:
+        monkeypatch.setattr(capture, "_inductor_graph", interpreted)
     env = partial(Echo, Dict(image=Box(0, 255, (6, 6, 3), np.uint8), x=Box(-1, 1, (2,))), Discrete(4), masked=True)
     options = {"n_critics": 2, "bootstrap": True, "share_encoder": True, "target_reduction": "mix", "norm": "batch"}
     augment = {"augment": ["shift", "amplitude"], "augment_draws": 2, "observation_scaler": "standard"}

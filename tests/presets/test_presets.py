@@ -10,9 +10,9 @@ from all.environments import GymEnvironment
 from all.environments.settings import AtariSettings, GameSettings
 from all.nn.layers import NoisyLinear
 from all.presets import classic_control, continuous
-from all.presets.run_builder import RunBuilder
 from all.presets.families import numbers_for, tables
 from all.presets.registry import RECIPES
+from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import settings_types
 from tests.tasks import Counting, Echo
 
