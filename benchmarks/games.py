@@ -1,0 +1,76 @@
+"""Trains default presets by self-play, and sets them beside random players.
+
+    python benchmarks/games.py --out runs/games [--seeds N]
+
+PettingZoo itself plays the test games, with `predict` for our moves, and each move is checked against its mask.
+Repeating the command trains only what is unfinished.
+"""
+
+import argparse
+from pathlib import Path
+
+import mpe2  # noqa: F401  registers the particle games
+import numpy as np
+import pettingzoo
+
+from all import load, train
+
+TICTACTOE, SPREAD = "classic/tictactoe-v3", "mpe/simple_spread-v4"
+GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of simple_spread
+
+
+def trained(agent: str, game: str, out: Path, seed: int):
+    options = {"share_policy": True, "seed": seed, "eval_every": 0, "resume": True, "quiet": True}
+    return load(train(agent, f"pettingzoo:{game}", out=out / f"{game.split('/')[1]}_{agent}_{seed}", **options).path)
+
+
+def tictactoe(policy, seat: int) -> np.ndarray:
+    """The shares of games won and lost against random legal moves."""
+    game, random, outcomes = pettingzoo.make("aec", TICTACTOE), np.random.default_rng(0), []
+    for _ in range(GAMES):
+        game.reset()
+        while not any(game.terminations.values()):
+            observation = game.last()[0]
+            legal = np.flatnonzero(observation["action_mask"])
+            is_ours = game.agent_selection == game.possible_agents[seat]
+            action = policy.predict(observation)[0] if is_ours else random.choice(legal)
+            if action not in legal:
+                raise SystemExit(f"illegal move {action}; the legal ones were {legal}")
+            game.step(action)
+        outcomes.append(game.rewards[game.possible_agents[seat]])
+    return np.array([outcomes.count(1), outcomes.count(-1)]) / GAMES
+
+
+def spread(act) -> str:
+    """A player's mean return, with its standard error."""
+    game, returns = pettingzoo.make("parallel", SPREAD), np.zeros(EPISODES)
+    for episode in range(EPISODES):
+        observations, _ = game.reset(seed=episode)
+        while game.agents:
+            actions = act(np.stack([observations[name] for name in game.agents]))
+            observations, rewards, *_ = game.step(dict(zip(game.agents, actions, strict=True)))
+            returns[episode] += np.mean(list(rewards.values()))
+    return f"{returns.mean():.1f} ± {returns.std() / EPISODES**0.5:.1f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("runs/games"))
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    print("| Tic-tac-toe | Seed | Won, moving first | Won, moving second | Won | Lost |\n" + "|---" * 6 + "|")
+    for agent in ("ppo", "dqn"):
+        for seed in range(options.seeds):
+            policy = trained(agent, TICTACTOE, options.out, seed)
+            first, second = tictactoe(policy, 0), tictactoe(policy, 1)
+            shares = [first[0], second[0], *(first + second) / 2]
+            print(f"| `{agent}` | {seed} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    random = np.random.default_rng(0)
+    print(f"simple_spread, random: {spread(lambda rows: random.integers(5, size=len(rows)))}")
+    for seed in range(options.seeds):
+        policy = trained("ppo", SPREAD, options.out, seed)
+        print(f"simple_spread, ppo, seed {seed}: {spread(lambda rows, by=policy: by.predict(rows)[0])}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
