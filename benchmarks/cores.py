@@ -15,7 +15,7 @@ RECALL = f"{Path(__file__).resolve().parents[1] / 'tests/tasks.py'}:Recall"
 
 def recalling(agent: str, core: str) -> Row:
     settings = ("core", core), ("steps", 30_000), ("n_envs", 8)
-    return Row(RECALL, agent, 0 if core == "none" else 0.9, "", episodes=200, settings=settings)
+    return Row(RECALL, agent, 0 if core == "none" else 0.9, "", seeds=1, episodes=200, settings=settings)
 
 
 def blind(env: str, agent: str, core: str, target: float, published: str = "") -> Row:

@@ -58,9 +58,8 @@ class LoggedStates:
                 # The log's action is the one that led to the next row, whatever the policy chose.
                 logged = tree_map(lambda column, at=at: torch.from_numpy(column[at]), self._rows["actions"])
                 recall.advance(logged, states.done)
-                memory = torch.cat(
-                    [x.flatten(1).float() for name in recall.after for x in tree_leaves(before[name])], 1
-                )
+                read = tree_leaves({name: before[name] for name in recall.after})
+                memory = torch.cat([leaf.flatten(1).float() for leaf in read], 1)
                 if actions is None:
                     require_room([((count, memory.shape[1]), np.dtype(np.float32))])
                     actions, memories = (x.new_zeros(count, *x.shape[1:]) for x in (chosen, memory))

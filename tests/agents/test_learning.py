@@ -82,6 +82,7 @@ def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
     # Each is let further from the data than its default allows, to make up for so few updates.
     freedom = {
         ("bcq", "continuous"): {"latent_bound": 2, "kl_weight": 0.1, "n_samples": 4},
+        ("bcq", "discrete"): {"flexibility": 0.3},
         ("bear", "continuous"): {"initial_temperature": 0.05, "initial_multiplier": 0.1, "n_samples": 2},
         ("cql", "continuous"): {"initial_temperature": 0.05, "conservative_weight": 0.1, "n_samples": 1},
         ("td3bc", "continuous"): {"q_weight": 25, "lr": 0.003, "critic_lr": 0.02, "updates": 300},
