@@ -7,7 +7,6 @@ scaling, discount and numbers of drawn actions. Its own weights and temperatures
 import dataclasses
 import json
 import sys
-import time
 from pathlib import Path
 
 import d3rlpy
@@ -43,8 +42,22 @@ def episodes(rows: dict, is_discrete: bool) -> list:
     return found
 
 
+def sample_from_arrays(buffer: d3rlpy.dataset.ReplayBuffer) -> None:
+    """The same uniform draws from d3rlpy's own transitions, which it would pick anew, one by one, for each batch."""
+    picked = [buffer.transition_picker(one, step) for one in buffer.episodes for step in range(one.transition_count)]
+    kind = d3rlpy.dataset.TransitionMiniBatch
+    columns = {name: value for name, value in vars(kind.from_transitions(picked)).items() if name != "transitions"}
+
+    def sample(size: int):
+        at = np.random.randint(len(picked), size=size)
+        return kind(**{name: column[at] for name, column in columns.items()}, transitions=[picked[i] for i in at])
+
+    buffer.sample_transition_batch = sample
+
+
 def main(agent: str, env_name: str, arrays: str, updates: str, n_episodes: str, result: str) -> None:
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
     d3rlpy.seed(0)
     env, rows = gymnasium.make(env_name), dict(np.load(arrays))
     is_discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
@@ -64,12 +77,12 @@ def main(agent: str, env_name: str, arrays: str, updates: str, n_episodes: str, 
         settings["action_scaler"] = preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high)
     learner = kind(**settings | own).create(device="cpu:0")
     buffer = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), episodes=episodes(rows, is_discrete), env=env)
-    started, silent = time.process_time(), d3rlpy.logging.NoopAdapterFactory()
+    sample_from_arrays(buffer)
+    silent = d3rlpy.logging.NoopAdapterFactory()
     learner.fit(buffer, int(updates), int(updates), logger_adapter=silent, show_progress=False)
-    seconds = time.process_time() - started
     env.reset(seed=0)
     mean = d3rlpy.metrics.evaluate_qlearning_with_environment(learner, env, int(n_episodes))
-    Path(result).write_text(json.dumps({"mean": mean, "cpu_seconds": seconds, "version": d3rlpy.__version__}))
+    Path(result).write_text(json.dumps({"mean": mean, "version": d3rlpy.__version__}))
 
 
 if __name__ == "__main__":

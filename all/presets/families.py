@@ -38,6 +38,8 @@ def choose_family(
         return "atari"
     if source and source.game and source.game.is_turn_based:
         return "turn_based"
+    if source and source.game and source.name.startswith("mpe/"):
+        return "particles"
     if observation_space is not None and has_images(observation_space):
         return "pixels"
     for family in ("box2d", "mujoco"):
