@@ -30,7 +30,7 @@ ROWS = [
     blind("CartPole-v1", "ppo", "gru", 475),
     blind("CartPole-v1", "ppo", "gtrxl", 400),
     blind("CartPole-v1", "dqn", "lstm", 400),
-    blind("Pendulum-v1", "ppo", "lstm", -300, "−218"),
+    blind("Pendulum-v1", "ppo", "lstm", -300, "−218")._replace(episodes=100),
 ]
 
 if __name__ == "__main__":
