@@ -1,4 +1,4 @@
-"""Estimates three CartPole policies from one log, and sets each estimate beside the value that playing gives.
+"""Estimates CartPole policies from one log, and sets each estimate beside the value that playing gives.
 
 python benchmarks/estimates.py
 """
@@ -9,13 +9,17 @@ from pathlib import Path
 
 from all import train
 
-POLICIES = {"good": 50_000, "middling": 600, "random": 1}  # by the steps that ppo trained for
+# Steps of ppo, and the seed. After one step its weights are still random, and some such policies are lucky.
+POLICIES = {"good": (50_000, 0), "middling": (600, 0), "random 0": (1, 0), "random 1": (1, 1)}
 DISCOUNT = 0.99
 
 
 def main(out: Path) -> None:
     options = {"eval_every": 0, "eval_episodes": 100, "quiet": True}
-    runs = {name: train("ppo", "CartPole-v1", steps=n, out=out / name, **options) for name, n in POLICIES.items()}
+    runs = {
+        name: train("ppo", "CartPole-v1", steps=steps, seed=seed, out=out / name, **options)
+        for name, (steps, seed) in POLICIES.items()
+    }
     data = runs["good"].collect(30_000, out / "data", noise=0.7, quiet=True)
     print("| Policy | Return | Discounted return | Estimate |\n|---|---|---|---|")
     for name, run in runs.items():

@@ -54,8 +54,10 @@ class CoreSettings(Settings):
         is_split = self.core in HISTORY_CORES and not ActionLayout(action_space).size
         return len(all_choices(action_space)) if is_split else 1
 
-    def remembering(self, name: str, encoder: nn.Module, observations: Space, actions: Space) -> RememberingEncoder:
-        """`encoder` gives `core_size` features of one observation."""
+    def remembering(
+        self, name: str, encoder: nn.Module, observations: Space, actions: Space, norm: bool
+    ) -> RememberingEncoder:
+        """`encoder` gives `core_size` features of one observation. `norm` is for cells; transformers have their own."""
         width, layers, length = self.core_size, self.core_layers, self.history_length
         shape: Any = width, length, layers, HEADS
         core: Core
@@ -67,7 +69,7 @@ class CoreSettings(Settings):
         if self.core == "gtrxl":
             core = GTrXL(width, layers, HEADS, length)
         else:
-            core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers))
+            core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers), norm)
         return RecurrentEncoder(name, encoder, core)
 
 

@@ -132,7 +132,8 @@ class Networks:
             return encoder, features
         encoder = nn.Sequential(encoder, nn.Linear(features, settings.core_size), ACTIVATIONS[settings.activation]())
         name = f"core{next(self._core_numbers)}"
-        remembering = settings.remembering(name, encoder, task.observation_space, task.action_space)
+        spaces = task.observation_space, task.action_space
+        remembering = settings.remembering(name, encoder, *spaces, norm=settings.norm == "layer")
         return remembering, remembering.width
 
     def _observation_encoder(self) -> tuple[nn.Module, int]:
