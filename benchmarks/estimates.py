@@ -1,6 +1,8 @@
-"""Estimates CartPole policies from one log, and sets each estimate beside the value that playing gives.
+"""Estimates three CartPole policies from one log, and sets each estimate beside the value that playing gives.
 
-python benchmarks/estimates.py
+    python benchmarks/estimates.py
+
+The good and the middling one are ppo, after long and short training. The random one is a clone of random play.
 """
 
 import statistics
@@ -9,24 +11,22 @@ from pathlib import Path
 
 from all import train
 
-# Steps of ppo, and the seed. After one step its weights are still random, and some such policies are lucky.
-POLICIES = {"good": (50_000, 0), "middling": (600, 0), "random 0": (1, 0), "random 1": (1, 1)}
-DISCOUNT = 0.99
+ENV, DISCOUNT = "CartPole-v1", 0.99
 
 
 def main(out: Path) -> None:
     options = {"eval_every": 0, "eval_episodes": 100, "quiet": True}
-    runs = {
-        name: train("ppo", "CartPole-v1", steps=steps, seed=seed, out=out / name, **options)
-        for name, (steps, seed) in POLICIES.items()
-    }
-    data = runs["good"].collect(30_000, out / "data", noise=0.7, quiet=True)
+    good = train("ppo", ENV, steps=50_000, out=out / "good", **options)
+    middling = train("ppo", ENV, steps=2_500, out=out / "middling", **options)
+    random_play = good.collect(1_000, out / "random-play", noise=1, quiet=True)
+    random = train("bc", ENV, dataset=random_play, updates=1_000, out=out / "random", **options)
+    data = good.collect(30_000, out / "data", noise=0.7, quiet=True)
     print("| Policy | Return | Discounted return | Estimate |\n|---|---|---|---|")
-    for name, run in runs.items():
+    for run in (good, middling, random):
         lengths = run.summary["evaluation"]["lengths"]
         played = statistics.mean((1 - DISCOUNT**length) / (1 - DISCOUNT) for length in lengths)
         estimate = run.estimate(data, discount_factor=DISCOUNT, quiet=True)
-        print(f"| {name} | {statistics.mean(lengths):.0f} | {played:.1f} | {estimate.value:.1f} |", flush=True)
+        print(f"| {run.path.name} | {statistics.mean(lengths):.0f} | {played:.1f} | {estimate.value:.1f} |", flush=True)
     print(f"The log's own discounted return is {estimate.logged_value:.1f}.")
 
 

@@ -17,6 +17,7 @@ from all.environments.wrappers import HideVelocity
 from all.experiments.interaction import Interaction
 from all.experiments.prediction import load_learner
 from all.memory.sequences import SequenceReplayBuffer
+from all.nn.cores import CellCore
 from all.presets.run_builder import RunBuilder
 from tests.agents.forms import small
 from tests.agents.test_capture import assert_paths_agree, interpreted
@@ -209,3 +210,10 @@ def test_an_agent_remembers_only_with_a_core(tmp_path):
         for core in ("none", "gru")
     ]
     assert scores == [pytest.approx(0.5, abs=0.12), 1]
+
+
+@pytest.mark.parametrize(("norm", "count"), [("none", 0), ("layer", 2)])
+def test_layer_norm_reaches_a_cells_gates(norm, count):
+    learner = play("ppo", "CartPole-v1", 2, core="lstm", norm=norm, **TINY)
+    [core] = [layer for layer in learner.networks().modules() if isinstance(layer, CellCore)]
+    assert sum(isinstance(layer, torch.nn.LayerNorm) for layer in core.modules()) == count
