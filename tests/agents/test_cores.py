@@ -123,7 +123,7 @@ RESUMED = [*(("ppo", "CartPole-v1", core) for core in CORES), ("rainbow", "CartP
 
 @pytest.mark.parametrize(("name", "env", "core"), [*RESUMED, ("sac", "Pendulum-v1", "gru")])
 def test_resuming_is_exact(name, env, core, tmp_path):
-    burn_in = {} if name == "ppo" else {"burn_in": 1, "update_frequency": 20}
+    burn_in = {} if name == "ppo" else {"burn_in": 1, "update_frequency": 20, "n_envs": 1}
     epochs = {"epochs": 1} if name == "ppo" else {}
     settings = {"core": core, "wrapper": HideVelocity, "steps": 100, **TINY, **burn_in, **epochs}
     assert_resumes_exactly(tmp_path, name, env, **settings)
@@ -135,7 +135,8 @@ def test_resuming_is_exact(name, env, core, tmp_path):
 )
 def test_captured_and_eager_agree(name, env, core, monkeypatch):
     monkeypatch.setattr(capture, "_inductor_graph", interpreted)
-    settings = {**TINY, "sequence_length": 2, "share_encoder": True, **({} if name == "ppo" else {"burn_in": 1})}
+    replay = {} if name == "ppo" else {"burn_in": 1, "n_envs": 1}
+    settings = {**TINY, "sequence_length": 2, "share_encoder": True, **replay}
     assert_paths_agree(name, env, core=core, observation_scaler="none", optimizer_epsilon=1e-5, **settings)
 
 
@@ -146,7 +147,7 @@ def test_captured_and_eager_agree(name, env, core, monkeypatch):
 def test_masks_nested_spaces_and_frames(name, core, tmp_path):
     observations = Dict(kind=Discrete(3), x=Box(-1, 1, (2,))) if core == "tokens" else NESTED
     env = partial(Echo, observations, Discrete(6, start=-5), masked=True)  # it asserts that each action is legal
-    extras = {"burn_in": 1} if "replay_start_size" in small(name) else {"epochs": 1}
+    extras = {"burn_in": 1, "n_envs": 1} if "replay_start_size" in small(name) else {"epochs": 1}
     settings = {"steps": 24, "frame_stack": 2, "eval_exploration": 0.5, "eval_episodes": 2, **TINY, **extras}
     assert train(name, env, core=core, out=tmp_path, quiet=True, **small(name), **settings).summary["updates"] > 0
 
