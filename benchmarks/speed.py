@@ -8,11 +8,14 @@ The peers live in an environment of their own:
 
 Each library trains in a process of its own for each thread count. After warming up they take turns at short slices, so
 that a noisy machine slows all alike. Each figure is the median slice at the library's better thread count.
+The floor is the bare environment plus the bare arithmetic. Start-up is the time from launching Python to the end of the
+first update, with an empty compiler cache and then a full one. Set DEVICE=cuda to train on a GPU.
 """
 
 import argparse
 import importlib
 import logging
+import os
 import re
 import statistics
 import subprocess
@@ -47,6 +50,7 @@ WORK = {
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
+DEVICE = os.environ.get("DEVICE", "cpu")
 
 
 class Turns:
@@ -65,8 +69,21 @@ class Turns:
         return True
 
 
+def our_settings(work: Work) -> dict:
+    settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
+    settings |= {"precision": "float32", "device": DEVICE}
+    if work.agent == "ppo":
+        settings |= {"n_steps": work.n_steps, "epochs": work.epochs, "minibatch_size": work.batch}
+    else:
+        settings |= {"n_steps": 1, "minibatch_size": work.batch, "update_frequency": work.update_frequency}
+        settings |= {"replay_start_size": REPLAY_START, "replay_buffer_size": REPLAY_SIZE}
+    if work.lstm:
+        settings |= {"core": "lstm", "core_size": work.lstm, "sequence_length": work.n_steps, "share_encoder": False}
+    return settings
+
+
 def run_ours(work: Work, threads: int) -> None:
-    """The whole of `train`, with its logs and files. Only evaluation is off.
+    """The whole of `train`, with its logs and files. Only evaluation is off. With no `threads`, one update.
 
     A call on an episode's last row counts as no step here, so slices are measured in real steps.
     """
@@ -78,30 +95,15 @@ def run_ours(work: Work, threads: int) -> None:
 
     class Timed(Body):
         def process_action(self, action):
+            if not threads and getattr(self.agent, "updates", 0):
+                os._exit(0)
             while turns.calls * work.n_envs < getattr(self.agent, "steps", 0) - work.n_envs + 1:
                 turns()
             return action
 
-    settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
-    if work.agent == "ppo":
-        settings |= {"n_steps": work.n_steps, "epochs": work.epochs, "minibatch_size": work.batch}
-    else:
-        settings |= {"n_steps": 1, "minibatch_size": work.batch, "update_frequency": work.update_frequency}
-        settings |= {"replay_start_size": REPLAY_START, "replay_buffer_size": REPLAY_SIZE}
-    if work.lstm:
-        settings |= {"core": "lstm", "core_size": work.lstm, "sequence_length": work.n_steps, "share_encoder": False}
+    options = {"steps": 10**7, "eval_every": 0, "quiet": True, "threads": threads or None, "body": Timed}
     with tempfile.TemporaryDirectory() as out:
-        train(
-            work.agent,
-            work.env,
-            steps=10**7,
-            eval_every=0,
-            quiet=True,
-            out=out,
-            threads=threads,
-            body=Timed,
-            **settings,
-        )
+        train(work.agent, work.env, out=out, **options, **our_settings(work))
 
 
 def run_peer(library: str, work: Work, threads: int) -> None:
@@ -128,7 +130,22 @@ def run_peer(library: str, work: Work, threads: int) -> None:
         options["policy_kwargs"]["lstm_hidden_size"] = work.lstm
     else:
         agent = getattr(importlib.import_module(library), work.agent.upper())
-    agent(policy, env, batch_size=work.batch, device="cpu", **options).learn(10**7, callback=Turns(work))
+    agent(policy, env, batch_size=work.batch, device=DEVICE, **options).learn(10**7, callback=Turns(work))
+
+
+def start_up(name: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, __file__, "--worker", "all", name, "0"], check=True)
+    return time.perf_counter() - started
+
+
+def floor(work: Work) -> tuple[float, float]:
+    """Microseconds a step, of the environment and of arithmetic."""
+    from floor import arithmetic_seconds, environment_seconds
+
+    steps = work.n_steps * work.n_envs if work.agent == "ppo" else 20
+    arithmetic = min(arithmetic_seconds(work.agent, work.env, our_settings(work), steps, n) for n in work.threads)
+    return 1e6 * environment_seconds(work.env, work.n_envs, 200), 1e6 * arithmetic
 
 
 def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, float]:
@@ -168,12 +185,18 @@ def main() -> None:
         library, name, threads = options.worker
         return run_ours(WORK[name], int(threads)) if library == "all" else run_peer(library, WORK[name], int(threads))
     libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
-    print(f"| Work | {' | '.join(libraries)} | Ratio to the fastest peer |\n" + "|---" * (len(libraries) + 2) + "|")
+    titles = ["Work", *libraries, "Ratio to the fastest peer", "Floor", "Environment + arithmetic, µs", "Start-up, s"]
+    print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for name in filter(re.compile(options.only).search, WORK):
-        able = {library: python for library, python in libraries.items() if library != "sbx" or not WORK[name].lstm}
-        speeds = measure(name, able, options.rounds)
+        work = WORK[name]
+        able = {library: python for library, python in libraries.items() if library != "sbx" or not work.lstm}
+        with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
+            cold, warm = start_up(name), start_up(name)
+            speeds = measure(name, able, options.rounds)
         cells = [f"{speeds[library]:,.0f}" if library in speeds else "" for library in libraries]
-        print(f"| {name} | {' | '.join(cells)} | {speeds.pop('all') / max(speeds.values()):.2f}× |", flush=True)
+        ours, parts = speeds.pop("all"), floor(work)
+        cells += [f"{ours / max(speeds.values()):.2f}×", f"{1e6 / sum(parts):,.0f}", "{:,.0f} + {:,.0f}".format(*parts)]
+        print(f"| {name} | {' | '.join(cells)} | {cold:.0f} cold, {warm:.0f} warm |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 import torch
 
 from all.core import Agent, StateArray
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def close(actual, expected, tolerance=1e-3):

@@ -178,9 +178,9 @@ class State:
         return f"{type(self).__name__}(shape={self.shape}, {fields})"
 
     def _fill(self, fields: dict[str, Any], shape: tuple[int, ...], frames: int) -> None:
-        object.__setattr__(self, "_fields", fields)
-        object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "frames", frames)
+        _set_fields(self, fields)
+        _set_shape(self, shape)
+        _set_frames(self, frames)
 
     def _reshaped(self, leaf: Tensor, shape: tuple[int, ...]) -> Tensor:
         return leaf.reshape((*shape, *leaf.shape[len(self.shape) :]))
@@ -200,6 +200,10 @@ class State:
         fields = tree_map(follow, self._fields)
         shape = tuple(fields["done"].shape)
         return State.wrap(fields if shape else _with_python_scalars(fields), shape, self.frames)
+
+
+# The slots' own setters, which get round `__setattr__`.
+_set_fields, _set_shape, _set_frames = (vars(State)[name].__set__ for name in ("_fields", "shape", "frames"))
 
 
 class StateArray(State):
@@ -273,6 +277,16 @@ class MultiagentState(State):
 
     def to(self, device: Device) -> MultiagentState:
         return MultiagentState(self, device)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A tensor from any device, or anything that NumPy takes, with no copy where none is needed."""
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    try:
+        return value.numpy()
+    except (RuntimeError, TypeError):  # it has a gradient, or is on a GPU
+        return value.numpy(force=True)
 
 
 def _gather_fields(x: Any, overrides: dict[str, Any], device: Device | None) -> dict[str, Any]:

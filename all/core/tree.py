@@ -1,6 +1,7 @@
 """Nested observations and actions. Dictionaries and tuples are branches; anything else is a leaf."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,16 @@ def tree_leaves(tree: Tree) -> list[Any]:
 def tree_like(tree: Tree, leaves: Iterable[Any]) -> Tree:
     """`leaves`, arranged as `tree` is."""
     return tree_map(partial(next, iter(leaves)), tree)
+
+
+def arranger(tree: Tree) -> Callable[[Sequence[Any]], Tree]:
+    """`tree_like` for one tree, which is quicker where that is a leaf or a flat dictionary."""
+    if not isinstance(tree, _BRANCHES):
+        return operator.itemgetter(0)
+    if isinstance(tree, dict) and not any(isinstance(child, _BRANCHES) for child in tree.values()):
+        keys = list(tree)
+        return lambda leaves: dict(zip(keys, leaves, strict=True))
+    return partial(tree_like, tree_map(lambda _: None, tree))
 
 
 def tree_paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

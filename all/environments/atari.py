@@ -1,12 +1,12 @@
 """Atari games. ALE's C++ does no-ops, FIRE, repeat, pooling and resizing; bodies do lives, clipping and stacking."""
 
-import os
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from all.core import StateArray
+from all.core.threads import usable_cores
 from all.core.tree import Tree
 from all.environments.vector import Seeds, VectorEnvironment
 
@@ -21,7 +21,7 @@ def emulators(game: str, n: int, frame_size: int = 84, **options: Any) -> Any:
 
     _silence()
     ours = {"stack_num": 1, "reward_clipping": False, "episodic_life": False, "life_loss_info": False}
-    sizes = {"img_height": frame_size, "img_width": frame_size, "num_threads": min(n, os.cpu_count() or 1)}
+    sizes = {"img_height": frame_size, "img_width": frame_size, "num_threads": _threads_for(n)}
     return AtariVectorEnv(game, n, **{**sizes, **options}, **ours)
 
 
@@ -40,7 +40,8 @@ class AtariGames(VectorEnvironment):
 
     def __init__(self, name: str, games: Any, **options: Any) -> None:
         super().__init__(name, games.num_envs, games.single_observation_space, games.single_action_space, **options)
-        self._games = games
+        self._games, self._is_sent = games, False
+        self.background_threads = _threads_for(games.num_envs)
         self._never = np.zeros(games.num_envs, bool)
 
     def _reset(self, seeds: Seeds) -> StateArray:
@@ -49,8 +50,15 @@ class AtariGames(VectorEnvironment):
         frames, info = self._games.reset(seed=numbers, options=None if chosen.all() else {"reset_mask": chosen})
         return self.reader.from_batch(frames, self._never, self._never, self._never, {"lives": info["lives"].tolist()})
 
+    def _send(self, actions: Tree, held: list[bool]) -> None:
+        self._games.send(actions)
+        self._is_sent = True
+
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
-        frames, rewards, terminated, truncated, info = self._games.step(actions)
+        if not self._is_sent:
+            self._send(actions, held)
+        self._is_sent = False
+        frames, rewards, terminated, truncated, info = self._games.recv()
         return self.reader.from_batch(frames, rewards, terminated, truncated, {"lives": info["lives"].tolist()})
 
 
@@ -73,6 +81,10 @@ class AtariGame(gymnasium.Env):
             raise ValueError(f"action {action} is outside {self.action_space}")
         frames, rewards, terminated, truncated, info = self._games.step(actions)
         return frames[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {"lives": int(info["lives"][0])}
+
+
+def _threads_for(games: int) -> int:
+    return min(games, usable_cores())
 
 
 def _silence() -> None:

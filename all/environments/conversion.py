@@ -1,5 +1,6 @@
 """Values on their way in from an environment, and actions on their way out. Both are checked here, once."""
 
+import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -12,8 +13,11 @@ from gymnasium.spaces import Box, Discrete
 
 from all.core import State, StateArray
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
-from all.core.state import STANDARD_FIELDS
-from all.core.tree import Tree, path_name, tree_at, tree_like, tree_map, tree_paths
+from all.core.state import STANDARD_FIELDS, as_array
+from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
+
+_FLAG_TYPES = frozenset({bool, np.bool_})
+_NUMBER_TYPES = _FLAG_TYPES | {int, float, np.float32, np.float64}
 
 
 class Misfit(ValueError):
@@ -28,7 +32,7 @@ class _Leaf:
         if not isinstance(space, Box):
             self.low = lowest(space)
             self.high = self.low + np.reshape(choices(space), space.shape) - 1
-            self.first, self.last = int(self.low.max()), int(self.high.min())  # what suits every control
+            self.last = int(self.high.min())
 
     def find(self, value: Any) -> Any:
         try:
@@ -52,6 +56,16 @@ class _Leaf:
                     raise Misfit(f"{self.name} has the wrong type: expected {self.space.dtype}, got {array.dtype}")
         return array
 
+    def stacked(self, values: Sequence[Any]) -> np.ndarray:
+        """A checked copy of one value from each environment."""
+        try:
+            batch = np.array(values)
+            if batch.dtype == self.dtype and batch.shape[1:] == self.shape:
+                return batch
+        except ValueError:
+            pass  # `checked` says which value is ragged
+        return np.array([self.checked(value, self.shape) for value in values]).astype(self.dtype)
+
     def require_in_range(self, values: np.ndarray) -> None:
         outside = (values < self.low) | (values > self.high)
         if outside.any():
@@ -65,7 +79,7 @@ class StateReader:
         require_supported(observation_space, "observation")
         self._tree = space_tree(observation_space)
         self._leaves = [_Leaf("observation", path, leaf) for path, leaf in tree_paths(self._tree)]
-        self._choices = all_choices(action_space)
+        self._arrange, self._choices = arranger(self._tree), all_choices(action_space)
         actions = tree_paths(space_tree(action_space))
         self._discrete_actions = [_Leaf("action_mask", path, leaf) for path, leaf in actions if choices(leaf)]
         self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
@@ -73,22 +87,16 @@ class StateReader:
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""
-        leaves = []
-        for leaf in self._leaves:
-            batch = np.zeros((len(rows), *leaf.shape), leaf.dtype)
-            for index, row in enumerate(rows):
-                if row is None:
-                    batch[index] = getattr(leaf, "low", 0)
-                    continue
-                value = leaf.find(row[0]) if leaf.path else row[0]
-                fits = type(value) is np.ndarray and value.shape == leaf.shape and value.dtype == leaf.dtype
-                batch[index] = value if fits else leaf.checked(value, leaf.shape)
-            leaves.append(batch)
         if None in rows:
-            rows = [row or (None, 0.0, True, False, {}) for row in rows]
-        _, rewards, terminated, truncated, infos = zip(*rows, strict=True)
-        info = {key: [each.get(key) for each in infos] for key in {key: 0 for each in infos if each for key in each}}
-        return self._state(leaves, rewards, terminated, truncated, info)
+            blank = self._arrange([np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves])
+            rows = [row or (blank, 0.0, True, False, {}) for row in rows]
+        observations, rewards, terminated, truncated, infos = zip(*rows, strict=True)
+        leaves = [leaf.stacked([*map(leaf.find, observations)] if leaf.path else observations) for leaf in self._leaves]
+        keys = {key: 0 for each in infos for key in each} if any(infos) else ()
+        info = {key: [each.get(key) for each in infos] for key in keys}
+        flags = terminated + truncated
+        is_running = _FLAG_TYPES.issuperset(map(type, flags)) and not any(flags)
+        return self._state(leaves, rewards, _running(len(rows)) if is_running else _flags(terminated, truncated), info)
 
     def from_batch(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
         """From values that are batched already."""
@@ -96,7 +104,7 @@ class StateReader:
             leaf.checked(leaf.find(observations), (len(rewards), *leaf.shape)).astype(leaf.dtype)
             for leaf in self._leaves
         ]
-        return self._state(leaves, rewards, terminated, truncated, info)
+        return self._state(leaves, rewards, _flags(terminated, truncated), info)
 
     def is_batch(self, observation: Any) -> bool:
         leaf = self._leaves[0]
@@ -105,7 +113,7 @@ class StateReader:
     def batch_size(self, observation: Any) -> int:
         return len(self._leaves[0].find(observation))
 
-    def _state(self, leaves: list[np.ndarray], rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
+    def _state(self, leaves: list[np.ndarray], rewards: Any, flags: dict[str, Any], info: Any) -> StateArray:
         for leaf, batch in zip(self._leaves, leaves, strict=True):
             if leaf.is_float:
                 # A sum is the quickest test; only an overflow makes the second one necessary.
@@ -116,15 +124,8 @@ class StateReader:
         rewards = _numbers("reward", rewards)
         if not math.isfinite(sum(rewards.tolist())):
             raise Misfit(f"reward is not finite: got {rewards[~np.isfinite(rewards)][0]} (NaN or infinity)")
-        terminated = _numbers("terminated", terminated, np.bool_)
-        done = terminated | _numbers("truncated", truncated, np.bool_)
-        observation = tree_like(self._tree, map(torch.from_numpy, leaves))
-        fields = {
-            "observation": observation,
-            "reward": torch.from_numpy(rewards),
-            "done": torch.from_numpy(done),
-            "mask": torch.from_numpy((~terminated).astype(np.float32)),
-        }
+        observation = self._arrange([*map(torch.from_numpy, leaves)])
+        fields = {"observation": observation, "reward": torch.from_numpy(rewards), **flags}
         if info:
             info = info if self._choices else {key: value for key, value in info.items() if key != "action_mask"}
             fields |= {key: value for key, value in info.items() if key not in STANDARD_FIELDS}
@@ -134,11 +135,12 @@ class StateReader:
         if has_mask and not self.is_masked:
             raise Misfit("info has an action_mask, but had none at the first reset; give it there too")
         if self.is_masked:
+            done, terminated = flags["done"].numpy(), flags["mask"].numpy() == 0
             masks = fields.get("action_mask", [None] * len(done))
             if self._observes_mask:
                 masks = [tree_map(operator.itemgetter(row), observation["action_mask"]) for row in range(len(done))]
             fields["action_mask"] = torch.from_numpy(self.action_masks(masks, terminated, done))
-        return State.wrap(fields, done.shape)
+        return State.wrap(fields, rewards.shape)
 
     def action_masks(self, masks: Any, terminated: Any, done: Any) -> np.ndarray:
         """One row of flags for each environment, with an entry for each choice of each discrete control."""
@@ -178,15 +180,20 @@ class ActionWriter:
         require_supported(space, "action")
         self._tree = space_tree(space)
         self._leaves = [_Leaf("action", path, leaf) for path, leaf in tree_paths(self._tree)]
+        self._is_one_choice = isinstance(self._tree, Discrete) and self._tree.start == 0
 
     def convert(self, actions: Tree, n: int) -> Tree:
         """A batch of NumPy values."""
+        if self._is_one_choice and type(actions) is torch.Tensor and actions.ndim == 1:
+            numbers = actions.tolist()
+            if len(numbers) == n and 0 <= min(numbers) <= max(numbers) <= self._leaves[0].last:
+                return np.array(numbers, self._tree.dtype)
         return tree_like(self._tree, [self._converted(leaf, leaf.find(actions), n) for leaf in self._leaves])
 
     def gather(self, actions: Sequence[Any]) -> Tree:
         """A list of actions as one batch. A held environment's `None` becomes any legal action."""
         columns = [
-            np.array([np.zeros(leaf.shape, int) if one is None else _to_numpy(leaf.find(one)) for one in actions])
+            np.array([np.zeros(leaf.shape, int) if one is None else as_array(leaf.find(one)) for one in actions])
             for leaf in self._leaves
         ]
         return tree_like(self._tree, columns)
@@ -194,12 +201,12 @@ class ActionWriter:
     def rows(self, batch: Tree, n: int) -> list[Any]:
         """Each environment's own action, which it is free to change."""
         if isinstance(self._tree, Discrete):
-            return batch.tolist()
+            return list(batch)
         return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]
 
     @staticmethod
     def _converted(leaf: _Leaf, value: Any, n: int) -> np.ndarray:
-        values, space = _to_numpy(value), leaf.space
+        values, space = as_array(value), leaf.space
         if values.shape != (n, *leaf.shape):
             if values.size != n * math.prod(leaf.shape):
                 raise ValueError(f"{leaf.name} has shape {values.shape}, but {n} of {space} are needed")
@@ -208,19 +215,26 @@ class ActionWriter:
             values = values if leaf.is_float else values.round()
             return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype, copy=False)
         values = (values + leaf.low).astype(space.dtype, copy=False)
-        if leaf.shape or not leaf.first <= min(numbers := values.tolist()) <= max(numbers) <= leaf.last:
-            leaf.require_in_range(values)  # ALE hangs on an action that it does not have
+        leaf.require_in_range(values)  # ALE hangs on an action that it does not have
         return values
 
 
-def _to_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, torch.Tensor):
-        return value.numpy() if value.is_cpu and not value.requires_grad else value.numpy(force=True)
-    return np.asarray(value)
+def _flags(terminated: Any, truncated: Any) -> dict[str, torch.Tensor]:
+    terminated = _numbers("terminated", terminated, np.bool_)
+    done = terminated | _numbers("truncated", truncated, np.bool_)
+    return {"done": torch.from_numpy(done), "mask": torch.from_numpy((~terminated).astype(np.float32))}
+
+
+@functools.lru_cache(maxsize=8)
+def _running(n: int) -> dict[str, torch.Tensor]:
+    """The flags of most rows. States are never written to, so they can share them."""
+    return _flags([False] * n, [False] * n)
 
 
 def _numbers(field: str, values: Any, dtype: Any = np.float32) -> np.ndarray:
     """One number for each environment. An array of one element passes for a number."""
+    if type(values) is tuple and _NUMBER_TYPES.issuperset(map(type, values)):
+        return np.array(values, dtype)
     try:
         array = np.array(values)
     except ValueError:

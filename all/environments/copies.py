@@ -71,6 +71,7 @@ class Workers:
         edges = [len(factories) * index // count for index in range(count + 1)]
         self._shares = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
         self._workers = [Worker(kind, factories[share], rebuild) for share in self._shares]
+        self._is_sent = False
         try:
             for worker in self._workers:
                 worker.receive()
@@ -85,6 +86,10 @@ class Workers:
     def reset(self, options: Sequence[Any]) -> list[Any]:
         return self._ask("reset", options)
 
+    def start_step(self, actions: Sequence[Any]) -> None:
+        """The `step` that must follow then only collects the rows."""
+        self._send("step", actions)
+
     def step(self, actions: Sequence[Any]) -> list[Any]:
         return self._ask("step", actions)
 
@@ -92,9 +97,15 @@ class Workers:
         for worker in self._workers:
             worker.close()
 
-    def _ask(self, method: str, entries: Sequence[Any]) -> list[Any]:
+    def _send(self, method: str, entries: Sequence[Any]) -> None:
         for worker, share in zip(self._workers, self._shares, strict=True):
             worker.send(method, entries[share])
+        self._is_sent = True
+
+    def _ask(self, method: str, entries: Sequence[Any]) -> list[Any]:
+        if not self._is_sent:
+            self._send(method, entries)
+        self._is_sent = False
         return [row for worker in self._workers for row in worker.receive()]
 
 
@@ -119,7 +130,7 @@ class Copies(VectorEnvironment):
     ) -> None:
         count = min(workers, len(factories))
         self.group = Workers(factories, rebuild, count) if count else Group(factories, rebuild)
-        self._borrowed = borrowed
+        self._borrowed, self.background_threads = borrowed, count
         super().__init__(name, len(factories), *self.group.spaces(), **options)
 
     @property
@@ -136,8 +147,13 @@ class Copies(VectorEnvironment):
         options = [{"seed": seeds[index]} if index in seeds else None for index in range(self.num_envs)]
         return self.reader.from_rows(self.group.reset(options))
 
+    def _send(self, actions: Tree, held: list[bool]) -> None:
+        if isinstance(self.group, Workers):
+            self.group.start_step(self._own_actions(actions, held))
+
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
+        return self.reader.from_rows(self.group.step(self._own_actions(actions, held)))
+
+    def _own_actions(self, actions: Tree, held: list[bool]) -> list[Any]:
         rows = self.writer.rows(actions, self.num_envs)
-        if True in held:
-            rows = [None if is_held else row for row, is_held in zip(rows, held, strict=True)]
-        return self.reader.from_rows(self.group.step(rows))
+        return [None if is_held else row for row, is_held in zip(rows, held, strict=True)] if True in held else rows

@@ -153,7 +153,8 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
     kwargs, limit = settings.env_kwargs or {}, settings.max_episode_steps
     if isinstance(given, EnvSpec):
         # Our own checks cover every step; Gymnasium's cover the first, with warnings.
-        env = gymnasium.make(given, **{"max_episode_steps": limit, "disable_env_checker": True, **kwargs})
+        unchecked = replace(given, order_enforce=False, disable_env_checker=True)
+        env = gymnasium.make(unchecked, **{"max_episode_steps": limit, **kwargs})
     else:
         env = given(**kwargs)
         if is_game(env):

@@ -32,6 +32,7 @@ class VectorEnvironment(Stateful, ABC):
     """
 
     can_hold = False
+    background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
     player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
     waiting: Any = None  # in a game, the `done` rows that show no new ending
@@ -52,6 +53,7 @@ class VectorEnvironment(Stateful, ABC):
         self.reader, self.writer = StateReader(state_space, action_space), ActionWriter(action_space)
         self.history = ActionHistory(num_envs) if replay_actions else None
         self.steps = 0  # transitions, over all environments
+        self._is_on_cpu = self.device.type == "cpu"
         self._calls = 0
         self._seed: int | None = None
         self._state: Any = None
@@ -62,7 +64,7 @@ class VectorEnvironment(Stateful, ABC):
     def state(self) -> StateArray:
         if self._state is None:
             raise RuntimeError(f"call reset() on {self.name} first")
-        return self._state if self.device.type == "cpu" else self._state.to(self.device)
+        return self._state if self._is_on_cpu else self._state.to(self.device)
 
     state_array = state
 
@@ -78,7 +80,8 @@ class VectorEnvironment(Stateful, ABC):
         self._state = self._guarded(self._restart, range(self.num_envs))
         return self.state
 
-    def step(self, actions: Any) -> StateArray:
+    def step(self, actions: Any, meanwhile: Callable[[], None] | None = None) -> StateArray:
+        """`meanwhile` is called once: while the simulators run if there are `background_threads`, or else before."""
         held, was_done = self._nobody, self.state.done.tolist()
         if isinstance(actions, list):
             held, actions = [action is None for action in actions], self.writer.gather(actions)
@@ -91,7 +94,16 @@ class VectorEnvironment(Stateful, ABC):
             if held is self._nobody
             else sum(not (d or h) for d, h in zip(was_done, held, strict=True))
         )
-        self._state = self._guarded(self._advance, actions, held, was_done)
+        if self.history:
+            self.history.append(actions, held)
+        restart = self._due_restarts(held, was_done) if True in was_done else self._nobody
+        idle = held if restart is self._nobody else [a or b for a, b in zip(held, restart, strict=True)]
+        if meanwhile:
+            if not all(idle):
+                self._guarded(self._send, actions, idle)
+            meanwhile()
+        state = self._state if all(idle) else self._guarded(self._step, actions, idle)
+        self._state = state if idle is self._nobody else self._guarded(self._with_idle_rows, state, held, restart)
         return self.state
 
     def end_episodes(self, which: Sequence[bool]) -> StateArray:
@@ -119,15 +131,16 @@ class VectorEnvironment(Stateful, ABC):
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         """Step, or reset those whose last row was `done`. Held rows are ignored."""
 
-    def _advance(self, actions: Tree, held: list[bool], was_done: list[bool]) -> StateArray:
-        if self.history:
-            self.history.append(actions, held)
-        if held is self._nobody and not any(was_done):
-            return self._step(actions, held)
+    def _send(self, actions: Tree, held: list[bool]) -> None:
+        """Start on the `_step` that comes next, if that can go on in the background."""
+
+    def _due_restarts(self, held: list[bool], was_done: list[bool]) -> list[bool]:
+        """Those that start an episode now, and need more for it than their own reset."""
         starting = [done and not is_held for done, is_held in zip(was_done, held, strict=True)]
-        restart = [starts and (self._ending[i] or self._is_reseed_due(i)) for i, starts in enumerate(starting)]
-        idle = [a or b for a, b in zip(held, restart, strict=True)]
-        state = self._state if all(idle) else self._step(actions, idle)
+        due = [starts and (self._ending[i] or self._is_reseed_due(i)) for i, starts in enumerate(starting)]
+        return due if any(due) else self._nobody
+
+    def _with_idle_rows(self, state: StateArray, held: list[bool], restart: list[bool]) -> StateArray:
         if any(held):
             state = state.with_rows(held, self._state.update("reward", 0.0))
         if any(restart):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from all.agents import ReplayAgent
 from all.core import Agent, State, Stateful
 from all.environments import VectorEnvironment
 from all.environments.games.seats import Seats
@@ -41,6 +42,7 @@ class Interaction(Stateful):
         self._agent = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
+        self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
         if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
             environment.opponents = Opponents(agent, wrap, environment, in_training=True)
 
@@ -57,7 +59,10 @@ class Interaction(Stateful):
         environment = self.environment
         # In a game, rewards and even the end may come before a player's first turn.
         episodes = self._score(environment.state) if environment.is_fresh else []
-        return episodes + self._score(environment.step(self._agent.act(environment.state)))
+        if not self._deferring:
+            return episodes + self._score(environment.step(self._agent.act(environment.state)))
+        with self._deferring() as learn:
+            return episodes + self._score(environment.step(self._agent.act(environment.state), learn))
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
         """End these environments' episodes now, as a time limit would."""

@@ -1,7 +1,9 @@
 """`--log`: TensorBoard, and whatever else a run's numbers go to."""
 
 import inspect
+import itertools
 import logging
+import operator
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,17 +54,17 @@ class Loggers(Logger):
                 _warn(other, error)
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
-        self._tensorboard.add_scalar(tag, value, step)
-        if self._others:
-            self._scalars.append((tag, value, step))
+        self._scalars.append((tag, value, step))
 
     def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         self._tensorboard.add_hparams(hparam_dict, metric_dict)
         self._tell("add_hparams", (hparam_dict, metric_dict))
 
     def send(self) -> None:
-        """Hand the other loggers what has gathered."""
+        """Hand the loggers what has gathered."""
         scalars, self._scalars = self._scalars, []
+        for step, together in itertools.groupby(scalars, operator.itemgetter(2)):
+            self._tensorboard.add_scalars({tag: value for tag, value, _ in together}, step)
         if scalars:
             self._tell("add_scalar", *scalars)
             self._tell("flush", ())

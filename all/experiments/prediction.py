@@ -121,7 +121,8 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
 
 
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
-    untrained = {"device": str(device), "compile": "off", "optimizer": "sgd", "critic_optimizer": None}
+    untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
+    untrained |= {"optimizer": "sgd", "critic_optimizer": None}
     preset = restore_preset(read_record(folder.config), {**given, **untrained})
     file: Path = folder.best if best else folder.policy
     if not file.exists():

@@ -1,5 +1,7 @@
 """What a run borrows from its process, and gives back: signal handlers and torch's global settings."""
 
+import ctypes
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,7 +11,11 @@ from typing import Any
 import torch
 
 from all.core.random import forked_random
+from all.core.threads import torch_threads
 from all.environments.workers import STOP_SIGNALS
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = {M_TRIM_THRESHOLD: 512 << 20, M_MMAP_THRESHOLD: 32 << 20}
 
 
 class StopSignals:
@@ -34,14 +40,19 @@ class StopSignals:
         self.received = self.received or number
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, so every update would fault its feature maps in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES[option])
+
+
 @contextmanager
 def torch_for_run(threads: int | None, seed: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
+    _keep_freed_memory()
     try:
-        with forked_random(seed):
+        with torch_threads(threads), forked_random(seed):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before)

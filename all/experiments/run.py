@@ -125,7 +125,7 @@ class Run:
 
     def export(self, out: str | os.PathLike[str], best: bool = False) -> Path:
         """Write the policy as .onnx or .pt2, to run without this library. It builds no environment."""
-        path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None, "precision": "float32"}
+        path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None}
         preset, learner = load_learner(self._folder, best, "cpu", {**given, **self._objects})
         export(preset, learner, self.config.get("masked", False), path)
         return path

@@ -26,12 +26,13 @@ def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_fa
     """
     require_same_shape(rewards=rewards, values=values[1:], done=done[1:], mask=mask[1:])
     weights, bootstraps, runs_on = transition_flags(done, mask)
-    deltas = weights * (rewards + discount_factor * bootstraps * values[1:] - values[:-1])
-    decays = weights * runs_on * (discount_factor * lam)
-    advantages = [torch.zeros_like(deltas[0])]
-    for delta, decay in zip(deltas.unbind()[::-1], decays.unbind()[::-1], strict=True):
-        advantages.append(torch.addcmul(delta, decay, advantages[-1]))
-    return torch.stack(advantages[:0:-1])
+    advantages = weights * (rewards + discount_factor * bootstraps * values[1:] - values[:-1])
+    decays, reach = weights * runs_on * (discount_factor * lam), 1
+    while reach < len(advantages):  # each pass doubles how many δ a row has summed, and `decays` spans as many steps
+        summed = torch.addcmul(advantages[:-reach], decays[: len(advantages) - reach], advantages[reach:])
+        advantages = torch.cat([summed, advantages[-reach:]])
+        decays, reach = decays[:-reach] * decays[reach:], 2 * reach
+    return advantages
 
 
 def n_step_returns(

@@ -20,6 +20,14 @@ class TensorBoardLogger(Logger):
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._writer.add_scalar(tag, value, step)
 
+    def add_scalars(self, scalars: Mapping[str, float], step: int) -> None:
+        """As one event, since TensorBoard opens its file again for each."""
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        summary = Summary(value=[{"tag": tag, "simple_value": value} for tag, value in scalars.items()])
+        assert self._writer.file_writer is not None
+        self._writer.file_writer.add_summary(summary, step)
+
     def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         """Only the keys of `metric_dict` are used: TensorBoard shows the latest scalar of each tag."""
         from torch.utils.tensorboard.summary import hparams

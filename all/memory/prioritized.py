@@ -65,7 +65,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         *,
         compress: bool = False,
     ) -> None:
-        super().__init__(buffer_size, device, compress=compress)
+        super().__init__(buffer_size, device, store_device, compress=compress)
         self.alpha, self.beta, self.epsilon = alpha, beta, epsilon
         self._tree = SumTree(self.size)
         self._highest = 1.0
@@ -95,7 +95,8 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         self._tree.set(np.arange(len(self)), state["masses"].numpy())
 
     def _empty(self, size: int) -> "PrioritizedReplayBuffer":
-        return PrioritizedReplayBuffer(size, self.alpha, self.beta, self.epsilon, self.device, compress=self.compress)
+        numbers = size, self.alpha, self.beta, self.epsilon
+        return PrioritizedReplayBuffer(*numbers, self.device, self.store_device, compress=self.compress)
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         self._rank_new()

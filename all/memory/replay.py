@@ -10,7 +10,7 @@ from torch import Tensor
 
 from all.core import State, Stateful
 from all.core.random import new_generator
-from all.core.state import Device
+from all.core.state import Device, as_array
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory.batch import Batch, network_inputs
 from all.memory.ring import Ring
@@ -24,7 +24,7 @@ class ExperienceReplayBuffer(Stateful):
 
     Fill it with `append`, one row of every environment at a time, or with `store`, one transition at a time. The pair
     from an episode's last row to the next episode's first is never a transition. `compress` packs frames losslessly.
-    Batches go to `device`; storage is in main memory, whatever `store_device` says.
+    Batches go to `device`. Storage is in main memory, but for uncompressed images if `store_device` is a GPU.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages")
@@ -34,7 +34,9 @@ class ExperienceReplayBuffer(Stateful):
         if size < 1:
             raise ValueError(f"a replay buffer needs room for at least one transition, not {size}")
         self.size, self.device, self.compress = int(size), torch.device(device), compress
-        self._random = new_generator()
+        is_gpu = store_device is not None and torch.device(store_device).type != "cpu"
+        self.store_device = torch.device(store_device) if is_gpu else None
+        self._is_for_cpu, self._random = self.device.type == "cpu", new_generator()
         self._spans = Ring(self.size)  # each transition's first position and its length, in order of completion
         self._rows: Any = None
         self._latest: dict[str, Any] = {}  # the newest row's `observation` and `done`
@@ -99,7 +101,7 @@ class ExperienceReplayBuffer(Stateful):
 
         example = chunk(times[:1])
         example["observation"] = tree_map(partial(_stack_of, frames), example["observation"])
-        self._rows = Rows(len(done) + 1, 1, frames, self.compress, example)
+        self._rows = Rows(len(done) + 1, 1, frames, self.compress, example, self.store_device)
         size = max(1, CHUNK_BYTES // sum(leaf.nbytes for leaf in tree_leaves(example)))
         for first in range(0, len(done), size):
             self._rows.extend(chunk(times[first : first + size]))
@@ -135,21 +137,31 @@ class ExperienceReplayBuffer(Stateful):
         if not len(self):
             raise ValueError("cannot sample: no transition is complete yet")
         slots, weights = self._draw(n)
-        rows, (starts, lengths) = self._rows, self._spans.take(slots).T
-        ends = starts + rows.width * lengths
-        next_states = {name: rows.take(name, ends) for name in (*self._input_names, "reward", "done", "mask")}
+        rows, spans = self._rows, self._spans.take(slots)
+        starts, lengths = spans[:, 0], spans[:, 1]
+        seconds = starts + rows.width
+        ends = seconds if self.n_steps == 1 else starts + rows.width * lengths
+        states, next_states = rows.inputs(starts, ends)
+        for name in ("reward", "done", "mask"):
+            next_states[name] = rows.columns[name].take(ends)
+        if self.n_steps == 1:
+            rewards = scale_rewards(next_states["reward"]) if scale_rewards else next_states["reward"]
+            discounts = self._discounts[1]
+        else:
+            rewards, discounts = self._returns(starts, lengths, scale_rewards), self._discounts.take(lengths)
         fields = {
-            **rows.take("choice", starts + rows.width),
-            "states": {name: rows.take(name, starts) for name in self._input_names},
+            **rows.take("choice", seconds),
+            "states": states,
             "next_states": next_states,
-            "rewards": self._returns(starts, lengths, scale_rewards),
-            "discount": self._discounts.take(lengths) * next_states["mask"],
+            "rewards": rewards,
+            "discount": discounts * next_states["mask"],
             "weights": weights,
         }
-        for name, others in fields.pop("fields", {}).items():
-            fields[name] |= others
-        batch = Batch(tree_map(torch.from_numpy, fields))
-        return batch if self.device.type == "cpu" else batch.to(self.device)
+        if "fields" in fields:
+            for name, others in fields.pop("fields").items():
+                fields[name] |= others
+        batch = Batch(tree_map(torch.as_tensor if self.store_device else torch.from_numpy, fields))
+        return batch if self._is_for_cpu else batch.to(self.device)
 
     def update_priorities(self, td_errors: Tensor) -> None:
         """Uniform replay has no priorities."""
@@ -160,39 +172,30 @@ class ExperienceReplayBuffer(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rows = None  # first, so that two copies never coexist
         super().load_state_dict(state)
-        self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"]), 0
+        self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"], self.store_device), 0
 
     def _saved_attributes(self) -> dict[str, Any]:
         return {name: value for name, value in super()._saved_attributes().items() if name != "_rows"}
 
     def _empty(self, size: int) -> "ExperienceReplayBuffer":
-        return ExperienceReplayBuffer(size, self.device, compress=self.compress)
-
-    @property
-    def _input_names(self) -> tuple[str, ...]:
-        return ("observation", "action_mask") if "action_mask" in self._rows.columns else ("observation",)
+        return ExperienceReplayBuffer(size, self.device, self.store_device, compress=self.compress)
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Slots of `_spans`, and their weights."""
-        return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
+        weights = np.empty(n, np.float32)
+        weights.fill(1)
+        return (self._random.random(n) * len(self)).astype(np.int64), weights
 
     def _returns(self, starts: np.ndarray, lengths: np.ndarray, scale: Any) -> np.ndarray:
         """Discounted sums of rewards. Rows beyond a transition's end, which may not exist yet, are weighted by 0."""
-        ahead = starts + self._rows.width if self.n_steps == 1 else starts[:, None] + self._rows.width * self._offsets
-        rewards = self._rows.take("reward", ahead)
-        rewards = scale(rewards) if scale else rewards
-        return rewards if self.n_steps == 1 else np.vecdot(rewards, self._reward_weights.take(lengths, 0))
+        rewards = self._rows.take("reward", starts[:, None] + self._rows.width * self._offsets)
+        return np.vecdot(scale(rewards) if scale else rewards, self._reward_weights.take(lengths, 0))
 
     def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None) -> None:
         """Add a row. Where `follows` is true, `choice` led to it from the row before."""
-        done, masks = _to_numpy(states.done), _to_numpy(states.mask)
-        row = {
-            **tree_map(_to_numpy, network_inputs(states)),
-            "reward": _to_numpy(states.reward),
-            "done": done,
-            "mask": masks,
-            "choice": choice,
-        }
+        row = tree_map(_to_numpy, network_inputs(states))
+        done, masks = as_array(states.done), as_array(states.mask)
+        row.update(reward=as_array(states.reward), done=done, mask=masks, choice=choice)
         ended = done.tolist()
         runs_on = [not (is_done or mask == 0) for is_done, mask in zip(ended, masks.tolist(), strict=True)]
         if states.frames > 1:
@@ -203,7 +206,8 @@ class ExperienceReplayBuffer(Stateful):
             width = len(states)
             # Episodes' last rows take up room too. With short episodes the rows grow, once or a few times.
             length = int(self.size * self.stride / width * 1.02) + self.n_steps * 2 + states.frames + 2
-            self._rows, self._open = Rows(length, width, states.frames, self.compress, row), [0] * width
+            self._rows = Rows(length, width, states.frames, self.compress, row, self.store_device)
+            self._open = [0] * width
         rows = self._rows
         if len(states) != rows.width or states.frames != rows.frames or row.keys() != rows.columns.keys():
             raise ValueError(
@@ -303,10 +307,8 @@ def _stack_of(frames: int, leaf: np.ndarray) -> np.ndarray:
 
 
 def _to_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, Tensor):
-        return value.numpy() if value.is_cpu and not value.requires_grad else value.numpy(force=True)
-    array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    array = as_array(value)
+    return array if isinstance(value, Tensor) or array.dtype != np.float64 else array.astype(np.float32)
 
 
 def _batch_of_one(action: Any) -> np.ndarray:

@@ -24,16 +24,16 @@ class Ring(Stateful):
 
     def append(self, items: np.ndarray) -> None:
         if self._items is None:
-            self._items = np.zeros((self.size, *items.shape[1:]), items.dtype)  # pages are committed when written
-        start = self.count % self.size
-        if start + len(items) <= self.size:
-            self._items[start : start + len(items)] = items
+            self._items = self._allocate(items)
+        start, added = self.count % self.size, len(items)
+        if start + added <= self.size:
+            self._items[start : start + added] = items
         else:
-            self._items[np.arange(start, start + len(items)) % self.size] = items
-        self.count += len(items)
+            self._items[np.arange(start, start + added) % self.size] = items
+        self.count += added
 
     def take(self, positions: np.ndarray) -> np.ndarray:
-        return self._items.take(positions % self.size if self.count >= self.size else positions, 0, mode="clip")
+        return self._items.take(positions % self.size if self.count >= self.size else positions, 0, None, "clip")
 
     def blank(self, count: int) -> np.ndarray:
         return np.zeros_like(self._items, shape=(count, *self._items.shape[1:]))
@@ -42,11 +42,14 @@ class Ring(Stateful):
         self._refill(size, [block for _, block in self._blocks()], self.count)
 
     def state_dict(self) -> dict[str, Any]:
-        blocks = [constant(f"{start}+{len(block)}", torch.from_numpy(block)) for start, block in self._blocks()]
+        blocks = [constant(f"{start}+{len(block)}", torch.as_tensor(block)) for start, block in self._blocks()]
         return {"size": self.size, "count": self.count, "blocks": blocks}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._refill(state["size"], [block["value"].numpy() for block in state["blocks"]], state["count"])
+        self._refill(state["size"], [block["value"].numpy(force=True) for block in state["blocks"]], state["count"])
+
+    def _allocate(self, like: Any) -> Any:
+        return np.zeros((self.size, *like.shape[1:]), like.dtype)  # pages are committed when written
 
     def _refill(self, size: int, blocks: list[np.ndarray], count: int) -> None:
         self.size, self._items = size, None
@@ -65,3 +68,20 @@ class Ring(Stateful):
             blocks.append((start, self._items[start % self.size :][: stop - start]))
             start = stop
         return blocks
+
+
+class DeviceRing(Ring):
+    """A `Ring` in a GPU's memory, from which `take` gives tensors. Only new items and positions cross to it."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        super().__init__(size)
+        self.device = device
+
+    def append(self, items: Any) -> None:
+        super().append(torch.as_tensor(items, device=self.device))  # type: ignore[arg-type]
+
+    def take(self, positions: np.ndarray) -> Any:
+        return self._items[torch.as_tensor(positions % self.size, device=self.device)]
+
+    def _allocate(self, like: Any) -> Any:
+        return like.new_zeros((self.size, *like.shape[1:]))

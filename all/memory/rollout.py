@@ -44,7 +44,7 @@ class Rollout(Stateful):
         self._rows = [tree_map(operator.itemgetter(time), rows) for time in range(len(rows["done"]) if rows else 0)]
 
     def _stacked(self) -> dict[str, Tree]:
-        return tree_map(lambda *leaves: torch.stack(leaves), *self._rows)
+        return tree_map(lambda *leaves: torch.cat(leaves).unflatten(0, (len(leaves), -1)), *self._rows)
 
 
 class EpisodeRollout(Rollout):

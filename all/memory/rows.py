@@ -1,14 +1,15 @@
 """Replay's storage: one row for each call, one entry in it for each environment. A successor is the next row."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from all.core import Stateful
 from all.core.saving import decode, encode
-from all.core.tree import Tree, tree_leaves, tree_map
+from all.core.tree import Tree, tree_at, tree_leaves, tree_map, tree_paths
 from all.memory.compressed import CompressedRing
-from all.memory.ring import Ring
+from all.memory.ring import DeviceRing, Ring
 
 COMPRESS_FROM_BYTES = 1_024
 
@@ -20,13 +21,16 @@ class Rows(Stateful):
     that belong to the same episode, up to `frames` − 1, which is all that rebuilding a stack needs.
     """
 
-    def __init__(self, length: int, width: int, frames: int, compress: bool, example: dict[str, Tree]) -> None:
-        self.length, self.width, self.frames, self.compress = length, width, frames, compress
+    def __init__(
+        self, length: int, width: int, frames: int, compress: bool, example: dict[str, Tree], device: Any = None
+    ) -> None:
+        """Images are compressed, or else kept on the `device` if there is one."""
+        self.length, self.width, self.frames, self.compress, self._device = length, width, frames, compress, device
         self.count = 0
         self._example = tree_map(lambda leaf: leaf[:0].copy(), example)
         self.columns = tree_map(lambda _: Ring(length * width), example)
         self.columns["observation"] = tree_map(self._frame_ring, example["observation"])
-        self._rings = tree_leaves(self.columns)
+        self._rings, self._paths = tree_leaves(self.columns), list(tree_paths(self.columns))
         self._back = np.arange(frames - 1, -1, -1)
 
     def append(self, row: dict[str, Tree], keep_from: int) -> None:
@@ -40,7 +44,8 @@ class Rows(Stateful):
                 **row,
                 "observation": tree_map(lambda leaf: split_frames(leaf, self.frames)[:, -1], row["observation"]),
             }
-        tree_map(_append, self.columns, row)
+        for path, ring in self._paths:
+            ring.append(row[path[0]] if len(path) == 1 else tree_at(row, path))
         self.count += 1
 
     def extend(self, rows: dict[str, Tree]) -> None:
@@ -49,6 +54,18 @@ class Rows(Stateful):
             rows = {**rows, "observation": tree_map(lambda leaf: leaf.reshape(len(leaf), -1), rows["observation"])}
         tree_map(_append, self.columns, rows)
         self.count += len(rows["done"])
+
+    def inputs(self, starts: np.ndarray, ends: np.ndarray) -> tuple[dict[str, Tree], dict[str, Tree]]:
+        """What networks read of the states at both ends of some transitions."""
+        if self.frames > 1:  # together, since a stack shares frames with its successor
+            both, n = self.take("observation", np.concatenate([starts, ends])), len(starts)
+            observations = tree_map(lambda leaf: leaf[:n], both), tree_map(lambda leaf: leaf[n:], both)
+        else:
+            observations = self.take("observation", starts), self.take("observation", ends)
+        first, last = {"observation": observations[0]}, {"observation": observations[1]}
+        if "action_mask" in self.columns:
+            first["action_mask"], last["action_mask"] = self.take("action_mask", starts), self.take("action_mask", ends)
+        return first, last
 
     def take(self, name: str, positions: np.ndarray) -> Tree:
         column = self.columns[name]
@@ -65,17 +82,18 @@ class Rows(Stateful):
         return {"layout": layout, "count": self.count, "rings": [ring.state_dict() for ring in self._rings]}
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "Rows":
-        rows = cls(*decode(state["layout"]))
+    def restored(cls, state: dict[str, Any], device: Any) -> "Rows":
+        rows = cls(*decode(state["layout"]), device=device)  # type: ignore[misc]
         rows.count = state["count"]
         for ring, saved in zip(rows._rings, state["rings"], strict=True):
             ring.load_state_dict(saved)
         return rows
 
     def _frame_ring(self, leaf: np.ndarray) -> Any:
-        if self.compress and is_compressible(leaf.dtype, int(np.prod(leaf.shape[1:])) // self.frames):
-            return CompressedRing(self.length * self.width, self.width)
-        return Ring(self.length * self.width)
+        size, is_image = self.length * self.width, is_compressible(leaf.dtype, math.prod(leaf.shape[1:]) // self.frames)
+        if is_image and self.compress:
+            return CompressedRing(size, self.width)
+        return DeviceRing(size, self._device) if is_image and self._device else Ring(size)
 
 
 def _append(ring: Ring, items: np.ndarray) -> None:

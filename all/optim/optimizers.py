@@ -104,6 +104,28 @@ class Adam(TraceableOptimizer):
         return step
 
 
+class Muon(Adam):
+    """Muon: a weight matrix steps along its Nesterov momentum, with every singular value moved to about 1.
+
+    Faint directions of the gradient are thus learned as fast as strong ones. Steps are scaled to the size of Adam's
+    (arXiv 2502.16982, section 2.2), so that `lr` means the same. Biases and narrow layers, such as heads, use Adam.
+    """
+
+    narrowest = 16
+
+    def _rule(self, group: Group, rate: Tensor, count: Tensor) -> Callable[..., Tensor]:
+        adam, momentum = super()._rule(group, rate, count), group["betas"][0]
+
+        def step(gradient: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+            sides = (len(gradient), gradient[0].numel()) if gradient.ndim > 1 else (1,)
+            if min(sides) < self.narrowest:
+                return adam(gradient, mean, square)
+            direction = gradient.lerp(mean.lerp_(gradient, 1 - momentum), momentum)
+            return _orthogonalized(direction.flatten(1)).reshape(gradient.shape) * (rate * 0.2 * math.sqrt(max(sides)))
+
+        return step
+
+
 class RMSprop(TraceableOptimizer):
     moments = ("square",)
 
@@ -130,3 +152,14 @@ class SGD(TraceableOptimizer):
 
     def _rule(self, group: Group, rate: Tensor, count: Tensor) -> Callable[..., Tensor]:
         return lambda gradient, velocity: velocity.mul_(group["momentum"]).add_(gradient) * rate
+
+
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which keep the singular vectors and bring the singular values to about 0.7 to 1.2."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    matrix = matrix / torch.linalg.vector_norm(matrix).clamp(min=1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix

@@ -35,15 +35,21 @@ class LinearScheduler(Stateful):
         self.decay_start, self.decay_end = decay_start, decay_end
         self.name = name
         self.steps = 0
-        self.value = self._value_at(0)
+        self._filled = self.value
         # Captured code reads this: a Python number would be frozen into the graph.
-        self.tensor = torch.tensor(self.value, dtype=torch.float32)
+        self.tensor = torch.tensor(self._filled, dtype=torch.float32)
+
+    @property
+    def value(self) -> float:
+        if self.steps >= self.decay_end:
+            return float(self.final_value)
+        progress = max(0.0, self.steps - self.decay_start) / max(self.decay_end - self.decay_start, 1e-12)
+        return self.initial_value + progress * (self.final_value - self.initial_value)
 
     def seek(self, steps: int) -> None:
         self.steps = steps
-        value = self._value_at(steps)
-        if value != self.value:
-            self.value = value
+        if (value := self.value) != self._filled:
+            self._filled = value
             self.tensor.fill_(value)
 
     def to(self, device: torch.device) -> "LinearScheduler":
@@ -66,9 +72,3 @@ class LinearScheduler(Stateful):
 
     def __neg__(self) -> float:
         return -self.value
-
-    def _value_at(self, steps: int) -> float:
-        if steps >= self.decay_end:
-            return float(self.final_value)
-        progress = max(0.0, steps - self.decay_start) / max(self.decay_end - self.decay_start, 1e-12)
-        return self.initial_value + progress * (self.final_value - self.initial_value)

@@ -3,6 +3,7 @@
 import math
 
 import psutil
+import torch
 
 from all.core import InputError
 from all.core.spaces import leaf_spaces, tensor_dtype
@@ -21,12 +22,22 @@ def require_room_for_replay(task: Task, transitions: int, compress: bool) -> Non
     _require(row * transitions, f"a replay of {transitions:,} transitions", "--replay-buffer-size")
 
 
+def fits_on_gpu(task: Task, transitions: int) -> bool:
+    """Whether uncompressed replay takes under a third of the GPU, which leaves room to grow it and to learn."""
+    if task.device.type != "cuda":
+        return False
+    frame = _observation_bytes(task) // task.frames
+    return 3 * frame * transitions < torch.cuda.get_device_properties(task.device).total_memory
+
+
 def require_room_for_rows(task: Task, rows: int, what: str, flags: str) -> None:
     """For whole observations, of which three copies exist while a rollout is shuffled or a batch becomes floats."""
-    observation = sum(
-        math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaf_spaces(task.observation_space)
-    )
-    _require(3 * rows * (observation + _action_bytes(task) + ROW_OVERHEAD), f"{what} of {rows:,} rows", flags)
+    row = _observation_bytes(task) + _action_bytes(task) + ROW_OVERHEAD
+    _require(3 * rows * row, f"{what} of {rows:,} rows", flags)
+
+
+def _observation_bytes(task: Task) -> int:
+    return sum(math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaf_spaces(task.observation_space))
 
 
 def _action_bytes(task: Task) -> int:

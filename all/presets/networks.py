@@ -25,7 +25,7 @@ from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, OneHotEncoder, VectorEncoder
 from all.nn.heads import FractionHead
 from all.nn.images import IMAGE_ENCODERS
-from all.optim import SGD, Adam, LinearScheduler, RMSprop
+from all.optim import SGD, Adam, LinearScheduler, Muon, RMSprop
 from all.presets.bodies import example_observation
 from all.presets.constructors import Spaces, construct
 from all.presets.cores import CoreSettings
@@ -33,7 +33,7 @@ from all.presets.cores import CoreSettings
 EncoderName = Literal["auto", "mlp", "nature", "small", "tiny", "impala", "hadamax"]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
-OPTIMIZERS = {"adam": Adam, "rmsprop": RMSprop, "sgd": SGD}
+OPTIMIZERS = {"adam": Adam, "muon": Muon, "rmsprop": RMSprop, "sgd": SGD}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ class NetworkSettings(CoreSettings):
         "pixel", "pixel divides bytes by 255; the others do so too for images, and learn the statistics of vectors"
     )
     pixel_samples: int = setting(0, "standardize each pixel by this many first observations; 0 is off", at_least=0)
-    optimizer: Any = setting("adam", "adam, rmsprop, sgd, or a torch optimizer as module:Name, which is not compiled")
+    optimizer: Any = setting(
+        "adam", "adam, muon, rmsprop, sgd, or one of torch's as module:Name, which is not compiled"
+    )
     lr: float = setting(1e-3, "learning rate", above=0)
     final_lr_fraction: float = setting(
         1.0, "share of the learning rate that is left at the end of the schedule", at_least=0

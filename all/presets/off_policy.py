@@ -31,7 +31,7 @@ from all.policies.layout import ActionLayout
 from all.policies.noise import Persistence
 from all.presets.cores import require_recurrent_core
 from all.presets.exploration import ExplorationSettings
-from all.presets.footprint import require_room_for_replay, require_room_for_rows
+from all.presets.footprint import fits_on_gpu, require_room_for_replay, require_room_for_rows
 from all.presets.networks import ActorCriticSettings, Networks, NetworkSettings, Task
 
 MOST_COMBINATIONS = 4_096
@@ -84,11 +84,14 @@ class ReplayParts(NetworkSettings):
 
     def replay(self, task: Task) -> dict[str, Any]:
         size, compress = self.replay_buffer_size, self.compress_frames
-        memory = ExperienceReplayBuffer(size, compress=compress)
+        # A dataset's rows and sequences are put together in main memory.
+        device = task.device if fits_on_gpu(task, size) and not task.updates and self.core == "none" else None
+        storage: Any = {"store_device": device, "compress": compress and not device}
+        memory = ExperienceReplayBuffer(size, **storage)
         alpha, beta = 0.0, LinearScheduler(self.importance_exponent, 1, 0, task.schedule_steps, "importance_exponent")
         if self.prioritized:
             alpha = self.priority_exponent
-            memory = PrioritizedReplayBuffer(size, alpha, beta, compress=compress)
+            memory = PrioritizedReplayBuffer(size, alpha, beta, **storage)
         if self.core != "none":
             memory = SequenceReplayBuffer(size, self.sequence_length, self.burn_in, alpha, beta, compress=compress)
         augmenter = (

@@ -15,7 +15,7 @@ from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
 from all.environments import VectorEnvironment
-from all.environments.source import EnvironmentSettings
+from all.environments.source import AtariSettings, EnvironmentSettings
 from all.memory.mixed import MixedReplay
 from all.presets.bodies import BodySettings
 from all.presets.constructors import Spaces
@@ -144,12 +144,14 @@ class RunPreset:
             batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
             is_large |= max(self.parts.hidden, default=0) >= 256 and batch >= 128
             repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
+        device = run.device if run.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
+        is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {
             "schedule_steps": run.length,
-            "device": "cuda" if is_large and torch.cuda.is_available() else "cpu",
+            "device": device,
             "threads": min(torch.get_num_threads(), MOST_THREADS) if is_large else 1,
             "compile": "on" if repays else "off",
-            "precision": "float32",
+            "precision": "bfloat16" if is_atari and _has_bfloat16(device) else "float32",
             "checkpoint_every": min(max(run.length // 10, 10_000), 100_000),
             "eval_every": max(run.length // 10, 5_000),
         }
@@ -171,6 +173,12 @@ def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent:
         if name not in known.values():
             meant = choose(f"setting of {agent}", flag(name), known)
             raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")
+
+
+def _has_bfloat16(device: str) -> bool:
+    """Elsewhere it is emulated, and slower."""
+    abilities = torch.cpu.get_capabilities()
+    return device == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
 
 def require_device(name: str) -> torch.device:

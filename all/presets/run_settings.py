@@ -20,7 +20,9 @@ class RunSettings(Settings):
         None, "torch's CPU threads; auto is one for small networks", at_least=1, at_most=1_024
     )
     compile: Literal["auto", "on", "off"] = setting("auto", "compile updates; auto does where the run repays it")
-    precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "of convolutions; auto is float32")
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "of convolutions in training; auto is bfloat16 for Atari on a CPU that has instructions for it"
+    )
     checkpoint_every: int | None = setting(
         None,
         "steps between checkpoints; auto is a tenth of the run, within 10,000 and 100,000; 0 is only at the end",

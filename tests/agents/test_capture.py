@@ -18,12 +18,13 @@ from all.experiments.logged import fill
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from tests.agents.forms import forms, is_offline, logged, small
+from tests.helpers import needs_gpu
 from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
 COMPILED = {("dqn", "discrete"), ("ppo", "discrete")}
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def weights_after(name, env, steps, **settings):
@@ -75,7 +76,7 @@ def test_every_agent(name, kind, device, monkeypatch):
     if not RECIPES[name].forms[kind].capturable:
         pytest.skip("its batches have no fixed shape")
     if (name, kind) not in COMPILED:
-        monkeypatch.setattr(capture, "_inductor_graph", interpreted)
+        monkeypatch.setattr(capture, "inductor_graph", interpreted)
     assert_paths_agree(name, ENVIRONMENTS[kind], device=device, observation_scaler="none", optimizer_epsilon=1e-5)
 
 
@@ -87,7 +88,7 @@ def test_continuous_actions_compiled():
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_option_at_once(compiled, monkeypatch):
     if not compiled:
-        monkeypatch.setattr(capture, "_inductor_graph", interpreted)
+        monkeypatch.setattr(capture, "inductor_graph", interpreted)
     env = partial(Echo, Dict(image=Box(0, 255, (6, 6, 3), np.uint8), x=Box(-1, 1, (2,))), Discrete(4), masked=True)
     options = {"n_critics": 2, "bootstrap": True, "share_encoder": True, "target_reduction": "mix", "norm": "batch"}
     augment = {"augment": ["shift", "amplitude"], "augment_draws": 2, "observation_scaler": "standard"}
@@ -109,6 +110,21 @@ def test_capturing_changes_no_state_and_other_shapes_run_eagerly():
     draws = torch.rand(()).item(), torch.rand(()).item()
     assert (captured.is_compiled, calls) == (True, 2)
     assert (first.item(), second) == pytest.approx((3 + draws[0], 5 + sum(draws)))
+
+
+def test_outputs_outlive_later_calls_and_any_layout_of_inputs_is_read_rightly():
+    weight = torch.randn(300, 300)
+
+    def function(x):
+        return (x.relu() @ weight).relu() @ weight.T
+
+    captured, inputs = (
+        Captured(function, Compiler(True)),
+        [torch.randn(3, 300), torch.randn(300, 3).T, torch.ones(3, 300)],
+    )
+    outputs = [captured(x) for x in inputs]
+    assert captured.is_compiled
+    torch.testing.assert_close(outputs, [function(x) for x in inputs], atol=1e-2, rtol=1e-4)
 
 
 def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(caplog):

@@ -15,7 +15,7 @@ from all.experiments.files import write_tree
 from all.experiments.interaction import Interaction
 from all.memory import Batch, ExperienceReplayBuffer
 from all.policies import GaussianNoise
-from all.presets import classic_control
+from all.presets import atari, classic_control
 from tests.helpers import Recorder, close, row
 from tests.tasks import Counting
 
@@ -143,6 +143,23 @@ def test_intervals_count_total_steps(n_envs, frequency):
         agent.act(row(*[0] * n_envs))
     assert agent.updates == round(48 / frequency) - int(n_envs / frequency)  # nothing is complete in the first call
     assert agent.q.target_network.update_frequency == 20 / frequency
+
+
+def test_learning_while_the_emulator_runs_changes_no_result():
+    environment, weights, was_running = GymEnvironment("Pong", frame_size=8).duplicate(2), [], []
+    settings = {"frame_size": 8, "encoder": "mlp", "hidden": [8], "replay_start_size": 4, "replay_buffer_size": 50}
+    preset = atari.dqn.env("Pong").hyperparameters(compile="off", precision="float32", **settings).build()
+    for threads in (2, 0):
+        torch.manual_seed(0)
+        agent, environment.background_threads = preset.learner(), threads
+        agent.learn = lambda learn=agent.learn: (was_running.append(environment._is_sent), learn())
+        environment.reset(0)
+        interaction = Interaction(agent, preset.wrap, environment)
+        for _ in range(14):
+            interaction.step()
+        weights.append(agent.networks().state_dict())
+    assert was_running == [True] * 6 + [False] * 6
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 def test_a_missing_part_is_named():

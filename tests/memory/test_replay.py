@@ -7,9 +7,11 @@ import torch
 
 from all.bodies import FrameStack
 from all.core import State, StateArray
+from all.core.tree import tree_leaves
 from all.memory import ExperienceReplayBuffer, NStepReplayBuffer, PrioritizedReplayBuffer, compressed, ring
+from all.memory.prefetch import Prefetcher
 from all.memory.prioritized import SumTree
-from tests.helpers import close, frequencies, row
+from tests.helpers import close, frequencies, needs_gpu, row
 
 
 def state(number, **fields):
@@ -152,6 +154,55 @@ def test_replay_matches_a_list_of_whole_transitions(seed, monkeypatch):
                     )
                 assert abs(batch.rewards[index] - sum(0.9**k * r for k, r in enumerate(item["rewards"]))) < 1e-5
                 assert abs(batch.discount[index] - 0.9 ** len(item["rewards"]) * item["end"].mask) < 1e-5
+
+
+@pytest.mark.parametrize("storage", ["compressed", "cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("seed", range(4))
+def test_every_storage_gives_exactly_the_batches_of_the_plain_one(storage, seed, monkeypatch):
+    monkeypatch.setattr(compressed, "BLOCK_FRAMES", 16)
+    monkeypatch.setattr(compressed, "KEY_EVERY", 3)
+    random = np.random.default_rng(seed)
+    width, n, frames, size = (int(random.integers(1, high)) for high in (4, 4, 5, 30))
+
+    def new_buffer(storage):
+        torch.manual_seed(seed)
+        buffer = ExperienceReplayBuffer(size, compress=storage == "compressed")
+        buffer.store_device = torch.device(storage) if storage in ("cpu", "cuda") else None
+        buffer.set_returns(n, 0.9)
+        return buffer
+
+    plain, other, stack, done = new_buffer("plain"), new_buffer(storage), FrameStack(None, frames), np.ones(width, bool)
+    for time in range(80):
+        done = ~done & (random.random(width) < 0.3)
+        images = random.integers(0, 256, (width, 1, 32, 32), np.uint8) * (random.random((width, 1, 32, 32)) < 0.1)
+        states = stack.process_state(StateArray(images, (width,), done=done, reward=random.random(width)))
+        for buffer in (plain, other):
+            buffer.append(states, torch.full((width,), time))
+        if time % 23 == 0:
+            saved, other = copy.deepcopy(other.state_dict()), new_buffer(storage)
+            other.load_state_dict(saved)
+        if len(plain):
+            pairs = zip(*(tree_leaves(buffer.sample(8).fields) for buffer in (plain, other)), strict=True)
+            assert all(torch.equal(one, two.cpu()) for one, two in pairs)
+    assert type(other._rows.columns["observation"]) is not ring.Ring
+
+
+def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
+    buffer, prefetcher, drawn = ExperienceReplayBuffer(500), Prefetcher(steps_per_batch=1), []
+    buffer.append(row(0), torch.tensor([0]))
+    for time in range(1, 700):
+        buffer.append(row(time), torch.tensor([time]))
+        if time == 603:
+            saved, prefetcher = copy.deepcopy(prefetcher.state_dict()), Prefetcher(steps_per_batch=1)
+            prefetcher.load_state_dict(saved)
+            assert saved["_waiting"]
+            assert torch.equal(prefetcher.sample(buffer, 64, None).actions, saved["_waiting"][-1]["actions"])
+        batch = prefetcher.sample(buffer, 64, None)
+        assert batch.states.observation[:, 0].tolist() == batch.actions.tolist()
+        drawn.append(time - batch.actions)
+    ages = torch.cat(drawn[500:])
+    assert (ages.min(), ages.max()) == (1, 504)  # five batches at a time, for a hundredth of 500
+    close(frequencies(ages // 102, 5), [0.2] * 5, 0.02)
 
 
 def test_a_frame_is_stored_once():

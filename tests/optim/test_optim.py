@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from all.optim import SGD, Adam, LinearScheduler, RMSprop
+from all.optim import SGD, Adam, LinearScheduler, Muon, RMSprop
 from tests.helpers import close
 
 
@@ -31,6 +31,26 @@ def test_optimizers_match_torch(ours, theirs, options):
             model(x).square().sum().backward()
             optimizer.step()
     close(first.weight, second.weight.detach(), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16), (16, 4, 3, 3)])
+def test_muon_matches_torch_on_matrices_and_adam_on_the_rest(shape):
+    ours = [torch.zeros(each, requires_grad=True) for each in (shape, (2, 40), (40,))]
+    matrix, *rest = theirs = [each.detach().flatten(int(each.ndim > 1)).clone().requires_grad_() for each in ours]
+    optimizers = (
+        Muon(ours, lr=0.01),
+        torch.optim.Muon([matrix], 0.01, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam(rest, 0.01),
+    )
+    for _ in range(5):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape)
+            other.grad = one.grad.reshape(other.shape).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours[0].flatten(1) - matrix).norm() < 0.03 * matrix.norm()  # torch's works in bfloat16
+    for one, other in zip(ours[1:], rest, strict=True):
+        close(one, other.detach(), 1e-6)
 
 
 def test_reading_a_schedule_never_advances_it():

@@ -16,6 +16,7 @@ from all.agents.drivers.call_shapes import modernized
 from all.agents.drivers.evaluator import Evaluator
 from all.agents.drivers.recall import Recall
 from all.agents.drivers.rewards import RewardScaler
+from all.agents.drivers.transfer import Transfer
 from all.approximation import Approximation, FeatureNetwork, FixedTarget, Identity, PolyakTarget
 from all.approximation.capture import Captured, Compiler
 from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
@@ -84,7 +85,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         )
         trained = (each.device for each in find(self, Approximation) if each.trained)
         self.device = next(trained, torch.device("cpu"))
-        self._compiler = Compiler(compile)
+        self._transfer, self._compiler = Transfer(self.device), Compiler(compile)
 
     def __init_subclass__(cls) -> None:
         # Capture freezes Python state without a word, so new code must ask for it itself.
@@ -144,9 +145,14 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _connect(self) -> None:
         self._require_annotated_parts()
+        approximations = find(self, Approximation)
+        schedules = [schedule.to(self.device) for schedule in find(self, LinearScheduler)]
+        rates = [each.scheduler for each in approximations if isinstance(each.scheduler, LinearScheduler)]
         self._driven = SimpleNamespace(
-            approximations=find(self, Approximation),
-            schedules=[schedule.to(self.device) for schedule in find(self, LinearScheduler)],
+            approximations=approximations,
+            schedules=schedules,
+            rates=rates,
+            others=[schedule for schedule in schedules if schedule not in rates],
             scalers=[scaler for scaler in find(self, Scaler) if scaler.samples],
         )
         if not self.capturable:
@@ -160,17 +166,13 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _decide(self, states: StateArray) -> dict[str, Tree]:
         """With a core, `recall.advance` must follow, once the actions are final."""
-        inputs, on_cpu = network_inputs(states), self.device.type == "cpu"
-        inputs = inputs if on_cpu else self._on_device(inputs)
+        inputs = self._transfer.up(network_inputs(states))
         if self.recall:
-            inputs["hidden"] = self._on_device(self.recall.before(inputs["observation"]))
+            inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
             choice, self.recall.after = self._captured_decide(inputs)
         else:
             choice = self._captured_decide(inputs)
-        return choice if on_cpu else tree_map(Tensor.cpu, choice)
-
-    def _on_device(self, tensors: Tree) -> Tree:
-        return tensors if self.device.type == "cpu" else tree_map(lambda leaf: leaf.to(self.device), tensors)
+        return self._transfer.down(choice)
 
     @torch.no_grad()
     def _decide_from_inputs(self, inputs: dict[str, Tree]) -> Tree:
@@ -184,13 +186,16 @@ class Learner(Agent, metaclass=_ConnectsParts):
             rewards, ends, masks = self.ranks.concatenate(torch.stack(columns, 1)).unbind(1)
             columns = rewards, ends.bool(), masks
         if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(*(column.tolist() for column in columns))
+            self.reward_scaler.observe(*map(Tensor.tolist, columns))
         self.steps += columns[1].tolist().count(False)
         self._move_schedules()
 
     def _move_schedules(self) -> None:
-        for schedule in self._driven.schedules:
-            schedule.seek(self.offline_updates + self.steps)
+        position = self.offline_updates + self.steps
+        for rate in self._driven.rates:
+            rate.steps = position  # no graph reads its tensor, and filling that on every step would cost a few percent
+        for schedule in self._driven.others:
+            schedule.seek(position)
 
     def _observe(self, observations: Tree) -> None:
         for scaler in self._driven.scalers:
@@ -208,7 +213,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         return Captured(on_fields, self._compiler, self._driven.approximations)
 
     def _run(self, update: Captured, batch: Batch) -> Metrics:
-        metrics = update(batch.fields if self.device.type == "cpu" else batch.to(self.device).fields)
+        metrics = update(self._transfer.up(batch.fields))
         for name, value in metrics.items():
             if name != "priorities":
                 self.metrics[name] = number = (value.float().mean() if value.ndim else value).item()

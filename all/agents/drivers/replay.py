@@ -1,4 +1,5 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -13,6 +14,7 @@ from all.core.saving import find
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.prefetch import Prefetcher
 from all.nn.returns import Reduction, Returns
 from all.policies.noise import Noise
 
@@ -55,7 +57,7 @@ class ReplayAgent(Learner):
     def learn(self) -> None:
         """One update."""
         scaler = self.reward_scaler
-        batch = self.memory.sample(self.config.minibatch_size, None if scaler.is_identity else scaler)
+        batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, None if scaler.is_identity else scaler)
         self.updates += 1
         for update, when in self._phases:
             if when(self.updates) if callable(when) else self.updates % when == 0:
@@ -84,13 +86,26 @@ class ReplayAgent(Learner):
         self.offline_updates += 1
         self._move_schedules()
 
+    @contextmanager
+    def deferring(self) -> Iterator[Callable[[], None]]:
+        """Inside, `act` leaves its updates to the function that this gives, so that simulators can run meanwhile.
+
+        Actions are chosen before the updates in any case, so the results are the same.
+        """
+        self._is_deferring = True
+        try:
+            yield self._catch_up
+        finally:
+            self._is_deferring = False
+
     def _connect(self) -> None:
         super()._connect()
+        self._owed, self._is_deferring = 0, False
         if self.config.random_start and not self.action_layout:
             raise TypeError("random_start needs the action_space")
         self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
         self._start_size = max(1, self.config.replay_start_size / getattr(self.memory, "stride", 1))
-        self._has_started = False
+        self._has_started, self._prefetcher = False, Prefetcher(self.config.update_frequency)
         self._unobserved: list[Tree] = []
         self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
         self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
@@ -111,9 +126,15 @@ class ReplayAgent(Learner):
         self._has_started = self._has_started or self._has_enough()
         if self._has_started:
             steps, updates = self._frequency
-            for _ in range(self.steps * updates // steps - before * updates // steps):
-                self.learn()
+            self._owed += self.steps * updates // steps - before * updates // steps
+            if not self._is_deferring:
+                self._catch_up()
         return choice["actions"]
+
+    def _catch_up(self) -> None:
+        while self._owed:
+            self._owed -= 1
+            self.learn()
 
     def _critic_masks(self, rows: int) -> torch.Tensor:
         return (torch.rand(rows, self.config.n_critics) < 0.5).float()

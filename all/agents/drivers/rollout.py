@@ -10,6 +10,7 @@ import torch
 from all.agents.drivers.learner import Learner
 from all.approximation.capture import Captured
 from all.core import StateArray, setting
+from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
 from all.functional import gae, transition_flags
 from all.memory import Batch, Rollout
@@ -37,6 +38,7 @@ class RolloutAgent(Learner):
             return steps * self.epochs / self.batch_size(self.n_steps * n_envs)
 
     memory: Rollout
+    learning_threads: int | None = None  # torch's, where acting has fewer
     sequence_length = 16  # rows over which a core's gradients flow
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
@@ -101,7 +103,8 @@ class RolloutAgent(Learner):
         choice = self._add_row(states)
         if self.memory.ready:
             # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
-            self.learn()
+            with torch_threads(self.learning_threads):
+                self.learn()
             choice = self._add_row(states)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)

@@ -110,7 +110,9 @@ class Seats(VectorEnvironment):
     def player_of(self, row: int) -> str:
         return self.players[row % len(self.players)].name
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any, meanwhile: Callable[[], None] | None = None) -> Any:
+        if meanwhile:
+            meanwhile()
         size, moves = len(self.players), [None] * self.num_envs
         if self.settings.share_policy:
             moves = self._moves(0, actions, self.num_envs)

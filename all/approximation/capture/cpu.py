@@ -1,0 +1,51 @@
+"""A trace as C++ kernels, compiled by inductor and called with as little Python as can be."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from all.approximation.capture.scratch import keeping_scratch
+from all.approximation.capture.tracing import Graph, Trace
+from all.core.threads import usable_cores
+
+_INDUCTOR_OPTIONS = {
+    "fallback_random": True,  # draw from torch's own generator, as eager code does
+    "size_asserts": False,
+    "alignment_asserts": False,
+    "compile_threads": min(usable_cores(), 8),
+    "cpp.vec_isa_ok": True,  # proving each instruction set would start a new Python, and import torch in it
+    "cpp.use_decompose_tanh": True,
+}
+
+
+def inductor_graph(trace: Trace, examples: list[Tensor]) -> Graph:
+    from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+
+    if not examples[0].is_cpu:
+        raise NotImplementedError(f"updates are not compiled on {examples[0].device.type}")
+    held, draws, returns_input, kernels = trace.held, trace.draws, trace.returns_input, []
+    inputs, n_outputs = [*examples, *held], len(trace.module.graph.output_node().args[0])  # type: ignore[arg-type]
+
+    def keep_kernel(module: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
+        compiled: Any = compile_fx_inner(module, *arguments, **options)
+        counts = len(module.graph.find_nodes(op="placeholder")), len(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        if counts == (len(inputs), n_outputs):
+            kernels.append(compiled.current_callable)
+        return compiled
+
+    with torch.no_grad(), config.patch(_INDUCTOR_OPTIONS), torch._functorch.config.patch(enable_autograd_cache=False):
+        wrapped: Any = compile_fx(trace.module, inputs, inner_compile=keep_kernel)
+    # torch's wrappers cost as much as a small graph. They have work to do only if they changed its inputs or outputs.
+    call = keeping_scratch(kernels[0], held) if kernels else lambda tensors: wrapped(*tensors)
+
+    def run(leaves: list[Tensor]) -> Sequence[Tensor]:
+        for draw, tensor in draws:
+            draw(tensor)
+        outputs = call(leaves + held)
+        # An output that is an input, or a view of one, would change under its reader.
+        return [output.clone() for output in outputs] if returns_input else outputs
+
+    return run

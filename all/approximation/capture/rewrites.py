@@ -1,0 +1,60 @@
+"""Other ways to compute the same operations, which are faster on a CPU. `NotImplemented` keeps the original."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+# A call to BLAS costs more than a product of up to this many multiplications does as a loop inside a fused kernel.
+SMALL_PRODUCT = 65_536
+UNROLLED = 8  # inductor writes out shorter sums, and vectorizes along the result's rows instead
+
+
+def _small_mm(left: Tensor, right: Tensor) -> Tensor:
+    from torch._inductor.inductor_prims import force_stride_order
+
+    (rows, inner), columns = left.shape, right.shape[1]
+    if rows * inner * columns > SMALL_PRODUCT:
+        return NotImplemented
+    if inner < UNROLLED <= min(rows, columns) and not right.is_contiguous():
+        right = force_stride_order(right.contiguous(), (columns, 1))  # or the whole layer would be scalar code
+    elif columns < UNROLLED <= rows and left.stride(0) == 1:
+        product = (right.unsqueeze(2) * left.T.unsqueeze(1)).sum(0)  # a first layer's gradient, along its long side
+        return force_stride_order(product, (rows, 1)).T.contiguous()
+    return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
+
+
+def _small_addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
+    product = NotImplemented if scales else _small_mm(left, right)
+    return product if product is NotImplemented else product + bias
+
+
+def _unstrided_backward(gradient: Tensor, images: Tensor, weight: Tensor, bias: Any, strides: Any, *rest: Any) -> Any:
+    """A strided convolution is one of stride 1 over blocks of pixels, whose input gradient is twice as fast."""
+    (padding, dilation, transposed, _, groups, wanted), step = rest, strides[0]
+    sides = (*images.shape[2:], *weight.shape[2:])
+    is_plain = len(sides) == 4 and not any(padding) and set(dilation) == {1} and groups == 1 and not transposed
+    if not (is_plain and wanted[0] and set(strides) == {step} != {1} and not any(side % step for side in sides)):
+        return NotImplemented
+
+    def blocks(x: Tensor) -> Tensor:
+        split = x.unflatten(3, (-1, step)).unflatten(2, (-1, step))
+        return split.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+
+    backward, (rows, channels, height, width) = aten.convolution_backward.default, images.shape
+    like = torch.empty(
+        (rows, channels * step**2, height // step, width // step), dtype=images.dtype, memory_format=torch.channels_last
+    )
+    of_blocks = backward(gradient, like, blocks(weight), None, [1, 1], *rest[:-1], [True, False, False])[0]
+    split = of_blocks.unflatten(1, (step, step, channels)).permute(0, 4, 1, 5, 2, 3)
+    of_images = split.reshape(rows, height, width, channels).permute(0, 3, 1, 2)
+    return of_images, *backward(gradient, images, weight, bias, strides, *rest[:-1], [False, *wanted[1:]])[1:]
+
+
+CPU_REWRITES: Any = {
+    aten.mm.default: _small_mm,
+    aten.addmm.default: _small_addmm,
+    aten.convolution_backward.default: _unstrided_backward,
+}

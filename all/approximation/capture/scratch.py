@@ -1,0 +1,59 @@
+"""Inductor's code allocates its buffers and makes its views anew on every call, which is a third of a small update."""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Sequence
+from types import MethodType
+from typing import Any
+
+from torch import Tensor
+
+from all.approximation.capture.tracing import Graph
+
+KEPT_SCRATCH_BYTES = 256 << 10  # larger buffers are better freed, so that later ones reuse their place in the cache
+ALLOCATE, VIEW = "empty_strided_cpu", "reinterpret_tensor"
+
+
+def keeping_scratch(call: Any, held: list[Tensor]) -> Graph:
+    """`call`, which from its second time on uses those tensors again that hold neither an input nor an output."""
+    if not (isinstance(call, MethodType) and call.__func__.__globals__.keys() >= {ALLOCATE, VIEW}):
+        return call
+    rewritten: Any = None
+
+    def run(inputs: list[Tensor]) -> Sequence[Tensor]:
+        nonlocal rewritten
+        if rewritten:
+            return rewritten(inputs)
+        made: dict[str, Tensor] = {}
+        outputs = _rewritten(call, {}, made)(inputs)
+        buffers = [tensor for name, tensor in made.items() if name.startswith(ALLOCATE)]
+        small = {_place(each) for each in buffers if each.untyped_storage().nbytes() <= KEPT_SCRATCH_BYTES}
+        lasting = (small - set(map(_place, outputs))) | set(map(_place, held))
+        rewritten = _rewritten(call, {name: tensor for name, tensor in made.items() if _place(tensor) in lasting}, None)
+        return outputs
+
+    return run
+
+
+def _rewritten(call: MethodType, kept: dict[str, Tensor], made: dict[str, Tensor] | None) -> MethodType:
+    """With each allocation and view, named by its place in the source, taken from `kept` or else noted in `made`."""
+
+    class Rewrite(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            self.generic_visit(node)
+            if not (isinstance(node.func, ast.Name) and node.func.id in (ALLOCATE, VIEW)):
+                return node
+            name = f"{node.func.id}_{node.lineno}_{node.col_offset}"
+            if name in kept:
+                return ast.Name(name, ast.Load())
+            return node if made is None else ast.Call(ast.Name("note", ast.Load()), [ast.Constant(name), node], [])
+
+    tree = ast.fix_missing_locations(Rewrite().visit(ast.parse(textwrap.dedent(inspect.getsource(call)))))
+    scope = {**call.__func__.__globals__, **kept, "note": None if made is None else made.setdefault}
+    exec(compile(tree, "<captured graph>", "exec"), scope)
+    return MethodType(scope[call.__name__], call.__self__)
+
+
+def _place(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

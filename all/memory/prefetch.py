@@ -1,0 +1,43 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from all.core import Stateful
+from all.core.tree import Tree, tree_leaves, tree_like
+from all.memory.batch import Batch
+from all.memory.replay import ExperienceReplayBuffer
+
+MOST_BATCHES = 32
+MOST_BYTES = 256 << 10
+STALE_SHARE = 0.01
+
+
+class Prefetcher(Stateful):
+    """Draws several small batches at once, since a draw costs about the same for one as for many.
+
+    They miss what is stored while they wait. So there are only as many as keep that within 1% of the buffer, when
+    `steps_per_batch` are stored between two. Priorities cannot wait, so only plain uniform replay is drawn ahead.
+    """
+
+    saved = ("_waiting", "_most")
+
+    def __init__(self, steps_per_batch: float) -> None:
+        self._steps_per_batch = steps_per_batch
+        self._waiting: list[dict[str, Tree]] = []
+        self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
+
+    def sample(self, memory: Any, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None) -> Batch:
+        if self._waiting:
+            return Batch(self._waiting.pop())
+        if type(memory) is not ExperienceReplayBuffer:
+            return memory.sample(n, scale_rewards)
+        count = max(1, min(self._most, int(STALE_SHARE * len(memory) / self._steps_per_batch)))
+        batch = memory.sample(count * n, scale_rewards)
+        leaves = tree_leaves(batch.fields)
+        self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
+        if count == 1:
+            return batch
+        pieces = zip(*(leaf.unflatten(0, (count, n)).unbind() for leaf in leaves), strict=True)
+        self._waiting = [tree_like(batch.fields, piece) for piece in pieces]
+        return Batch(self._waiting.pop())
