@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: install train test test-slow lint format
+.PHONY: install train test test-slow lint format docs
 
 install: $(INSTALLED)
 
@@ -26,6 +26,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --quiet
+
+docs: install
+	$(BIN)/python -m tools.generate
+	$(BIN)/mkdocs build --quiet
 
 format: install
 	$(BIN)/ruff check --fix-only .

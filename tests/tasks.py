@@ -184,3 +184,16 @@ class Echo(gymnasium.Env):
         where = tuple(slice(size // 2 if space.dtype == np.uint8 else -1, None) for size in space.shape)
         value[where] = high[where] if bit else value[where]
         return value[()]
+
+
+def behaviour(continuous, patient_share, wobble=0):
+    """A policy to log in the tasks of patience. Continuous actions fall short of a bound by up to `wobble`."""
+    random = np.random.default_rng(0)
+
+    def act(observation):
+        high = (random.random() < patient_share) == (observation[0] > 0)
+        if not continuous:
+            return int(high)
+        return np.float32([15 + (1 if high else -1) * (random.uniform(5 - wobble, 5) if wobble else 5)])
+
+    return act

@@ -6,10 +6,10 @@ from typing import Any
 from all.agents.drivers.learner import Learner
 from all.core import InputError
 from all.core.spaces import space_to_json
-from all.experiments.checkpoint import STATE
-from all.experiments.files import read_tree
-from all.experiments.folder import RunFolder
-from all.experiments.record import UNRECORDED, live_dictionary, read_record
+from all.experiments.storage.checkpoint import STATE
+from all.experiments.storage.files import read_tree
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import UNRECORDED, live_dictionary, read_record
 from all.presets.run_preset import RunPreset
 
 # What gives saved weights their meaning, in any agent.

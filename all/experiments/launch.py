@@ -11,12 +11,12 @@ from all.core.ranks import torchrun_ranks
 from all.core.settings import convert, flag
 from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings, Source
-from all.experiments.config_file import read_settings
-from all.experiments.files import read_json
-from all.experiments.folder import RunFolder
 from all.experiments.inheritance import inherited_settings
 from all.experiments.process import StopSignals, torch_for_run
-from all.experiments.record import (
+from all.experiments.storage.config_file import read_settings
+from all.experiments.storage.files import read_json
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import (
     OBJECT_SETTINGS,
     describe,
     read_record,
@@ -71,7 +71,9 @@ def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
     asked, dataset = RunSettings.pick(builder.settings), None
     if asked.dataset is None and asked.init is None and builder.recipe.offline:
         raise InputError(f"{builder.title} learns from logged data: give it a --dataset, or a run to --init from")
-    if builder.source is None and asked.dataset is not None:
+    if builder.source is None and asked.dataset is None:
+        raise InputError(f"{builder.title} needs an environment to train in, or a dataset")
+    if builder.source is None:
         limit = EnvironmentSettings.pick(builder.settings).max_episode_steps
         dataset = read_dataset(asked.dataset, asked.columns, None, limit)
     preset = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)

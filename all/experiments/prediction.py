@@ -16,9 +16,9 @@ from all.core.saving import find
 from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.environments.settings import GameSettings
-from all.experiments.files import read_tree
-from all.experiments.folder import RunFolder
-from all.experiments.record import read_record, restore_preset
+from all.experiments.storage.files import read_tree
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import read_record, restore_preset
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset

@@ -8,17 +8,17 @@ from all.core.random import derive_seed
 from all.core.settings import convert
 from all.datasets import Dataset
 from all.environments.settings import GameSettings
-from all.experiments.collecting import Collection, collect
 from all.experiments.curves import learning_curve, save_figure
-from all.experiments.estimation import Estimate, Estimation, estimate, read_for
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
-from all.experiments.export import export
-from all.experiments.files import read_json
-from all.experiments.folder import RunFolder, read_table
+from all.experiments.exporting.export import export
 from all.experiments.launch import carry_on, configured, start
+from all.experiments.offline.collecting import Collection, collect
+from all.experiments.offline.estimation import Estimate, Estimation, estimate, read_for
 from all.experiments.prediction import load_learner
 from all.experiments.process import torch_for_run
-from all.experiments.record import read_record, restore_source
+from all.experiments.storage.files import read_json
+from all.experiments.storage.folder import RunFolder, read_table
+from all.experiments.storage.record import read_record, restore_source
 from all.experiments.training import Callback, Sitting
 from all.experiments.video import record_episode
 from all.presets.run_settings import RunSettings

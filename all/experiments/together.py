@@ -11,11 +11,11 @@ from all.core import InputError, Interrupted
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
 from all.environments.source import Source
-from all.experiments.checkpoint import without_known_blocks
-from all.experiments.folder import RunFolder
 from all.experiments.interaction import Episode
 from all.experiments.process import StopSignals, torch_for_run
-from all.experiments.record import restore_preset, restore_source
+from all.experiments.storage.checkpoint import without_known_blocks
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import restore_preset, restore_source
 from all.experiments.training import Sitting, Training
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset

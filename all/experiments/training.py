@@ -21,17 +21,17 @@ from all.core.threads import torch_threads, usable_cores
 from all.datasets import Dataset, read_dataset
 from all.environments import VectorEnvironment
 from all.environments.source import Source
-from all.experiments.checkpoint import STATE, Checkpoint
 from all.experiments.evaluation import evaluate, evaluation_environment
-from all.experiments.files import write_json, write_tree
-from all.experiments.folder import RunFolder
 from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction
-from all.experiments.journal import Journal
-from all.experiments.logged import fill
-from all.experiments.loggers import logger_kind
+from all.experiments.offline.logged import fill
 from all.experiments.process import StopSignals
-from all.experiments.record import UNRECORDED
+from all.experiments.reporting.journal import Journal
+from all.experiments.reporting.loggers import logger_kind
+from all.experiments.storage.checkpoint import STATE, Checkpoint
+from all.experiments.storage.files import write_json, write_tree
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import UNRECORDED
 from all.presets.run_preset import RunPreset
 
 Callback = Callable[[dict[str, Any]], Any]

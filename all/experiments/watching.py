@@ -9,10 +9,10 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
-from all.experiments.folder import RunFolder
 from all.experiments.prediction import load_learner
 from all.experiments.process import torch_for_run
-from all.experiments.record import read_record, restore_source
+from all.experiments.storage.folder import RunFolder
+from all.experiments.storage.record import read_record, restore_source
 from all.experiments.video import film, recorder
 from all.presets.run_settings import RunSettings
 

@@ -3,9 +3,9 @@
 from all.core.dropped import dropped_names
 from all.memory.advantages import GeneralizedAdvantageBuffer, NStepAdvantageBuffer
 from all.memory.batch import Batch
-from all.memory.n_step import NStepBatchBuffer, NStepBuffer
+from all.memory.n_step import NStepBatchBuffer, NStepBuffer, NStepReplayBuffer
 from all.memory.prioritized import PrioritizedReplayBuffer
-from all.memory.replay import ExperienceReplayBuffer, NStepReplayBuffer
+from all.memory.replay import ExperienceReplayBuffer
 from all.memory.rollout import EpisodeRollout, Rollout
 
 __all__ = [

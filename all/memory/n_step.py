@@ -1,4 +1,4 @@
-"""N-step transitions as a stream or as a block, for agents that keep no replay."""
+"""N-step transitions for users' own loops: as a stream, as a block, or from replay."""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from all.core import State, StateArray, Stateful
 from all.core.tree import Tree, tree_map
 from all.functional import n_step_returns
+from all.memory.replay import ExperienceReplayBuffer
 
 
 class NStepItems(NamedTuple):
@@ -96,3 +97,24 @@ class NStepBatchBuffer(_Trajectory):
         items, is_transition = self._items(None)
         del self._states[:-1], self._actions[:-1]
         return *items, is_transition.float()
+
+
+class NStepReplayBuffer(Stateful):
+    """Makes `buffer` give returns over `steps` steps. Bootstrap by a batch's `discount`: a return may be shorter."""
+
+    def __init__(self, steps: int, discount_factor: float, buffer: ExperienceReplayBuffer) -> None:
+        self.buffer = buffer
+        buffer.set_returns(steps, discount_factor)
+
+    def set_returns(self, n_steps: int, discount_factor: float) -> None:
+        own = self.buffer.n_steps, self.buffer.discount_factor
+        if (n_steps, discount_factor) != own:
+            raise ValueError(f"the agent has n_steps and discount_factor {n_steps, discount_factor}, its buffer {own}")
+
+    def __len__(self) -> int:
+        return len(self.buffer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "buffer":
+            raise AttributeError(name)
+        return getattr(self.buffer, name)

@@ -269,27 +269,6 @@ class ExperienceReplayBuffer(Stateful):
             self._extend(older, choice, [False] * len(states), ages=np.full(len(states), age, np.int16))
 
 
-class NStepReplayBuffer(Stateful):
-    """Makes `buffer` give returns over `steps` steps. Bootstrap by a batch's `discount`: a return may be shorter."""
-
-    def __init__(self, steps: int, discount_factor: float, buffer: ExperienceReplayBuffer) -> None:
-        self.buffer = buffer
-        buffer.set_returns(steps, discount_factor)
-
-    def set_returns(self, n_steps: int, discount_factor: float) -> None:
-        own = self.buffer.n_steps, self.buffer.discount_factor
-        if (n_steps, discount_factor) != own:
-            raise ValueError(f"the agent has n_steps and discount_factor {n_steps, discount_factor}, its buffer {own}")
-
-    def __len__(self) -> int:
-        return len(self.buffer)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "buffer":
-            raise AttributeError(name)
-        return getattr(self.buffer, name)
-
-
 def _other_fields(states: State, known: Any) -> dict[str, Any]:
     names = [name for name in states.keys() if name not in ("observation", "action_mask", "done", "mask")]  # noqa: SIM118
     arrays = {name: _to_numpy(states[name]) for name in names if isinstance(states[name], (Tensor, np.ndarray))}

@@ -76,7 +76,7 @@ class NetworkSettings(CoreSettings):
     final_lr_fraction: float = setting(
         1.0, "share of the learning rate that is left at the end of the schedule", at_least=0
     )
-    optimizer_epsilon: float = setting(1e-8, "ε of adam and rmsprop", above=0)
+    optimizer_epsilon: float = setting(1e-8, "ε of adam, muon and rmsprop", above=0)
     weight_decay: float = setting(0.0, "decoupled weight decay", at_least=0)
     clip_grad: float = setting(0.0, "bound on each network's gradient norm; 0 is none", at_least=0)
 

@@ -157,7 +157,9 @@ class ConservativeParts(_ConstrainedParts, _DiscreteParts):
 
 @dataclass(frozen=True)
 class _GenerativeParts(_OfflineParts):
-    latent_size: int | None = setting(None, "of the VAE; auto is twice the action's size", at_least=1, at_most=1_000)
+    latent_size: int | None = setting(
+        None, "dimensions of the VAE's latent; auto is twice the action's size", at_least=1, at_most=1_000
+    )
     kl_weight: float = setting(0.5, "β of the VAE; lower lets it propose a wider range of actions", at_least=0)
 
     def vae(self, networks: Networks) -> ActionVAE:

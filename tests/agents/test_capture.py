@@ -14,7 +14,7 @@ from all.core.random import random_state, set_random_state
 from all.core.saving import find
 from all.environments import GymEnvironment
 from all.experiments.interaction import Interaction
-from all.experiments.logged import fill
+from all.experiments.offline.logged import fill
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from tests.agents.forms import forms, is_offline, logged, small

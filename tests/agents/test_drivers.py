@@ -11,8 +11,8 @@ from all.core.random import random_state
 from all.environments import GymEnvironment
 from all.environments.copies import Copies
 from all.experiments.evaluation import evaluate
-from all.experiments.files import write_tree
 from all.experiments.interaction import Interaction
+from all.experiments.storage.files import write_tree
 from all.memory import Batch, ExperienceReplayBuffer
 from all.policies import GaussianNoise
 from all.presets import atari, classic_control

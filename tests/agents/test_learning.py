@@ -6,7 +6,7 @@ import pytest
 from all import load, train
 from all.presets.registry import RECIPES
 from tests.agents.forms import forms, is_offline, is_replay, logged
-from tests.tasks import DelayTask, LivesTask, TimeLimitTask
+from tests.tasks import DelayTask, LivesTask, TimeLimitTask, behaviour
 
 
 def settings(name, task):
@@ -72,13 +72,8 @@ def test_every_agent_learns(name, kind, task, tmp_path):
 @pytest.mark.parametrize(("name", "kind"), [form for form in forms() if is_offline(form.values[0])])
 def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
     """The log is mostly greedy, so cloning it fails. bc's own is mostly patient."""
-    random, patient_share = np.random.default_rng(0), 0.9 if name == "bc" else 0.4
-
-    def behaviour(observation):
-        high = (random.random() < patient_share) == (observation[0] > 0)
-        return int(high) if kind == "discrete" else np.float32([15 + (1 if high else -1) * random.uniform(3, 5)])
-
-    dataset = logged(TimeLimitTask(kind == "continuous"), 600, behaviour)
+    continuous = kind == "continuous"
+    dataset = logged(TimeLimitTask(continuous), 600, behaviour(continuous, 0.9 if name == "bc" else 0.4, wobble=2))
     # Each is let further from the data than its default allows, to make up for so few updates.
     freedom = {
         ("bcq", "continuous"): {"latent_bound": 2, "kl_weight": 0.1, "n_samples": 4},

@@ -12,7 +12,7 @@ from all import load, train
 from all.bodies import RepeatActions
 from all.core import InputError, Interrupted
 from all.datasets import read_dataset
-from all.experiments import collecting
+from all.experiments.offline import collecting
 from tests.tasks import Counting, Echo, LivesTask
 
 

@@ -9,23 +9,13 @@ from gymnasium.spaces import Box
 
 from all import load, train
 from all.datasets import Dataset
-from all.experiments.logged import logged_rows
-from all.experiments.reenactment import LoggedStates
+from all.experiments.offline.logged import logged_rows
+from all.experiments.offline.reenactment import LoggedStates
 from tests.agents.forms import logged
 from tests.helpers import close
-from tests.tasks import Recall, TimeLimitTask
+from tests.tasks import Recall, TimeLimitTask, behaviour
 
 CLONING = {"hidden": [16], "lr": 0.02, "updates": 200, "quiet": True}
-
-
-def behaviour(continuous, patient_share):
-    random = np.random.default_rng(0)
-
-    def act(observation):
-        high = (random.random() < patient_share) == (observation[0] > 0)
-        return np.float32([20 if high else 10]) if continuous else int(high)
-
-    return act
 
 
 @pytest.mark.parametrize(("continuous", "patient", "value"), [(False, 1, 4), (False, 0, 1), (True, 1, 4)])
@@ -59,6 +49,17 @@ def test_reenacting_episodes_together_gives_the_actions_of_each_alone(settings, 
     preset = agent._preset
     states = LoggedStates(logged_rows(preset, dataset), dataset, preset.bodies.frame_stack)
     close(states.reenact(agent._learner.for_evaluation(), lambda actions: actions)[0], np.array(expected))
+
+
+def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
+    run = train("ppo", Recall, core="tokens", steps=1, n_envs=1, eval_episodes=0, out=tmp_path, quiet=True)
+    agent, dataset, remembered = load(run.path), logged(Recall(), 22), []
+    for flip in (0, 1):
+        rows = logged_rows(agent._preset, dataset)
+        rows["actions"] = abs(flip - rows["actions"])
+        states = LoggedStates(rows, dataset, 1)
+        remembered.append(states.reenact(agent._learner.for_evaluation(), lambda actions: actions)[1])
+    assert not np.allclose(*remembered)
 
 
 def test_a_looping_state_is_worth_two_on_the_command_line(command, tmp_path):

@@ -14,8 +14,8 @@ from all.bodies import Body, TimeFeature
 from all.core import InputError, StateArray
 from all.core.tree import tree_leaves
 from all.datasets import Dataset
-from all.experiments.files import read_tree
-from all.experiments.logged import fill
+from all.experiments.offline.logged import fill
+from all.experiments.storage.files import read_tree
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.mixed import MixedReplay
 from all.presets.run_builder import RunBuilder

@@ -11,9 +11,9 @@ from typing import Any
 
 from all.core import InputError
 from all.experiments.analysis.atari import RANDOM_AND_HUMAN
-from all.experiments.files import read_json
-from all.experiments.folder import RunFolder, read_table
-from all.experiments.record import read_record
+from all.experiments.storage.files import read_json
+from all.experiments.storage.folder import RunFolder, read_table
+from all.experiments.storage.record import read_record
 
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 LAST_EPISODES = 100

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError
-from all.experiments.files import read_json
-from all.experiments.folder import RunFolder, read_table
 from all.experiments.launch import configured, require_resumable, start
+from all.experiments.storage.files import read_json
+from all.experiments.storage.folder import RunFolder, read_table
 from all.experiments.training import Sitting
 from all.presets.run_builder import RunBuilder
 

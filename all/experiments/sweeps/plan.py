@@ -12,8 +12,8 @@ from all.core.errors import choose
 from all.core.settings import flag
 from all.environments.names import folder_name
 from all.environments.source import Source
-from all.experiments.config_file import read_settings
 from all.experiments.launch import resolve
+from all.experiments.storage.config_file import read_settings
 from all.experiments.sweeps.job import Job
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder

@@ -8,8 +8,8 @@ from typing import Any
 from all.core import InputError
 from all.core.extras import optional
 from all.core.random import derive_seed
-from all.experiments.files import FORMAT_VERSION, read_json, require_known_format, write_atomically, write_json
 from all.experiments.launch import resolve
+from all.experiments.storage.files import FORMAT_VERSION, read_json, require_known_format, write_atomically, write_json
 from all.experiments.sweeps.board import Board
 from all.experiments.sweeps.job import Job
 from all.experiments.sweeps.space import SearchSpace

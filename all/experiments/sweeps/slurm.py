@@ -11,7 +11,7 @@ from typing import Any
 from all.core import InputError, RunError
 from all.core.extras import optional
 from all.core.settings import convert
-from all.experiments.files import read_json, write_json
+from all.experiments.storage.files import read_json, write_json
 from all.experiments.sweeps.job import Job
 from all.experiments.sweeps.plan import MOST_JOBS
 

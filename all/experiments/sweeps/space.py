@@ -8,7 +8,7 @@ from all.core import InputError
 from all.core.errors import choose
 from all.core.extras import optional
 from all.core.settings import convert
-from all.experiments.config_file import read_settings
+from all.experiments.storage.config_file import read_settings
 
 DEFAULT_TRIALS = 20
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError, Settings, setting
-from all.experiments.folder import RunFolder
 from all.experiments.process import StopSignals
+from all.experiments.storage.folder import RunFolder
 from all.experiments.sweeps.board import Board, Launcher
 from all.experiments.sweeps.display import Display
 from all.experiments.sweeps.local import LocalLauncher, usable_cores

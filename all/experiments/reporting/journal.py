@@ -11,11 +11,11 @@ from typing import Any
 from all.agents.drivers.learner import Learner
 from all.core import Stateful
 from all.experiments.evaluation import Evaluation
-from all.experiments.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
-from all.experiments.info import InfoMeans
 from all.experiments.interaction import Episode
-from all.experiments.loggers import Loggers
-from all.experiments.progress import Progress
+from all.experiments.reporting.info import InfoMeans
+from all.experiments.reporting.loggers import Loggers
+from all.experiments.reporting.progress import Progress
+from all.experiments.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 from all.presets.run_settings import RunSettings
 
 _log = logging.getLogger("all")
@@ -49,7 +49,7 @@ class Journal(Stateful):
             settings = {name: record[name] for name in ("agent", "env", "preset")} | record["settings"]
             self._logger.add_hparams(settings, {"train/return": 0, "eval/return/mean": 0})
         self._logged = time.monotonic(), steps
-        self.progress = Progress(steps, self._settings.length, quiet)
+        self.progress = Progress(steps, self._settings.length, quiet, self._settings.offline_updates)
 
     def episode(self, steps: int, episode: Episode) -> dict[str, Any]:
         row: dict[str, Any] = dict(zip(EPISODE_COLUMNS, (steps, *episode, self.seconds), strict=True))

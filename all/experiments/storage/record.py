@@ -13,7 +13,7 @@ from all.core.spaces import space_from_json, space_to_json
 from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
-from all.experiments.files import FORMAT_VERSION, read_json, require_known_format
+from all.experiments.storage.files import FORMAT_VERSION, read_json, require_known_format
 from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset, require_known, settings_types

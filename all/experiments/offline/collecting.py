@@ -26,7 +26,7 @@ from all.environments.source import AtariSettings, EnvironmentSettings, Source
 from all.experiments.evaluation import evaluation_environment
 from all.experiments.interaction import Interaction
 from all.experiments.process import StopSignals, torch_for_run
-from all.experiments.progress import Progress
+from all.experiments.reporting.progress import Progress
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 

@@ -13,7 +13,7 @@ import filelock
 
 from all.core import InputError
 from all.environments.names import folder_name
-from all.experiments.files import PARTIAL, sync_directory
+from all.experiments.storage.files import PARTIAL, sync_directory
 
 EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
 EVALUATION_COLUMNS = ("step", "mean", "std", "min", "max", "episodes", "seconds")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core.saving import CONSTANT, constant
-from all.experiments.files import read_tree, sync_directory, write_tree
+from all.experiments.storage.files import read_tree, sync_directory, write_tree
 
 STATE = "state.safetensors"
 

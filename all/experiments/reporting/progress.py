@@ -18,8 +18,9 @@ LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
 class Progress:
     """A live bar in a terminal or notebook, and a plain line now and then in a log file."""
 
-    def __init__(self, steps: int, total: int, quiet: bool) -> None:
-        self.total = total
+    def __init__(self, steps: int, total: int, quiet: bool, updates: int = 0) -> None:
+        """The first `updates` of the `total` are updates on a dataset, and the rest steps."""
+        self.total, self._updates, self._pauses = total, updates, 0
         self.scores: deque[float] = deque(maxlen=20)
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._marks = deque([(time.monotonic(), steps)])
@@ -34,6 +35,9 @@ class Progress:
 
     def update(self, steps: int) -> None:
         now = time.monotonic()
+        if now - self._marks[-1][0] > SPEED_WINDOW / 2 and self._pauses < 2 and steps < self.total:
+            self._pauses += 1  # compiling the acting and the update says nothing of the speed
+            self._marks.clear()
         self._marks.append((now, steps))
         while len(self._marks) > 2 and now - self._marks[1][0] > SPEED_WINDOW:
             self._marks.popleft()
@@ -55,5 +59,6 @@ class Progress:
         (then, before), (now, steps) = self._marks[0], self._marks[-1]
         speed = (steps - before) / max(now - then, 1e-9)
         left = timedelta(seconds=round(max(self.total - steps, 0) / speed)) if speed else "?"
-        score = f"{statistics.fmean(self.scores):.1f}" if self.scores else "none yet"
-        return f"{steps:,}/{self.total:,}  {speed:,.0f} steps/s  return {score}  {left} left"
+        score = f"  return {statistics.fmean(self.scores):.1f}" if self.scores else ""
+        unit = "updates" if 0 < self._updates >= steps else "steps"
+        return f"{steps:,}/{self.total:,}  {speed:,.0f} {unit}/s{score}  {left} left"

@@ -13,8 +13,8 @@ from all.core.errors import choose
 from all.core.extras import optional
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.experiments.files import read_json, write_json
-from all.experiments.record import UNRECORDED
+from all.experiments.storage.files import read_json, write_json
+from all.experiments.storage.record import UNRECORDED
 from all.logging import Logger
 from all.logging.tensorboard import TensorBoardLogger
 from all.logging.trackers import TRACKERS

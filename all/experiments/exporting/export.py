@@ -26,9 +26,9 @@ from all.core.extras import optional
 from all.core.random import forked_random, random_state
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
-from all.experiments.files import write_atomically
+from all.experiments.exporting.standalone import StandalonePolicy, input_dtype
 from all.experiments.prediction import TrainedAgent
-from all.experiments.standalone import StandalonePolicy, input_dtype
+from all.experiments.storage.files import write_atomically
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
 

@@ -14,7 +14,7 @@ from all.core import InputError, StateArray
 from all.core.imports import import_object
 from all.core.spaces import all_choices, choices, lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
-from all.experiments.traced_bodies import TracedBody, where_started
+from all.experiments.exporting.traced_bodies import TracedBody, where_started
 from all.memory.batch import network_inputs
 from all.presets.bodies import example_observation
 from all.presets.run_preset import RunPreset

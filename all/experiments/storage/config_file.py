@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
-from all.experiments.files import read_json
-from all.experiments.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
+from all.experiments.storage.files import read_json
+from all.experiments.storage.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
 
 MOST_BYTES = 1_000_000
 

@@ -20,10 +20,10 @@ from all.core import Settings, setting
 from all.core.tree import Tree, tree_map
 from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings
-from all.experiments.collecting import logged_space
-from all.experiments.logged import logged_rows
-from all.experiments.progress import Progress
-from all.experiments.reenactment import LoggedStates
+from all.experiments.offline.collecting import logged_space
+from all.experiments.offline.logged import logged_rows
+from all.experiments.offline.reenactment import LoggedStates
+from all.experiments.reporting.progress import Progress
 from all.memory import ExperienceReplayBuffer
 from all.nn.layers import ActionRange
 from all.policies.layout import ActionLayout
@@ -102,7 +102,7 @@ def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Esti
     agent = _agent(preset, updates, FQE.Config(discount_factor=discount, reward_scale=scale), actions, dataset, bounds)
     agent.fill(rows, frames)
 
-    progress = Progress(0, updates, quiet)
+    progress = Progress(0, updates, quiet, updates)
     try:
         for update in range(updates):
             agent.learn_offline()

@@ -1,0 +1,1 @@
+"""Between runs and datasets: filling replay, collecting, and estimating a policy's value."""

@@ -1,0 +1,30 @@
+site_name: all
+site_dir: build/site
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false  # it would come from another host
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - A first run: index.md
+  - Concepts: concepts.md
+  - Guides:
+      - command.md
+      - python.md
+      - environments.md
+      - agents.md
+      - cores.md
+      - offline.md
+      - games.md
+      - sweeps.md
+      - export.md
+      - speed.md
+      - migrating.md
+  - Reference:
+      - flags.md
+      - reference.md
+      - runs.md
+      - datasets.md
+  - benchmarks.md

@@ -1,0 +1,21 @@
+"""A line that leaves public.txt breaks someone's program. One that joins it is a promise for good."""
+
+from tools import generate, surface
+
+
+def test_the_public_names_signatures_and_flags_are_those_recorded():
+    assert generate.public_record() == (generate.ROOT / "tests/public.txt").read_text("utf-8").splitlines()
+
+
+def test_generated_pages_are_current():
+    for name, text in generate.pages().items():
+        assert (generate.ROOT / name).read_text("utf-8") == text, "run make docs"
+
+
+def test_every_flag_has_a_help_line():
+    groups = [group for agent in generate.RECIPES for group in surface.setting_groups(agent)]
+    fields = [field for group in (*groups, *surface.ENVIRONMENT_GROUPS) for field in surface.settings([group]).values()]
+    assert [field.name for field in fields if not field.metadata.get("help")] == []
+    assert [
+        each.dest for parser in surface.commands().values() for each in surface.flags(parser) if not each.help
+    ] == []

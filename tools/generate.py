@@ -1,0 +1,123 @@
+"""Writes the files that come from the code: `python -m tools.generate`. A test checks that they are current."""
+
+import re
+import typing
+from collections import defaultdict
+from pathlib import Path
+
+from all.core.settings import flag
+from all.presets.registry import ACTION_KINDS, RECIPES
+from tools import surface
+
+ROOT = Path(__file__).parents[1]
+NOTICE = "<!-- Written by `make docs`. -->"
+OPTIONS = "q_head", "prioritized", "dueling", "noise", "share_encoder"
+
+
+def table(titles: list[str], rows: list[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in [titles, ["---"] * len(titles), *rows])
+
+
+def agents_table() -> str:
+    rows = []
+    for name, recipe in RECIPES.items():
+        source = "Logs" if recipe.offline else "Replay" if "replay" in recipe.sections else "Rollouts"
+        known = surface.settings(surface.setting_groups(name)) if name != "bc" else ["prioritized"]  # it has no critic
+        ticks = [kind in recipe.forms for kind in ACTION_KINDS] + [option in known for option in OPTIONS]
+        rows.append([f"`{name}`", recipe.summary, source, *("✓" * tick for tick in ticks)])
+    kinds, options = [kind.capitalize() for kind in ACTION_KINDS], [f"`{flag(option)}`" for option in OPTIONS]
+    return table(["Agent", "Is", "Learns from", *kinds, *options], rows)
+
+
+def agents_page() -> str:
+    page = (ROOT / "docs/agents.md").read_text("utf-8")
+    return re.sub(rf"{NOTICE}\n\n(\|.*\n)*", lambda _: f"{NOTICE}\n\n{agents_table()}\n", page, count=1)
+
+
+def flags_page() -> str:
+    parts = ["# Flags and settings", NOTICE]
+    for name, parser in surface.commands().items():
+        usages = [
+            (" ".join([*each.option_strings, each.metavar or ""]).strip(), each) for each in surface.flags(parser)
+        ]
+        rows = [[f"`{usage}`", action.help] for usage, action in usages]
+        parts += [f"## all {name}", parser.description, table(["Argument", "Meaning"], rows)]
+    parts += [
+        "## Settings",
+        "Each is a flag of `all train` and `all sweep`, a key of a config file and a keyword of `train`. Defaults "
+        "depend on the [preset](command.md#presets): `all train AGENT ENV --help` shows them.",
+    ]
+    takers = defaultdict(list)
+    for agent in RECIPES:
+        for field in surface.settings(surface.setting_groups(agent)).values():
+            takers[_setting(field)].append(agent)
+    replaying = [name for name, recipe in RECIPES.items() if "replay" in recipe.sections]
+    kinds = {"Every agent": list(RECIPES), "Agents with replay or logs": replaying}
+    kinds["Agents with rollouts"] = [name for name in RECIPES if name not in replaying]
+    sections = {title: [] for title in (*kinds, "Some agents")}
+    for row, agents in takers.items():
+        title = next((title for title, members in kinds.items() if members == agents), "Some agents")
+        sections[title].append([*row, " ".join(agents)])
+    for title, group in zip(("Atari", "Games"), surface.ENVIRONMENT_GROUPS[1:], strict=False):
+        sections[title] = [[*row, ""] for row in map(_setting, surface.settings([group]).values()) if row not in takers]
+    for title, rows in sections.items():
+        width = 3 if title == "Some agents" else 2
+        parts += [f"### {title}", table(["Flag", "Meaning", "Agents"][:width], sorted(row[:width] for row in rows))]
+    return "\n\n".join(parts) + "\n"
+
+
+def reference_page() -> str:
+    parts = [
+        "# Python reference",
+        NOTICE,
+        "These names are public, and keep working in later releases. Anything else may change. A class shows only the "
+        "members that no class above it has shown.",
+    ]
+    shown = set()
+    for package in surface.PACKAGES:
+        parts.append(f"## {package}")
+        for entry in surface.names(package):
+            if (entry.signature, entry.doc) in shown and entry.doc:
+                parts.append(f"### {entry.name}\n\nAs above.")
+                continue
+            shown.add((entry.signature, entry.doc))
+            members = [member for member in entry.members if member not in shown]
+            shown.update(members)
+            lines = [f"- `{each.name}{each.signature}`" + _summary(each.doc) for each in members]
+            parts += [f"### {entry.name}", f"`{entry.name}{entry.signature}`", entry.doc, "\n".join(lines)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def public_record() -> list[str]:
+    """One line for each thing that users may rely on."""
+    lines = []
+    for package in surface.PACKAGES:
+        for entry in surface.names(package):
+            lines.append(f"{package}.{entry.name}{entry.signature}")
+            lines += [f"{package}.{entry.name}.{member.name}{member.signature}" for member in entry.members]
+    for name, parser in surface.commands().items():
+        lines += [f"all {name} {(each.option_strings or [each.metavar])[0]}" for each in surface.flags(parser)]
+    groups = {f"all train {agent}": surface.setting_groups(agent) for agent in RECIPES}
+    for name, each in {**groups, "all train AGENT ENV": surface.ENVIRONMENT_GROUPS}.items():
+        lines.append(" ".join([name, *sorted(map(flag, surface.settings(each)))]))
+    choices = {_setting(field)[0] for each in groups.values() for field in surface.settings(each).values()}
+    return lines + sorted(usage.strip("`") for usage in choices if " " in usage)
+
+
+def pages() -> dict[str, str]:
+    return {"docs/agents.md": agents_page(), "docs/flags.md": flags_page(), "docs/reference.md": reference_page()}
+
+
+def _setting(field) -> tuple[str, str]:
+    kinds = field.type, *typing.get_args(field.type)
+    choices = [word for kind in kinds if typing.get_origin(kind) is typing.Literal for word in typing.get_args(kind)]
+    return f"`{flag(field.name)} {','.join(choices)}".strip() + "`", field.metadata["help"].replace("|", "\\|")
+
+
+def _summary(doc: str) -> str:
+    return f": {' '.join(doc.split())}" if doc else ""
+
+
+if __name__ == "__main__":
+    for name, text in {**pages(), "tests/public.txt": "\n".join(public_record()) + "\n"}.items():
+        (ROOT / name).write_text(text, "utf-8")
