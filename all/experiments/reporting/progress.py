@@ -58,7 +58,9 @@ class Progress:
     def _status(self) -> str:
         (then, before), (now, steps) = self._marks[0], self._marks[-1]
         speed = (steps - before) / max(now - then, 1e-9)
-        left = timedelta(seconds=round(max(self.total - steps, 0) / speed)) if speed else "?"
+        if not speed:
+            return f"{steps:,}/{self.total:,}"
+        left = timedelta(seconds=round(max(self.total - steps, 0) / speed))
         score = f"  return {statistics.fmean(self.scores):.1f}" if self.scores else ""
         unit = "updates" if 0 < self._updates >= steps else "steps"
         return f"{steps:,}/{self.total:,}  {speed:,.0f} {unit}/s{score}  {left} left"
