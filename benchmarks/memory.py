@@ -11,6 +11,7 @@ import itertools
 import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -84,8 +85,8 @@ def main() -> None:
     print("| Game | Replay | Bytes | Storing 16, ms at 100,000 and 1,000,000 | Drawing 32 | Of an update |")
     print("|---" * 6 + "|")
     for game, kind in zip(parser.parse_args().games, kinds, strict=False):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            print(pool.apply(measure, (game, kind)), flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(measure, game, kind).result(), flush=True)
 
 
 if __name__ == "__main__":

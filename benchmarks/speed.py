@@ -6,15 +6,14 @@ The peers live in an environment of their own:
     peers/bin/pip install torch==2.13.0 stable-baselines3 sb3-contrib sbx-rl ale-py opencv-python-headless
     python benchmarks/speed.py --peer-python peers/bin/python [--only REGEX] [--rounds N]
 
-Each library trains in a process of its own for each thread count. After warming up they take turns at short slices, so
-that a noisy machine slows all alike. Each figure is the median slice at the library's better thread count.
-The floor is the bare environment plus the bare arithmetic. Start-up is the time from launching Python to the end of the
-first update, with an empty compiler cache and then a full one. Set DEVICE=cuda to train on a GPU.
+Each library trains in a process of its own. After warming up they take turns at short slices, so that a noisy machine
+slows all alike. Each figure is the median slice; for Stable-Baselines3, at the better of its thread counts.
+The floor is the bare environment plus the bare arithmetic. Start-up is the time of a process that makes one slice,
+with an empty compiler cache and then a full one. Set DEVICE=cuda to train on a GPU.
 """
 
 import argparse
 import importlib
-import logging
 import os
 import re
 import statistics
@@ -40,13 +39,13 @@ class Work(NamedTuple):
 
 
 WORK = {
-    "DQN, CartPole": Work("dqn", "CartPole-v1", 1, [64, 64], 64, 1, 600, (1, 2)),
+    "DQN, CartPole": Work("dqn", "CartPole-v1", 1, [64, 64], 64, 1, 2_000, (1, 2)),
     "PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64, 64], 256, 0, 5_120, (1, 2)),
     "SAC, Pendulum": Work("sac", "Pendulum-v1", 1, [256, 256], 256, 1, 100, (1, 2)),
-    "PPO, Pong": Work("ppo", "Pong", 8, [512], 256, 0, 1_024, (2,)),
+    "PPO, Pong": Work("ppo", "Pong", 8, [512], 256, 0, 2_048, (2,)),
     "DQN, Pong": Work("dqn", "Pong", 1, [512], 32, 4, 200, (2,)),
-    # rl-baselines3-zoo's settings for CartPole without velocities
-    "Recurrent PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64], 256, 0, 1_024, (1, 2), 32, 20, lstm=64),
+    # rl-baselines3-zoo's rollouts and epochs for CartPole without velocities
+    "Recurrent PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64], 256, 0, 512, (1, 2), 32, 20, lstm=64),
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
@@ -54,7 +53,7 @@ DEVICE = os.environ.get("DEVICE", "cpu")
 
 
 class Turns:
-    """Called after every step of the environments. At the end of a slice it reports the speed, and waits its turn."""
+    """A peer calls it after every step of the environments. After a slice it reports, and waits its turn."""
 
     def __init__(self, work: Work) -> None:
         self.work, self.calls, self.started = work, 0, time.perf_counter()
@@ -62,11 +61,14 @@ class Turns:
     def __call__(self, *_) -> bool:
         self.calls += 1
         if self.calls % (self.work.slice_steps // self.work.n_envs) == 0:
-            print(self.work.slice_steps / (time.perf_counter() - self.started), flush=True)
-            if not sys.stdin.readline():
-                sys.exit()
-            self.started = time.perf_counter()
+            self.end_slice()
         return True
+
+    def end_slice(self) -> None:
+        print(self.work.slice_steps / (time.perf_counter() - self.started), flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+        self.started = time.perf_counter()
 
 
 def our_settings(work: Work) -> dict:
@@ -82,28 +84,22 @@ def our_settings(work: Work) -> dict:
     return settings
 
 
-def run_ours(work: Work, threads: int) -> None:
-    """The whole of `train`, with its logs and files. Only evaluation is off. With no `threads`, one update.
-
-    A call on an episode's last row counts as no step here, so slices are measured in real steps.
-    """
+def run_ours(work: Work) -> None:
+    """The whole of `train`, with its logs and files. Only evaluation is off."""
     from all import train
-    from all.bodies import Body
+    from all.experiments.training import Training
 
-    logging.getLogger("all").addFilter(lambda record: "cannot be recorded" not in record.msg)
-    turns = Turns(work)
+    turns, work_until = Turns(work), Training._work
 
-    class Timed(Body):
-        def process_action(self, action):
-            if not threads and getattr(self.agent, "updates", 0):
-                os._exit(0)
-            while turns.calls * work.n_envs < getattr(self.agent, "steps", 0) - work.n_envs + 1:
-                turns()
-            return action
+    def work_in_slices(training: Training, until: float) -> None:
+        end = (training.steps // work.slice_steps + 1) * work.slice_steps
+        work_until(training, min(until, end))
+        if training.steps >= end:
+            turns.end_slice()
 
-    options = {"steps": 10**7, "eval_every": 0, "quiet": True, "threads": threads or None, "body": Timed}
+    Training._work = work_in_slices
     with tempfile.TemporaryDirectory() as out:
-        train(work.agent, work.env, out=out, **options, **our_settings(work))
+        train(work.agent, work.env, steps=10**7, eval_every=0, quiet=True, out=out, **our_settings(work))
 
 
 def run_peer(library: str, work: Work, threads: int) -> None:
@@ -135,7 +131,8 @@ def run_peer(library: str, work: Work, threads: int) -> None:
 
 def start_up(name: str) -> float:
     started = time.perf_counter()
-    subprocess.run([sys.executable, __file__, "--worker", "all", name, "0"], check=True)
+    command = [sys.executable, __file__, "--worker", "all", name, "0"]
+    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - started
 
 
@@ -157,7 +154,7 @@ def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, floa
     processes = {}
     try:
         for library, python in libraries.items():
-            for threads in WORK[name].threads if library != "sbx" else (2,):  # JAX chooses its own threads
+            for threads in WORK[name].threads if library == "stable_baselines3" else (2,):  # the others choose
                 command = [python, __file__, "--worker", library, name, str(threads)]
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
                 processes[library, threads] = process
@@ -179,24 +176,28 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", default=["stable_baselines3", "sbx"])
     parser.add_argument("--only", default="")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--start-up", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         library, name, threads = options.worker
-        return run_ours(WORK[name], int(threads)) if library == "all" else run_peer(library, WORK[name], int(threads))
+        return run_ours(WORK[name]) if library == "all" else run_peer(library, WORK[name], int(threads))
     libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
     titles = ["Work", *libraries, "Ratio to the fastest peer", "Floor", "Environment + arithmetic, µs", "Start-up, s"]
     print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for name in filter(re.compile(options.only).search, WORK):
         work = WORK[name]
         able = {library: python for library, python in libraries.items() if library != "sbx" or not work.lstm}
-        with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
-            cold, warm = start_up(name), start_up(name)
+        with tempfile.TemporaryDirectory() as cache:
+            start_ups = ""
+            if options.start_up:
+                os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+                start_ups = f"{start_up(name):.0f} cold, {start_up(name):.0f} warm"
             speeds = measure(name, able, options.rounds)
         cells = [f"{speeds[library]:,.0f}" if library in speeds else "" for library in libraries]
         ours, parts = speeds.pop("all"), floor(work)
         cells += [f"{ours / max(speeds.values()):.2f}×", f"{1e6 / sum(parts):,.0f}", "{:,.0f} + {:,.0f}".format(*parts)]
-        print(f"| {name} | {' | '.join(cells)} | {cold:.0f} cold, {warm:.0f} warm |", flush=True)
+        print(f"| {name} | {' | '.join(cells)} | {start_ups} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,11 +24,6 @@ def run(*arguments, **options):
     return result
 
 
-def test_ppo_learns_cartpole(tmp_path):
-    run(*ALL, "train", "ppo", "CartPole-v1", "--steps", "30_000", "--eval-every", 0, "--out", tmp_path)
-    assert Run(tmp_path).evaluate(20).mean >= 400
-
-
 def test_help_imports_nothing_heavy():
     result = run(sys.executable, "-X", "importtime", "-m", "all", "--help")
     assert "train" in result.stdout

@@ -60,6 +60,8 @@ def test_snippets(page, budget, command):
             else:
                 assert program == "all"
                 run(shlex.join(words))
+    if page.name == "README.md":
+        assert namespace["run"].evaluate(20).mean >= 400  # the first thing that anyone tries must learn
 
 
 @pytest.mark.parametrize("page", PAGES[:2], ids=lambda page: page.name)

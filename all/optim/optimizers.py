@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from all.optim.schedules import overwrite
+
 Group = dict[str, Any]
 
 
@@ -37,7 +39,7 @@ class TraceableOptimizer(torch.optim.Optimizer):
         for index, group in enumerate(self.param_groups):
             if group["lr"] != self._loaded_rates[index]:
                 self._loaded_rates[index] = group["lr"]
-                self._rates[index].fill_(group["lr"])
+                overwrite(self._rates[index], group["lr"])
 
     @torch.no_grad()
     def apply(self, gradients: Mapping[Tensor, Tensor]) -> None:

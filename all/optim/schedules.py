@@ -7,6 +7,14 @@ import torch
 from all.core import Stateful
 
 
+def overwrite(scalar: torch.Tensor, value: float) -> None:
+    """Through NumPy where it can be, since `fill_` on every step costs a small agent a few percent."""
+    if scalar.is_cpu:
+        scalar.numpy()[()] = value
+    else:
+        scalar.fill_(value)
+
+
 def _both_ways(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return lambda self, other: operation(self.value, other), lambda self, other: operation(other, self.value)
 
@@ -50,7 +58,7 @@ class LinearScheduler(Stateful):
         self.steps = steps
         if (value := self.value) != self._filled:
             self._filled = value
-            self.tensor.fill_(value)
+            overwrite(self.tensor, value)
 
     def to(self, device: torch.device) -> "LinearScheduler":
         self.tensor = self.tensor.to(device)

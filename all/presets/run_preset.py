@@ -27,7 +27,7 @@ from all.presets.run_settings import RunSettings
 
 # Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
 UPDATES_THAT_REPAY_COMPILING = 10_000
-WORTH_OF_AN_UPDATE_WITH_A_CORE = 3  # it saves ten times as much, and takes three times as long to compile
+WORTH_OF_AN_UPDATE_WITH_A_CORE = 3  # compiling an unrolled core takes longer, but saves far more
 MOST_THREADS = 8
 
 

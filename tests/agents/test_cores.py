@@ -134,7 +134,7 @@ def test_resuming_is_exact(name, env, core, tmp_path):
     [("ppo", "CartPole-v1", "tokens"), ("dqn", "CartPole-v1", "gtrxl"), ("td3", "Pendulum-v1", "lstm")],
 )
 def test_captured_and_eager_agree(name, env, core, monkeypatch):
-    monkeypatch.setattr(capture, "_inductor_graph", interpreted)
+    monkeypatch.setattr(capture, "inductor_graph", interpreted)
     replay = {} if name == "ppo" else {"burn_in": 1, "n_envs": 1}
     settings = {**TINY, "sequence_length": 2, "share_encoder": True, **replay}
     assert_paths_agree(name, env, core=core, observation_scaler="none", optimizer_epsilon=1e-5, **settings)
