@@ -27,7 +27,7 @@ from all.presets.run_settings import RunSettings
 
 # Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
 UPDATES_THAT_REPAY_COMPILING = 10_000
-WORTH_OF_AN_UPDATE_WITH_A_CORE = 3  # compiling an unrolled core takes longer, but saves far more
+WORTH_OF_A_LONG_UPDATE = 3  # with a core or with images, compiling takes longer, but saves far more
 MOST_THREADS = 8
 
 
@@ -144,7 +144,8 @@ class RunPreset:
             updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
             batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
             is_large |= max(self.parts.hidden, default=0) >= 256 and batch >= 128
-            updates *= 1 if self.parts.core == "none" else WORTH_OF_AN_UPDATE_WITH_A_CORE
+            is_long = self.parts.core != "none" or has_images(task.observation_space, task.frames)
+            updates *= WORTH_OF_A_LONG_UPDATE if is_long else 1
             repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
         device = run.device if run.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored

@@ -63,6 +63,14 @@ def test_auto_compiles_only_long_runs(steps, expected):
     assert classic_control.dqn.env("CartPole-v1").hyperparameters(steps=steps).build().run.compile == expected
 
 
+@pytest.mark.parametrize(("abilities", "precision"), [({}, "float32"), ({"avx512_bf16": True}, "bfloat16")])
+def test_the_fast_preset_compiles_and_only_atari_takes_bfloat16(abilities, precision, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: abilities)
+    run = RunBuilder("ppo", "fast").env("Pong").device("cpu").build().run
+    assert (run.compile, run.precision) == ("on", precision)
+    assert classic_control.ppo.env("CartPole-v1").build().run.precision == "float32"
+
+
 def test_rainbow_has_its_six_parts():
     agent = classic_control.rainbow.env("CartPole-v1").build().learner()
     kinds = {type(layer).__name__ for layer in agent.q.model.modules()} | {
