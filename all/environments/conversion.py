@@ -1,6 +1,5 @@
 """Values on their way in from an environment, and actions on their way out. Both are checked here, once."""
 
-import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -83,6 +82,7 @@ class StateReader:
         actions = tree_paths(space_tree(action_space))
         self._discrete_actions = [_Leaf("action_mask", path, leaf) for path, leaf in actions if choices(leaf)]
         self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
+        self._running: dict[int, dict[str, torch.Tensor]] = {}  # the flags of most rows, which their states share
         self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
@@ -94,9 +94,12 @@ class StateReader:
         leaves = [leaf.stacked([*map(leaf.find, observations)] if leaf.path else observations) for leaf in self._leaves]
         keys = {key: 0 for each in infos for key in each} if any(infos) else ()
         info = {key: [each.get(key) for each in infos] for key in keys}
-        flags = terminated + truncated
-        is_running = _FLAG_TYPES.issuperset(map(type, flags)) and not any(flags)
-        return self._state(leaves, rewards, _running(len(rows)) if is_running else _flags(terminated, truncated), info)
+        ends = terminated + truncated
+        if not _FLAG_TYPES.issuperset(map(type, ends)) or any(ends):
+            return self._state(leaves, rewards, _flags(terminated, truncated), info)
+        if len(rows) not in self._running:
+            self._running[len(rows)] = _flags(terminated, truncated)
+        return self._state(leaves, rewards, self._running[len(rows)], info)
 
     def from_batch(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
         """From values that are batched already."""
@@ -223,12 +226,6 @@ def _flags(terminated: Any, truncated: Any) -> dict[str, torch.Tensor]:
     terminated = _numbers("terminated", terminated, np.bool_)
     done = terminated | _numbers("truncated", truncated, np.bool_)
     return {"done": torch.from_numpy(done), "mask": torch.from_numpy((~terminated).astype(np.float32))}
-
-
-@functools.lru_cache(maxsize=8)
-def _running(n: int) -> dict[str, torch.Tensor]:
-    """The flags of most rows. States are never written to, so they can share them."""
-    return _flags([False] * n, [False] * n)
 
 
 def _numbers(field: str, values: Any, dtype: Any = np.float32) -> np.ndarray:

@@ -145,14 +145,9 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _connect(self) -> None:
         self._require_annotated_parts()
-        approximations = find(self, Approximation)
-        schedules = [schedule.to(self.device) for schedule in find(self, LinearScheduler)]
-        rates = [each.scheduler for each in approximations if isinstance(each.scheduler, LinearScheduler)]
         self._driven = SimpleNamespace(
-            approximations=approximations,
-            schedules=schedules,
-            rates=rates,
-            others=[schedule for schedule in schedules if schedule not in rates],
+            approximations=find(self, Approximation),
+            schedules=[schedule.to(self.device) for schedule in find(self, LinearScheduler)],
             scalers=[scaler for scaler in find(self, Scaler) if scaler.samples],
         )
         if not self.capturable:
@@ -191,11 +186,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._move_schedules()
 
     def _move_schedules(self) -> None:
-        position = self.offline_updates + self.steps
-        for rate in self._driven.rates:
-            rate.steps = position  # no graph reads its tensor, and filling that on every step would cost a few percent
-        for schedule in self._driven.others:
-            schedule.seek(position)
+        for schedule in self._driven.schedules:
+            schedule.seek(self.offline_updates + self.steps)
 
     def _observe(self, observations: Tree) -> None:
         for scaler in self._driven.scalers:
