@@ -157,9 +157,8 @@ class ExperienceReplayBuffer(Stateful):
             "discount": discounts * next_states["mask"],
             "weights": weights,
         }
-        if "fields" in fields:
-            for name, others in fields.pop("fields").items():
-                fields[name] |= others
+        for name, others in fields.pop("fields", {}).items():
+            fields[name] |= others
         batch = Batch(tree_map(torch.as_tensor if self.store_device else torch.from_numpy, fields))
         return batch if self._is_for_cpu else batch.to(self.device)
 
@@ -182,9 +181,7 @@ class ExperienceReplayBuffer(Stateful):
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Slots of `_spans`, and their weights."""
-        weights = np.empty(n, np.float32)
-        weights.fill(1)
-        return (self._random.random(n) * len(self)).astype(np.int64), weights
+        return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
 
     def _returns(self, starts: np.ndarray, lengths: np.ndarray, scale: Any) -> np.ndarray:
         """Discounted sums of rewards. Rows beyond a transition's end, which may not exist yet, are weighted by 0."""

@@ -104,7 +104,7 @@ class Seats(VectorEnvironment):
     def state(self) -> Any:
         if self._state is None or self.settings.share_policy:
             return super().state
-        on_cpu = self.device.type == "cpu"
+        on_cpu = self._is_on_cpu
         return PlayerStates({name: own if on_cpu else own.to(self.device) for name, own in self._state.items()})
 
     def player_of(self, row: int) -> str:

@@ -8,15 +8,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
 import torch
 
+from all.core.threads import usable_cores
 from all.experiments.sweeps.job import Job
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 class LocalLauncher:

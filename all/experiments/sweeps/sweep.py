@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError, Settings, setting
+from all.core.threads import usable_cores
 from all.experiments.process import StopSignals
 from all.experiments.storage.folder import RunFolder
 from all.experiments.sweeps.board import Board, Launcher
 from all.experiments.sweeps.display import Display
-from all.experiments.sweeps.local import LocalLauncher, usable_cores
+from all.experiments.sweeps.local import LocalLauncher
 from all.experiments.sweeps.plan import pairs, parse_seeds, require_few_enough
 from all.experiments.sweeps.search import Search
 from all.experiments.sweeps.slurm import SlurmLauncher
