@@ -67,6 +67,7 @@ def hadamax(channels: int, norm: bool) -> nn.Module:
 IMAGE_ENCODERS: dict[str, tuple[Callable[[int, bool], nn.Module], int]] = {
     "nature": (partial(convolutions, [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]), 36),  # Mnih et al., 2015
     "small": (partial(convolutions, [(16, 4, 2, 0), (32, 4, 2, 0), (32, 3, 2, 0)]), 18),
+    "shallow": (partial(convolutions, [(32, 6, 4, 0), (32, 4, 2, 0)]), 18),  # under two thirds of small's work
     "tiny": (partial(convolutions, [(16, 3, 1, 1)]), 1),
     "impala": (impala, 1),
     "hadamax": (hadamax, 4),

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+VALUES_AT_ONCE = 1 << 20  # as floats, a whole rollout of images would not fit the cache
+
 
 class Scaler(nn.Module):
     """(x − offset) / spread, as a layer, so that replay holds raw values and a saved policy scales for itself.
@@ -53,17 +55,20 @@ class Scaler(nn.Module):
         return scaler
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.offset) / self.spread).clamp(-self.clip, self.clip)
+        scaled = (x - self.offset).div_(self.spread)
+        return scaled if self.clip == math.inf else scaled.clamp(-self.clip, self.clip)
 
     def inverse(self, x: Tensor) -> Tensor:
         return x * self.spread + self.offset
 
     @torch.no_grad()
     def observe(self, batch: Tensor) -> None:
+        if len(batch) and int(self.count) < self.samples:
+            for part in batch.split(max(1, VALUES_AT_ONCE // max(1, self.offset.numel()))):
+                self._merge(part.to(self.offset))
+
+    def _merge(self, batch: Tensor) -> None:
         seen, added = int(self.count), len(batch)
-        if seen >= self.samples or not added:
-            return
-        batch = batch.to(self.offset)
         first, second = self.statistics.unbind()
         if self.kind == "min-max":
             low, high = batch.aminmax(dim=0)

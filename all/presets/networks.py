@@ -30,7 +30,7 @@ from all.presets.bodies import example_observation
 from all.presets.constructors import Spaces, construct
 from all.presets.cores import CoreSettings
 
-EncoderName = Literal["auto", "mlp", "nature", "small", "tiny", "impala", "hadamax"]
+EncoderName = Literal["auto", "mlp", "nature", "small", "shallow", "tiny", "impala", "hadamax"]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 OPTIMIZERS = {"adam": Adam, "muon": Muon, "rmsprop": RMSprop, "sgd": SGD}

@@ -128,7 +128,7 @@ def test_every_head_serves_every_critic(name, space, head, observations, reducti
     assert sum(not torch.equal(*pair) for pair in zip(before, agent.q.trained, strict=True)) > 0.8 * len(before)
 
 
-@pytest.mark.parametrize("encoder", ["mlp", "tiny", "small", "nature", "impala", "hadamax"])
+@pytest.mark.parametrize("encoder", ["mlp", "tiny", "small", "shallow", "nature", "impala", "hadamax"])
 def test_image_encoders_pass_gradients_to_every_weight(encoder):
     env = GymEnvironment(lambda: Echo(Box(0, 255, (40, 37, 3), np.uint8), Discrete(2)))
     agent = (
