@@ -27,7 +27,7 @@ INTERNAL = {
     *("minibatches", "pick", "prepare", "set_returns", "share_with", "supplier", "types", "with_rows", "wrap"),
     *("act_on_batch", "process_batch", "chooser_returns", "forward", "reset_parameters", "add_param_group"),
     *("add_scalars", "augment", "choose", "draw", "fingerprint", "inputs", "outputs", "script", "split"),
-    *("update_policy", "update_vae", "weigh"),
+    *("update_policy", "update_vae", "weigh", "grouped", "only_action"),
 }
 
 

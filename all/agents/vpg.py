@@ -3,7 +3,8 @@ import torch
 from all.agents.drivers.rollout import RolloutAgent
 from all.approximation import Approximation, VNetwork, optimize
 from all.functional import squared_error
-from all.memory import Batch, EpisodeRollout
+from all.memory import Batch
+from all.memory.rollout import EpisodeRollout
 
 
 class VPG(RolloutAgent):

@@ -12,7 +12,8 @@ from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.state import Device
 from all.logging import DummyLogger, Logger
-from all.optim import LinearScheduler, TraceableOptimizer
+from all.optim import LinearScheduler
+from all.optim.optimizers import TraceableOptimizer
 
 
 class Approximation(Stateful):

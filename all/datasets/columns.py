@@ -1,6 +1,5 @@
 """`--columns`: a TOML file that maps a file's own names, and gives bounds or choices."""
 
-import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from all.core import InputError
 from all.core.errors import choose
+from all.core.toml import read_toml
 from all.datasets.checks import Column
 from all.datasets.inference import MOST_CHOICES
 from all.datasets.log import Log
 from all.datasets.names import NAMES, plain
 
-MOST_BYTES = 1_000_000
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 LIMITS = [f"{kind}_{limit}" for kind in ("observation", "action") for limit in ("low", "high", "choices")]
 
@@ -82,18 +81,11 @@ def _require_distinct(choices: list[Any]) -> None:
 
 
 def read_columns(path: Path) -> Columns:
+    content = read_toml(path)
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"the limit for a columns file is {MOST_BYTES:,} bytes")
-        return _checked(tomllib.loads(path.read_text("utf-8-sig")))
+        return _checked(content)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
 def _checked(content: dict[str, Any]) -> Columns:

@@ -1,5 +1,6 @@
 """Atari games. ALE's C++ does no-ops, FIRE, repeat, pooling and resizing; bodies do lives, clipping and stacking."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -40,7 +41,7 @@ class AtariGames(VectorEnvironment):
 
     def __init__(self, name: str, games: Any, **options: Any) -> None:
         super().__init__(name, games.num_envs, games.single_observation_space, games.single_action_space, **options)
-        self._games, self._is_sent = games, False
+        self._games = games
         self.background_threads = _threads_for(games.num_envs)
         self._never = np.zeros(games.num_envs, bool)
 
@@ -50,14 +51,14 @@ class AtariGames(VectorEnvironment):
         frames, info = self._games.reset(seed=numbers, options=None if chosen.all() else {"reset_mask": chosen})
         return self.reader.from_batch(frames, self._never, self._never, self._never, {"lives": info["lives"].tolist()})
 
-    def _send(self, actions: Tree, held: list[bool]) -> None:
-        self._games.send(actions)
-        self._is_sent = True
-
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
-        if not self._is_sent:
-            self._send(actions, held)
-        self._is_sent = False
+        return self._start(actions, held)()
+
+    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
+        self._games.send(actions)
+        return self._receive
+
+    def _receive(self) -> StateArray:
         frames, rewards, terminated, truncated, info = self._games.recv()
         return self.reader.from_batch(frames, rewards, terminated, truncated, {"lives": info["lives"].tolist()})
 

@@ -71,7 +71,6 @@ class Workers:
         edges = [len(factories) * index // count for index in range(count + 1)]
         self._shares = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
         self._workers = [Worker(kind, factories[share], rebuild) for share in self._shares]
-        self._is_sent = False
         try:
             for worker in self._workers:
                 worker.receive()
@@ -84,29 +83,23 @@ class Workers:
         return self._workers[0].receive()
 
     def reset(self, options: Sequence[Any]) -> list[Any]:
-        return self._ask("reset", options)
-
-    def start_step(self, actions: Sequence[Any]) -> None:
-        """The `step` that must follow then only collects the rows."""
-        self._send("step", actions)
+        self.send("reset", options)
+        return self.receive()
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        return self._ask("step", actions)
+        self.send("step", actions)
+        return self.receive()
+
+    def send(self, method: str, entries: Sequence[Any]) -> None:
+        for worker, share in zip(self._workers, self._shares, strict=True):
+            worker.send(method, entries[share])
+
+    def receive(self) -> list[Any]:
+        return [row for worker in self._workers for row in worker.receive()]
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-
-    def _send(self, method: str, entries: Sequence[Any]) -> None:
-        for worker, share in zip(self._workers, self._shares, strict=True):
-            worker.send(method, entries[share])
-        self._is_sent = True
-
-    def _ask(self, method: str, entries: Sequence[Any]) -> list[Any]:
-        if not self._is_sent:
-            self._send(method, entries)
-        self._is_sent = False
-        return [row for worker in self._workers for row in worker.receive()]
 
 
 class Copies(VectorEnvironment):
@@ -147,9 +140,11 @@ class Copies(VectorEnvironment):
         options = [{"seed": seeds[index]} if index in seeds else None for index in range(self.num_envs)]
         return self.reader.from_rows(self.group.reset(options))
 
-    def _send(self, actions: Tree, held: list[bool]) -> None:
-        if isinstance(self.group, Workers):
-            self.group.start_step(self._own_actions(actions, held))
+    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
+        if not isinstance(workers := self.group, Workers):
+            return super()._start(actions, held)
+        workers.send("step", self._own_actions(actions, held))
+        return lambda: self.reader.from_rows(workers.receive())
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         return self.reader.from_rows(self.group.step(self._own_actions(actions, held)))

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -98,11 +99,10 @@ class VectorEnvironment(Stateful, ABC):
             self.history.append(actions, held)
         restart = self._due_restarts(held, was_done) if True in was_done else self._nobody
         idle = held if restart is self._nobody else [a or b for a, b in zip(held, restart, strict=True)]
+        finish = None if all(idle) else self._guarded(self._start, actions, idle)
         if meanwhile:
-            if not all(idle):
-                self._guarded(self._send, actions, idle)
             meanwhile()
-        state = self._state if all(idle) else self._guarded(self._step, actions, idle)
+        state = self._guarded(finish) if finish else self._state
         self._state = state if idle is self._nobody else self._guarded(self._with_idle_rows, state, held, restart)
         return self.state
 
@@ -131,8 +131,9 @@ class VectorEnvironment(Stateful, ABC):
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         """Step, or reset those whose last row was `done`. Held rows are ignored."""
 
-    def _send(self, actions: Tree, held: list[bool]) -> None:
-        """Start on the `_step` that comes next, if that can go on in the background."""
+    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
+        """Begin a `_step`, where that can go on in the background. Gives the function that finishes it."""
+        return partial(self._step, actions, held)
 
     def _due_restarts(self, held: list[bool], was_done: list[bool]) -> list[bool]:
         """Those that start an episode now, and need more for it than their own reset."""

@@ -3,20 +3,18 @@
 from all.functional.losses import (
     clipped_surrogate,
     expectile_loss,
-    fraction_gradient,
     huber,
     mmd,
     project,
     quantile_huber,
     squared_error,
 )
-from all.functional.returns import gae, n_step_returns, transition_flags
-from all.functional.statistics import normalize, unit_scaled, weighted_mean
+from all.functional.returns import gae, n_step_returns
+from all.functional.statistics import normalize, weighted_mean
 
 __all__ = [
     "clipped_surrogate",
     "expectile_loss",
-    "fraction_gradient",
     "gae",
     "huber",
     "mmd",
@@ -25,7 +23,5 @@ __all__ = [
     "project",
     "quantile_huber",
     "squared_error",
-    "transition_flags",
-    "unit_scaled",
     "weighted_mean",
 ]

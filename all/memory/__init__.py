@@ -6,11 +6,10 @@ from all.memory.batch import Batch
 from all.memory.n_step import NStepBatchBuffer, NStepBuffer, NStepReplayBuffer
 from all.memory.prioritized import PrioritizedReplayBuffer
 from all.memory.replay import ExperienceReplayBuffer
-from all.memory.rollout import EpisodeRollout, Rollout
+from all.memory.rollout import Rollout
 
 __all__ = [
     "Batch",
-    "EpisodeRollout",
     "ExperienceReplayBuffer",
     "GeneralizedAdvantageBuffer",
     "NStepAdvantageBuffer",

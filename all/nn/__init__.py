@@ -9,7 +9,6 @@ from all.nn.augment import RandomShift
 from all.nn.layers import (
     CategoricalDueling,
     Dueling,
-    Float,
     Linear0,
     NoisyFactorizedLinear,
     NoisyLinear,
@@ -27,7 +26,6 @@ __all__ = [
     "BoxSerializer",
     "CategoricalDueling",
     "Dueling",
-    "Float",
     "GTrXL",
     "Linear0",
     "NoisyFactorizedLinear",

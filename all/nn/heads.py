@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from all.functional import fraction_gradient
+from all.functional.losses import fraction_gradient
 from all.nn.layers import Exploring
 from all.nn.returns import CategoricalReturns, MeanReturns, QuantileReturns, Returns
 

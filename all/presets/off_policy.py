@@ -14,10 +14,11 @@ from all.core.spaces import require_bounded
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
 from all.memory.sequences import SequenceReplayBuffer
-from all.nn import CategoricalDueling, Float
+from all.nn import CategoricalDueling
 from all.nn.critics import Critics, Torso
 from all.nn.encoders import Network
 from all.nn.heads import CategoricalHead, FractionHead, ImplicitQuantileHead, MeanHead, QuantileHead
+from all.nn.layers import Float
 from all.optim import LinearScheduler
 from all.policies import (
     DeterministicPolicy,

@@ -9,10 +9,10 @@ from torch import nn
 from all.approximation import FeatureNetwork, QNetwork, VNetwork
 from all.core import InputError, setting
 from all.core.spaces import centre_and_half_width, choices
-from all.memory import EpisodeRollout
-from all.nn import Float
+from all.memory.rollout import EpisodeRollout
 from all.nn.encoders import GaussianOutputs, Network
 from all.nn.histories import ControlHead, ControlValue
+from all.nn.layers import Float
 from all.policies import GaussianPolicy, SoftmaxPolicy, StochasticPolicy
 from all.policies.layout import ActionLayout
 from all.presets.cores import require_recurrent_core

@@ -149,10 +149,13 @@ def test_learning_while_the_emulator_runs_changes_no_result():
     environment, weights, was_running = GymEnvironment("Pong", frame_size=8).duplicate(2), [], []
     settings = {"frame_size": 8, "encoder": "mlp", "hidden": [8], "replay_start_size": 4, "replay_buffer_size": 50}
     preset = atari.dqn.env("Pong").hyperparameters(compile="off", precision="float32", **settings).build()
+    games, calls = environment._games, []
+    games.send = lambda actions, send=games.send: (calls.append("send"), send(actions))[1]
+    games.recv = lambda recv=games.recv: (calls.append("recv"), recv())[1]
     for threads in (2, 0):
         torch.manual_seed(0)
         agent, environment.background_threads = preset.learner(), threads
-        agent.learn = lambda learn=agent.learn: (was_running.append(environment._is_sent), learn())
+        agent.learn = lambda learn=agent.learn: (was_running.append(calls[-1] == "send"), learn())
         environment.reset(0)
         interaction = Interaction(agent, preset.wrap, environment)
         for _ in range(14):

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box
 
 from all import agents, nn
 from all.approximation import FixedTarget, QContinuous, QNetwork, Temperature, VNetwork
-from all.memory import Batch, EpisodeRollout, ExperienceReplayBuffer
+from all.memory import Batch, ExperienceReplayBuffer
+from all.memory.rollout import EpisodeRollout
 from all.nn.critics import Critics, Torso
 from all.nn.heads import MeanHead, QuantileHead
 from all.optim import SGD

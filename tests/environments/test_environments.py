@@ -12,7 +12,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from all.core import InputError, RunError
-from all.environments import AtariEnvironment, GymEnvironment, GymVectorEnvironment, MujocoEnvironment
+from all.environments import AtariEnvironment, GymEnvironment, MujocoEnvironment
+from all.environments.adapter import GymVectorEnvironment
 from all.environments.conversion import Misfit, StateReader
 from all.environments.names import folder_name, look_up
 from all.policies.layout import ActionLayout

@@ -95,7 +95,7 @@ def test_scalers_are_fitted_to_the_dataset(cartpole):
     preset = builder.build((cartpole.observation_space, cartpole.action_space))
     learner = preset.learner()
     fill(learner, preset, cartpole)
-    [scaler], acted_on = learner._driven.scalers, cartpole.observations[~cartpole.done]
+    [scaler], acted_on = learner._upkeep.scalers, cartpole.observations[~cartpole.done]
     close(scaler.offset, acted_on.mean(0))
     close(scaler.spread, acted_on.std(0) + 0.001)
     assert (learner.reward_scaler.count, learner.reward_scaler.mean) == (cartpole.transitions, 1)

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from all.functional import gae, n_step_returns, normalize, squared_error, transition_flags
+from all.functional import gae, n_step_returns, normalize, squared_error
+from all.functional.returns import transition_flags
 from tests.helpers import close
 
 

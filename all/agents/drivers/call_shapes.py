@@ -10,7 +10,7 @@ from torch import Tensor
 
 from all.approximation import QContinuous, Temperature
 from all.core import Settings, State, Stateful
-from all.memory import EpisodeRollout
+from all.memory.rollout import EpisodeRollout
 from all.nn.returns import MeanReturns, Returns
 from all.policies import GaussianNoise
 

@@ -5,7 +5,6 @@ import math
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -17,17 +16,17 @@ from all.agents.drivers.evaluator import Evaluator
 from all.agents.drivers.recall import Recall
 from all.agents.drivers.rewards import RewardScaler
 from all.agents.drivers.transfer import Transfer
-from all.approximation import Approximation, FeatureNetwork, FixedTarget, Identity, PolyakTarget
+from all.agents.drivers.upkeep import Upkeep
+from all.approximation import Approximation, FeatureNetwork, Identity
 from all.approximation.capture import Captured, Compiler
-from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
+from all.core import Agent, RunError, Settings, State, StateArray, setting
 from all.core.ranks import Ranks
 from all.core.saving import find
-from all.core.tree import Tree, tree_at, tree_map
+from all.core.tree import Tree, tree_map
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
-from all.nn import Scaler
 from all.nn.past import RememberingEncoder, states_of
-from all.optim import LinearScheduler, TraceableOptimizer
+from all.optim.optimizers import TraceableOptimizer
 from all.policies.layout import ActionLayout
 
 Metrics = dict[str, Tensor]
@@ -67,7 +66,6 @@ class Learner(Agent, metaclass=_ConnectsParts):
     capturable: ClassVar[bool] = False
     presets: ClassVar[str | None] = None  # the registered agent whose parts and numbers a user's agent borrows
 
-    ranks: Ranks | None = None
     policy: Any
     features: FeatureNetwork
 
@@ -120,15 +118,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def adopt(self, weights: dict[str, Tensor]) -> None:
         """Load those of `networks` that are given, and start their targets from them."""
         self.networks().load_state_dict(weights, strict=False)
-        for approximation in self._driven.approximations:
-            if isinstance(approximation.target_network, (FixedTarget, PolyakTarget)):
-                approximation.target_network.reset()
+        self._upkeep.restart_targets()
 
     def share_with(self, ranks: Ranks) -> None:
         """From here on, gradients, scalers' statistics and the count of steps are those of all `ranks`."""
-        self.ranks = ranks
-        for approximation in self._driven.approximations:
-            approximation.ranks = ranks
+        self._upkeep.share_with(ranks)
 
     def log(self, logger: Logger) -> None:
         for name, value in self.metrics.items():
@@ -136,7 +130,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
                 logger.add_loss(name.removesuffix("_loss"), value)
             else:
                 logger.add_info(name, value)
-        for schedule in self._driven.schedules:
+        for schedule in self._upkeep.schedules:
             logger.add_schedule(schedule.name, schedule.value)
 
     @abstractmethod
@@ -145,14 +139,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _connect(self) -> None:
         self._require_annotated_parts()
-        self._driven = SimpleNamespace(
-            approximations=find(self, Approximation),
-            schedules=[schedule.to(self.device) for schedule in find(self, LinearScheduler)],
-            scalers=[scaler for scaler in find(self, Scaler) if scaler.samples],
-        )
+        self._upkeep = Upkeep(self, self.device)
         if not self.capturable:
             self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
-        for each in self._driven.approximations:
+        for each in self._upkeep.approximations:
             if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
                 self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
         remembering = find(self.networks(), RememberingEncoder)
@@ -176,25 +166,14 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
-        columns = states.reward, states.done, states.mask
-        if self.ranks:
-            rewards, ends, masks = self.ranks.concatenate(torch.stack(columns, 1)).unbind(1)
-            columns = rewards, ends.bool(), masks
+        rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
         if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(*map(Tensor.tolist, columns))
-        self.steps += columns[1].tolist().count(False)
+            self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
+        self.steps += done.tolist().count(False)
         self._move_schedules()
 
     def _move_schedules(self) -> None:
-        for schedule in self._driven.schedules:
-            schedule.seek(self.offline_updates + self.steps)
-
-    def _observe(self, observations: Tree) -> None:
-        for scaler in self._driven.scalers:
-            leaf = tree_at(observations, scaler.path)
-            if not isinstance(leaf, Tensor):
-                raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
-            scaler.observe(self.ranks.concatenate(leaf) if self.ranks and scaler.count < scaler.samples else leaf)
+        self._upkeep.move_schedules(self.offline_updates + self.steps)
 
     def _capture(self, update: Callable[[Batch], Any]) -> Captured:
         def on_fields(fields: dict[str, Tree]) -> Metrics:
@@ -202,7 +181,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
             metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
             return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
 
-        return Captured(on_fields, self._compiler, self._driven.approximations)
+        return Captured(on_fields, self._compiler, self._upkeep.approximations)
 
     def _run(self, update: Captured, batch: Batch) -> Metrics:
         metrics = update(self._transfer.up(batch.fields))

@@ -72,13 +72,14 @@ class ReplayAgent(Learner):
         self.memory.fill(rows, frames)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.fit(*(rows[name].tolist() for name in ("reward", "done", "mask")))
-        if self._driven.scalers:
+        if self._upkeep.scalers:
             acted_on = np.flatnonzero(~rows["done"])
             values = len(acted_on) * frames * sum(leaf[0].size for leaf in tree_leaves(rows["observation"]))
             # Each part is spread over the whole log, since a scaler may stop at its first samples.
             parts = -(-values // VALUES_PER_SCALER_FIT)
             for part in range(parts):
-                self._observe(tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"]))
+                stacks = tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"])
+                self._upkeep.fit_scalers(stacks)
 
     def learn_offline(self) -> None:
         """One update that no step called for. Schedules count it as one."""
@@ -141,16 +142,14 @@ class ReplayAgent(Learner):
 
     def _update_scalers(self, states: StateArray) -> None:
         """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
-        if self._driven.scalers:
+        if self._upkeep.scalers:
             self._unobserved.append(states.observation)
             if len(self._unobserved) * len(states) >= ROWS_PER_SCALER_UPDATE:
-                self._observe(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
+                self._upkeep.fit_scalers(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
                 self._unobserved = []
 
     def _has_enough(self) -> bool:
-        if not self.ranks:
-            return self.memory.stored >= self._start_size
-        stored = self.ranks.concatenate(torch.tensor([self.memory.stored]))
+        (stored,) = self._upkeep.of_every_rank(torch.tensor([self.memory.stored]))
         return bool(stored.all()) and int(stored.sum()) >= self._start_size
 
     def _choose(self, states: StateArray) -> dict[str, Tree]:

@@ -12,7 +12,8 @@ from all.approximation.capture import Captured
 from all.core import StateArray, setting
 from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
-from all.functional import gae, transition_flags
+from all.functional import gae
+from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
 from all.memory.sequences import SequenceRollout
 
@@ -66,7 +67,7 @@ class RolloutAgent(Learner):
         self.metrics = {name: total / (self.updates - first) for name, total in totals.items()}
         self._sequence_starts.clear()
         # Only now, since the stored log-probabilities and values came from the old statistics.
-        self._observe(rollout["states"]["observation"])
+        self._upkeep.fit_scalers(rollout["states"]["observation"])
         return self.metrics
 
     def minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:

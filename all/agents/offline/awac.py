@@ -7,7 +7,7 @@ from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import scores, with_logged
 from all.approximation import QContinuous, optimize
 from all.core import setting
-from all.functional import unit_scaled
+from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.policies.drawing import DrawingPolicy
 

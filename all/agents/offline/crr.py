@@ -7,7 +7,7 @@ from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import chosen, scores, with_logged
 from all.approximation import QContinuous, optimize
 from all.core import StateArray, setting
-from all.functional import unit_scaled
+from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.policies import Multinomial
 from all.policies.drawing import DrawingPolicy, fixed_noise

@@ -5,7 +5,8 @@ import torch
 from all.agents.drivers.replay import ReplayAgent
 from all.approximation import QContinuous, VNetwork, optimize
 from all.core import setting
-from all.functional import expectile_loss, unit_scaled
+from all.functional import expectile_loss
+from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.nn.returns import MeanReturns
 from all.policies.drawing import DrawingPolicy

@@ -1,16 +1,13 @@
 """`--config`: settings from a TOML file, or from another run's config.json."""
 
-import json
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.core.toml import read_toml
 from all.experiments.storage.files import read_json
 from all.experiments.storage.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
-
-MOST_BYTES = 1_000_000
 
 
 def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> dict[str, Any]:
@@ -20,7 +17,7 @@ def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> d
     """
     path = Path(file)
     if path.suffix.casefold() != ".json":
-        return _normalized(_read_toml(path), path)
+        return _normalized(read_toml(path), path)
     content = read_json(path)
     if "format_version" not in content:
         return _normalized(content, path)
@@ -31,19 +28,6 @@ def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> d
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
     settings |= {name: live_dictionary(settings[name]) for name in DICTIONARIES if settings.get(name)}
     return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is too large for a config file: the limit is {MOST_BYTES:,} bytes")
-        return tomllib.loads(path.read_text(json.detect_encoding(path.read_bytes())))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not Unicode text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
 def _normalized(content: dict[str, Any], path: Path) -> dict[str, Any]:

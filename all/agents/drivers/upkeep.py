@@ -1,0 +1,52 @@
+"""What a driver does for an agent's parts, so that no `update` has to."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from all.approximation import Approximation, FixedTarget, PolyakTarget
+from all.core import InputError
+from all.core.ranks import Ranks
+from all.core.saving import find
+from all.core.tree import Tree, tree_at
+from all.nn import Scaler
+from all.optim import LinearScheduler
+
+
+class Upkeep:
+    """Finds an agent's approximations, schedules and scalers. It is also all that knows of `torchrun`'s other ranks."""
+
+    def __init__(self, agent: Any, device: torch.device) -> None:
+        self.approximations = find(agent, Approximation)
+        self.schedules = [schedule.to(device) for schedule in find(agent, LinearScheduler)]
+        self.scalers = [scaler for scaler in find(agent, Scaler) if scaler.samples]
+        self._ranks: Ranks | None = None
+
+    def share_with(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        for approximation in self.approximations:
+            approximation.ranks = ranks
+
+    def of_every_rank(self, *columns: Tensor) -> tuple[Tensor, ...]:
+        """Flat columns of one length, joined with the other ranks' own."""
+        if not self._ranks:
+            return columns
+        joined = self._ranks.concatenate(torch.stack(columns, 1)).unbind(1)
+        return tuple(column.to(own.dtype) for column, own in zip(joined, columns, strict=True))
+
+    def move_schedules(self, position: int) -> None:
+        for schedule in self.schedules:
+            schedule.seek(position)
+
+    def restart_targets(self) -> None:
+        for approximation in self.approximations:
+            if isinstance(approximation.target_network, (FixedTarget, PolyakTarget)):
+                approximation.target_network.reset()
+
+    def fit_scalers(self, observations: Tree) -> None:
+        for scaler in self.scalers:
+            leaf = tree_at(observations, scaler.path)
+            if not isinstance(leaf, Tensor):
+                raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
+            scaler.observe(self._ranks.concatenate(leaf) if self._ranks and scaler.count < scaler.samples else leaf)
