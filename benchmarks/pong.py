@@ -3,7 +3,7 @@
     python benchmarks/pong.py [--game Pong] [--seeds 0 1 2 3 4] [--plot docs/pong.png]
 
 Each run is timed from launching Python to its exit, with an empty compiler cache. The emulator is timed just before and
-after it, on every core, for 9,600 steps each. Repeating the command runs only the seeds that are missing.
+after it, on every core, for 32,000 steps each. Repeating the command runs only the seeds that are missing.
 """
 
 import argparse
@@ -29,10 +29,10 @@ EPISODES_IN_A_POINT = 16
 def time_run(game: str, seed: int, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     command = [sys.executable, "-m", "all", "train", "ppo", game, "--preset", "fast", "--seed", str(seed)]
-    before, started = environment_seconds(game, 16, 600), time.perf_counter()
+    before, started = environment_seconds(game, 16, 2_000), time.perf_counter()
     with tempfile.TemporaryDirectory() as cache:
         subprocess.run([*command, "--out", folder], env={**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache}, check=True)
-    seconds, after = time.perf_counter() - started, environment_seconds(game, 16, 600)
+    seconds, after = time.perf_counter() - started, environment_seconds(game, 16, 2_000)
     (folder / "timing.json").write_text(json.dumps({"seconds": seconds, "emulator": 1e6 * (before + after) / 2}))
 
 

@@ -1,10 +1,14 @@
 """The one loop between an agent and its environments, for training and evaluation alike."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from all.agents import ReplayAgent
+import torch
+
+from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
+from all.core.threads import torch_threads, usable_cores
 from all.environments import VectorEnvironment
 from all.environments.games.seats import Seats
 from all.experiments.opponents import Opponents
@@ -91,3 +95,13 @@ class Interaction(Stateful):
                     self._scores[env], self.lengths[env] = 0.0, 0
         self._ended = done
         return episodes
+
+
+def sharing_cores(agent: Any, environment: VectorEnvironment) -> AbstractContextManager[None]:
+    """Inside, an agent with rollouts acts on the cores that the simulators leave, or torch's idle threads would spin on
+    theirs. It still learns on all of torch's."""
+    if not (isinstance(agent, RolloutAgent) and environment.background_threads):
+        return nullcontext()
+    agent.learning_threads = torch.get_num_threads()
+    spare = usable_cores() - environment.background_threads
+    return torch_threads(max(1, min(agent.learning_threads, 1 + spare)))

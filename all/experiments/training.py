@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from all.agents import RolloutAgent
 from all.core import InputError, Interrupted, RunError, Stateful
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
 from all.core.saving import constant, decode
 from all.core.settings import convert
-from all.core.threads import torch_threads, usable_cores
 from all.datasets import Dataset, read_dataset
 from all.environments import VectorEnvironment
 from all.environments.source import Source
 from all.experiments.evaluation import evaluate, evaluation_environment
 from all.experiments.inheritance import inherit
-from all.experiments.interaction import Interaction
+from all.experiments.interaction import Interaction, sharing_cores
 from all.experiments.offline.logged import fill
 from all.experiments.process import StopSignals
 from all.experiments.reporting.journal import Journal
@@ -88,11 +85,7 @@ class Training:
             environment = preset.require_fit(source.build(preset.environment))
             resources.callback(environment.close)
             self.interaction = Interaction(self.learner, preset.wrap, environment)
-            if environment.background_threads and isinstance(self.learner, RolloutAgent):
-                # After acting, torch's idle threads would spin on the cores that the simulators need.
-                self.learner.learning_threads = threads = torch.get_num_threads()
-                spare = usable_cores() - environment.background_threads
-                resources.enter_context(torch_threads(max(1, min(threads, 1 + spare))))
+            resources.enter_context(sharing_cores(self.learner, environment))
         self.subject = source.name if source else _dataset_name(preset.run.dataset)
         self._is_masked = False
         self._notes: list[str] | None = None  # what `begin` has to tell

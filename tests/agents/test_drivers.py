@@ -8,10 +8,11 @@ from all import agents
 from all.agents.drivers.rewards import RewardScaler
 from all.core import RunError
 from all.core.random import random_state
+from all.core.threads import torch_threads, usable_cores
 from all.environments import GymEnvironment
 from all.environments.copies import Copies
 from all.experiments.evaluation import evaluate
-from all.experiments.interaction import Interaction
+from all.experiments.interaction import Interaction, sharing_cores
 from all.experiments.storage.files import write_tree
 from all.memory import Batch, ExperienceReplayBuffer
 from all.policies import GaussianNoise
@@ -163,6 +164,20 @@ def test_learning_while_the_emulator_runs_changes_no_result():
         weights.append(agent.networks().state_dict())
     assert was_running == [True] * 6 + [False] * 6
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_rollout_leaves_the_cores_to_the_simulators_and_learning_takes_them_back():
+    environment, threads = GymEnvironment("CartPole-v1").duplicate(2), {"decide": set(), "learn": set()}
+    environment.background_threads = usable_cores()
+    preset = classic_control.ppo.env("CartPole-v1").hyperparameters(n_envs=2, n_steps=2, compile="off").build()
+    agent = preset.learner()
+    agent._decide = lambda states, f=agent._decide: (threads["decide"].add(torch.get_num_threads()), f(states))[1]
+    agent.learn = lambda f=agent.learn: (threads["learn"].add(torch.get_num_threads()), f())
+    environment.reset(0)
+    with torch_threads(2), sharing_cores(agent, environment):
+        for _ in range(4):
+            environment.step(agent.act(environment.state))
+    assert threads == {"decide": {1}, "learn": {2}}
 
 
 def test_a_missing_part_is_named():

@@ -37,10 +37,10 @@ def semicolons(text):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, columns=None, **options):
+    def read(text, columns=None, columns_encoding="utf-8", **options):
         (tmp_path / "log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         if columns is not None:
-            (tmp_path / "columns.toml").write_text(columns, "utf-8")
+            (tmp_path / "columns.toml").write_text(columns, columns_encoding)
         return read_dataset(tmp_path / "log.csv", None if columns is None else tmp_path / "columns.toml", **options)
 
     return read
@@ -152,8 +152,9 @@ def test_a_table_fills_nested_spaces(read):
         read(text.replace("size", "sise"), spaces=spaces)
 
 
-def test_a_columns_file_maps_names_and_words(read):
-    data = read(PLANT, NAMES + 'action_choices = ["shut", "open", "vent"]')
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_columns_file_maps_names_and_words(read, encoding):
+    data = read(PLANT, NAMES + 'action_choices = ["shut", "open", "vent"]', encoding)
     assert data.observations[~data.done].tolist() == [[20.5, 1], [21.5, 2], [19.75, 4]]
     assert data.actions[~data.done].tolist() == [1, 0, 0]
     assert (data.action_space, data.returns().tolist()) == (Discrete(3), [1, 0.25])

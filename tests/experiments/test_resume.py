@@ -92,6 +92,14 @@ def test_so_do_noise_scalers_bodies_and_other_optimizers(name, env, settings, tm
     assert_resumes_exactly(tmp_path, name, env, **settings)
 
 
+def test_so_do_batches_that_were_drawn_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr("all.memory.prefetch.STALE_SHARE", 0.5)  # or so small a buffer is drawn one batch at a time
+    assert_resumes_exactly(tmp_path)
+    stopped = start(tmp_path / "first", on_checkpoint=stop)
+    agent = Checkpoint(stopped.path / "checkpoint").load()["interaction"]["_agent"]["agent"]
+    assert agent["_prefetcher"]["_waiting"]
+
+
 def test_more_steps_continue_the_same_run_with_the_same_schedules(tmp_path):
     whole = start(tmp_path / "whole", eval_every=100, schedule_steps=100)
     run = start(tmp_path / "half", eval_every=100, steps=100).resume(200, quiet=True)

@@ -41,7 +41,9 @@ def test_given_scalers():
 
 
 @pytest.mark.parametrize("kind", ["standard", "min-max"])
-def test_fitted_scalers_match_numpy_and_survive_constant_features(kind):
+@pytest.mark.parametrize("values_at_once", [14, 1_000])
+def test_fitted_scalers_match_numpy_and_survive_constant_features(kind, values_at_once, monkeypatch):
+    monkeypatch.setattr("all.nn.scaler.VALUES_AT_ONCE", values_at_once)
     data = torch.cat([1000 + 3 * torch.randn(200, 1), torch.full((200, 1), 7.0)], 1)
     scaler = nn.Scaler((2,), kind)
     for part in data.split([1, 1, 98, 100]):

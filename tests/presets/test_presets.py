@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +11,11 @@ from all.core.saving import find
 from all.core.spaces import leaf_spaces
 from all.environments import GymEnvironment
 from all.environments.settings import AtariSettings, GameSettings
+from all.nn.images import IMAGE_ENCODERS
 from all.nn.layers import NoisyLinear
 from all.presets import classic_control, continuous
 from all.presets.families import numbers_for, tables
+from all.presets.footprint import fits_on_gpu
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import settings_types
@@ -174,3 +179,20 @@ def test_image_encoders_pass_gradients_to_every_weight(encoder):
 def test_what_cannot_work_is_refused_by_name(name, env, settings, words):
     with pytest.raises(InputError, match=words):
         RunBuilder(name).env(env).hyperparameters(**settings).build().learner()
+
+
+def test_replay_stays_on_a_gpu_if_its_single_frames_take_under_a_third(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=21_200_000))
+    stack = Box(0, 255, (4, 84, 84), np.uint8)
+    gpu, cpu = (
+        SimpleNamespace(observation_space=stack, frames=4, device=torch.device(name)) for name in ("cuda", "cpu")
+    )
+    assert [fits_on_gpu(gpu, 1_000), fits_on_gpu(gpu, 1_002), fits_on_gpu(cpu, 1)] == [True, False, False]
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_the_fast_networks_strides_skip_no_pixel(agent):
+    settings = replace(RunBuilder.of(agent), family="fast").env("Pong").build().hyperparameters
+    frames = torch.randn(16, 4, *[settings["frame_size"]] * 2, requires_grad=True)
+    IMAGE_ENCODERS[settings["encoder"]][0](4, False)(frames).sum().backward()
+    assert frames.grad.abs().sum((0, 1)).all()

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 SPEED_WINDOW = 10.0  # seconds
+PAUSES = 2  # compiling the acting and the update says nothing of the speed
 LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
 
 
@@ -23,7 +24,8 @@ class Progress:
         self.total, self._updates, self._pauses = total, updates, 0
         self.scores: deque[float] = deque(maxlen=20)
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._marks = deque([(time.monotonic(), steps)])
+        self._start = time.monotonic(), steps
+        self._marks = deque([self._start])
         self._printed = time.monotonic()
         self._live = None
         if not quiet and (self._console.is_terminal or self._console.is_jupyter):
@@ -35,8 +37,8 @@ class Progress:
 
     def update(self, steps: int) -> None:
         now = time.monotonic()
-        if now - self._marks[-1][0] > SPEED_WINDOW / 2 and self._pauses < 2 and steps < self.total:
-            self._pauses += 1  # compiling the acting and the update says nothing of the speed
+        if now - self._marks[-1][0] > SPEED_WINDOW / 2 and self._pauses < PAUSES and steps < self.total:
+            self._pauses += 1
             self._marks.clear()
         self._marks.append((now, steps))
         while len(self._marks) > 2 and now - self._marks[1][0] > SPEED_WINDOW:
@@ -50,6 +52,8 @@ class Progress:
             self.say(self._status())
 
     def close(self, steps: int) -> None:
+        """The last speed is the whole sitting's, since its final seconds go to evaluating and saving."""
+        self._marks, self._pauses = deque([self._start]), PAUSES
         self._printed -= LINE_EVERY
         self.update(steps)
         if self._live:
