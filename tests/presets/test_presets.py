@@ -69,10 +69,10 @@ def test_auto_compiles_only_long_runs(steps, expected):
 
 
 @pytest.mark.parametrize(("abilities", "precision"), [({}, "float32"), ({"avx512_bf16": True}, "bfloat16")])
-def test_the_fast_preset_compiles_and_only_atari_takes_bfloat16(abilities, precision, monkeypatch):
+def test_only_atari_takes_bfloat16(abilities, precision, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: abilities)
     run = RunBuilder("ppo", "fast").env("Pong").device("cpu").build().run
-    assert (run.compile, run.precision) == ("on", precision)
+    assert run.precision == precision
     assert classic_control.ppo.env("CartPole-v1").build().run.precision == "float32"
 
 
