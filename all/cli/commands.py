@@ -1,6 +1,7 @@
 """Each command takes the parsed options and the remaining words, and gives the text of its result."""
 
 import json
+import os
 from argparse import Namespace
 from typing import Any
 
@@ -48,6 +49,8 @@ def plot(options: Namespace, rest: list[str]) -> str:
 def watch(options: Namespace, rest: list[str]) -> str:
     from all.experiments.watching import watch
 
+    if options.video:  # or pygame looks for a display, and complains where there is none
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     scores = watch(options.folder, **_given(options, "video", "episodes", "seed", "best", "eval_max_steps"))
     return f"{options.video}: {scores}" if options.video else str(scores or "")
 

@@ -17,7 +17,7 @@ class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, after it was saved."""
 
     def __init__(self, signal_number: int, advice: str) -> None:
-        super().__init__(f"stopped by {signal.Signals(signal_number).name}; {advice}")
+        super().__init__(f"stopped by {signal.Signals(signal_number).name}. {advice}")
         self.signal_number = signal_number
 
 

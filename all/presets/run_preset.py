@@ -170,10 +170,28 @@ def settings_types(
     return [RunSettings, environment, BodySettings, recipe.parts, agent_type.Config]
 
 
+# Stable-Baselines3's names, where their spelling would suggest none of ours, or a wrong one.
+_NAMES_ELSEWHERE = {
+    "learning_rate": "lr",
+    "gamma": "discount_factor",
+    "gae_lambda": "lam",
+    "ent_coef": "entropy_weight",
+    "vf_coef": "value_weight",
+    "clip_range": "clip",
+    "max_grad_norm": "clip_grad",
+    "learning_starts": "replay_start_size",
+    "train_freq": "update_frequency",
+    "net_arch": "hidden",
+    "total_timesteps": "steps",
+}
+
+
 def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent: str) -> None:
     known = {flag(name): name for group in groups for name in group.types()}
     for name in names:
         if name not in known.values():
+            if (ours := _NAMES_ELSEWHERE.get(name, "")) in known.values():
+                raise InputError(f"{flag(name)} is called {flag(ours)} here")
             meant = choose(f"setting of {agent}", flag(name), known)
             raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")
 

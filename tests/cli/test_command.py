@@ -41,6 +41,7 @@ def test_train_then_eval_then_resume(command, tmp_path):
         ("train ppo Pongg", "did you mean 'Pong'"),
         ("train ppo missing.py:Env", "cannot import missing.py"),
         ("train ppo CartPole-v1 extra", "unexpected argument 'extra'"),
+        ("train ppo CartPole-v1 --learning-rate 1e-3", "--learning-rate is called --lr here"),
         ("train ppo CartPole-v1 --epoch 3", "did you mean '--epochs'"),
         ("train ppo CartPole-v1 --steps -5", "--steps must be at least 0"),
         ("train ppo CartPole-v1 --epochs", "--epochs must be a whole number"),

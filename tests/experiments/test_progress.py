@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from IPython import display
 
 from all.experiments.reporting import progress
 
@@ -31,3 +32,14 @@ def test_a_dataset_is_counted_in_updates(clock, capsys):
     line, clock.now = progress.Progress(0, 100, quiet=False, updates=100), 2
     line.close(50)
     assert capsys.readouterr().err == "50/100  25 updates/s  0:00:02 left\n"
+
+
+def test_a_notebook_gets_one_line_that_is_redrawn(clock, monkeypatch):
+    shown = []
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setattr(display, "display", lambda first, display_id: SimpleNamespace(update=shown.append))
+    line, clock.now = progress.Progress(0, 100, quiet=False), 2
+    line.update(50)
+    line.close(100)
+    first, last = (row._repr_mimebundle_([], [])["text/plain"] for row in shown)
+    assert "50/100  25 steps/s" in first and "100/100" in last

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from IPython.core.formatters import DisplayFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from all import Run, load, train
@@ -232,7 +233,9 @@ def test_predict_samples_masks_and_checks(tmp_path):
 
 def test_plot_and_video(tmp_path):
     run = quick("ppo", "CartPole-v1", tmp_path, max_episode_steps=6)
-    (training, *_) = run.plot(tmp_path / "curve.png").axes[0].lines
+    figure = run.plot(tmp_path / "curve.png")
+    assert "image/png" in DisplayFormatter().format(figure)[0]
+    (training, *_) = figure.axes[0].lines
     assert set(training.get_ydata()) == {6}
     assert cv2.imread(str(tmp_path / "curve.png")).std() > 0
     video = cv2.VideoCapture(str(run.video()))

@@ -44,7 +44,7 @@ def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "
 
     `x` is `steps` or `seconds`. `y` is `training` or `evaluation`; `auto` is training, if every run has episodes.
     """
-    from matplotlib.figure import Figure
+    from all.experiments.figure import Figure
 
     path = None if out is None else figure_path(out)
     figure = draw(*panels_of(folders, x, y), Figure)

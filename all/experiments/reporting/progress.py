@@ -16,6 +16,21 @@ PAUSES = 2  # compiling the acting and the update says nothing of the speed
 LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
 
 
+class _NotebookLine:
+    """Stands in for rich's `Live`, which shows nothing in a notebook without ipywidgets."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._output = display(Text(), display_id=True)
+
+    def update(self, row: Table, refresh: bool) -> None:
+        self._output.update(row)
+
+    def stop(self) -> None:
+        """The last line stays."""
+
+
 class Progress:
     """A live bar in a terminal or notebook, and a plain line now and then in a log file."""
 
@@ -27,8 +42,10 @@ class Progress:
         self._start = time.monotonic(), steps
         self._marks = deque([self._start])
         self._printed = time.monotonic()
-        self._live = None
-        if not quiet and (self._console.is_terminal or self._console.is_jupyter):
+        self._live: Live | _NotebookLine | None = None
+        if self._console.is_jupyter and not quiet:
+            self._live = _NotebookLine()
+        elif self._console.is_terminal and not quiet:
             self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
             self._live.start()
 
