@@ -85,6 +85,11 @@ def test_continuous_actions_compiled():
     assert_paths_agree("sac", "Pendulum-v1", observation_scaler="none", optimizer_epsilon=1e-5)
 
 
+@pytest.mark.slow
+def test_wide_layers_compiled():
+    assert_paths_agree("dqn", "CartPole-v1", hidden=[2048, 512], observation_scaler="none", optimizer="sgd", lr=0.001)
+
+
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_option_at_once(compiled, monkeypatch):
     if not compiled:

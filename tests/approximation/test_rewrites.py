@@ -27,3 +27,18 @@ def test_the_gradients_of_a_strided_convolution(size, kernel, stride, padding, r
     assert (ours is not NotImplemented) == rewritten
     if rewritten:
         torch.testing.assert_close(ours, aten.convolution_backward(*arguments), atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+@pytest.mark.parametrize("sides", [(3, 2048, 512), (1, 512, 2048), (512, 3, 2048)])
+@pytest.mark.parametrize("transposed", ["", "left", "right"])
+def test_wide_products_go_to_onednn_on_amd_alone(sides, transposed, monkeypatch):
+    rows, inner, columns = sides
+    left = torch.randn(inner, rows).T if transposed == "left" else torch.randn(rows, inner)
+    right = torch.randn(columns, inner).T if transposed == "right" else torch.randn(inner, columns + 1)[:, 1:]
+    bias, exact, cpu = torch.randn(columns), (left.double() @ right.double()).float(), {"avx512_f": True}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    assert CPU_REWRITES[aten.mm.default](left, right) is NotImplemented
+    cpu["cpu_name"] = "AMD EPYC"
+    torch.testing.assert_close(CPU_REWRITES[aten.mm.default](left, right), exact, atol=1e-3, rtol=0)
+    torch.testing.assert_close(CPU_REWRITES[aten.addmm.default](bias, left, right), exact + bias, atol=1e-3, rtol=0)

@@ -10,6 +10,39 @@ aten = torch.ops.aten
 # A call to BLAS costs more than a product of up to this many multiplications does as a loop inside a fused kernel.
 SMALL_PRODUCT = 65_536
 UNROLLED = 8  # inductor writes out shorter sums, and vectorizes along the result's rows instead
+WIDE_SIDE, WIDE_MATRIX = 512, 1 << 20  # as in the layer after the Nature network's convolutions
+
+# As an operation of our own, since inductor accepts torch's only with weights that it has packed itself.
+_library = torch.library.Library("all_rl", "DEF")
+_library.define("onednn_mm(Tensor left, Tensor right, Tensor? bias) -> Tensor")
+_library.impl("onednn_mm", lambda left, right, bias: left.new_empty(len(left), right.shape[1]), "Meta")
+_library.impl(
+    "onednn_mm",
+    lambda left, right, bias: torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], ""),
+    "CPU",
+)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """On AMD's CPUs with AVX-512, it makes wide products faster than MKL does."""
+    _, middle, longest = sorted([*left.shape, right.shape[1]])
+    if middle < WIDE_SIDE or middle * longest < WIDE_MATRIX or left.dtype != torch.float32 or 0 in right.stride():
+        return False
+    cpu = torch.cpu.get_capabilities()
+    return bool(cpu.get("avx512_f")) and "AMD" in cpu.get("cpu_name", "") and torch.backends.mkldnn.is_available()
+
+
+def _mm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.all_rl.onednn_mm(left, right, None) if _suits_onednn(left, right) else _small_mm(left, right)
+
+
+def _addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
+    if scales:
+        return NotImplemented
+    if bias.shape == right.shape[1:] and bias.is_contiguous() and _suits_onednn(left, right):
+        return torch.ops.all_rl.onednn_mm(left, right, bias)
+    product = _small_mm(left, right)
+    return product if product is NotImplemented else product + bias
 
 
 def _small_mm(left: Tensor, right: Tensor) -> Tensor:
@@ -24,11 +57,6 @@ def _small_mm(left: Tensor, right: Tensor) -> Tensor:
         product = (right.unsqueeze(2) * left.T.unsqueeze(1)).sum(0)  # a first layer's gradient, along its long side
         return force_stride_order(product, (rows, 1)).T.contiguous()
     return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
-
-
-def _small_addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
-    product = NotImplemented if scales else _small_mm(left, right)
-    return product if product is NotImplemented else product + bias
 
 
 def _unstrided_backward(gradient: Tensor, images: Tensor, weight: Tensor, bias: Any, strides: Any, *rest: Any) -> Any:
@@ -54,7 +82,7 @@ def _unstrided_backward(gradient: Tensor, images: Tensor, weight: Tensor, bias: 
 
 
 CPU_REWRITES: Any = {
-    aten.mm.default: _small_mm,
-    aten.addmm.default: _small_addmm,
+    aten.mm.default: _mm,
+    aten.addmm.default: _addmm,
     aten.convolution_backward.default: _unstrided_backward,
 }
