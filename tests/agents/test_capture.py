@@ -1,6 +1,8 @@
 """Captured and eager updates give the same weights."""
 
 import copy
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -137,3 +139,25 @@ def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(caplog):
     functions = [Captured(lambda x: x if x.sum() > 0 else -x, compiler) for _ in range(2)]
     assert [function(torch.tensor([sign])).item() for function in functions for sign in (1.0, -2.0)] == [1, 2, 1, 2]
     assert [record.name for record in caplog.records].count("all") == 1
+
+
+FORKING = """
+import multiprocessing, torch
+from all.approximation.capture import Captured, Compiler
+
+def compiled(function):
+    captured = Captured(function, Compiler(True))
+    return captured(torch.zeros(1)).item(), captured.is_compiled
+
+print(compiled(torch.cos))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(compiled, [torch.sigmoid]).get(timeout=120))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+def test_a_process_forked_after_compiling_can_compile(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    output = subprocess.run([sys.executable, "-c", FORKING], stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert output.splitlines() == ["(1.0, True)", "(0.5, True)"]

@@ -22,12 +22,14 @@ _INDUCTOR_OPTIONS = {
 
 def inductor_graph(trace: Trace, examples: list[Tensor]) -> Graph:
     from torch._inductor import config
+    from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     if not examples[0].is_cpu:
         raise NotImplementedError(f"updates are not compiled on {examples[0].device.type}")
     get_cpp_compiler()  # if there is none, inductor would fail later, and log pages about it
+    AsyncCompile.pool.cache_clear()  # a forked process inherits the pool without its threads, and would wait for ever
     held, draws, returns_input, kernels = trace.held, trace.draws, trace.returns_input, []
     inputs, n_outputs = [*examples, *held], len(trace.module.graph.output_node().args[0])  # type: ignore[arg-type]
 
