@@ -33,7 +33,7 @@ def cases() -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield "sac", "Pendulum-v1", {"core": "gru"}
     yield "td3", "Pendulum-v1", {"core": "gtrxl"}
     yield "dqn", "Taxi-v4", {"n_critics": 2, "dueling": True, "noisy": True}
-    for encoder in ("nature", "small", "tiny", "impala", "hadamax"):
+    for encoder in ("nature", "small", "shallow", "tiny", "impala", "hadamax"):
         yield "dqn", "Pong", {"encoder": encoder, "frame_size": 42}
 
 
