@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 
-from all.experiments.analysis.estimates import estimate_improvement, estimate_iqm
+from all.studies.analysis.estimates import estimate_improvement, estimate_iqm
 
 PEER = """
 import json, sys

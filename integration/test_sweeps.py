@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from all import Run
-from all.experiments.storage.checkpoint import Checkpoint
+from all.storage.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="POSIX signals")
 

@@ -18,7 +18,7 @@ PACKAGES = [
     *(f"all.{name}" for name in ("core", "agents", "agents.offline", "approximation", "policies", "memory", "bodies")),
     *(f"all.{name}" for name in ("nn", "functional", "optim", "environments", "datasets", "presets", "logging")),
     "all.experiments",
-    "all.experiments.analysis",
+    "all.studies.analysis",
 ]
 ENVIRONMENT_GROUPS = EnvironmentSettings, AtariSettings, GameSettings, AtariGameSettings
 # Members that one package calls in another, and that users have no need of.

@@ -7,8 +7,6 @@ from all.agents.ddpg import DDPG
 from all.agents.ddqn import DDQN
 from all.agents.discrete_sac import DiscreteSAC
 from all.agents.dqn import DQN
-from all.agents.drivers.replay import ReplayAgent
-from all.agents.drivers.rollout import RolloutAgent
 from all.agents.former import C51, TEST_AGENTS, VAC, VQN, Rainbow
 from all.agents.hybrid_sac import HybridSAC
 from all.agents.independent import IndependentMultiagent
@@ -21,6 +19,8 @@ from all.agents.vpg import VPG
 from all.agents.vsarsa import VSarsa
 from all.core import Agent
 from all.core.dropped import dropped_names
+from all.drivers.replay import ReplayAgent
+from all.drivers.rollout import RolloutAgent
 
 ParallelAgent = Agent
 

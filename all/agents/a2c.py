@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import torch
 
-from all.agents.drivers.rollout import RolloutAgent
 from all.approximation import Approximation, VNetwork, optimize
 from all.core import setting
+from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
 

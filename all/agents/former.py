@@ -7,10 +7,10 @@ from torch import Tensor
 from all.agents.a2c import A2C
 from all.agents.ddqn import DDQN
 from all.agents.dqn import DQN
-from all.agents.drivers.call_shapes import replayed
 from all.agents.pqn import PQN
 from all.approximation import Identity, QDist
 from all.core import Agent, State, Stateful
+from all.drivers.call_shapes import replayed
 from all.policies import GreedyPolicy
 
 

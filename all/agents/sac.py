@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
+from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.policies import SoftDeterministicPolicy
 

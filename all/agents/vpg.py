@@ -1,7 +1,7 @@
 import torch
 
-from all.agents.drivers.rollout import RolloutAgent
 from all.approximation import Approximation, VNetwork, optimize
+from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
 from all.memory.rollout import EpisodeRollout

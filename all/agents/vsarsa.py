@@ -1,8 +1,8 @@
 import torch
 
-from all.agents.drivers.rollout import RolloutAgent
 from all.approximation import QNetwork, optimize
 from all.core import StateArray
+from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
 from all.policies import GreedyPolicy

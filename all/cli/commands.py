@@ -27,20 +27,20 @@ def train(options: Namespace, rest: list[str]) -> str:
 
 
 def sweep(options: Namespace, rest: list[str]) -> str:
-    from all.experiments.sweeps.sweep import Sweep
+    from all.studies.sweeps.sweep import Sweep
 
     flags = split_settings(rest, options.parser) | _given(options, "steps")
     return Sweep(**_given(options, *Sweep.types())).run(flags)
 
 
 def compare(options: Namespace, rest: list[str]) -> str:
-    from all.experiments.analysis import compare
+    from all.studies.analysis import compare
 
     return _report(compare(options.folders), options)
 
 
 def plot(options: Namespace, rest: list[str]) -> str:
-    from all.experiments.analysis import plot
+    from all.studies.analysis import plot
 
     plot(options.folders, options.out, **_given(options, "x", "y"))
     return options.out

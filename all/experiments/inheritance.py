@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from all.agents.drivers.learner import Learner
 from all.core import InputError
 from all.core.spaces import space_to_json
-from all.experiments.storage.checkpoint import STATE
-from all.experiments.storage.files import read_tree
-from all.experiments.storage.folder import RunFolder
-from all.experiments.storage.record import UNRECORDED, live_dictionary, read_record
+from all.drivers.learner import Learner
 from all.presets.run_preset import RunPreset
+from all.storage.checkpoint import STATE
+from all.storage.files import read_tree
+from all.storage.folder import RunFolder
+from all.storage.record import UNRECORDED, live_dictionary, read_record
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden

@@ -13,10 +13,15 @@ from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings, Source
 from all.experiments.inheritance import inherited_settings
 from all.experiments.process import StopSignals, torch_for_run
-from all.experiments.storage.config_file import read_settings
-from all.experiments.storage.files import read_json
-from all.experiments.storage.folder import RunFolder
-from all.experiments.storage.record import (
+from all.experiments.together import Leader, follow, leading
+from all.experiments.training import Sitting, Training
+from all.presets.run_builder import RunBuilder
+from all.presets.run_preset import RunPreset
+from all.presets.run_settings import RunSettings
+from all.storage.config_file import read_settings
+from all.storage.files import read_json
+from all.storage.folder import RunFolder
+from all.storage.record import (
     OBJECT_SETTINGS,
     describe,
     read_record,
@@ -24,11 +29,6 @@ from all.experiments.storage.record import (
     restore_source,
     warn_of_traps,
 )
-from all.experiments.together import Leader, follow, leading
-from all.experiments.training import Sitting, Training
-from all.presets.run_builder import RunBuilder
-from all.presets.run_preset import RunPreset
-from all.presets.run_settings import RunSettings
 
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads")

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from all.agents import IndependentMultiagent
-from all.agents.drivers.evaluator import Evaluator
 from all.core import StateArray, Stateful
 from all.core.random import new_generator
 from all.core.saving import find
 from all.core.tree import tree_map
+from all.drivers.evaluator import Evaluator
 from all.environments.games.seats import Seats
 from all.policies.layout import ActionLayout
 

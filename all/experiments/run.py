@@ -10,18 +10,18 @@ from all.datasets import Dataset
 from all.environments.settings import GameSettings
 from all.experiments.curves import learning_curve, save_figure
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
-from all.experiments.exporting.export import export
 from all.experiments.launch import carry_on, configured, start
 from all.experiments.offline.collecting import Collection, collect
 from all.experiments.offline.estimation import Estimate, Estimation, estimate, read_for
-from all.experiments.prediction import load_learner
 from all.experiments.process import torch_for_run
-from all.experiments.storage.files import read_json
-from all.experiments.storage.folder import RunFolder, read_table
-from all.experiments.storage.record import read_record, restore_source
 from all.experiments.training import Callback, Sitting
 from all.experiments.video import record_episode
 from all.presets.run_settings import RunSettings
+from all.serving.export import export
+from all.serving.prediction import load_learner
+from all.storage.files import read_json
+from all.storage.folder import RunFolder, read_table
+from all.storage.record import read_record, restore_source
 
 
 class Run:

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from all.agents import VPG
-from all.agents.drivers.learner import Learner
 from all.core import InputError, Interrupted
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
+from all.drivers.learner import Learner
 from all.environments.source import Source
 from all.experiments.interaction import Episode
 from all.experiments.process import StopSignals, torch_for_run
-from all.experiments.storage.checkpoint import without_known_blocks
-from all.experiments.storage.folder import RunFolder
-from all.experiments.storage.record import restore_preset, restore_source
 from all.experiments.training import Sitting, Training
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
+from all.storage.checkpoint import without_known_blocks
+from all.storage.folder import RunFolder
+from all.storage.record import restore_preset, restore_source
 
 RANK_SEED = 2
 

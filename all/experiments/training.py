@@ -25,11 +25,11 @@ from all.experiments.offline.logged import fill
 from all.experiments.process import StopSignals
 from all.experiments.reporting.journal import Journal
 from all.experiments.reporting.loggers import logger_kind
-from all.experiments.storage.checkpoint import STATE, Checkpoint
-from all.experiments.storage.files import write_json, write_tree
-from all.experiments.storage.folder import RunFolder
-from all.experiments.storage.record import UNRECORDED
 from all.presets.run_preset import RunPreset
+from all.storage.checkpoint import STATE, Checkpoint
+from all.storage.files import write_json, write_tree
+from all.storage.folder import RunFolder
+from all.storage.record import UNRECORDED
 
 Callback = Callable[[dict[str, Any]], Any]
 TRAINING_SEED, EVALUATION_SEED = 0, 1

@@ -9,12 +9,12 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
-from all.experiments.prediction import load_learner
 from all.experiments.process import torch_for_run
-from all.experiments.storage.folder import RunFolder
-from all.experiments.storage.record import read_record, restore_source
 from all.experiments.video import film, recorder
 from all.presets.run_settings import RunSettings
+from all.serving.prediction import load_learner
+from all.storage.folder import RunFolder
+from all.storage.record import read_record, restore_source
 
 VIDEO_STEPS = 2_000
 WINDOW_HEIGHT = 600  # pixels; a smaller picture is enlarged by a whole factor, up to this

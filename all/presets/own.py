@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from gymnasium import Space
 from torch import nn
 
-from all.agents.drivers.learner import Learner
 from all.agents.lone import OneAtATime
 from all.approximation import Approximation
 from all.bodies import Body
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.saving import find
+from all.drivers.learner import Learner
 from all.logging import Logger
 from all.logging.logger import LatestLogger
 from all.optim import LinearScheduler

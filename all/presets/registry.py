@@ -8,11 +8,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
 from all import agents
-from all.agents.drivers.learner import Learner
 from all.agents.offline import AWAC, BC, BCQ, BEAR, CQL, CRR, IQL, PLAS, TD3BC, DiscreteBCQ, DiscreteCQL
 from all.core import InputError
 from all.core.errors import choose
 from all.core.spaces import leaf_spaces
+from all.drivers.learner import Learner
 from all.presets.networks import NetworkSettings
 from all.presets.off_policy import DeepQParts, DeterministicParts, SoftParts, TruncatedParts
 from all.presets.offline import (

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from gymnasium import Space
 
-from all.agents.drivers.learner import Learner
 from all.core import InputError, Settings
 from all.core.errors import choose
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
+from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.source import AtariSettings, EnvironmentSettings
 from all.memory.mixed import MixedReplay

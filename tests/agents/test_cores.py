@@ -15,10 +15,10 @@ from all.core import InputError
 from all.environments import GymEnvironment
 from all.environments.wrappers import HideVelocity
 from all.experiments.interaction import Interaction
-from all.experiments.prediction import load_learner
 from all.memory.sequences import SequenceReplayBuffer
 from all.nn.cores import CellCore
 from all.presets.run_builder import RunBuilder
+from all.serving.prediction import load_learner
 from tests.agents.forms import small
 from tests.agents.test_capture import assert_paths_agree, interpreted
 from tests.experiments.test_resume import assert_resumes_exactly

@@ -5,18 +5,18 @@ import torch
 from gymnasium.spaces import Box
 
 from all import agents
-from all.agents.drivers.rewards import RewardScaler
 from all.core import RunError
 from all.core.random import random_state
 from all.core.threads import torch_threads, usable_cores
+from all.drivers.rewards import RewardScaler
 from all.environments import GymEnvironment
 from all.environments.copies import Copies
 from all.experiments.evaluation import evaluate
 from all.experiments.interaction import Interaction, sharing_cores
-from all.experiments.storage.files import write_tree
 from all.memory import Batch, ExperienceReplayBuffer
 from all.policies import GaussianNoise
 from all.presets import atari, classic_control
+from all.storage.files import write_tree
 from tests.helpers import Recorder, close, row
 from tests.tasks import Counting
 

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 
 from all import nn
 from all.agents import offline
-from all.agents.drivers.rewards import RewardScaler
 from all.approximation import Approximation, FixedTarget, QContinuous, QNetwork, VNetwork
 from all.approximation.multiplier import Multiplier
+from all.drivers.rewards import RewardScaler
 from all.functional import mmd
 from all.memory import Batch
 from all.nn.critics import Critics, Torso

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from all.core import Stateful
-from all.experiments.storage.files import read_tree, write_tree
+from all.storage.files import read_tree, write_tree
 from tests.helpers import Recorder, row
 
 

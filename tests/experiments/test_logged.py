@@ -15,10 +15,10 @@ from all.core import InputError, StateArray
 from all.core.tree import tree_leaves
 from all.datasets import Dataset
 from all.experiments.offline.logged import fill
-from all.experiments.storage.files import read_tree
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.mixed import MixedReplay
 from all.presets.run_builder import RunBuilder
+from all.storage.files import read_tree
 from tests.helpers import close, row
 
 QUICK = {"quiet": True, "hidden": [16], "minibatch_size": 16, "eval_episodes": 1}

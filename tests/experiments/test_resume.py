@@ -11,9 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from all import Run, load, train
 from all.core import InputError, Interrupted, RunError
-from all.experiments.storage import files
-from all.experiments.storage.checkpoint import Checkpoint
 from all.memory import ring
+from all.storage import files
+from all.storage.checkpoint import Checkpoint
 from tests.agents.forms import forms, is_offline, logged, small
 from tests.tasks import Counting, Faulty
 

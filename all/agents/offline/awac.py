@@ -3,10 +3,10 @@ from typing import Literal
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import scores, with_logged
 from all.approximation import QContinuous, optimize
 from all.core import setting
+from all.drivers.replay import ReplayAgent
 from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.policies.drawing import DrawingPolicy

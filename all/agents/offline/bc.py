@@ -1,7 +1,7 @@
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.approximation import Approximation, optimize
+from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 
 

@@ -3,10 +3,10 @@ from typing import Any
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import favourite
 from all.approximation import QContinuous, optimize
 from all.core import State, StateArray, setting
+from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.policies.drawing import fixed_noise, fresh_noise
 from all.policies.generative import ActionVAE, Perturbation

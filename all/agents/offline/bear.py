@@ -3,11 +3,11 @@ from typing import Any, Literal
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import favourite
 from all.approximation import QContinuous, Temperature, optimize
 from all.approximation.multiplier import Multiplier
 from all.core import StateArray, setting
+from all.drivers.replay import ReplayAgent
 from all.functional import mmd
 from all.memory import Batch
 from all.policies.drawing import DrawingPolicy, fixed_noise, fresh_noise

@@ -3,11 +3,11 @@ from dataclasses import dataclass
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import with_logged
 from all.approximation import QContinuous, Temperature, optimize
 from all.approximation.multiplier import Multiplier
 from all.core import setting
+from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.policies.drawing import DrawingPolicy, SquashedGaussian
 

@@ -3,10 +3,10 @@ from typing import Any, Literal
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.agents.offline.candidates import chosen, scores, with_logged
 from all.approximation import QContinuous, optimize
 from all.core import StateArray, setting
+from all.drivers.replay import ReplayAgent
 from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.policies import Multinomial

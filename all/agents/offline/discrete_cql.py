@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.approximation import QNetwork, optimize
 from all.core import setting
+from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.policies import GreedyPolicy, best_legal
 from all.policies.selectors import masked

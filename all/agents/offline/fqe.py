@@ -1,7 +1,7 @@
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.approximation import QContinuous, QNetwork, optimize
+from all.drivers.replay import ReplayAgent
 from all.functional import squared_error
 from all.memory import Batch
 

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import torch
 
-from all.agents.drivers.replay import ReplayAgent
 from all.approximation import QContinuous, VNetwork, optimize
 from all.core import setting
+from all.drivers.replay import ReplayAgent
 from all.functional import expectile_loss
 from all.functional.statistics import unit_scaled
 from all.memory import Batch

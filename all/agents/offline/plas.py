@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from all.agents.drivers.replay import Phase, ReplayAgent
 from all.approximation import QContinuous, optimize
 from all.core import State, StateArray, setting
+from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
 from all.policies import DeterministicPolicy
 from all.policies.generative import ActionVAE, Perturbation

@@ -3,9 +3,9 @@ from typing import Any
 
 import torch
 
-from all.agents.drivers.replay import Phase, ReplayAgent
 from all.approximation import QContinuous, optimize
 from all.core import setting
+from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
 from all.nn.layers import ActionRange
 from all.policies import DeterministicPolicy, GaussianNoise

@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from all.agents.drivers.learner import Learner
 from all.core import Agent, Interrupted, Settings, State, setting
 from all.core.random import derive_seed
 from all.core.spaces import leaf_spaces, tensor_dtype
@@ -20,6 +19,7 @@ from all.datasets.log import Log
 from all.datasets.minari_writer import require_writable
 from all.datasets.needs import require_room
 from all.datasets.rows import assemble
+from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.source import AtariSettings, EnvironmentSettings, Source

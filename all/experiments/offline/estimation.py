@@ -13,12 +13,12 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from torch import Tensor
 from torch.nn import functional
 
-from all.agents.drivers.learner import Learner
 from all.agents.offline.fqe import FQE
 from all.approximation import FixedTarget, QContinuous, QNetwork
 from all.core import Settings, setting
 from all.core.tree import Tree, tree_map
 from all.datasets import Dataset, read_dataset
+from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
 from all.experiments.offline.collecting import logged_space
 from all.experiments.offline.logged import logged_rows

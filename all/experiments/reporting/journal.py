@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from all.agents.drivers.learner import Learner
 from all.core import Stateful
+from all.drivers.learner import Learner
 from all.experiments.evaluation import Evaluation
 from all.experiments.interaction import Episode
 from all.experiments.reporting.info import InfoMeans
 from all.experiments.reporting.loggers import Loggers
 from all.experiments.reporting.progress import Progress
-from all.experiments.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 from all.presets.run_settings import RunSettings
+from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 
 _log = logging.getLogger("all")
 

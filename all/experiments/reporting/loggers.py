@@ -13,11 +13,11 @@ from all.core.errors import choose
 from all.core.extras import optional
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.experiments.storage.files import read_json, write_json
-from all.experiments.storage.record import UNRECORDED
 from all.logging import Logger
 from all.logging.tensorboard import TensorBoardLogger
 from all.logging.trackers import TRACKERS
+from all.storage.files import read_json, write_json
+from all.storage.record import UNRECORDED
 
 _log = logging.getLogger("all")
 

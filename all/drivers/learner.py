@@ -1,0 +1,199 @@
+"""What both drivers share: parts, acting, counting, and running an update."""
+
+import inspect
+import math
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from all.approximation import Approximation, FeatureNetwork, Identity
+from all.approximation.capture import Captured, Compiler
+from all.core import Agent, RunError, Settings, State, StateArray, setting
+from all.core.ranks import Ranks
+from all.core.saving import find
+from all.core.tree import Tree, tree_map
+from all.drivers.call_shapes import modernized
+from all.drivers.evaluator import Evaluator
+from all.drivers.recall import Recall
+from all.drivers.rewards import RewardScaler
+from all.drivers.transfer import Transfer
+from all.drivers.upkeep import Upkeep
+from all.logging import Logger
+from all.memory.batch import Batch, network_inputs
+from all.nn.past import RememberingEncoder, states_of
+from all.optim.optimizers import TraceableOptimizer
+from all.policies.layout import ActionLayout
+
+Metrics = dict[str, Tensor]
+
+
+class _ConnectsParts(ABCMeta):
+    """Connects an agent after its whole constructor has run, so that a subclass may add parts at any point of it."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        arguments, options = modernized(cls, arguments, options)
+        agent = super().__call__(*arguments, **options)
+        agent._connect()
+        return agent
+
+
+class Learner(Agent, metaclass=_ConnectsParts):
+    """An agent made of parts, which it gets by keyword and keeps as attributes. A subclass annotates those it needs.
+
+    Set `capturable` if `update` and `decide` have fixed shapes, no `.item()` and no Python branch on a tensor, and read
+    no Python state that changes. With `compile`, each then runs as one graph.
+    """
+
+    @dataclass(frozen=True)
+    class Config(Settings):
+        """Agent"""
+
+        discount_factor: float = setting(0.99, "γ, for each step", at_least=0, at_most=1)
+        reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return"] = setting(
+            "none", "how rewards are scaled for learning; return divides by the deviation of discounted returns"
+        )
+        reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)
+        eval_exploration: float = setting(0.0, "chance of a random action in evaluation", at_least=0, at_most=1)
+
+        def updates_in(self, steps: int, n_envs: int) -> float:
+            raise NotImplementedError
+
+    capturable: ClassVar[bool] = False
+    presets: ClassVar[str | None] = None  # the registered agent whose parts and numbers a user's agent borrows
+
+    policy: Any
+    features: FeatureNetwork
+
+    def __init__(
+        self, config: Any = None, *, compile: bool = False, action_space: Space | None = None, **parts: Any
+    ) -> None:
+        self.config: Any = config or self.Config()
+        self.features = Identity()
+        vars(self).update(parts)
+        self.steps = self.updates = self.offline_updates = 0
+        self.metrics: dict[str, float] = {}  # from the latest update
+        self.action_layout = ActionLayout(action_space) if action_space is not None else None
+        self.reward_scaler = RewardScaler(
+            self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
+        )
+        trained = (each.device for each in find(self, Approximation) if each.trained)
+        self.device = next(trained, torch.device("cpu"))
+        self._transfer, self._compiler = Transfer(self.device), Compiler(compile)
+
+    def __init_subclass__(cls) -> None:
+        # Capture freezes Python state without a word, so new code must ask for it itself.
+        if "capturable" not in vars(cls) and vars(cls).keys() & {"update", "decide", "phases"}:
+            cls.capturable = False
+
+    @abstractmethod
+    def update(self, batch: Batch) -> Metrics:
+        """One gradient step, through `optimize`. Gives scalars to log and, for prioritized replay, `priorities`."""
+
+    def decide(self, states: StateArray) -> dict[str, Tree]:
+        """The `actions` to take while learning, and anything else that should come back in a batch."""
+        return {"actions": self.policy.sample(self.features.explore(states))}
+
+    def exploit(self, states: StateArray) -> Tree:
+        """The actions to take in evaluation."""
+        return self.policy.best(self.features.eval(states))
+
+    def act(self, state: State) -> Tree:
+        if not isinstance(state, StateArray):
+            return tree_map(lambda leaf: leaf[0], self.act(State.array([state])))
+        return self._act(state if state.done.is_cpu else state.to("cpu"))
+
+    def for_evaluation(self) -> Evaluator:
+        return Evaluator(self)
+
+    def networks(self) -> nn.ModuleDict:
+        """The online networks, with their scalers, under their parts' names: all that acting needs."""
+        parts = {name: part.model if isinstance(part, Approximation) else part for name, part in vars(self).items()}
+        return nn.ModuleDict({name: part for name, part in parts.items() if isinstance(part, nn.Module)})
+
+    def adopt(self, weights: dict[str, Tensor]) -> None:
+        """Load those of `networks` that are given, and start their targets from them."""
+        self.networks().load_state_dict(weights, strict=False)
+        self._upkeep.restart_targets()
+
+    def share_with(self, ranks: Ranks) -> None:
+        """From here on, gradients, scalers' statistics and the count of steps are those of all `ranks`."""
+        self._upkeep.share_with(ranks)
+
+    def log(self, logger: Logger) -> None:
+        for name, value in self.metrics.items():
+            if name.endswith("loss"):
+                logger.add_loss(name.removesuffix("_loss"), value)
+            else:
+                logger.add_info(name, value)
+        for schedule in self._upkeep.schedules:
+            logger.add_schedule(schedule.name, schedule.value)
+
+    @abstractmethod
+    def _act(self, states: StateArray) -> Tree:
+        """States and actions are on the CPU here; only networks' inputs go to the device."""
+
+    def _connect(self) -> None:
+        self._require_annotated_parts()
+        self._upkeep = Upkeep(self, self.device)
+        if not self.capturable:
+            self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
+        for each in self._upkeep.approximations:
+            if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
+                self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
+        remembering = find(self.networks(), RememberingEncoder)
+        self.recall = Recall(remembering) if remembering else None
+        self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
+
+    def _decide(self, states: StateArray) -> dict[str, Tree]:
+        """With a core, `recall.advance` must follow, once the actions are final."""
+        inputs = self._transfer.up(network_inputs(states))
+        if self.recall:
+            inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
+            choice, self.recall.after = self._captured_decide(inputs)
+        else:
+            choice = self._captured_decide(inputs)
+        return self._transfer.down(choice)
+
+    @torch.no_grad()
+    def _decide_from_inputs(self, inputs: dict[str, Tree]) -> Tree:
+        # Critics' cores advance too, so that their states can be stored for learning.
+        return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
+
+    def _count(self, states: StateArray) -> None:
+        """An action on an episode's last row is ignored, so it is no step."""
+        rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
+        if self.reward_scaler.needs_statistics:
+            self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
+        self.steps += done.tolist().count(False)
+        self._move_schedules()
+
+    def _move_schedules(self) -> None:
+        self._upkeep.move_schedules(self.offline_updates + self.steps)
+
+    def _capture(self, update: Callable[[Batch], Any]) -> Captured:
+        def on_fields(fields: dict[str, Tree]) -> Metrics:
+            metrics = update(Batch(fields))
+            metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
+            return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
+
+        return Captured(on_fields, self._compiler, self._upkeep.approximations)
+
+    def _run(self, update: Captured, batch: Batch) -> Metrics:
+        metrics = update(self._transfer.up(batch.fields))
+        for name, value in metrics.items():
+            if name != "priorities":
+                self.metrics[name] = number = (value.float().mean() if value.ndim else value).item()
+                if not math.isfinite(number):
+                    raise RunError(f"{name} is not finite ({number}) at step {self.steps}; try a lower --lr")
+        return metrics
+
+    def _require_annotated_parts(self) -> None:
+        names = {name for owner in type(self).__mro__ for name in inspect.get_annotations(owner)}
+        missing = sorted(name for name in names if not hasattr(self, name))
+        if missing:
+            raise TypeError(f"{type(self).__name__} needs the parts {', '.join(missing)}")

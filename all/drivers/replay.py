@@ -1,0 +1,177 @@
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from all.core import StateArray, setting
+from all.core.saving import find
+from all.core.tree import Tree, tree_leaves, tree_map
+from all.drivers.learner import Learner, Metrics
+from all.memory import Batch, PrioritizedReplayBuffer
+from all.memory.augmenter import Augmenter
+from all.memory.prefetch import Prefetcher
+from all.nn.returns import Reduction, Returns
+from all.policies.noise import Noise
+
+ROWS_PER_SCALER_UPDATE = 50
+VALUES_PER_SCALER_FIT = 1 << 22
+Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
+
+
+class ReplayAgent(Learner):
+    """Stores each row, then makes as many updates from `memory` as the steps taken call for."""
+
+    @dataclass(frozen=True)
+    class Config(Learner.Config):
+        minibatch_size: int = setting(64, "transitions in each update", at_least=1, at_most=1_000_000)
+        update_frequency: float = setting(1.0, "steps for each update; may be a fraction", at_least=0.001)
+        replay_start_size: int = setting(1_000, "transitions stored before the first update", at_least=0)
+        random_start: bool = setting(False, "act uniformly at random until the first update")
+        n_steps: int = setting(1, "steps in each return", at_least=1, at_most=1_000)
+        n_critics: int = setting(1, "critics in the ensemble", at_least=1, at_most=100)
+        target_reduction: Reduction = setting("min", "how the critics' targets become one; none keeps them apart")
+        target_mix: float = setting(0.75, "share of the least critic in the mix reduction", at_least=0, at_most=1)
+        bootstrap: bool = setting(False, "train each critic on its own random half of the transitions")
+
+        def updates_in(self, steps: int, n_envs: int) -> float:
+            return max(0, steps - self.replay_start_size) / self.update_frequency
+
+    memory: Any
+    noise: Noise | None = None
+    augmenter: Augmenter | None = None
+
+    def phases(self) -> Sequence[Phase]:
+        """The functions that learn from a batch, each with how many updates apart it runs, or with a function that
+        says from the update's number, counted from 1, whether it does."""
+        return [(self.update, 1)]
+
+    def targets(self, batch: Batch, next_returns: Returns) -> Returns:
+        """r + γ^n·mask·Z, from the critics' returns Z of the next states, reduced as the config says."""
+        return batch.backup(next_returns.reduce(self.config.target_reduction, self.config.target_mix))
+
+    def learn(self) -> None:
+        """One update."""
+        scaler = self.reward_scaler
+        batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, None if scaler.is_identity else scaler)
+        self.updates += 1
+        for update, when in self._phases:
+            if when(self.updates) if callable(when) else self.updates % when == 0:
+                metrics = self._run(update, batch)
+                if "priorities" in metrics:
+                    self.memory.update_priorities(metrics["priorities"])
+
+    def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
+        """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
+        if self.config.bootstrap:
+            rows = {**rows, "critic_masks": self._critic_masks(len(rows["done"])).numpy()}
+        self.memory.fill(rows, frames)
+        if self.reward_scaler.needs_statistics:
+            self.reward_scaler.fit(*(rows[name].tolist() for name in ("reward", "done", "mask")))
+        if self._upkeep.scalers:
+            acted_on = np.flatnonzero(~rows["done"])
+            values = len(acted_on) * frames * sum(leaf[0].size for leaf in tree_leaves(rows["observation"]))
+            # Each part is spread over the whole log, since a scaler may stop at its first samples.
+            parts = -(-values // VALUES_PER_SCALER_FIT)
+            for part in range(parts):
+                stacks = tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"])
+                self._upkeep.fit_scalers(stacks)
+
+    def learn_offline(self) -> None:
+        """One update that no step called for. Schedules count it as one."""
+        self.learn()
+        self.offline_updates += 1
+        self._move_schedules()
+
+    @contextmanager
+    def deferring(self) -> Iterator[Callable[[], None]]:
+        """Inside, `act` leaves its updates to the function that this gives, so that simulators can run meanwhile.
+
+        Actions are chosen before the updates in any case, so the results are the same.
+        """
+        self._is_deferring = True
+        try:
+            yield self._catch_up
+        finally:
+            self._is_deferring = False
+
+    def _connect(self) -> None:
+        super()._connect()
+        self._owed, self._is_deferring = 0, False
+        if self.config.random_start and not self.action_layout:
+            raise TypeError("random_start needs the action_space")
+        self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
+        self._start_size = max(1, self.config.replay_start_size / getattr(self.memory, "stride", 1))
+        self._has_started, self._prefetcher = False, Prefetcher(self.config.update_frequency)
+        self._unobserved: list[Tree] = []
+        self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
+        self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
+        self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
+
+    def _act(self, states: StateArray) -> Tree:
+        choice = self._choose(states)
+        if self.config.bootstrap:
+            choice["critic_masks"] = self._critic_masks(len(states))
+        if self.recall:
+            self.memory.append(states, **choice, hidden=self.recall.hidden)
+            self.recall.advance(choice["actions"], states.done)
+        else:
+            self.memory.append(states, **choice)
+        self._update_scalers(states)
+        before = self.steps
+        self._count(states)
+        self._has_started = self._has_started or self._has_enough()
+        if self._has_started:
+            steps, updates = self._frequency
+            self._owed += self.steps * updates // steps - before * updates // steps
+            if not self._is_deferring:
+                self._catch_up()
+        return choice["actions"]
+
+    def _catch_up(self) -> None:
+        while self._owed:
+            self._owed -= 1
+            self.learn()
+
+    def _critic_masks(self, rows: int) -> torch.Tensor:
+        return (torch.rand(rows, self.config.n_critics) < 0.5).float()
+
+    def _update_scalers(self, states: StateArray) -> None:
+        """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
+        if self._upkeep.scalers:
+            self._unobserved.append(states.observation)
+            if len(self._unobserved) * len(states) >= ROWS_PER_SCALER_UPDATE:
+                self._upkeep.fit_scalers(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
+                self._unobserved = []
+
+    def _has_enough(self) -> bool:
+        (stored,) = self._upkeep.of_every_rank(torch.tensor([self.memory.stored]))
+        return bool(stored.all()) and int(stored.sum()) >= self._start_size
+
+    def _choose(self, states: StateArray) -> dict[str, Tree]:
+        choice = self._decide(states)
+        if self.config.random_start and self.action_layout and not self._has_started:
+            choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"))
+        elif self.noise:
+            choice["actions"] = self.noise(choice["actions"], states)
+            self.noise.reset(states.done)
+        return choice
+
+    def _phase(self, update: Callable[[Batch], Any], batch: Batch) -> Any:
+        batch = self.augmenter(batch) if self.augmenter else batch
+        metrics = update(batch)
+        if isinstance(metrics, dict) and "priorities" in metrics:
+            priorities = metrics.pop("priorities")
+            if self._prioritized:  # otherwise the compiler drops their computation
+                metrics["priorities"] = priorities.reshape(batch.draws, -1).mean(0)
+        return metrics
+
+
+def _stacked(rows: np.ndarray, frames: int, column: np.ndarray) -> torch.Tensor:
+    """Each frame in every place of a stack, which gives each place the statistics of single frames."""
+    chosen = torch.from_numpy(column[rows])
+    return chosen if frames == 1 else torch.cat([chosen if chosen.ndim > 1 else chosen.unsqueeze(1)] * frames, 1)

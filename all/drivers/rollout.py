@@ -1,0 +1,135 @@
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from all.approximation.capture import Captured
+from all.core import StateArray, setting
+from all.core.threads import torch_threads
+from all.core.tree import Tree, tree_map
+from all.drivers.learner import Learner
+from all.functional import gae
+from all.functional.returns import transition_flags
+from all.memory import Batch, Rollout
+from all.memory.sequences import SequenceRollout
+
+
+class RolloutAgent(Learner):
+    """Collects a rollout, learns from it for some epochs of minibatches, and throws it away.
+
+    `decide` gives `values` beside the actions. From them come a batch's `advantages`, and its λ-`returns`.
+    """
+
+    @dataclass(frozen=True)
+    class Config(Learner.Config):
+        n_steps: int = setting(128, "rows that each environment adds to a rollout", at_least=1)
+        epochs: int = setting(1, "passes over each rollout", at_least=1)
+        minibatches: int = setting(1, "updates in each pass", at_least=1)
+        minibatch_size: int | None = setting(None, "rows in each update; auto follows --minibatches", at_least=1)
+        lam: float = setting(0.95, "λ: from one-step returns at 0 to whole ones at 1", at_least=0, at_most=1)
+
+        def batch_size(self, rows: int) -> int:
+            return min(rows, self.minibatch_size or math.ceil(rows / self.minibatches))
+
+        def updates_in(self, steps: int, n_envs: int) -> float:
+            return steps * self.epochs / self.batch_size(self.n_steps * n_envs)
+
+    memory: Rollout
+    learning_threads: int | None = None  # torch's, where acting has fewer
+    sequence_length = 16  # rows over which a core's gradients flow
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        config = config or self.Config()
+        super().__init__(config, **{"memory": Rollout(config.n_steps), **parts})
+
+    def decide(self, states: StateArray) -> dict[str, Tree]:
+        """For an actor `policy` and a critic `v`, on shared `features`."""
+        features = self.features.explore(states)
+        distribution = self.policy.explore(features)
+        actions = distribution.sample()
+        return {"actions": actions, "log_probs": distribution.log_prob(actions), "values": self.v.explore(features)}  # type: ignore[attr-defined]
+
+    def learn(self) -> dict[str, float]:
+        """Empty the rollout and learn from it. Gives the updates' mean metrics."""
+        rollout = self._transitions(self.memory.take())
+        minibatches = self._sequence_minibatches if self.recall else self.minibatches
+        totals: dict[str, float] = Counter()  # type: ignore[assignment]
+        first = self.updates
+        for _ in range(self.config.epochs):
+            for batch in minibatches(rollout):
+                self.updates += 1
+                for name in self._run(self._update, batch):
+                    totals[name] += self.metrics[name]
+        self.metrics = {name: total / (self.updates - first) for name, total in totals.items()}
+        self._sequence_starts.clear()
+        # Only now, since the stored log-probabilities and values came from the old statistics.
+        self._upkeep.fit_scalers(rollout["states"]["observation"])
+        return self.metrics
+
+    def minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:
+        """One shuffled pass. The last minibatch is padded to the same shape with rows of weight 0."""
+        rows = len(rollout["weights"])
+        size = self.config.batch_size(rows)
+        if size == rows:
+            yield Batch(rollout)
+            return
+        order = torch.randperm(rows)
+        padded = torch.cat([order, order[: -rows % size]])
+        shuffled = tree_map(lambda leaf: leaf.index_select(0, padded), rollout)
+        shuffled["weights"][rows:] = 0
+        pieces = tree_map(lambda leaf: list(leaf.split(size)), shuffled)
+        for index in range(len(padded) // size):
+            yield Batch(tree_map(operator.itemgetter(index), pieces))
+
+    def _sequence_minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:
+        """The same, by whole sequences."""
+        sequences = SequenceRollout(rollout, self._sequence_starts, self.sequence_length)
+        rows, count = len(rollout["weights"]), sequences.count
+        size = math.ceil(count * self.config.batch_size(rows) / rows)
+        order = torch.randperm(count)
+        padded = torch.cat([order, order[: -count % size]])
+        for chosen, counts in zip(padded.split(size), (torch.arange(len(padded)) < count).split(size), strict=True):
+            yield sequences.batch(chosen, counts)
+
+    def _connect(self) -> None:
+        super()._connect()
+        self._sequence_starts: list[Tree] = []  # the cores' states before every `sequence_length`-th row
+        self._update: Captured = self._capture(self.update)
+
+    def _act(self, states: StateArray) -> Tree:
+        choice = self._add_row(states)
+        if self.memory.ready:
+            # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
+            with torch_threads(self.learning_threads):
+                self.learn()
+            choice = self._add_row(states)
+        if self.recall:
+            self.recall.advance(choice["actions"], states.done)
+        self._count(states)
+        return choice["actions"]
+
+    def _add_row(self, states: StateArray) -> dict[str, Tree]:
+        choice = self._decide(states)
+        self.memory.append(states, **choice)
+        if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
+            self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
+        return choice
+
+    def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:
+        """From T + 1 rows of N environments to T · N flat transitions."""
+        rewards, done, mask = self.reward_scaler(rows.pop("reward")[1:]), rows.pop("done"), rows.pop("mask")
+        advantages = gae(rewards, rows["values"], done, mask, self.config.discount_factor, self.config.lam)
+        weights, bootstraps, _ = transition_flags(done, mask)
+        transitions = {
+            **tree_map(lambda leaf: leaf[:-1], rows),
+            "rewards": rewards,
+            "discount": self.config.discount_factor * bootstraps,
+            "weights": weights,
+            "advantages": advantages,
+            "returns": advantages + rows["values"][:-1],
+        }
+        return tree_map(lambda leaf: leaf.flatten(0, 1), transitions)

@@ -1,1 +1,0 @@
-"""A policy as a file that works without this library."""

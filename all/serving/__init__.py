@@ -1,0 +1,1 @@
+"""A trained policy: `load`, `predict` and export. None of it needs an environment."""

@@ -1,0 +1,207 @@
+"""A policy as a file that needs neither this library nor its run's folder: ONNX, or a `torch.export` program."""
+
+import builtins
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryFile
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from all.core import InputError, StateArray
+from all.core.extras import optional
+from all.core.random import forked_random, random_state
+from all.core.spaces import space_tree
+from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
+from all.drivers.learner import Learner
+from all.policies.layout import ActionLayout
+from all.presets.run_preset import RunPreset
+from all.serving.prediction import TrainedAgent
+from all.serving.standalone import StandalonePolicy, input_dtype
+from all.storage.files import write_atomically
+
+OPSET = 20  # the first with GELU
+CHECKED_STEPS = 4
+
+
+def export(preset: RunPreset, learner: Learner, masked: bool, path: Path) -> None:
+    """The file is written only once the traced policy has given the actions of `predict`."""
+    is_onnx = _require_writable(path)
+    try:
+        with forked_random(0), torch.no_grad(), _quietly():
+            policy = _standalone(preset, learner, masked)
+            program = _traced(policy)
+            _require_same_actions(program.module(), policy, preset, learner)
+            content = _as_onnx(program, policy, preset) if is_onnx else _as_pt2(program)
+    except Exception as error:  # users' networks and bodies can fail to trace in any way
+        raise InputError(f"this {preset.name} policy cannot be exported: {_reason(error)}") from error
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _require_writable(path: Path) -> bool:
+    """Gives whether the file is to be ONNX."""
+    suffix = path.suffix.casefold()
+    if suffix not in (".onnx", ".pt2"):
+        raise InputError(f"cannot export to {path}: its name must end in .onnx or .pt2")
+    if suffix == ".onnx":
+        optional("onnxscript", "onnx")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return suffix == ".onnx"
+
+
+def _standalone(preset: RunPreset, learner: Learner, masked: bool) -> StandalonePolicy:
+    policy = StandalonePolicy(preset, learner, masked).eval()
+    before = _random_streams()
+    policy(*policy.example_inputs(2))
+    if _random_streams() != before:
+        raise InputError("its actions are not deterministic: it draws random numbers even for its best action")
+    for body in policy.bodies:
+        body.require_unchanged()
+    return policy
+
+
+def _random_streams() -> Tree:
+    return tree_map(lambda leaf: leaf.tolist() if isinstance(leaf, Tensor) else leaf, random_state())
+
+
+def _traced(policy: StandalonePolicy) -> ExportedProgram:
+    inputs, shapes, batch = policy.example_inputs(2), torch.export.ShapesCollection(), torch.export.Dim("batch")
+    for leaf in tree_leaves(inputs):
+        shapes[leaf] = {0: batch}
+    plain_len = len
+
+    def symbolic_len(value: Any) -> Any:
+        """Python's own makes an `int` of the batch size, and so would fix it in the graph."""
+        return value.shape[0] if isinstance(value, (Tensor, StateArray)) and value.shape else plain_len(value)
+
+    def forward(observation: Tree, *others: Tensor) -> Any:
+        with mock.patch.object(builtins, "len", symbolic_len):
+            return StandalonePolicy.forward(policy, observation, *others)
+
+    with mock.patch.object(policy, "forward", forward):
+        return torch.export.export(policy, inputs, dynamic_shapes=shapes.dynamic_shapes(policy, inputs))
+
+
+def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: RunPreset, learner: Learner) -> None:
+    """Tracing freezes Python state without a word."""
+    agent = TrainedAgent(preset, learner)
+    for rows in (1, 5):
+        observations, state, memory = _observations(preset, policy, rows), None, policy.example_inputs(rows)[1:]
+        _require_deaf_to_rewards(preset, policy, observations)
+        for observation in observations:
+            expected, state = agent.predict(tree_map(Tensor.numpy, observation), state, *memory[: policy.takes_mask])
+            actions = exported(observation, *memory)
+            if policy.takes_state:
+                actions, memory = actions[0], (*memory[:-1], actions[1])
+            for ours, theirs in zip(tree_leaves(actions), tree_leaves(expected), strict=True):
+                if not np.allclose(ours.numpy(), theirs, rtol=1e-4, atol=1e-4):
+                    raise InputError("its actions depend on Python state that changes from call to call")
+
+
+def _observations(preset: RunPreset, policy: StandalonePolicy, rows: int) -> list[Tree]:
+    space = batch_space(copy.deepcopy(preset.observation_space), rows)
+    space.seed(0)
+
+    def draw() -> Tree:
+        observation = tree_map(
+            lambda leaf, values: torch.tensor(values).to(input_dtype(leaf)),
+            space_tree(preset.observation_space),
+            space.sample(),
+        )
+        if policy.observes_mask:
+            observation["action_mask"] = tree_map(torch.ones_like, observation["action_mask"])
+        return observation
+
+    return [draw() for _ in range(CHECKED_STEPS)]
+
+
+def _require_deaf_to_rewards(preset: RunPreset, policy: StandalonePolicy, observations: list[Tree]) -> None:
+    """A body may change rewards, but not show them to its agent."""
+    if not policy.bodies:
+        return
+    rows, seen = len(tree_leaves(observations[0])[0]), []
+    actions = ActionLayout(preset.action_space).random(rows)
+
+    def act(states: StateArray) -> Tree:
+        seen.append(tree_map(Tensor.tolist, states.observation))
+        return actions
+
+    for rewards in ([0.0] * CHECKED_STEPS, np.linspace(-2, 2, CHECKED_STEPS).tolist()):
+        agent = replace(preset.bodies, frame_stack=1).wrap(SimpleNamespace(act=act), preset.environment, fires=False)
+        for observation, reward in zip(observations, rewards, strict=True):
+            agent.act(StateArray({"observation": observation}, (rows,), reward=reward))
+    if seen[:CHECKED_STEPS] != seen[CHECKED_STEPS:]:
+        raise InputError("a body shows rewards to the agent, and an exported policy is given none")
+
+
+def _as_pt2(program: ExportedProgram) -> bytes:
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # these hold this machine's paths
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    return file.getvalue()
+
+
+def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset) -> bytes:
+    others = ["action_mask"] * policy.takes_mask + ["state"] * policy.takes_state
+    outputs = _names("action", space_tree(preset.action_space)) + ["next_state"] * policy.takes_state
+    observations = space_tree(preset.observation_space)
+    inputs = _names("observation", observations)
+    if isinstance(observations, dict):
+        keys = [name.removeprefix("observation.") for name in inputs]
+        inputs = [name if key in others + outputs else key for name, key in zip(inputs, keys, strict=True)]
+    converted: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
+    graph = converted.model.graph
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # these hold this machine's paths
+    for index, value in enumerate(value for node in graph for value in node.outputs):
+        value.name = f"/{index}"  # so that no key of an observation clashes with one
+    for value, name in zip([*graph.inputs, *graph.outputs], inputs + others + outputs, strict=True):
+        value.name, value.shape = name, value.shape.copy()
+        value.shape[0] = "batch"
+    return converted.model_proto.SerializeToString()
+
+
+def _names(root: str, tree: Tree) -> list[str]:
+    return [".".join(map(str, (root, *path))) for path, _ in tree_paths(tree)]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """torch's exporters talk about their own workings, and print whole graphs when they fail."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    while error.__cause__ is not None:
+        error = error.__cause__
+    if type(error).__name__ == "GuardOnDataDependentSymNode":
+        return "a network or a body branches in Python on a tensor's values"
+    return f"a network or a body cannot be traced ({type(error).__name__}: {str(error).strip().splitlines()[0]:.200})"

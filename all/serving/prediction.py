@@ -1,0 +1,141 @@
+"""A trained policy, for use in another program."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from all.agents.lone import OneAtATime
+from all.bodies import Body
+from all.core import InputError
+from all.core.random import forked_random
+from all.core.saving import find
+from all.core.tree import tree_map
+from all.drivers.learner import Learner
+from all.environments.conversion import ActionWriter, Misfit, StateReader
+from all.environments.settings import GameSettings
+from all.optim import LinearScheduler
+from all.presets.run_preset import RunPreset
+from all.presets.team import TeamPreset
+from all.storage.files import read_tree
+from all.storage.folder import RunFolder
+from all.storage.record import read_record, restore_preset
+
+
+class TrainedAgent:
+    """Acts on NumPy observations, and never learns."""
+
+    def __init__(self, preset: RunPreset, learner: Learner) -> None:
+        self.observation_space, self.action_space = preset.observation_space, preset.action_space
+        self._preset, self._learner, self._evaluator = preset, learner, learner.for_evaluation()
+        self._evaluator.exploration = 0.0
+        self._reader, self._writer = (
+            StateReader(self.observation_space, self.action_space),
+            ActionWriter(self.action_space),
+        )
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        action_mask: Any = None,
+        deterministic: bool = True,
+        *,
+        done: Any = False,
+        reward: Any = 0.0,
+        info: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action, in the environment's own units, for one observation or a batch; and the next call's `state`.
+
+        `state` carries earlier frames and a core's memory. Pass `None` at the start of an episode. In a batch whose
+        episodes end at different times, also pass each episode's last observation, marked in `done`. `reward` and
+        `info` matter only to bodies that read them.
+        """
+        self._reader.is_masked, info = None, dict(info or {})
+        try:
+            is_batch = self._reader.is_batch(observation)
+            n = self._reader.batch_size(observation) if is_batch else 1
+            if is_batch:
+                if action_mask is not None:
+                    info["action_mask"] = [action_mask] * n if np.ndim(action_mask) == 1 else action_mask
+                rewards, ends = np.broadcast_to(reward, n), np.broadcast_to(done, n)
+                columns = {key: list(column) for key, column in info.items()}
+                states = self._reader.from_batch(observation, rewards, ends, np.zeros(n), columns)
+            else:
+                info |= {} if action_mask is None else {"action_mask": action_mask}
+                states = self._reader.from_rows([(observation, reward, done, False, info)])
+        except Misfit as error:
+            raise InputError(str(error)) from None
+        self._evaluator.deterministic = deterministic
+        # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
+        core: Any = SimpleNamespace(act=self._evaluator.act)
+        if isinstance(self._evaluator, OneAtATime):  # a user's own test agents, which may have bodies inside
+            self._evaluator = self._learner.for_evaluation()
+            core = Body(self._evaluator)
+        agent, recall = self._preset.wrap(core, noops=False), getattr(self._evaluator, "recall", None)
+        has_bodies = isinstance(agent, Body) or agent is not core
+        if state is not None:
+            if state["rows"] != n:
+                raise InputError(
+                    f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
+                )
+            if has_bodies:
+                agent.load_state_dict(state["bodies"])
+        if recall:
+            recall.hidden = state["hidden"] if state else {}
+        actions = agent.act(states)
+        actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
+        memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | ({"hidden": recall.hidden} if recall else {})
+        state = {"rows": n, **memory} if memory else None
+        return (actions if is_batch else tree_map(lambda leaf: leaf[0], actions)), state
+
+
+def load(
+    path: str | os.PathLike[str],
+    best: bool = False,
+    device: Any = "cpu",
+    model: Any = None,
+    player: str | None = None,
+    **objects: Any,
+) -> TrainedAgent:
+    """The latest policy of a run, or the `best` that evaluation saw. It builds no environment.
+
+    Pass `model`, `agent` or `body` only if `train` warned that it could not record them. Where a game's players
+    learned independently, name one as `player`.
+    """
+    given = {**objects, **({} if model is None else {"model": model})}
+    loaded = load_learner(RunFolder(path), best, device, {"wrapper": (), "env_kwargs": None, **given})
+    return TrainedAgent(*for_player(*loaded, player))
+
+
+def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[RunPreset, Learner]:
+    """One player's own preset and agent, out of what `load_learner` gave. A shared policy serves any player."""
+    if not isinstance(preset, TeamPreset):
+        if player is not None and not isinstance(preset.environment, GameSettings):
+            raise InputError(f"this run is of no game, so it has no player {player!r}")
+        return preset, learner
+    seat = preset.seat_of(player)
+    return preset.for_seat(seat), find(learner.agents[preset.players[seat].name], Learner)[0]  # type: ignore[type-abstract]
+
+
+def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
+    untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
+    untrained |= {"optimizer": "sgd", "critic_optimizer": None}
+    preset = restore_preset(read_record(folder.config), {**given, **untrained})
+    file: Path = folder.best if best else folder.policy
+    if not file.exists():
+        raise InputError(f"{file} is missing: it is written at the first {'evaluation' if best else 'checkpoint'}")
+    weights = read_tree(file)
+    with forked_random():
+        learner = preset.learner()
+    try:
+        learner.networks().load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
+        ) from None
+    for schedule in find(learner, LinearScheduler):
+        schedule.seek(preset.task().schedule_steps)  # so that sampling explores as little as training did at its end
+    return preset, learner

@@ -1,0 +1,155 @@
+"""All that `predict` does, as one module of tensor operations."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from all.core import InputError, StateArray
+from all.core.imports import import_object
+from all.core.spaces import all_choices, choices, lowest, space_tree, tensor_dtype
+from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
+from all.drivers.learner import Learner
+from all.memory.batch import network_inputs
+from all.presets.bodies import example_observation
+from all.presets.run_preset import RunPreset
+from all.serving.traced_bodies import TracedBody, where_started
+
+
+class StandalonePolicy(nn.Module):
+    """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`. All are batch first.
+
+    Whatever bodies, the frame stack and cores remember lies side by side in `state`, in which a row of zeros starts an
+    episode. So a caller needs to know nothing but its width.
+    """
+
+    def __init__(self, preset: RunPreset, learner: Learner, masked: bool) -> None:
+        super().__init__()
+        if not isinstance(learner, Learner):
+            raise InputError("only agents that subclass ReplayAgent or RolloutAgent can be traced")
+        if getattr(preset.environment, "raw_frames", False):
+            raise InputError("its --raw-frames bodies press buttons and skip frames; train with the preset atari")
+        self._learner, self._frames = learner, preset.bodies.frame_stack
+        self._observations, self._actions = space_tree(preset.observation_space), space_tree(preset.action_space)
+        self.bodies = [TracedBody(import_object(body)(SimpleNamespace())) for body in reversed(preset.bodies.body)]
+        self.choices = sum(all_choices(preset.action_space))
+        is_observed = isinstance(self._observations, dict) and "action_mask" in self._observations
+        self.observes_mask = bool(self.choices) and is_observed
+        self.takes_mask = bool(self.choices) and masked and not is_observed
+        self._example = example_observation(preset.observation_space)
+        with _NetworksUsed(learner) as used:
+            self._layout = self._step(*self._example_inputs(2), None)[1]
+        self.networks = used  # critics stay behind, unless acting asks them
+        self._widths = [math.prod(leaf.shape[1:]) for leaf in tree_leaves(self._layout)]
+        self.takes_state = len(self._widths) > 1  # the first only tells that an episode has started
+        if self.takes_state:
+            self.register_buffer("initial_state", torch.zeros(1, sum(self._widths)))
+
+    def example_inputs(self, rows: int) -> tuple[Tree, ...]:
+        observation, mask = self._example_inputs(rows)
+        state = [torch.zeros(rows, sum(self._widths))] * self.takes_state
+        return (observation, *[mask] * self.takes_mask, *state)
+
+    def forward(self, observation: Tree, *others: Tensor) -> Any:
+        mask = others[0] if self.takes_mask else None
+        if not self.takes_state:
+            return self._step(observation, mask, None)[0]
+        parts = zip(others[-1].split(self._widths, 1), tree_leaves(self._layout), strict=True)
+        memory = [part.reshape(-1, *like.shape[1:]).to(like.dtype, copy=True) for part, like in parts]
+        actions, memory = self._step(observation, mask, tree_like(self._layout, memory))
+        columns = zip(tree_leaves(memory), self._widths, strict=True)
+        return actions, torch.cat([leaf.reshape(-1, width).float() for leaf, width in columns], 1)
+
+    def _example_inputs(self, rows: int) -> tuple[Tree, Any]:
+        observation = tree_map(
+            lambda space, leaf: torch.stack([leaf] * rows).to(input_dtype(space)), self._observations, self._example
+        )
+        return observation, torch.ones(rows, self.choices, dtype=torch.bool) if self.takes_mask else None
+
+    def _step(self, observation: Tree, mask: Tensor | None, memory: Tree) -> tuple[Tree, Tree]:
+        observation = tree_map(
+            lambda space, leaf: leaf.to(_torch_dtype(tensor_dtype(space))), self._observations, observation
+        )
+        mask = self._flat_mask(observation["action_mask"]) if self.observes_mask else mask
+        fields = {"observation": observation, **({} if mask is None else {"action_mask": mask.bool()})}
+        states = StateArray(fields, tree_leaves(observation)[0].shape[:1])
+        before = memory or {}
+        after: dict[str, Tree] = {"started": torch.ones(states.shape, dtype=torch.bool)}
+        started: Any = before.get("started")
+
+        def ask(states: StateArray, depth: int = 0) -> Tree:
+            if depth < len(self.bodies):
+                key = f"body {depth}"
+                actions, after[key] = self.bodies[depth].act(
+                    states, lambda inner: ask(inner, depth + 1), before.get(key), started
+                )
+                return actions
+            inputs = network_inputs(states)
+            if self._frames > 1:
+                inputs["observation"], after["frames"] = self._stacked(states, before.get("frames"), started)
+            recall = self._learner.recall
+            if not recall:
+                return self._learner.exploit(StateArray(inputs, states.shape))
+            actions, hidden = recall.read(self._learner.exploit, {**inputs, "hidden": before.get("hidden", {})})
+            after["hidden"] = recall.with_actions(hidden, actions)
+            return actions
+
+        return tree_map(_in_own_units, self._actions, ask(states)), after
+
+    def _stacked(self, states: StateArray, earlier: Tree, started: Tensor) -> tuple[Tree, Tree]:
+        """What `FrameStack` gives, and all of it but the oldest frame."""
+        frames = tree_map(lambda leaf: leaf if leaf.ndim > 1 else leaf.unsqueeze(1), states.observation)
+        filled = tree_map(lambda leaf: torch.cat([leaf] * (self._frames - 1), 1), frames)
+        earlier = filled if earlier is None else where_started(started, earlier, filled)
+        stack = tree_map(lambda old, new: torch.cat([old, new], 1), earlier, frames)
+        return stack, tree_map(lambda whole, new: whole[:, new.shape[1] :], stack, frames)
+
+    def _flat_mask(self, mask: Tree) -> Tensor:
+        """A mask laid out as a nested action space is read by its keys."""
+        if isinstance(mask, (dict, tuple)) and isinstance(self._actions, (dict, tuple)):
+            mask = tuple(tree_at(mask, path) for path, leaf in tree_paths(self._actions) if choices(leaf))
+        return torch.cat([leaf.reshape(leaf.shape[0], -1).bool() for leaf in tree_leaves(mask)], 1)
+
+
+class _NetworksUsed:
+    """While entered, gathers the networks that are called, as a whole or in part."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._networks, self._used = learner.networks(), nn.ModuleDict()
+
+    def __enter__(self) -> nn.ModuleDict:
+        self._hooks = [
+            layer.register_forward_hook(lambda *_, name=name: self._used.add_module(name, self._networks[name]))
+            for name, network in self._networks.items()
+            for layer in network.modules()
+            if layer is network or list(layer.parameters(recurse=False))  # not scalers, which networks share
+        ]
+        return self._used
+
+    def __exit__(self, *exception: object) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+
+def input_dtype(space: Any) -> torch.dtype:
+    """The space's own, so that observations pass as they come; but networks see float32."""
+    return torch.float32 if space.dtype.kind == "f" else _torch_dtype(space.dtype)
+
+
+def _torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def _in_own_units(space: Any, actions: Tensor) -> Tensor:
+    """What `ActionWriter` gives."""
+    actions, dtype = actions.reshape(-1, *space.shape), _torch_dtype(space.dtype)
+    if not isinstance(space, Box):
+        return (actions + torch.tensor(lowest(space))).to(dtype)
+    exact = torch.float64 if dtype == torch.float64 else torch.float32
+    actions = (actions if dtype.is_floating_point else actions.round()).to(exact)
+    low, high = (torch.tensor(bound, dtype=exact) for bound in (space.low, space.high))
+    return actions.maximum(low).minimum(high).to(dtype)

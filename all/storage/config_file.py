@@ -1,0 +1,40 @@
+"""`--config`: settings from a TOML file, or from another run's config.json."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.core.toml import read_toml
+from all.storage.files import read_json
+from all.storage.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
+
+
+def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> dict[str, Any]:
+    """Keys may be spelled as flags or as keywords, in any letter case. `preset`, `agent` and `env` may be among them.
+
+    A run's config.json gives the last two only `with_subject`.
+    """
+    path = Path(file)
+    if path.suffix.casefold() != ".json":
+        return _normalized(read_toml(path), path)
+    content = read_json(path)
+    if "format_version" not in content:
+        return _normalized(content, path)
+    record = read_record(path)
+    settings = {name: value for name, value in record["settings"].items() if UNRECORDED not in str(value)}
+    offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
+    if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
+        settings.pop("schedule_steps", None)  # so that it follows a new --steps
+    settings |= {name: live_dictionary(settings[name]) for name in DICTIONARIES if settings.get(name)}
+    return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
+
+
+def _normalized(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in content.items():
+        name = key.strip().lstrip("-").replace("-", "_").casefold()
+        if name in settings:
+            raise InputError(f"{path} sets {name} twice")
+        settings[name] = value
+    return settings

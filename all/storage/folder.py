@@ -1,0 +1,123 @@
+"""The files of one run."""
+
+import csv
+import itertools
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from all.core import InputError
+from all.environments.names import folder_name
+from all.storage.files import PARTIAL, sync_directory
+
+EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
+EVALUATION_COLUMNS = ("step", "mean", "std", "min", "max", "episodes", "seconds")
+LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config, self.summary = self.path / "config.json", self.path / "summary.json"
+        self.episodes, self.evaluations = self.path / "episodes.csv", self.path / "evaluations.csv"
+        self.policy, self.best = self.path / "policy.safetensors", self.path / "best.safetensors"
+        self.checkpoint = self.path / "checkpoint"
+
+    @classmethod
+    def new(cls, agent: str, environment: str, root: str | os.PathLike[str] = "runs") -> "RunFolder":
+        """A folder under `root` that no other run has, even one started in the same second."""
+        stem = f"{folder_name(agent)}_{folder_name(environment)}_{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count(1):
+            path = Path(root, stem if attempt == 1 else f"{stem}-{attempt}")
+            with _writing_to(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    path.mkdir()
+                    return cls(path)
+        raise AssertionError
+
+    def require_vacant(self) -> None:
+        if self.path.exists() and (
+            not self.path.is_dir() or any(file.name != LOCK and file.suffix != PARTIAL for file in self.path.iterdir())
+        ):
+            advice = "add --resume to continue that run, or choose" if self.config.exists() else "choose"
+            raise InputError(f"{self.path} already exists and is not empty; {advice} another --out")
+
+    @contextmanager
+    def locked(self, patience: float = 0) -> Iterator[None]:
+        """The lock is the operating system's, so it dies with its process."""
+        lock = filelock.FileLock(self.path / LOCK)
+        with _writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            sync_directory(self.path.resolve().parent)
+            try:
+                lock.acquire(timeout=patience)
+            except filelock.Timeout:
+                raise InputError(f"{self.path} is locked: another process is still training in it") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class Table:
+    """A CSV file that is only appended to. Opening it drops the rows after the first `keep`."""
+
+    def __init__(self, path: Path, columns: Sequence[str], keep: int = 0) -> None:
+        self.rows, self._columns = keep, columns
+        if keep:
+            self._trim(path, keep)
+        self._file = path.open("a" if keep else "w", buffering=1, encoding="utf-8", newline="")
+        if not keep:
+            self._file.write(",".join(columns) + "\n")
+
+    def append(self, row: dict[str, Any]) -> None:
+        self._file.write(",".join([_cell(row[column]) for column in self._columns]) + "\n")
+        self.rows += 1
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with suppress(OSError):  # each row was flushed, and any failure reported, when it was written
+            self._file.close()
+
+    @staticmethod
+    def _trim(path: Path, keep: int) -> None:
+        if not path.is_file():
+            raise InputError(f"{path} is missing")
+        with path.open("r+b") as file:
+            for found in range(keep + 1):
+                if not file.readline().endswith(b"\n"):
+                    raise InputError(f"{path} is damaged: it has {max(found - 1, 0)} of its {keep} rows")
+            file.truncate(file.tell())
+
+
+def read_table(path: Path) -> list[dict[str, Any]]:
+    """The whole rows, even while a run is adding to them."""
+    lines = [line for line in path.read_text("utf-8").splitlines(keepends=True) if line.endswith("\n")]
+    counts = ("step", "env", "length", "episodes")
+    kinds: dict[str, Any] = {**dict.fromkeys(counts, int), "player": str}
+    return [{key: kinds.get(key, float)(text) for key, text in row.items()} for row in csv.DictReader(lines)]
+
+
+def _cell(value: Any) -> str:
+    """A player's name stays on one line, and a spreadsheet takes it for text and not for a formula."""
+    if not isinstance(value, str):
+        return str(value)
+    text = " ".join(value.split())
+    text = "'" + text if text.startswith(("=", "+", "-", "@")) else text
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
+
+
+@contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None

@@ -1,0 +1,192 @@
+"""config.json: all that is needed to build a run's agent and environment again."""
+
+import json
+import logging
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.core.imports import import_object, reference_to
+from all.core.spaces import space_from_json, space_to_json
+from all.environments.games.tables import Player
+from all.environments.settings import settings_type_for
+from all.environments.source import Source
+from all.presets.registry import recipe_for
+from all.presets.run_builder import RunBuilder
+from all.presets.run_preset import RunPreset, require_known, settings_types
+from all.presets.team import TeamPreset
+from all.storage.files import FORMAT_VERSION, read_json, require_known_format
+
+UNRECORDED = "<cannot be imported>"
+DICTIONARIES = ("constructors", "hyperparameters")
+OBJECT_SETTINGS = (
+    "model",
+    "optimizer",
+    "critic_optimizer",
+    "wrapper",
+    "body",
+    "env_kwargs",
+    "dataset",
+    "log",
+    *DICTIONARIES,
+)
+IMPORT = "import:"  # marks a class or function inside a dictionary
+_PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
+_log = logging.getLogger("all")
+
+
+def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
+    """Classes and functions are recorded by import path."""
+    settings: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in preset.hyperparameters.items()
+    }
+    for name in OBJECT_SETTINGS:
+        if name == "env_kwargs":
+            settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
+        elif isinstance(settings.get(name), dict):
+            recorded = {key: _dictionary_value(value) for key, value in settings[name].items()}
+            settings[name] = UNRECORDED if UNRECORDED in recorded.values() else recorded
+        elif name == "dataset":
+            settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
+        elif isinstance(settings.get(name), list):
+            settings[name] = [_reference(item) for item in settings[name]]
+        elif settings.get(name) is not None:
+            settings[name] = _reference(settings[name])
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": preset.name,
+        "agent": _reference(builder.agent),
+        "env": (builder.source.reference or UNRECORDED) if builder.source else "",
+        **({"env_label": builder.env_label} if builder.env_label else {}),
+        "preset": preset.family,
+        "settings": settings,
+        "observation_space": space_to_json(preset.observation_space),
+        "action_space": space_to_json(preset.action_space),
+        **(
+            {} if preset.frame_space is preset.observation_space else {"frame_space": space_to_json(preset.frame_space)}
+        ),
+        **(
+            {"players": [_player_to_json(player) for player in preset.players]}
+            if isinstance(preset, TeamPreset)
+            else {}
+        ),
+        "waits_for_fire": preset.fires,
+        "versions": {package: version for package in _PACKAGES if (version := _version(package))},
+    }
+
+
+def warn_of_traps(record: dict[str, Any]) -> None:
+    values = {"agent": record["agent"], **record["settings"]}
+    for name in ("agent", "model", "body", *DICTIONARIES):
+        if _is_unrecorded(values.get(name)):
+            _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
+    if any(":Normalize" in wrapper for wrapper in values["wrapper"]):
+        _log.warning(
+            "A Normalize wrapper's statistics are neither saved nor shared with evaluation. "
+            "Those of --observation-scaler and --reward-scaler are."
+        )
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        if path.parent.suffix == ".pt" or path.with_name("preset.pt").exists():
+            raise InputError(
+                f"{path.parent} holds a pickle, as autonomous-learning-library saves them. It is not opened, since "
+                "that would run its code and needs that library's classes; there, save its model's state_dict instead"
+            )
+        raise InputError(f"{path.parent} is not a run folder: {path.name} is missing")
+    record = read_json(path)
+    require_known_format(path, record.get("format_version"))
+    kinds = {"name": str, "agent": str, "env": str, "preset": str, "settings": dict, "waits_for_fire": bool}
+    for key, kind in {**kinds, "observation_space": dict, "action_space": dict}.items():
+        if not isinstance(record.get(key), kind):
+            raise InputError(f"{path} is damaged: it has no {key!r}")
+    return record
+
+
+def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPreset:
+    """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
+    # A checkpoint holds the dataset, so its absence matters only to a run that has none yet.
+    # A logger that is absent only gets a warning.
+    given = {"dataset": record["settings"].get("dataset"), "log": record["settings"].get("log", ()), **given}
+    settings = {name: _supplied(name, value, given) for name, value in record["settings"].items()}
+    agent = _supplied("agent", record["agent"], given)
+    recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)
+    try:
+        spaces: list[Any] = [space_from_json(record[name]) for name in ("observation_space", "action_space")]
+        spaces.append(space_from_json(record["frame_space"]) if "frame_space" in record else spaces[0])
+        players = [_player_from_json(player) for player in record.get("players", ())]
+    except (KeyError, TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
+    agent_type = recipe.form_for(spaces[1], record["name"])
+    groups = settings_types(recipe, agent_type, settings_type_for(settings))
+    require_known(settings, groups, record["name"])
+    values: list[Any] = [group.pick(settings) for group in groups]
+    preset = RunPreset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
+    return TeamPreset.of(preset, players) if players else preset
+
+
+def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
+    env = _supplied("env", record["env"], given)
+    if env is None or env == "":
+        raise InputError(
+            "this run learned from a dataset with no ENV, so it has none to act in; "
+            "all train AGENT ENV --init DIR starts from it in one, and so does Run(DIR, env=...) in Python"
+        )
+    return env if isinstance(env, Source) else Source(env)
+
+
+def _player_to_json(player: Player) -> dict[str, Any]:
+    return {"name": player.name, **{role: space_to_json(getattr(player, role)) for role in Player._fields[1:]}}
+
+
+def _player_from_json(data: dict[str, Any]) -> Player:
+    return Player(data["name"], *(space_from_json(data[role]) for role in Player._fields[1:]))
+
+
+def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
+    if name in given:
+        return given[name]
+    if _is_unrecorded(recorded):
+        raise InputError(f"this run's {name} could not be recorded in config.json; from Python, pass it as {name}=...")
+    return live_dictionary(recorded) if name in DICTIONARIES and recorded else recorded
+
+
+def live_dictionary(recorded: dict[str, Any]) -> dict[str, Any]:
+    return {key: _live_value(value) for key, value in recorded.items()}
+
+
+def _dictionary_value(value: Any) -> Any:
+    if _survives_json(value):
+        return value
+    reference = reference_to(value) if callable(value) else None
+    return IMPORT + reference if reference else UNRECORDED
+
+
+def _live_value(value: Any) -> Any:
+    return import_object(value.removeprefix(IMPORT)) if isinstance(value, str) and value.startswith(IMPORT) else value
+
+
+def _is_unrecorded(value: Any) -> bool:
+    return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
+
+
+def _survives_json(value: Any) -> bool:
+    """A tuple would come back as a list, and a number used as a key as text."""
+    try:
+        return json.loads(json.dumps(value)) == value
+    except (TypeError, ValueError):
+        return False
+
+
+def _reference(value: Any) -> str:
+    return reference_to(value) or UNRECORDED
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

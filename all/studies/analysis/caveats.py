@@ -1,0 +1,54 @@
+"""What makes a comparison unfair, or its intervals too narrow."""
+
+import json
+from collections.abc import Iterator
+
+from all.core.settings import flag
+from all.studies.analysis.results import LAST_EPISODES, Groups, Result, environments, listed, shared_environments
+
+_PART_OF_THE_TASK = ("env_kwargs", "max_episode_steps", "wrapper")
+
+
+def caveats(groups: Groups) -> Iterator[str]:
+    by_environment, shared = environments(groups), shared_environments(groups)
+    results = [result for runs in by_environment.values() for result in runs]
+    for env, runs in by_environment.items():
+        yield from _unequal_terms(env, runs)
+    sticky = sorted({result.settings["sticky_actions"] for result in results if result.is_atari})
+    if len(sticky) > 1:
+        yield f"Sticky actions differ between runs: {listed(sticky)}."
+    if unfinished := [result.path for result in results if not result.summary.get("finished")]:
+        yield f"Not finished: {listed(unfinished)}."
+    if len({bool(result.evaluations) for result in results}) > 1:
+        yield f"Some scores are evaluations, and others the mean of the last {LAST_EPISODES} training episodes."
+    if not shared:
+        yield "No environment has runs of every agent, so each aggregate covers different ones."
+    elif partial := [env for env in by_environment if env not in shared]:
+        yield f"Left out of the aggregate, since not every agent ran there: {listed(partial)}."
+    if len({by_environment[env][0].has_human_score for env in shared}) > 1:
+        yield "Only some environments have a human score, so the aggregate is of raw scores."
+    yield from _thin_evidence(groups, shared)
+
+
+def _unequal_terms(env: str, runs: list[Result]) -> Iterator[str]:
+    budgets = sorted({result.budget for result in runs})
+    overshoot = max(result.settings.get("n_envs", 1) for result in runs)
+    if budgets[-1] - budgets[0] >= overshoot:
+        yield f"Budgets differ on {env}: from {budgets[0]:,} to {budgets[-1]:,} steps."
+    for name in _PART_OF_THE_TASK:
+        if len({json.dumps(result.settings.get(name) or None, sort_keys=True) for result in runs}) > 1:
+            yield f"{flag(name)} differs between the runs on {env}."
+
+
+def _thin_evidence(groups: Groups, shared: list[str]) -> Iterator[str]:
+    seeds = {
+        f"{agent} on {env}": [result.settings.get("seed") for result in results]
+        for agent, runs in groups.items()
+        for env, results in runs.items()
+    }
+    if lone := [name for name, own in seeds.items() if len(own) == 1]:
+        yield f"One run cannot show the spread between seeds: {listed(lone)}."
+    if repeated := [name for name, own in seeds.items() if len(set(own)) < len(own)]:
+        yield f"A seed is counted more than once: {listed(repeated)}."
+    if uneven := [agent for agent, runs in groups.items() if len({len(runs[env]) for env in shared}) > 1]:
+        yield f"Environments with more runs weigh more in the aggregate of {listed(uneven)}."

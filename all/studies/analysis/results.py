@@ -1,0 +1,143 @@
+"""Finding runs, and sorting them by agent and environment."""
+
+import json
+import logging
+import os
+import re
+import statistics
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.storage.files import read_json
+from all.storage.folder import RunFolder, read_table
+from all.storage.record import read_record
+from all.studies.analysis.atari import RANDOM_AND_HUMAN
+
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+LAST_EPISODES = 100
+# Runs that differ only in these are repeats of one agent. Budgets and sticky actions get a warning instead.
+_INCIDENTAL = re.compile(r"seed|(schedule_)?steps|updates|sticky_actions|device|threads|compile|env_workers|log(_.*)?")
+_BOOKKEEPING = ("checkpoint_every", "eval_every", "eval_episodes", "replay_actions")
+_log = logging.getLogger("all")
+
+
+class Result:
+    """What one run has written so far."""
+
+    def __init__(self, path: Path) -> None:
+        folder = RunFolder(path)
+        record = read_record(folder.config)
+        self.path, self.agent, self.settings = path, record["name"], record["settings"]
+        self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
+        self.summary = read_json(folder.summary) if folder.summary.exists() else {}
+        self.env = (record["env"] or "").rpartition(":")[2] or Path(self.settings.get("dataset") or "dataset").stem
+        self.is_atari = "sticky_actions" in self.settings
+        if record.get("env_label", self.env) != self.env:
+            self.env = record["env_label"]
+        if self.is_atari:  # one game has many ids
+            self.env = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v\d+$", "", self.env)
+
+    @property
+    def has_human_score(self) -> bool:
+        return self.is_atari and self.env in RANDOM_AND_HUMAN
+
+    @property
+    def score(self) -> float:
+        """The last evaluation or, without any, the mean of the last training episodes."""
+        if self.evaluations:
+            return self.evaluations[-1]["mean"]
+        return statistics.fmean(row["return"] for row in self.episodes[-LAST_EPISODES:])
+
+    @property
+    def budget(self) -> int:
+        """The steps that `score` took."""
+        if self.evaluations:
+            return self.evaluations[-1]["step"]
+        return max(self.summary.get("steps", 0), self.episodes[-1]["step"])
+
+
+Groups = dict[str, dict[str, list[Result]]]  # by agent, then by environment
+
+
+def read_groups(folders: Folders) -> Groups:
+    """Every run in or under `folders` that has a score."""
+    roots = [folders] if isinstance(folders, (str, os.PathLike)) else list(folders)
+    if not roots:
+        raise InputError("name at least one folder of runs")
+    paths = {path.resolve(): path for root in roots for path in _require_runs(Path(root).expanduser())}
+    results = [Result(path) for path in paths.values()]
+    empty = [result for result in results if not (result.episodes or result.evaluations)]
+    if len(empty) == len(results):
+        raise InputError(f"no run in {', '.join(map(str, roots))} has a finished episode or an evaluation yet")
+    if empty:
+        _log.warning("Left out, for having no finished episode: %s.", listed(result.path for result in empty))
+    results = [result for result in results if result not in empty]
+    _tell_variants_apart(results)
+    groups: Groups = {}
+    for result in results:
+        groups.setdefault(result.agent, {}).setdefault(result.env, []).append(result)
+    return groups
+
+
+def environments(groups: Groups) -> dict[str, list[Result]]:
+    """The runs of all agents, by environment."""
+    names = sorted({env for runs in groups.values() for env in runs})
+    return {env: [result for runs in groups.values() for result in runs.get(env, [])] for env in names}
+
+
+def shared_environments(groups: Groups) -> list[str]:
+    return [env for env in environments(groups) if all(env in runs for runs in groups.values())]
+
+
+def listed(items: Iterable[Any], most: int = 4) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _require_runs(root: Path) -> list[Path]:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder")
+    if not (found := list(_runs_under(root))):
+        raise InputError(f"{root} holds no runs")
+    return found
+
+
+def _runs_under(root: Path) -> Iterator[Path]:
+    for parent, children, files in os.walk(root):
+        children.sort()
+        if "config.json" in files and {"episodes.csv", "evaluations.csv"} & set(files):
+            children.clear()
+            yield Path(parent)
+
+
+def _rows(path: Path, score: str) -> list[dict[str, Any]]:
+    try:
+        rows = read_table(path) if path.exists() else []
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if rows and (missing := {"step", "seconds", score} - set(rows[0])):
+        raise InputError(f"{path} is damaged: it has no column {min(missing)!r}")
+    return rows
+
+
+def _tell_variants_apart(results: list[Result]) -> None:
+    """Runs of one name with different settings are not seeds of one agent, so those settings join the name."""
+    first: dict[tuple[str, str], dict[str, Any]] = {}
+    varying: dict[str, set[str]] = {result.agent: set() for result in results}
+    for result in results:
+        other = first.setdefault((result.agent, result.env), result.settings)
+        varying[result.agent] |= {name for name, value in result.settings.items() if other.get(name, value) != value}
+    for result in results:
+        names = sorted(
+            name for name in varying[result.agent] if not (_INCIDENTAL.fullmatch(name) or name in _BOOKKEEPING)
+        )
+        if names:
+            result.agent += f" ({', '.join(f'{name}={_shown(result.settings.get(name))}' for name in names)})"
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

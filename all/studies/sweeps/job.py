@@ -1,0 +1,109 @@
+"""One run of a sweep, and the process that trains it."""
+
+import csv
+import os
+import statistics
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError, Interrupted, RunError
+from all.experiments.launch import configured, require_resumable, start
+from all.experiments.training import Sitting
+from all.presets.run_builder import RunBuilder
+from all.storage.files import read_json
+from all.storage.folder import RunFolder, read_table
+
+LOCK_PATIENCE = 60  # seconds; the jobs of a sweep that was killed are still saving when it is repeated
+TAIL_BYTES, RECENT_EPISODES = 2_048, 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` hold the config files' and the flags', as they were given. A job is known by its `folder`."""
+
+    folder: Path
+    label: str = field(compare=False)
+    env_label: str = field(compare=False)
+    agent: str = field(compare=False)
+    env: str | None = field(compare=False)
+    preset: str | None = field(compare=False)
+    settings: Mapping[str, Any] = field(compare=False)
+    length: int = field(default=0, compare=False)  # offline updates and steps
+
+    @property
+    def log(self) -> Path:
+        """Beside the folder, which must be empty when its run starts."""
+        return self.folder.with_name(self.folder.name + ".log")
+
+    @property
+    def is_finished(self) -> bool:
+        summary = RunFolder(self.folder).summary
+        return summary.exists() and bool(read_json(summary).get("finished"))
+
+    @property
+    def evaluations(self) -> list[float]:
+        file = RunFolder(self.folder).evaluations
+        return [row["mean"] for row in read_table(file)] if file.exists() else []
+
+    @property
+    def failure(self) -> str:
+        lines = self.log.read_text("utf-8", "replace").splitlines() if self.log.exists() else []
+        if lines and lines[-1].startswith("error: "):
+            return lines[-1].removeprefix("error: ")
+        return f"its process ended early; see {self.log}"
+
+    def builder(self) -> RunBuilder:
+        builder = configured(self.agent, self.env, self.preset, None, self.settings)
+        return replace(builder, label=self.label, env_label=self.env_label)
+
+    def under(self, name: str, **settings: Any) -> "Job":
+        return replace(self, folder=self.folder / name, settings={**self.settings, **settings})
+
+    def require_resumable(self) -> None:
+        require_resumable(self.builder(), RunFolder(self.folder))
+
+    def progress(self) -> tuple[int, float | None]:
+        """Steps so far, and the last evaluation or else the recent training return. Files reach across machines."""
+        folder = RunFolder(self.folder)
+        evaluated, played = _last_rows(folder.evaluations, 1), _last_rows(folder.episodes, RECENT_EPISODES)
+        steps = max((int(row[0]) for row in evaluated + played), default=0)
+        if evaluated:
+            return steps, float(evaluated[0][1])
+        return steps, statistics.fmean(float(row[2]) for row in played) if played else None
+
+    def train(self) -> int:
+        """In a process of its own, whose output goes to `log`. Gives the exit status that `all train` would."""
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", buffering=1, encoding="utf-8") as sys.stderr:
+            sys.stdout = sys.stderr
+            for descriptor in (1, 2):  # simulators write there directly
+                os.dup2(sys.stderr.fileno(), descriptor)
+            try:
+                start(self.builder(), self.folder, True, Sitting(lock_patience=LOCK_PATIENCE))
+                return 0
+            except Interrupted as stop:
+                print(stop)
+                return 128 + stop.signal_number
+            except (InputError, RunError) as error:
+                print("error:", *str(error).split())
+                return 2 if isinstance(error, InputError) else 1
+            except Exception as error:
+                traceback.print_exc()
+                print(f"error: {type(error).__name__}:", *str(error).split())
+                return 1
+            finally:
+                sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+
+
+def _last_rows(path: Path, count: int) -> list[list[str]]:
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
+        # The first line is the header or a fragment, and the last is empty or still being written.
+        lines = file.read().decode("utf-8", "replace").split("\n")[1:-1]
+    return list(csv.reader(lines[-count:]))

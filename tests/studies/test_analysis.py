@@ -1,0 +1,133 @@
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import cv2
+import numpy as np
+import pygame
+import pytest
+from PIL import Image
+
+from all import train
+from all.studies.analysis import compare, plot
+from all.studies.analysis.estimates import estimate_improvement, estimate_iqm, interquartile_mean
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    out = tmp_path_factory.mktemp("real")
+    return train("a2c", "CartPole-v1", steps=300, n_envs=2, hidden=[4], eval_episodes=2, out=out, quiet=True).path
+
+
+@pytest.fixture
+def scored(real, command):
+    """Writes a run whose return rises in a line to `score`."""
+
+    def write(name, env, score, steps=1_000, **settings):
+        folder = Path("runs", str(len(list(Path("runs").glob("*")))))
+        folder.mkdir(parents=True)
+        record = json.loads((real / "config.json").read_text())
+        record["settings"] |= {"seed": int(folder.name), **settings}
+        (folder / "config.json").write_text(json.dumps(record | {"name": name, "env": env}))
+        (folder / "summary.json").write_text(json.dumps({"finished": True, "steps": steps}))
+        (folder / "evaluations.csv").write_text(f"step,mean,seconds\n{steps},{score},9\n")
+        rows = [f"{steps * i // 10},{score * i / 10},{i}\n" for i in range(1, 11)]
+        (folder / "episodes.csv").write_text("step,return,seconds\n" + "".join(rows))
+
+    return write
+
+
+def test_the_interquartile_mean_drops_a_quarter_from_each_end():
+    assert interquartile_mean(np.array([100.0, 2, 3, 4, 5, 6, 7, -100])) == 4.5
+
+
+def test_intervals_agree_with_a_plain_bootstrap():
+    random = np.random.default_rng(1)
+    ours, theirs = ([random.normal(shift + env, 1, 5) for env in (0, 3)] for shift in (0.5, 0))
+
+    def chance(xs, ys):
+        return np.mean([[a > b for a in x for b in y] for x, y in zip(xs, ys, strict=True)])
+
+    def redrawn(strata):
+        return [random.choice(scores, 5) for scores in strata]
+
+    iqms = [np.mean(sorted(np.concatenate(redrawn(ours)))[2:8]) for _ in range(3_000)]
+    chances = [chance(redrawn(ours), redrawn(theirs)) for _ in range(3_000)]
+    assert estimate_iqm(ours)[1:] == pytest.approx(np.percentile(iqms, [2.5, 97.5]), abs=0.06)
+    expected = chance(ours, theirs), *np.percentile(chances, [2.5, 97.5])
+    assert estimate_improvement(ours, theirs) == pytest.approx(expected, abs=0.03)
+
+
+def test_atari_scores_are_human_normalized_whatever_the_id(scored, command):
+    for _ in range(2):
+        scored("good", "Pong", 14.6, sticky_actions=0.0)
+        scored("good", "Boxing", 24.1, sticky_actions=0.0)
+        scored("poor", "ALE/Pong-v5", -20.7, sticky_actions=0.0)
+        scored("poor", "Boxing", 24.1, sticky_actions=0.0)
+    status, output, warnings = command("compare runs --json")
+    result = json.loads(output)
+    assert (status, warnings) == (0, "")
+    assert [result["agents"][name]["iqm"] for name in ("good", "poor")] == pytest.approx([1.5, 1.0])
+    assert result["agents"]["good"]["interval"] == pytest.approx([1.5, 1.5])
+    assert [(pair["agent"], pair["probability"]) for pair in result["improvement"]] == [("good", 0.75)]
+
+
+def test_unequal_terms_are_warned_of_and_variants_kept_apart(scored, command):
+    scored("dqn", "Pong", 1, sticky_actions=0.0, lr=0.1)
+    scored("dqn", "Pong", 2, steps=2_000, sticky_actions=0.25, lr=0.2)
+    _, table, warnings = command("compare runs")
+    assert "Budgets differ on Pong: from 1,000 to 2,000" in warnings
+    assert "Sticky actions differ" in warnings
+    assert "dqn (lr=0.2) over dqn (lr=0.1)" in table
+
+
+def test_a_plot_has_a_panel_for_each_environment_and_keeps_names_as_text(scored, command):
+    name = r"_a $\frac{$ <b>"
+    for score in (10, 20, 30):
+        scored(name, "A-v0", score), scored(name, "B-v0", -score)
+    figure = plot("runs")
+    assert [axes.get_title() for axes in figure.axes] == ["A-v0", "B-v0", "All 2 environments"]
+    assert figure.axes[0].lines[0].get_xydata()[-1] == pytest.approx([1_000, 20])
+    assert plot("runs", x="seconds").axes[1].lines[0].get_xydata()[-1] == pytest.approx([10, -20])
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == list(compare("runs").agents) == [name]
+    assert [command(f"plot runs --out a.{kind}")[0] for kind in ("pdf", "svg")] == [0, 0]
+    assert Path("a.pdf").read_bytes().startswith(b"%PDF")
+    assert ElementTree.parse("a.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("compare empty", "holds no runs"),
+        ("plot nowhere --out a.png", "not a folder"),
+        ("plot unplayed --out a.png", "finished episode"),
+        ("compare unplayed", "finished episode"),
+        ("plot real --out a.txt", "must end in"),
+        ("plot real --out nowhere/a.png", "cannot write"),
+        ("watch real --video nowhere/a.mp4", "cannot write"),
+        ("watch real --video a.avi", "must end in"),
+        ("watch empty", "not a run folder"),
+        ("export real --out a.bin", "must end in"),
+        ("export real --out real/config.json/a.onnx", "cannot write"),
+    ],
+)
+def test_bad_input_gets_one_line(real, command, line, words):
+    Path("empty").mkdir()
+    shutil.copytree(real, "real"), shutil.copytree(real, "unplayed")
+    for table in Path("unplayed").glob("*.csv"):
+        table.write_text(table.read_text().splitlines()[0] + "\n")
+    status, output, error = command(line)
+    assert (status, output, error.count("\n")) == (2, "", 1)
+    assert words in error
+
+
+def test_videos_and_the_window_show_each_step(real, command, monkeypatch):
+    shown = []
+    monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().size))
+    for flags in ("--video a.webm", "--video a.gif", ""):
+        assert command(f"watch {real} --eval-max-steps 6 {flags}")[0] == 0
+    assert cv2.VideoCapture("a.webm").get(cv2.CAP_PROP_FRAME_COUNT) == 6
+    with Image.open("a.gif") as gif:
+        assert (gif.size, gif.n_frames > 1) == ((600, 400), True)
+    assert shown == [(600, 400)] * 6
