@@ -7,6 +7,7 @@ from all.core import setting
 from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
+from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
 
 
 class A2C(RolloutAgent):
@@ -22,8 +23,12 @@ class A2C(RolloutAgent):
         entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
 
     capturable = True
+    uses = OwnCriticSettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
+
+    def build(self, kit: Kit) -> None:
+        self.features, self.policy, self.v = kit.actor_critic()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         features = self.features(batch.states)

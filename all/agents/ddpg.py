@@ -3,6 +3,7 @@ import torch
 from all.approximation import QContinuous, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
 from all.policies import DeterministicPolicy
 
 
@@ -13,8 +14,12 @@ class DDPG(ReplayAgent):
     """
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, NoiseSettings
     q: QContinuous
     policy: DeterministicPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.policy, self.noise = kit.critics(), kit.deterministic_policy(), kit.noise()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         next_actions = self.policy.target(batch.next_states)

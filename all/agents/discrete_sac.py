@@ -6,6 +6,7 @@ from all.approximation import QNetwork, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftmaxPolicy
 
 
@@ -19,9 +20,13 @@ class DiscreteSAC(ReplayAgent):
         entropy_ratio: float = setting(0.98, "entropy to hold, as a share of the greatest", at_least=0, at_most=1)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
     q: QNetwork
     policy: SoftmaxPolicy
     temperature: Temperature
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         config, alpha = self.config, self.temperature.value

@@ -3,6 +3,7 @@ import torch
 from all.approximation import QNetwork, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import DeepQSettings, DuelingSettings, ExplorationSettings, Kit
 from all.policies import GreedyPolicy, best_legal
 
 
@@ -14,8 +15,14 @@ class DQN(ReplayAgent):
     """
 
     capturable = True
+    uses = DuelingSettings, DeepQSettings, ExplorationSettings
     q: QNetwork
     policy: GreedyPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q = kit.critics()
+        self.policy = kit.greedy_policy(self.q)
+        self.noise = kit.persistence(self.policy)
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         returns = self.q.returns(batch.states, batch.actions)

@@ -6,6 +6,7 @@ from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftHybridPolicy
 
 
@@ -23,10 +24,15 @@ class HybridSAC(ReplayAgent):
         )
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftHybridPolicy
     temperature: Temperature
     discrete_temperature: Temperature
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
+        self.discrete_temperature = kit.temperature()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         config, alpha_c, alpha_d = self.config, self.temperature.value, self.discrete_temperature.value

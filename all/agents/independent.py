@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import nn
 
-from all.core import Agent, State
+from all.core import Agent
 from all.logging import Logger
 
 
@@ -15,10 +15,8 @@ class IndependentMultiagent(Agent):
     def __init__(self, agents: Mapping[Any, Any]) -> None:
         self.agents = dict(agents)
 
-    def act(self, state: State | Mapping[Any, State]) -> Any:
-        """For a `MultiagentState`, its player's action. For states by player, actions by player."""
-        if isinstance(state, State):
-            return self.agents[state["agent"]].act(state)
+    def act(self, state: Any) -> Any:
+        """From states by player, actions by player."""
         return {name: self.agents[name].act(own) for name, own in state.items()}
 
     def for_evaluation(self) -> "IndependentMultiagent":

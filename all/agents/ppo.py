@@ -7,6 +7,7 @@ from all.core import setting
 from all.drivers.rollout import RolloutAgent
 from all.functional import clipped_surrogate, normalize, squared_error
 from all.memory import Batch
+from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
 
 
 class PPO(RolloutAgent):
@@ -23,8 +24,12 @@ class PPO(RolloutAgent):
         normalize_advantages: bool = setting(True, "standardize advantages in each minibatch")
 
     capturable = True
+    uses = OwnCriticSettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
+
+    def build(self, kit: Kit) -> None:
+        self.features, self.policy, self.v = kit.actor_critic()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         config = self.config

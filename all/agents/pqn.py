@@ -5,6 +5,7 @@ from all.core import StateArray
 from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
+from all.parts import ExplorationSettings, Kit
 from all.policies import GreedyPolicy
 from all.policies.selectors import masked
 
@@ -17,8 +18,13 @@ class PQN(RolloutAgent):
     """
 
     capturable = True
+    uses = (ExplorationSettings,)
     q: QNetwork
     policy: GreedyPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q = kit.action_values()
+        self.policy = kit.greedy_policy(self.q)
 
     def decide(self, states: StateArray) -> dict[str, torch.Tensor]:
         values = self.q.explore(states)

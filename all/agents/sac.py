@@ -6,6 +6,7 @@ from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftDeterministicPolicy
 
 
@@ -21,9 +22,13 @@ class SAC(ReplayAgent):
         target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftDeterministicPolicy
     temperature: Temperature
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         alpha = self.temperature.value

@@ -7,6 +7,7 @@ from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
 from all.policies import DeterministicPolicy, GaussianNoise
 
 
@@ -24,8 +25,14 @@ class TD3(ReplayAgent):
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, NoiseSettings
     q: QContinuous
     policy: DeterministicPolicy
+
+    def build(self, kit: Kit) -> None:
+        # The critics' targets follow on every update, so with a delayed policy they take smaller steps.
+        self.q = kit.critics(kit.target(getattr(self.config, "policy_delay", 1)))
+        self.policy, self.noise = kit.deterministic_policy(), kit.noise()
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

@@ -3,10 +3,11 @@ from dataclasses import dataclass
 import torch
 
 from all.approximation import QContinuous, Temperature, optimize
-from all.core import setting
+from all.core import InputError, setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.nn import Returns
+from all.parts import ActorSettings, CriticSettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftDeterministicPolicy
 
 
@@ -23,9 +24,23 @@ class TQC(ReplayAgent):
         dropped_quantiles: int = setting(2, "largest quantiles left out of the target, for each critic", at_least=0)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftDeterministicPolicy
     temperature: Temperature
+
+    @staticmethod
+    def check(kit: Kit) -> None:
+        own = kit.settings[CriticSettings]
+        if own.q_head not in ("qr", "iqn"):
+            raise InputError(f"tqc needs equally likely quantiles, so --q-head {own.q_head} cannot work; qr and iqn do")
+        if getattr(kit.config, "dropped_quantiles", 0) >= own.quantiles:
+            raise InputError(f"--dropped-quantiles must be below --n-quantiles, {own.quantiles}")
+        if kit.config.target_reduction != "min":
+            raise InputError("tqc pools its critics, so --target-reduction cannot apply; sac with --q-head qr takes it")
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         alpha = self.temperature.value

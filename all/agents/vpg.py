@@ -1,10 +1,12 @@
 import torch
 
 from all.approximation import Approximation, VNetwork, optimize
+from all.core import InputError
 from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
 from all.memory.rollout import EpisodeRollout
+from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
 
 
 class VPG(RolloutAgent):
@@ -13,9 +15,19 @@ class VPG(RolloutAgent):
     G is the return of a whole episode, so batches have no fixed shape, and the update stays eager.
     """
 
+    uses = OwnCriticSettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
     memory: EpisodeRollout
+
+    @staticmethod
+    def check(kit: Kit) -> None:
+        if (n := kit.task.n_envs) > 1:
+            raise InputError(f"vpg learns from whole episodes of one environment, not {n}; a2c takes any --n-envs")
+
+    def build(self, kit: Kit) -> None:
+        self.features, self.policy, self.v = kit.actor_critic()
+        self.memory = EpisodeRollout(self.config.n_steps)
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         features = self.features(batch.states)

@@ -5,7 +5,6 @@ from all.approximation.features import FeatureNetwork, Identity
 from all.approximation.targets import FixedTarget, PolyakTarget, TargetNetwork, TrivialTarget
 from all.approximation.temperature import Temperature
 from all.approximation.values import QContinuous, QDist, QNetwork, VNetwork
-from all.core.dropped import dropped_names
 
 __all__ = [
     "Approximation",
@@ -22,4 +21,3 @@ __all__ = [
     "VNetwork",
     "optimize",
 ]
-__getattr__ = dropped_names(__name__)

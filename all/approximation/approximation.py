@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from itertools import chain
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ class Approximation(Stateful):
 
     `clip_grad` bounds the norm of this network's gradient, after `loss_scaling` has multiplied it; 0 is no bound.
     `scheduler` is one of torch's, stepped after each update, or a `LinearScheduler` of the learning rate.
+    `projection(model)` changes the weights in place after each step, before the target follows. It must be tensor-only.
     """
 
     default_name = "approximation"
@@ -37,6 +39,7 @@ class Approximation(Stateful):
         name: str | None = None,
         scheduler: Any = None,
         target: TargetNetwork | None = None,
+        projection: Callable[[Any], Any] | None = None,
         logger: Logger | None = None,
         device: Device | None = None,
     ) -> None:
@@ -44,7 +47,7 @@ class Approximation(Stateful):
         self.device = torch.device(device or own)
         self.model = model.to(self.device)
         self.optimizer, self.scheduler = optimizer, scheduler
-        self.clip_grad, self.loss_scaling = clip_grad, loss_scaling
+        self.clip_grad, self.loss_scaling, self.projection = clip_grad, loss_scaling, projection
         self.name = name or self.default_name
         self.logger = logger or DummyLogger()
         self.target_network = target or TrivialTarget()
@@ -117,6 +120,9 @@ class Approximation(Stateful):
                 parameter.grad = torch.empty_like(parameter).copy_(gradient)  # fused optimizers need one layout
             self.optimizer.step()
             self.zero_grad()
+        if self.projection:
+            with torch.no_grad():
+                self.projection(self.model)
         self.target_network.follow()
         self.unsettled_steps += 1
 

@@ -1,7 +1,7 @@
-import torch
 from torch import Tensor
 
 from all.approximation.temperature import Temperature
+from all.core.state import Device
 
 LOG_RANGE = -20, 14
 
@@ -11,11 +11,9 @@ class Multiplier(Temperature):
 
     default_name = "multiplier"
 
+    def __init__(self, initial: float = 1.0, lr: float = 3e-4, device: Device = "cpu") -> None:
+        super().__init__(initial, lr, device, projection=lambda model: model[0].clamp_(*LOG_RANGE))
+
     def ascend(self, violation: Tensor) -> None:
         """One step: it rises while `violation` is above 0, and falls while it is below."""
         self.tune(-violation, 0.0)
-
-    def tune(self, entropy: Tensor, target: Tensor | float) -> None:
-        super().tune(entropy, target)
-        with torch.no_grad():
-            self.log_alpha.clamp_(*LOG_RANGE)

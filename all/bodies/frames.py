@@ -14,6 +14,8 @@ from all.core.tree import Tree, tree_map
 class FrameStack(BatchBody):
     """The last `size` observations, oldest first, joined along their first axis. An episode's first one fills all."""
 
+    saved = ("_stack", "_ended")
+
     def __init__(self, agent: Any, size: int = 4, lazy: bool = False) -> None:
         """`lazy` changes nothing: replay always keeps each frame once."""
         if size < 1:
@@ -45,6 +47,8 @@ class FrameStack(BatchBody):
 
 class Deflicker(BatchBody):
     """The pixelwise maximum of each raw frame and the one before, since some games draw sprites on alternate frames."""
+
+    saved = ("_previous", "_ended")
 
     def clear(self) -> None:
         self._previous: Any = None

@@ -1,7 +1,7 @@
 """The base of bodies that let frames go by without asking their agent."""
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 from all.bodies.body import Body
 from all.core import State, StateArray
@@ -13,6 +13,8 @@ class HoldingBody(Body):
 
     Rows of a batch must stay in step, so an environment that has to wait is held: its action is `None`.
     """
+
+    saved: ClassVar[tuple[str, ...]] = ("_pending", "_held")
 
     def clear(self) -> None:
         self._pending: Any = None

@@ -12,6 +12,8 @@ class RepeatActions(HoldingBody):
     comes at once.
     """
 
+    saved = ("_actions", "_resetting", "_calls")
+
     def __init__(self, agent: Any, repeats: int = 4) -> None:
         if repeats < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}")

@@ -18,6 +18,8 @@ class ClipRewards(BatchBody):
 class EpisodicLives(BatchBody):
     """Sets `mask` to 0, without `done`, where the field `lives` has fallen: returns stop, and the game goes on."""
 
+    saved = ("_lives",)
+
     def clear(self) -> None:
         self._lives: list[int | None] | None = None
 
@@ -32,6 +34,8 @@ class EpisodicLives(BatchBody):
 
 class TimeFeature(BatchBody):
     """Appends `scale` × the steps taken in this episode to a vector observation (arXiv 1712.00378)."""
+
+    saved = ("_elapsed",)
 
     def __init__(self, agent: Any, scale: float = 0.001) -> None:
         self.scale = scale

@@ -1,7 +1,7 @@
 """Bodies that play the opening moves of each episode. Meanwhile the other environments are held."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -12,14 +12,18 @@ from all.core.random import new_generator
 NOOP, FIRE = 0, 1
 
 
-class ScriptedStart(HoldingBody):
-    """The agent's episode starts where the script ends, with reward 0."""
+class _Scripted:
+    """The agent's episode starts where the script ends, with reward 0. For a `HoldingBody`."""
+
+    saved: ClassVar[tuple[str, ...]] = ("_scripts", "_ended", "_opening")
+    _gather: Any
+    _hold: Any
 
     def script(self) -> list[int]:
         raise NotImplementedError
 
     def clear(self) -> None:
-        super().clear()
+        super().clear()  # type: ignore[misc]
         self._scripts: list[list[int]] = []
         self._ended: list[bool] = []
         self._opening: list[bool] = []  # the agent has yet to see these episodes
@@ -49,8 +53,10 @@ class ScriptedStart(HoldingBody):
         return ask(states)
 
 
-class NoopReset(ScriptedStart):
+class NoopReset(_Scripted, HoldingBody):
     """Starts each episode with 1 to `noop_max` no-ops, so that a deterministic game does not always begin alike."""
+
+    saved = ("_random",)
 
     def __init__(self, agent: Any, noop_max: int = 30) -> None:
         if noop_max < 1:
@@ -66,7 +72,7 @@ class NoopReset(ScriptedStart):
         return [NOOP] * int(self._random.integers(1, self.noop_max, endpoint=True))
 
 
-class FireReset(ScriptedStart):
+class FireReset(_Scripted, HoldingBody):
     """Starts each episode with actions 1 and 2. Given a game's `action_meanings`, only if action 1 is FIRE."""
 
     def __init__(self, agent: Any, action_meanings: Sequence[str] | None = None) -> None:

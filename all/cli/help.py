@@ -24,6 +24,7 @@ def settings_help(builder: RunBuilder) -> str:
     recipe = builder.recipe
     if builder.source:
         preset = builder.build()
+        recipe = preset.recipe
         values, agent_type, environment = preset.hyperparameters, preset.agent_type, type(preset.environment)
         heading = f"Defaults are those of the preset {preset.family} on {builder.source.name}."
     else:
@@ -33,12 +34,12 @@ def settings_help(builder: RunBuilder) -> str:
         values = {**numbers_for(recipe, family, space), **builder.settings}
         environment = AtariSettings if "atari" in lineage(family) else EnvironmentSettings
         heading = f"Defaults are those of the preset {family}. Name an ENV to see its own settings and defaults."
-    lines = ["", heading]
+    sections: dict[Any, list[str]] = {}
     for group in settings_types(recipe, agent_type, environment):
-        lines += ["", f"{'Agent' if group is agent_type.Config else group.__doc__}:"]
         for field in dataclasses.fields(group):
-            lines += _entry(field, group.types()[field.name], values.get(field.name, field.default))
-    return "\n".join(lines)
+            entry = _entry(field, group.types()[field.name], values.get(field.name, field.default))
+            sections.setdefault("Agent" if group is agent_type.Config else group.__doc__, []).extend(entry)
+    return "\n".join(["", heading, *(line for title, lines in sections.items() for line in ("", f"{title}:", *lines))])
 
 
 def catalogue() -> dict[str, Any]:

@@ -4,13 +4,12 @@ from all.core.agent import Agent
 from all.core.errors import InputError, Interrupted, RunError
 from all.core.saving import Stateful
 from all.core.settings import Settings, setting
-from all.core.state import MultiagentState, State, StateArray
+from all.core.state import State, StateArray
 
 __all__ = [
     "Agent",
     "InputError",
     "Interrupted",
-    "MultiagentState",
     "RunError",
     "Settings",
     "State",

@@ -1,16 +1,19 @@
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
-from all.core.saving import Stateful, is_plain, restore
+from all.core.saving import declared, encode, restore, saved_names
 from all.core.state import State
 
 
-class Agent(Stateful, ABC):
+class Agent(ABC):
     """Anything that answers states with actions.
 
     An agent needs no `saved` list: besides its parts, every attribute that is plain data is saved, so that users' own
-    agents and bodies resume as they are.
+    agents and bodies resume as they are. Name in `unsaved` any that should not be.
     """
+
+    saved: ClassVar[tuple[str, ...]] = ()
+    unsaved: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def act(self, state: State) -> Any:
@@ -20,10 +23,11 @@ class Agent(Stateful, ABC):
         """An agent that shares this one's weights, and never stores or learns."""
         raise NotImplementedError(f"{type(self).__name__} does not define for_evaluation()")
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        # The saved names too, since an attribute may first be set while acting.
-        for name in {**super()._saved_attributes(), **state}:
-            setattr(self, name, restore(vars(self).get(name), state[name]))
+    def state_dict(self) -> dict[str, Any]:
+        return {key: encode(getattr(self, name)) for key, name in saved_names(self, plain_too=True).items()}
 
-    def _saved_attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if is_plain(value)} | super()._saved_attributes()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Every key, since an attribute may first be set while acting.
+        for key, name in ({key: key for key in state} | saved_names(self)).items():
+            if name not in declared(self, "unsaved"):
+                setattr(self, name, restore(vars(self).get(name), state[key]))

@@ -19,23 +19,34 @@ CONSTANT = "__constant__"
 class Stateful:
     """Gives an object `state_dict` and `load_state_dict`, over tensors and plain values.
 
-    Parts, which are NumPy generators and whatever has a `state_dict`, are found by themselves. Name the rest
+    Parts, which are NumPy generators and whatever has a `state_dict`, are found by themselves. Declare the rest
     (counters, arrays, tensors, states, and lists or dictionaries of them) in `saved`, which adds to the base classes'.
-    As in torch, a state dict shares memory with the live object.
+    What is declared is stored without a leading underscore. As in torch, a state dict shares memory with the object.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    unsaved: ClassVar[tuple[str, ...]] = ()  # what is built again from settings, or stored in some other way
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: encode(value) for name, value in self._saved_attributes().items()}
+        return {key: encode(getattr(self, name)) for key, name in saved_names(self).items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, current in self._saved_attributes().items():
-            setattr(self, name, restore(current, state[name]))
+        for key, name in saved_names(self).items():
+            setattr(self, name, restore(getattr(self, name), state[key]))
 
-    def _saved_attributes(self) -> dict[str, Any]:
-        named = {name for owner in type(self).__mro__ for name in vars(owner).get("saved", ())}
-        return {name: value for name, value in vars(self).items() if name in named or _parts_in(value)}
+
+def declared(owner: Any, which: str = "saved") -> set[str]:
+    return {name for kind in type(owner).__mro__ for name in vars(kind).get(which, ())}
+
+
+def saved_names(owner: Any, plain_too: bool = False) -> dict[str, str]:
+    """From each key of a state dict to its attribute."""
+    named, left_out, own = declared(owner), declared(owner, "unsaved"), vars(owner)
+    return {
+        name[1:] if name in named and name.startswith("_") and name[1:] not in own else name: name
+        for name, value in own.items()
+        if name not in left_out and (name in named or parts_in(value) or (plain_too and is_plain(value)))
+    }
 
 
 def find(root: Any, kind: type[T]) -> list[T]:
@@ -92,7 +103,7 @@ def restore(current: Any, saved: Any) -> Any:
         current.detach().copy_(saved)
     elif isinstance(current, Tensor) and isinstance(saved, Tensor):
         return saved.to(current.device, copy=True)  # not in place: a state may hold the same tensor
-    elif _parts_in(current):
+    elif parts_in(current):
         for key in current if isinstance(current, dict) else range(len(current)):
             restore(current[key], saved[key])
     elif isinstance(current, dict) and type(current) is not dict:  # a Counter or defaultdict stays one
@@ -126,7 +137,7 @@ def _saves_itself(value: Any) -> bool:
     return isinstance(value, np.random.Generator) or hasattr(type(value), "load_state_dict")
 
 
-def _parts_in(value: Any) -> list[Any]:
+def parts_in(value: Any) -> list[Any]:
     """`value` if it is a part, or the items of a container that holds only parts."""
     items = list(value.values()) if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else [value]
     return list(items) if all(map(_saves_itself, items)) else []
@@ -137,7 +148,7 @@ def _parts(root: Any) -> Iterator[Any]:
         yield from root.modules()
         return
     yield root
-    if isinstance(root, Stateful):
+    if hasattr(type(root), "saved"):
         for child in vars(root).values():
-            for part in _parts_in(child):
+            for part in parts_in(child):
                 yield from _parts(part)

@@ -51,18 +51,16 @@ class State:
 
     @staticmethod
     def from_gym(output: Any, device: Device = "cpu", dtype: Any = None) -> State:
-        """Convert a bare observation, the pair from `reset`, or the four or five values from `step`."""
+        """Convert a bare observation, the pair from `reset`, or the five values from `step`."""
         info: Mapping[str, Any] = {}
         observation, reward, terminated, truncated = output, 0.0, False, False
         if isinstance(output, tuple) and output and isinstance(output[-1], Mapping):
             if len(output) == 2:
                 observation, info = output
-            elif len(output) == 4:
-                observation, reward, done, info = output
-                truncated = done and info.get("TimeLimit.truncated", False)
-                terminated = done and not truncated
             elif len(output) == 5:
                 observation, reward, terminated, truncated, info = output
+            else:
+                raise ValueError(f"Gymnasium's reset gives 2 values and its step 5, but these are {len(output)}")
 
         def copy(leaf: Any) -> Tensor:
             if isinstance(dtype, torch.dtype):
@@ -251,32 +249,6 @@ class StateArray(State):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
-
-
-class MultiagentState(State):
-    """A `State` with the field `agent`: the player whose turn it is."""
-
-    __slots__ = ()
-
-    def __init__(self, x: Any, device: Device | None = None, **fields: Any) -> None:
-        super().__init__(x, device, **fields)
-        if "agent" not in self:
-            raise ValueError("a MultiagentState needs the field agent")
-
-    @staticmethod
-    def from_zoo(agent: Any, state: Any, device: Device = "cpu", dtype: Any = None) -> MultiagentState:
-        """From a player's name, and its observation or what PettingZoo's `last` gave."""
-        return MultiagentState(State.from_gym(state, device, dtype), agent=agent)
-
-    @property
-    def agent(self) -> Any:
-        return self._fields["agent"]
-
-    def update(self, key: str, value: Any) -> MultiagentState:
-        return MultiagentState(super().update(key, value))
-
-    def to(self, device: Device) -> MultiagentState:
-        return MultiagentState(self, device)
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from all.core import Agent, State, StateArray
 from all.core.random import forked_random, new_generator
 from all.core.tree import Tree, tree_map
+from all.drivers.info import InfoFields
 from all.memory.batch import network_inputs
 
 
@@ -16,7 +17,10 @@ class Evaluator(Agent):
     It takes the best action unless `deterministic` is turned off, when it acts as the learner would.
     """
 
-    def __init__(self, learner: Any) -> None:
+    unsaved = ("_layout", "fills_info")
+
+    def __init__(self, learner: Any, info: InfoFields) -> None:
+        self._info, self.fills_info = info, True
         self._decide, self._exploit = learner.decide, learner.exploit
         self._device, self._layout = learner.device, learner.action_layout
         self.recall = learner.recall and learner.recall.fresh()
@@ -27,7 +31,9 @@ class Evaluator(Agent):
 
     def act(self, state: State) -> Tree:
         rows = state if isinstance(state, StateArray) else State.array([state])
-        inputs = tree_map(lambda leaf: leaf.to(self._device), network_inputs(rows))
+        inputs = tree_map(
+            lambda leaf: leaf.to(self._device), network_inputs(rows) | self._info.read(rows, self.fills_info)
+        )
         with self._own_random_stream(), torch.no_grad():
             if self.recall:
                 inputs["hidden"] = self.recall.before(inputs["observation"])

@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -13,12 +13,13 @@ from torch import Tensor, nn
 
 from all.approximation import Approximation, FeatureNetwork, Identity
 from all.approximation.capture import Captured, Compiler
-from all.core import Agent, RunError, Settings, State, StateArray, setting
+from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
 from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
-from all.drivers.call_shapes import modernized
+from all.drivers.diagnosis import diagnose
 from all.drivers.evaluator import Evaluator
+from all.drivers.info import InfoFields
 from all.drivers.recall import Recall
 from all.drivers.rewards import RewardScaler
 from all.drivers.transfer import Transfer
@@ -27,23 +28,27 @@ from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
 from all.nn.past import RememberingEncoder, states_of
 from all.optim.optimizers import TraceableOptimizer
+from all.parts import Kit
 from all.policies.layout import ActionLayout
 
 Metrics = dict[str, Tensor]
+CUT = "__cut__"  # marks a row that only ends its episodes: the agent has seen it, and its actions were never taken
 
 
 class _ConnectsParts(ABCMeta):
     """Connects an agent after its whole constructor has run, so that a subclass may add parts at any point of it."""
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        arguments, options = modernized(cls, arguments, options)
         agent = super().__call__(*arguments, **options)
         agent._connect()
         return agent
 
 
 class Learner(Agent, metaclass=_ConnectsParts):
-    """An agent made of parts, which it gets by keyword and keeps as attributes. A subclass annotates those it needs.
+    """An agent made of parts, which are its attributes. It builds them from a `kit`, or is given them by keyword.
+
+    `uses` lists the groups of settings, beyond its driver's, that its `build` reads. `info_keys` names what it wants
+    of the environment's `info`.
 
     Set `capturable` if `update` and `decide` have fixed shapes, no `.item()` and no Python branch on a tensor, and read
     no Python state that changes. With `compile`, each then runs as one graph.
@@ -64,17 +69,33 @@ class Learner(Agent, metaclass=_ConnectsParts):
             raise NotImplementedError
 
     capturable: ClassVar[bool] = False
-    presets: ClassVar[str | None] = None  # the registered agent whose parts and numbers a user's agent borrows
+    presets: ClassVar[str | None] = None  # the registered agent whose settings and numbers a user's agent borrows
+    uses: ClassVar[tuple[type[Settings], ...]] = ()
+    info_keys: ClassVar[Collection[str]] = ()
+    saved: ClassVar[tuple[str, ...]] = ("steps", "updates", "offline_updates", "metrics")
+    unsaved: ClassVar[tuple[str, ...]] = ("action_layout",)
 
     policy: Any
+    memory: Any
     features: FeatureNetwork
 
     def __init__(
-        self, config: Any = None, *, compile: bool = False, action_space: Space | None = None, **parts: Any
+        self,
+        config: Any = None,
+        *,
+        kit: Kit | None = None,
+        compile: bool = False,
+        action_space: Space | None = None,
+        **parts: Any,
     ) -> None:
         self.config: Any = config or self.Config()
         self.features = Identity()
+        if kit:
+            self.build(kit)
+            self._complete(kit)
+            action_space = kit.action_space
         vars(self).update(parts)
+        self._info = InfoFields(self.info_keys)
         self.steps = self.updates = self.offline_updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
@@ -89,6 +110,15 @@ class Learner(Agent, metaclass=_ConnectsParts):
         # Capture freezes Python state without a word, so new code must ask for it itself.
         if "capturable" not in vars(cls) and vars(cls).keys() & {"update", "decide", "phases"}:
             cls.capturable = False
+
+    @staticmethod
+    def check(kit: Kit) -> None:
+        """Raise `InputError` for settings that this agent cannot work with. It runs before anything is built."""
+
+    def build(self, kit: Kit) -> None:
+        """Assign the agent's parts. This one builds those of the agent that `presets` names."""
+        if kit.lender:
+            kit.lender.build(self, kit)
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
@@ -105,10 +135,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def act(self, state: State) -> Tree:
         if not isinstance(state, StateArray):
             return tree_map(lambda leaf: leaf[0], self.act(State.array([state])))
-        return self._act(state if state.done.is_cpu else state.to("cpu"))
+        states = state if state.done.is_cpu else state.to("cpu")
+        return self._cut(states) if CUT in states else self._act(states)
 
     def for_evaluation(self) -> Evaluator:
-        return Evaluator(self)
+        return Evaluator(self, self._info)
 
     def networks(self) -> nn.ModuleDict:
         """The online networks, with their scalers, under their parts' names: all that acting needs."""
@@ -137,7 +168,22 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def _act(self, states: StateArray) -> Tree:
         """States and actions are on the CPU here; only networks' inputs go to the device."""
 
+    @abstractmethod
+    def _complete(self, kit: Kit) -> None:
+        """Add the parts that the driver needs, and `build` left out."""
+
+    def _cut(self, states: StateArray) -> Tree:
+        actions = self._decide(states, self._info.read(states))["actions"]
+        self.memory.cut()
+        self.reward_scaler.returns = []
+        if self.recall:
+            self.recall.advance(actions, states.done)
+        return actions
+
     def _connect(self) -> None:
+        for name, part in vars(self).items():
+            if isinstance(part, Approximation) and getattr(part.scheduler, "name", None) == "lr":
+                part.name, part.scheduler.name = name, f"{name}_lr"
         self._require_annotated_parts()
         self._upkeep = Upkeep(self, self.device)
         if not self.capturable:
@@ -145,13 +191,15 @@ class Learner(Agent, metaclass=_ConnectsParts):
         for each in self._upkeep.approximations:
             if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
                 self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
-        remembering = find(self.networks(), RememberingEncoder)
+        remembering = find(
+            nn.ModuleList([self.networks(), *(each.model for each in self._upkeep.approximations)]), RememberingEncoder
+        )
         self.recall = Recall(remembering) if remembering else None
         self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
 
-    def _decide(self, states: StateArray) -> dict[str, Tree]:
+    def _decide(self, states: StateArray, info: dict[str, Tensor]) -> dict[str, Tree]:
         """With a core, `recall.advance` must follow, once the actions are final."""
-        inputs = self._transfer.up(network_inputs(states))
+        inputs = self._transfer.up(network_inputs(states) | info)
         if self.recall:
             inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
             choice, self.recall.after = self._captured_decide(inputs)
@@ -184,16 +232,20 @@ class Learner(Agent, metaclass=_ConnectsParts):
         return Captured(on_fields, self._compiler, self._upkeep.approximations)
 
     def _run(self, update: Captured, batch: Batch) -> Metrics:
+        if self.updates == 1:
+            self._info.require_seen()
         metrics = update(self._transfer.up(batch.fields))
         for name, value in metrics.items():
             if name != "priorities":
-                self.metrics[name] = number = (value.float().mean() if value.ndim else value).item()
+                number = (value.float().mean() if value.ndim else value).item()
                 if not math.isfinite(number):
-                    raise RunError(f"{name} is not finite ({number}) at step {self.steps}; try a lower --lr")
+                    cause = diagnose(batch, self._upkeep.approximations, self.metrics.get(name, 0.0))
+                    raise RunError(f"{name} is not finite ({number}) at step {self.steps}: {cause}")
+                self.metrics[name] = number
         return metrics
 
     def _require_annotated_parts(self) -> None:
         names = {name for owner in type(self).__mro__ for name in inspect.get_annotations(owner)}
         missing = sorted(name for name in names if not hasattr(self, name))
         if missing:
-            raise TypeError(f"{type(self).__name__} needs the parts {', '.join(missing)}")
+            raise InputError(f"{type(self).__name__} needs the parts {', '.join(missing)}")

@@ -14,8 +14,10 @@ from all.core.tree import Tree, tree_leaves, tree_map
 from all.drivers.learner import Learner, Metrics
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.mixed import MixedReplay
 from all.memory.prefetch import Prefetcher
 from all.nn.returns import Reduction, Returns
+from all.parts import Kit
 from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
@@ -41,7 +43,9 @@ class ReplayAgent(Learner):
         def updates_in(self, steps: int, n_envs: int) -> float:
             return max(0, steps - self.replay_start_size) / self.update_frequency
 
-    memory: Any
+    saved = ("_owed", "_has_started", "_unobserved", "_prefetcher")
+    unsaved = ("_is_deferring", "_start_size", "_prioritized", "_frequency", "augmenter")
+
     noise: Noise | None = None
     augmenter: Augmenter | None = None
 
@@ -50,14 +54,17 @@ class ReplayAgent(Learner):
         says from the update's number, counted from 1, whether it does."""
         return [(self.update, 1)]
 
+    def transforms(self) -> Sequence[Callable[[Batch], Batch]]:
+        """What is done to a batch, in order, once it is gathered. These are not captured, and treat each row alone."""
+        return [self.reward_scaler.transform]
+
     def targets(self, batch: Batch, next_returns: Returns) -> Returns:
         """r + γ^n·mask·Z, from the critics' returns Z of the next states, reduced as the config says."""
         return batch.backup(next_returns.reduce(self.config.target_reduction, self.config.target_mix))
 
     def learn(self) -> None:
         """One update."""
-        scaler = self.reward_scaler
-        batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, None if scaler.is_identity else scaler)
+        batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, self._transformed)
         self.updates += 1
         for update, when in self._phases:
             if when(self.updates) if callable(when) else self.updates % when == 0:
@@ -67,6 +74,8 @@ class ReplayAgent(Learner):
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
+        if self.info_keys:
+            rows = {**rows, "info": self._info.logged(rows.get("info", {}), len(rows["done"]))}
         if self.config.bootstrap:
             rows = {**rows, "critic_masks": self._critic_masks(len(rows["done"])).numpy()}
         self.memory.fill(rows, frames)
@@ -99,6 +108,13 @@ class ReplayAgent(Learner):
         finally:
             self._is_deferring = False
 
+    def _complete(self, kit: Kit) -> None:
+        if "memory" not in vars(self):
+            self.memory = kit.replay()
+        if kit.task.offline_fraction is not None:
+            self.memory = MixedReplay(self.memory, kit.task.offline_fraction)
+        self.augmenter = self.augmenter or kit.augmenter()
+
     def _connect(self) -> None:
         super()._connect()
         self._owed, self._is_deferring = 0, False
@@ -113,7 +129,10 @@ class ReplayAgent(Learner):
         self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
 
     def _act(self, states: StateArray) -> Tree:
-        choice = self._choose(states)
+        info = self._info.read(states)
+        choice = self._choose(states, info)
+        if info:
+            choice["info"] = info
         if self.config.bootstrap:
             choice["critic_masks"] = self._critic_masks(len(states))
         if self.recall:
@@ -131,6 +150,16 @@ class ReplayAgent(Learner):
             if not self._is_deferring:
                 self._catch_up()
         return choice["actions"]
+
+    def _cut(self, states: StateArray) -> Tree:
+        if self.noise:
+            self.noise.reset(states.done)
+        return super()._cut(states)
+
+    def _transformed(self, batch: Batch) -> Batch:
+        for transform in self.transforms():
+            batch = transform(batch)
+        return batch
 
     def _catch_up(self) -> None:
         while self._owed:
@@ -152,8 +181,8 @@ class ReplayAgent(Learner):
         (stored,) = self._upkeep.of_every_rank(torch.tensor([self.memory.stored]))
         return bool(stored.all()) and int(stored.sum()) >= self._start_size
 
-    def _choose(self, states: StateArray) -> dict[str, Tree]:
-        choice = self._decide(states)
+    def _choose(self, states: StateArray, info: dict[str, Tree]) -> dict[str, Tree]:
+        choice = self._decide(states, info)
         if self.config.random_start and self.action_layout and not self._has_started:
             choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"))
         elif self.noise:

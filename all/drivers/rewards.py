@@ -1,7 +1,11 @@
 import math
 from typing import Any
 
+import numpy as np
+import torch
+
 from all.core import Stateful
+from all.memory import Batch
 
 
 class RewardScaler(Stateful):
@@ -52,6 +56,16 @@ class RewardScaler(Stateful):
         elif self.kind == "return":
             rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
         return rewards * self.factor
+
+    def transform(self, batch: Batch) -> Batch:
+        """Each step's reward is scaled before an n-step return sums it."""
+        fields = dict(batch.fields)
+        steps, weights = fields.pop("step_rewards", None), fields.pop("step_weights", None)
+        if not self.is_identity:
+            scaled = self((batch.rewards if steps is None else steps).numpy(force=True))
+            summed = scaled if steps is None else np.vecdot(scaled, weights.numpy(force=True))
+            fields["rewards"] = torch.from_numpy(summed)
+        return Batch(fields)
 
     def _add(self, value: float) -> None:
         self.low, self.high = (min(self.low, value), max(self.high, value)) if self.count else (value, value)

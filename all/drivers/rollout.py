@@ -16,6 +16,8 @@ from all.functional import gae
 from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
 from all.memory.sequences import SequenceRollout
+from all.parts import Kit
+from all.parts.cores import CoreSettings
 
 
 class RolloutAgent(Learner):
@@ -38,13 +40,16 @@ class RolloutAgent(Learner):
         def updates_in(self, steps: int, n_envs: int) -> float:
             return steps * self.epochs / self.batch_size(self.n_steps * n_envs)
 
+    saved = ("_sequence_starts",)
+    unsaved = ("learning_threads", "sequence_length")
+
     memory: Rollout
     learning_threads: int | None = None  # torch's, where acting has fewer
     sequence_length = 16  # rows over which a core's gradients flow
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
-        config = config or self.Config()
-        super().__init__(config, **{"memory": Rollout(config.n_steps), **parts})
+        self.memory = Rollout((config or self.Config()).n_steps)
+        super().__init__(config, **parts)
 
     def decide(self, states: StateArray) -> dict[str, Tree]:
         """For an actor `policy` and a critic `v`, on shared `features`."""
@@ -95,6 +100,9 @@ class RolloutAgent(Learner):
         for chosen, counts in zip(padded.split(size), (torch.arange(len(padded)) < count).split(size), strict=True):
             yield sequences.batch(chosen, counts)
 
+    def _complete(self, kit: Kit) -> None:
+        self.sequence_length = min(kit.settings[CoreSettings].sequence_length, self.config.n_steps)
+
     def _connect(self) -> None:
         super()._connect()
         self._sequence_starts: list[Tree] = []  # the cores' states before every `sequence_length`-th row
@@ -113,8 +121,9 @@ class RolloutAgent(Learner):
         return choice["actions"]
 
     def _add_row(self, states: StateArray) -> dict[str, Tree]:
-        choice = self._decide(states)
-        self.memory.append(states, **choice)
+        info = self._info.read(states)
+        choice = self._decide(states, info)
+        self.memory.append(states, **choice, **({"info": info} if info else {}))
         if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
             self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
         return choice
@@ -132,4 +141,6 @@ class RolloutAgent(Learner):
             "advantages": advantages,
             "returns": advantages + rows["values"][:-1],
         }
+        if self.info_keys:
+            transitions["info"] = {key: rows["states"][key][1:] for key in self._info.defaults}
         return tree_map(lambda leaf: leaf.flatten(0, 1), transitions)

@@ -15,12 +15,7 @@ from all.environments.vector import VectorEnvironment
 class GymEnvironment:
     """`id` is any name that the command takes, a factory or a Gymnasium environment. `kwargs` go to its constructor."""
 
-    def __init__(
-        self, id: Any, device: Device = "cpu", name: str | None = None, wrap_env: Any = None, **kwargs: Any
-    ) -> None:
-        if kwargs.pop("legacy_gym", False):
-            raise InputError("legacy_gym is not kept; wrap the environment with Shimmy, and pass a factory")
-        kwargs |= {"wrapper": wrap_env} if wrap_env else {}
+    def __init__(self, id: Any, device: Device = "cpu", name: str | None = None, **kwargs: Any) -> None:
         self._seed: int | None = None
         self.source, self.device = Source(id), torch.device(device)
         self.name = name or self.source.name
@@ -64,13 +59,6 @@ class GymEnvironment:
 
     def close(self) -> None:
         self.batch.close()
-
-
-class MujocoEnvironment(GymEnvironment):
-    """A `GymEnvironment`, under the name that users of MuJoCo look for."""
-
-    def __init__(self, id: Any, device: Device = "cpu", name: str | None = None, no_info: bool = True, **kwargs: Any):
-        super().__init__(id, device, name, **kwargs)
 
 
 class AtariEnvironment(GymEnvironment):

@@ -67,8 +67,6 @@ class VectorEnvironment(Stateful, ABC):
             raise RuntimeError(f"call reset() on {self.name} first")
         return self._state if self._is_on_cpu else self._state.to(self.device)
 
-    state_array = state
-
     @property
     def is_fresh(self) -> bool:
         """Whether nothing has happened since a seeded reset."""

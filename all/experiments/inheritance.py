@@ -10,14 +10,14 @@ from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
-from all.storage.record import UNRECORDED, live_dictionary, read_record
+from all.storage.record import UNRECORDED, read_record
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden
 critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
-reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation constructors""".split()  # noqa: SIM905
+reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
 
 
 def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, Any]:
@@ -25,7 +25,6 @@ def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, An
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (record["name"] == agent)
     settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
-    settings |= {"constructors": live_dictionary(settings["constructors"])} if settings.get("constructors") else {}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 

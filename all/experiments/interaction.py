@@ -39,6 +39,7 @@ class Interaction(Stateful):
     """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies."""
 
     saved = ("_scores", "_ended")
+    unsaved = ("_counter",)
 
     def __init__(self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment) -> None:
         self.environment = environment
@@ -75,10 +76,6 @@ class Interaction(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
-
-    def _saved_attributes(self) -> dict[str, Any]:
-        # The counter, and the agent in it, are saved as the innermost layer of the bodies.
-        return {name: value for name, value in super()._saved_attributes().items() if name != "_counter"}
 
     def _score(self, state: State) -> list[Episode]:
         self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]

@@ -22,6 +22,8 @@ class Opponents(Stateful):
     In training they explore as the agent does, and beyond that by the game's `opponent_exploration`.
     """
 
+    saved = ("_agents",)
+
     def __init__(self, agent: Any, wrap: Callable[[Any], Any], game: Seats, in_training: bool) -> None:
         settings = game.settings
         self._chance = 1.0 if settings.opponents == "random" else settings.opponent_exploration * in_training

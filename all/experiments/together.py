@@ -9,7 +9,6 @@ from all.agents import VPG
 from all.core import InputError, Interrupted
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
-from all.drivers.learner import Learner
 from all.environments.source import Source
 from all.experiments.interaction import Episode
 from all.experiments.process import StopSignals, torch_for_run
@@ -135,8 +134,6 @@ def _order(ranks: Ranks | None, order: str, content: Any = None) -> None:
 def _require_shareable(preset: RunPreset) -> None:
     if issubclass(preset.agent_type, VPG):
         raise InputError("vpg learns when its own episodes end, so ranks cannot keep in step; a2c and ppo can")
-    if not issubclass(preset.agent_type, Learner):
-        raise InputError("torchrun needs an agent that subclasses ReplayAgent or RolloutAgent")
     if preset.run.dataset is not None:
         raise InputError("torchrun spreads environments over ranks, so it cannot go with a --dataset")
     if isinstance(preset, TeamPreset):

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-Step = int | str | None  # a word, such as 0.9's "frame", means now
+Step = int | None  # `None` is now
 
 
 class Logger:
@@ -39,22 +39,8 @@ class Logger:
 
     def _add(self, tag: str, value: Any, step: Step) -> None:
         number = value.item() if hasattr(value, "item") else float(value)
-        self.add_scalar(tag, number, step if isinstance(step, int) else self.step)
+        self.add_scalar(tag, number, self.step if step is None else step)
 
 
 class DummyLogger(Logger):
     """Records nothing."""
-
-
-class LatestLogger(Logger):
-    """Keeps each tag's latest value, so that an agent may log on every step at little cost."""
-
-    def __init__(self) -> None:
-        self._latest: dict[str, float] = {}
-
-    def add_scalar(self, tag: str, value: float, step: int) -> None:
-        self._latest[tag] = value
-
-    def pass_on(self, logger: Logger) -> None:
-        while self._latest:
-            logger.add_scalar(*self._latest.popitem(), logger.step)

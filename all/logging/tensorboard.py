@@ -1,7 +1,5 @@
 import json
-import re
 from collections.abc import Mapping
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -46,21 +44,3 @@ class TensorBoardLogger(Logger):
 
     def close(self) -> None:
         self._writer.close()
-
-
-class ExperimentLogger(TensorBoardLogger):
-    """For a user's own loop: a new folder under `logdir`, whose step is `experiment.frame`.
-
-    Unless `verbose`, losses and schedules are left out.
-    """
-
-    def __init__(
-        self, experiment: Any, agent_name: str, env_name: str, verbose: bool = True, logdir: str | Path = "runs"
-    ) -> None:
-        name = re.sub(r"[^\w.-]+", "_", f"{agent_name}_{env_name}_{datetime.now():%Y%m%d-%H%M%S-%f}")
-        self.experiment, self.verbose, self.log_dir = experiment, verbose, str(Path(logdir, name))
-        super().__init__(self.log_dir)
-
-    def _add(self, tag: str, value: Any, step: Any) -> None:
-        if self.verbose or not tag.startswith(("loss/", "schedule/")):
-            super()._add(tag, value, step if isinstance(step, int) else getattr(self.experiment, step or "frame", None))

@@ -1,6 +1,5 @@
 """Where experience waits to be learned from."""
 
-from all.core.dropped import dropped_names
 from all.memory.advantages import GeneralizedAdvantageBuffer, NStepAdvantageBuffer
 from all.memory.batch import Batch
 from all.memory.n_step import NStepBatchBuffer, NStepBuffer, NStepReplayBuffer
@@ -19,4 +18,3 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "Rollout",
 ]
-__getattr__ = dropped_names(__name__)

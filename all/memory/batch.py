@@ -23,8 +23,10 @@ class Batch:
 
     From replay: `states`, `actions`, `rewards` (the n-step sum), `next_states`, `discount` (γ^length·mask) and
     `weights`. It unpacks as the five of those without `discount`.
+    Gathered n-step returns also have their terms, `step_rewards` and `step_weights`, until rewards are scaled.
     From a rollout: `states`, `actions`, `rewards`, `discount`, `weights`, `advantages`, `returns`, and whatever the
     agent's `decide` recorded.
+    An agent's `info_keys` are fields of its states. `info` has them as they came with each action's result.
 
     A row of weight 0 is padding, so reduce with `mean`. With `draws` above 1, the rows are that many augmented copies.
     """
@@ -52,6 +54,10 @@ class Batch:
             return side_by_side.tile((self.draws, 1))
 
         return Returns(pooled(targets.values), pooled(targets.weights) / self.draws)
+
+    def replace(self, **fields: Tree) -> "Batch":
+        """A batch with these fields changed or added."""
+        return Batch({**self.fields, **fields}, self.draws)
 
     def to(self, device: Device) -> "Batch":
         return Batch(tree_map(lambda leaf: leaf.to(device), self.fields), self.draws)

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,12 +39,15 @@ class MixedReplay(Stateful):
     def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
         self.online.append(states, actions, **extras)
 
-    def sample(self, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None = None) -> Batch:
+    def cut(self) -> None:
+        self.online.cut()
+
+    def sample(self, n: int) -> Batch:
         self._from_log = n - min(round(n * (1 - self.fraction)), len(self.online))
         if self._from_log in (0, n):
-            return (self.logged if self._from_log else self.online).sample(n, scale_rewards)
-        logged = self.logged.sample(self._from_log, scale_rewards).fields
-        online = self.online.sample(n - self._from_log, scale_rewards).fields
+            return (self.logged if self._from_log else self.online).sample(n)
+        logged = self.logged.sample(self._from_log).fields
+        online = self.online.sample(n - self._from_log).fields
         for name in ("states", "next_states"):
             _allow_all_if_unmasked(logged[name], online[name], self._from_log)
             _allow_all_if_unmasked(online[name], logged[name], n - self._from_log)

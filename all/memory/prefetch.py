@@ -1,8 +1,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from all.core import Stateful
 from all.core.tree import Tree, tree_leaves, tree_like
 from all.memory.batch import Batch
@@ -27,13 +25,13 @@ class Prefetcher(Stateful):
         self._waiting: list[dict[str, Tree]] = []
         self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
 
-    def sample(self, memory: Any, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None) -> Batch:
+    def sample(self, memory: Any, n: int, transform: Callable[[Batch], Batch]) -> Batch:
         if self._waiting:
             return Batch(self._waiting.pop())
         if type(memory) is not ExperienceReplayBuffer:
-            return memory.sample(n, scale_rewards)
+            return transform(memory.sample(n))
         count = max(1, min(self._most, int(STALE_SHARE * len(memory) / self._steps_per_batch)))
-        batch = memory.sample(count * n, scale_rewards)
+        batch = transform(memory.sample(count * n))
         leaves = tree_leaves(batch.fields)
         self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
         if count == 1:

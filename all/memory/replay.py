@@ -1,6 +1,5 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -27,7 +26,8 @@ class ExperienceReplayBuffer(Stateful):
     Batches go to `device`. Storage is in main memory, but for uncompressed images if `store_device` is a GPU.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages")
+    saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages", "_random", "_spans")
+    unsaved: ClassVar[tuple[str, ...]] = ("_rows",)
     stride = 1  # rows from one stored item to the next
 
     def __init__(self, size: int, device: Device = "cpu", store_device: Any = None, *, compress: bool = False) -> None:
@@ -65,12 +65,20 @@ class ExperienceReplayBuffer(Stateful):
         self._discounts = np.float32(discount_factor) ** np.arange(n_steps + 1, dtype=np.float32)
         self._reward_weights = np.tri(n_steps + 1, n_steps, -1, np.float32) * self._discounts[:-1]
 
-    def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
-        """Add each environment's next row, with the action taken there. `extras` come back as fields of a batch."""
+    def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tensor) -> None:
+        """Add each environment's next row, with the action taken there.
+
+        `extras` come back as fields of a batch, and the tensors in `info` as fields of its states.
+        """
         choice = tree_map(_to_numpy, {"actions": actions, **extras})
         follows = [not done for done in self._latest["done"]] if self._rows else [False] * len(states)
-        self._extend(states, self._choice or choice, follows)
+        self._extend(states, self._choice or choice, follows, info=info)
         self._choice = choice
+
+    def cut(self) -> None:
+        """The actions in the newest row were never taken, so the next row starts new episodes."""
+        if self._rows:
+            self._latest["done"] = [True] * self._rows.width
 
     def like(self, size: int) -> "ExperienceReplayBuffer":
         """An empty buffer of the same kind."""
@@ -88,7 +96,7 @@ class ExperienceReplayBuffer(Stateful):
         if self._rows or len(starts) > self.size:
             raise ValueError(f"fill needs an empty buffer with room for {len(starts)} transitions")
         inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
-        flags = {name: rows[name] for name in ("reward", "done", "mask")}
+        flags: dict[str, Tree] = {name: rows[name] for name in ("reward", "done", "mask", "info") if name in rows}
         choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
         if frames > 1:
             firsts = np.maximum.accumulate(np.where(np.append(True, done[:-1]), times, 0))
@@ -132,11 +140,18 @@ class ExperienceReplayBuffer(Stateful):
             self._lead_in(state, choice)
         self._extend(next_state, choice, (~state.done).tolist())
 
-    def sample(self, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None = None) -> Batch:
-        """`n` transitions. `scale_rewards` is applied to single rewards, before they are summed."""
+    def sample(self, n: int) -> Batch:
+        """`n` transitions."""
+        return self.gather(*self.draw(n))
+
+    def draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which `n` transitions to learn from, and their weights."""
         if not len(self):
             raise ValueError("cannot sample: no transition is complete yet")
-        slots, weights = self._draw(n)
+        return self._draw(n)
+
+    def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
+        """What was drawn, with every value as it was stored."""
         rows, spans = self._rows, self._spans.take(slots)
         starts, lengths = spans[:, 0], spans[:, 1]
         seconds = starts + rows.width
@@ -144,19 +159,18 @@ class ExperienceReplayBuffer(Stateful):
         states, next_states = rows.inputs(starts, ends)
         for name in ("reward", "done", "mask"):
             next_states[name] = rows.columns[name].take(ends)
+        fields = {**rows.take("choice", seconds), "states": states, "next_states": next_states, "weights": weights}
         if self.n_steps == 1:
-            rewards = scale_rewards(next_states["reward"]) if scale_rewards else next_states["reward"]
-            discounts = self._discounts[1]
-        else:
-            rewards, discounts = self._returns(starts, lengths, scale_rewards), self._discounts.take(lengths)
-        fields = {
-            **rows.take("choice", seconds),
-            "states": states,
-            "next_states": next_states,
-            "rewards": rewards,
-            "discount": discounts * next_states["mask"],
-            "weights": weights,
-        }
+            fields |= {"rewards": next_states["reward"], "discount": self._discounts[1] * next_states["mask"]}
+        else:  # rows beyond a transition's end, which may not exist yet, are weighted by 0
+            rewards = fields["step_rewards"] = rows.take("reward", starts[:, None] + rows.width * self._offsets)
+            shares = fields["step_weights"] = self._reward_weights.take(lengths, 0)
+            discount = self._discounts.take(lengths) * next_states["mask"]
+            fields |= {"rewards": np.vecdot(rewards, shares), "discount": discount}
+        if "info" in rows.columns:
+            states |= rows.take("info", starts)
+            next_states |= rows.take("info", ends)
+            fields["info"] = rows.take("info", seconds)
         for name, others in fields.pop("fields", {}).items():
             fields[name] |= others
         batch = Batch(tree_map(torch.as_tensor if self.store_device else torch.from_numpy, fields))
@@ -173,26 +187,19 @@ class ExperienceReplayBuffer(Stateful):
         super().load_state_dict(state)
         self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"], self.store_device), 0
 
-    def _saved_attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._saved_attributes().items() if name != "_rows"}
-
     def _empty(self, size: int) -> "ExperienceReplayBuffer":
         return ExperienceReplayBuffer(size, self.device, self.store_device, compress=self.compress)
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """Slots of `_spans`, and their weights."""
         return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
 
-    def _returns(self, starts: np.ndarray, lengths: np.ndarray, scale: Any) -> np.ndarray:
-        """Discounted sums of rewards. Rows beyond a transition's end, which may not exist yet, are weighted by 0."""
-        rewards = self._rows.take("reward", starts[:, None] + self._rows.width * self._offsets)
-        return np.vecdot(scale(rewards) if scale else rewards, self._reward_weights.take(lengths, 0))
-
-    def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None) -> None:
+    def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None, info: Tree = None) -> None:
         """Add a row. Where `follows` is true, `choice` led to it from the row before."""
         row = tree_map(_to_numpy, network_inputs(states))
         done, masks = as_array(states.done), as_array(states.mask)
         row.update(reward=as_array(states.reward), done=done, mask=masks, choice=choice)
+        if info:
+            row["info"] = tree_map(_to_numpy, info)
         ended = done.tolist()
         runs_on = [not (is_done or mask == 0) for is_done, mask in zip(ended, masks.tolist(), strict=True)]
         if states.frames > 1:

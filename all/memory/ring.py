@@ -32,6 +32,11 @@ class Ring(Stateful):
             self._items[np.arange(start, start + added) % self.size] = items
         self.count += added
 
+    def amend(self, items: np.ndarray) -> None:
+        """Write over the newest items."""
+        self.count -= len(items)
+        self.append(items)
+
     def take(self, positions: np.ndarray) -> np.ndarray:
         return self._items.take(positions % self.size if self.count >= self.size else positions, 0, None, "clip")
 

@@ -25,9 +25,14 @@ class Rollout(Stateful):
     def ready(self) -> bool:
         return len(self._rows) > self.n_steps
 
-    def append(self, states: State, actions: Tree, **extras: Tree) -> None:
+    def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tree) -> None:
         flags = {"reward": states.reward, "done": states.done, "mask": states.mask}
-        self._rows.append({"states": network_inputs(states), "actions": actions, **extras, **flags})
+        self._rows.append({"states": network_inputs(states) | (info or {}), "actions": actions, **extras, **flags})
+
+    def cut(self) -> None:
+        """The actions in the newest row were never taken, so the next row starts new episodes."""
+        if self._rows:
+            self._rows[-1]["done"] = torch.ones_like(self._rows[-1]["done"])
 
     def take(self) -> dict[str, Tree]:
         """Empty the rollout, and give its fields as `[time, env]` tensors."""
@@ -54,7 +59,7 @@ class EpisodeRollout(Rollout):
     def ready(self) -> bool:
         return super().ready and bool(self._rows[-1]["done"].all() or not self._rows[-1]["mask"].any())
 
-    def append(self, states: State, actions: Tree, **extras: Tree) -> None:
+    def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tree) -> None:
         if len(states) != 1:
             raise ValueError(f"whole episodes are collected from one environment, not {len(states)}")
-        super().append(states, actions, **extras)
+        super().append(states, actions, info, **extras)

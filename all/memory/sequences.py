@@ -1,6 +1,5 @@
 """Experience as sequences, for agents with a core. They run across episode ends, where the core's state is cleared."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
     """
 
     saved = ("_kept",)
+    unsaved = ("_rows", "_hidden")
 
     def __init__(
         self,
@@ -46,15 +46,23 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
         self._hidden: Tree = None  # rings, slot by slot with the sequences
         self._counted = np.zeros(0)
 
-    def append(self, states: State, actions: Tree, **extras: Tree) -> None:
+    def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tree) -> None:
         hidden = extras.pop("hidden")
         if (self._rows.count if self._rows else 0) % self.stride == 0:
             self._kept.append(tree_map(lambda leaf: leaf.numpy(force=True), hidden))
-        super().append(states, actions, **extras)
+        super().append(states, actions, info, **extras)
 
-    def sample(self, n: int, scale_rewards: Callable[[np.ndarray], np.ndarray] | None = None) -> Batch:
-        """Enough sequences for `n` transitions, as one flat batch, time-major."""
-        slots, weights = self._draw(-(-n // self.learned))
+    def cut(self) -> None:
+        super().cut()
+        if self._rows:
+            self._rows.columns["done"].amend(np.ones(self._rows.width, bool))
+
+    def draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Enough sequences for `n` transitions."""
+        return super().draw(-(-n // self.learned))
+
+    def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
+        """As one flat batch, time-major."""
         rows, count, learned = self._rows, len(slots), self.learned
         positions = self._spans.take(slots)[:, 0] + rows.width * np.arange(self.length + self.n_steps)[:, None]
 
@@ -62,8 +70,8 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
             return tree_map(lambda x: torch.from_numpy(x).unflatten(0, at.shape), rows.take(name, at.ravel()))
 
         live = positions[self.burn_in :]
-        ended, masks, rewards = column("done", positions), column("mask", live), rows.take("reward", live[1:])
-        done, rewards = ended[self.burn_in :], torch.from_numpy(scale_rewards(rewards) if scale_rewards else rewards)
+        ended, masks, rewards = column("done", positions), column("mask", live), column("reward", live[1:])
+        done = ended[self.burn_in :]
         returns, discounts, lengths = n_step_returns(rewards, done, masks, self.discount_factor, self.n_steps)
         later = torch.arange(learned * count) + count * lengths[:learned].flatten()
 
@@ -75,9 +83,10 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
         stretch = {"observation": column("observation", live), "starts": starts[self.burn_in :]}
         states: Any = {"past": {**past, **tree_map(lambda leaf: leaf[:learned], stretch)}}
         next_states = {"past": {**past, **stretch, "rows": later}, "mask": masks.flatten()[later]}
-        if "action_mask" in rows.columns:
-            legal = column("action_mask", live).flatten(0, 1)
-            states["action_mask"], next_states["action_mask"] = legal[: learned * count], legal[later]
+        info = column("info", live) if "info" in rows.columns else {}
+        legal = {"action_mask": column("action_mask", live)} if "action_mask" in rows.columns else {}
+        for name, values in (info | legal).items():
+            states[name], next_states[name] = values[:learned].flatten(0, 1), values.flatten(0, 1)[later]
 
         self._counted = (~done[:learned]).numpy()
         fields = {
@@ -86,6 +95,11 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
             "discount": discounts[:learned],
             "weights": ~done[:learned] * torch.from_numpy(weights),
         }
+        if info:
+            fields["info"] = tree_map(lambda leaf: leaf[1 : learned + 1], info)
+        if self.n_steps > 1:
+            fields["step_rewards"] = rewards.unfold(0, self.n_steps, 1)
+            fields["step_weights"] = torch.from_numpy(self._reward_weights)[lengths[:learned]]
         return Batch({**tree_map(lambda x: x.flatten(0, 1), fields), "states": states, "next_states": next_states})
 
     def update_priorities(self, td_errors: Tensor) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch.nn
 
-from all.core.dropped import dropped_names
 from all.nn.augment import RandomShift
 from all.nn.layers import (
     CategoricalDueling,
@@ -43,4 +42,4 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(torch.nn, name) if hasattr(torch.nn, name) else dropped_names(__name__)(name)
+    return getattr(torch.nn, name)

@@ -18,7 +18,7 @@ class Exploring(nn.Module):
 class RLNetwork(nn.Module):
     """Runs `model` on a state's observation, and gives zero where the state's `mask` is 0."""
 
-    def __init__(self, model: nn.Module, _: Any = None) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
@@ -97,11 +97,6 @@ class Linear0(nn.Linear):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
-
-
-class Float(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.float()
 
 
 class Scale(nn.Module):

@@ -1,6 +1,5 @@
 """Schedules, and optimizers that can be captured."""
 
-from all.core.dropped import dropped_names
 from all.optim.optimizers import SGD, Adam, Muon, RMSprop
 from all.optim.schedules import LinearScheduler
 
@@ -11,4 +10,3 @@ __all__ = [
     "Muon",
     "RMSprop",
 ]
-__getattr__ = dropped_names(__name__)

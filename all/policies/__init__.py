@@ -4,7 +4,7 @@ Every policy has `sample(states)`, the action to take while learning, and `best(
 """
 
 from all.policies.deterministic import DeterministicPolicy
-from all.policies.greedy import GreedyPolicy, ParallelGreedyPolicy
+from all.policies.greedy import GreedyPolicy
 from all.policies.noise import GaussianNoise, OUNoise
 from all.policies.selectors import ArgMax, Combination, EpsilonGreedy, Hybrid, Multinomial, Normal, best_legal
 from all.policies.soft import SoftDeterministicPolicy, SoftHybridPolicy
@@ -22,7 +22,6 @@ __all__ = [
     "Multinomial",
     "Normal",
     "OUNoise",
-    "ParallelGreedyPolicy",
     "SoftDeterministicPolicy",
     "SoftHybridPolicy",
     "SoftmaxPolicy",

@@ -52,15 +52,3 @@ class GreedyPolicy(Stateful):
         """A user's own loop has no driver to move the schedule. Where there is one, it sets the count itself."""
         if isinstance(self.epsilon, LinearScheduler):
             self.epsilon.seek(self.epsilon.steps + 1)
-
-
-class ParallelGreedyPolicy(GreedyPolicy):
-    """For a user's own loop over a batch: each call moves the schedule by one."""
-
-    def __call__(self, states: State) -> Any:
-        actions = super().__call__(states)
-        if states.shape:
-            self._count_call()
-        return actions
-
-    no_grad = __call__

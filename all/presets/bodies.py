@@ -14,8 +14,8 @@ from all.bodies import DeepmindAtariBody
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.core.spaces import lowest, space_tree, tensor_dtype, tree_space
-from all.core.tree import tree_like, tree_map, tree_paths
+from all.core.spaces import space_tree, tensor_dtype, tree_space
+from all.core.tree import tree_like, tree_paths
 from all.environments.source import AtariSettings, EnvironmentSettings
 
 
@@ -64,14 +64,6 @@ class BodySettings(Settings):
             return Box(0, 255, array.shape, np.uint8) if array.dtype == np.uint8 else Box(-np.inf, np.inf, array.shape)
 
         return tree_space(tree_like(probe.seen, [described(*pair) for pair in tree_paths(probe.seen)]))
-
-
-def example_observation(space: Space) -> Any:
-    def example(leaf: Any) -> torch.Tensor:
-        value = np.clip(0, leaf.low, leaf.high) if isinstance(leaf, Box) else lowest(leaf)
-        return torch.from_numpy(np.array(value, tensor_dtype(leaf)))
-
-    return tree_map(example, space_tree(space))
 
 
 class _Arrived(Exception):

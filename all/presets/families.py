@@ -16,7 +16,7 @@ from gymnasium import Space
 from all.core import InputError
 from all.core.errors import choose
 from all.environments.source import Source
-from all.presets.networks import has_images
+from all.parts.task import has_images
 from all.presets.registry import Recipe, action_kind
 
 
@@ -60,7 +60,7 @@ def numbers_for(
     """A section may also be narrowed to one kind of action space, as in `sac.discrete`."""
     numbers = dict(recipe.numbers)
     unversioned = re.sub(r"-v\d+$", "", environment_name)
-    for table in map(tables().get, lineage(family) if recipe.sections else ()):  # a user's own preset has its own
+    for table in map(tables().get, lineage(family)):
         for name in ("every", *recipe.sections):
             section = (table or {}).get(name, {})
             for layer in (

@@ -1,4 +1,4 @@
-"""The agents that can be named, and what each is made of."""
+"""The agents that can be named, and the numbers that make each what its name says."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,46 +8,44 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
 from all import agents
-from all.agents.offline import AWAC, BC, BCQ, BEAR, CQL, CRR, IQL, PLAS, TD3BC, DiscreteBCQ, DiscreteCQL
-from all.core import InputError
+from all.agents import ReplayAgent, RolloutAgent, offline
+from all.core import InputError, Settings
 from all.core.errors import choose
 from all.core.spaces import leaf_spaces
 from all.drivers.learner import Learner
-from all.presets.networks import NetworkSettings
-from all.presets.off_policy import DeepQParts, DeterministicParts, SoftParts, TruncatedParts
-from all.presets.offline import (
-    BatchConstrainedParts,
-    CloningParts,
-    ConservativeParts,
-    ImplicitParts,
-    LatentParts,
-    RegressionParts,
-    SupportParts,
-    WeightedParts,
-)
-from all.presets.on_policy import ActorCriticParts, EpisodicParts, OnlineQParts
-from all.presets.own import OwnLearner, OwnParts, is_own
+from all.parts import CriticSettings, ReplaySettings, RolloutSettings
+from all.parts.cores import CoreSettings
+from all.parts.networks import NetworkSettings
+from all.parts.optimizers import OptimizerSettings
 
 ACTION_KINDS = ("discrete", "continuous", "hybrid", "multi-discrete")
+Forms = Mapping[str, type[Learner]]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """An agent class for each kind of action space, and the settings class that builds its parts.
+    """An agent class for each kind of action space, and for a user's class, the `lenders` that its `presets` names.
 
-    `sections` are the sections of a preset table that apply, the most general first. `numbers` make the agent what its
-    name says, and come before any table. An `offline` agent starts from a dataset, or from saved weights.
+    `sections` are the sections of a preset table that apply, the most general first. `numbers` come before any table.
     """
 
     summary: str
-    forms: Mapping[str, type[Learner]]
-    parts: Any  # a `NetworkSettings`, or `OwnParts`
+    forms: Forms
     sections: tuple[str, ...]
     numbers: Mapping[str, Any] = field(default_factory=dict)
-    offline: bool = False
+    lenders: Forms = field(default_factory=dict)
 
-    def variant(self, name: str, summary: str, **numbers: Any) -> "Recipe":
-        return replace(self, summary=summary, sections=(*self.sections, name), numbers={**self.numbers, **numbers})
+    @property
+    def offline(self) -> bool:
+        """Whether it starts from a dataset, or from saved weights."""
+        return "offline" in self.sections
+
+    def uses(self, kind: str | None = None) -> list[type[Settings]]:
+        """The groups of settings that its parts read, for one kind of action or for any."""
+        own = (CriticSettings, ReplaySettings) if "replay" in self.sections else (RolloutSettings,)
+        forms = [each[key] for each in (self.lenders, self.forms) for key in each if kind in (None, key)]
+        groups = [NetworkSettings, CoreSettings, OptimizerSettings, *(group for form in forms for group in form.uses)]
+        return list(dict.fromkeys([*groups, *own]))
 
     def form_for(self, space: Space, name: str) -> type[Learner]:
         kind = action_kind(space)
@@ -66,20 +64,20 @@ def action_kind(space: Space) -> str:
     return "hybrid" if any(isinstance(leaf, Box) for leaf in leaf_spaces(space)) else "multi-discrete"
 
 
-def recipe_for(agent: Any) -> Recipe:
-    """For a registered name, or for a user's class, which borrows the parts and numbers of its `presets`."""
+def recipe_for(agent: Any, action_space: Space | None = None) -> Recipe:
+    """For a registered name, or for a user's class, which borrows the settings and numbers of its `presets`."""
     if isinstance(agent, str):
         return RECIPES[choose("agent", agent, RECIPES)]
-    if is_own(agent):
-        return Recipe("your own", _any(OwnLearner.running(agent)), OwnParts, ())
-    if not (isinstance(agent, type) and issubclass(agent, (agents.ReplayAgent, agents.RolloutAgent))):
+    if not (isinstance(agent, type) and issubclass(agent, (ReplayAgent, RolloutAgent))):
         raise InputError(
-            f"an agent must be a name, a preset, an object with act, or a subclass of ReplayAgent or RolloutAgent, "
-            f"not {agent!r:.60}"
+            f"an agent must be a name, a preset, or a subclass of ReplayAgent or RolloutAgent, not {agent!r:.60}"
         )
-    driver = agents.ReplayAgent if issubclass(agent, agents.ReplayAgent) else agents.RolloutAgent
+    driver = ReplayAgent if issubclass(agent, ReplayAgent) else RolloutAgent
     inherited = (name for name, each in RECIPES.items() if issubclass(agent, tuple(each.forms.values())))
-    lender = agent.presets or next(inherited, "dqn" if driver is agents.ReplayAgent else "ppo")
+    usual = "ppo" if driver is RolloutAgent else "dqn"
+    if usual == "dqn" and agent.build is not Learner.build and not isinstance(action_space, Discrete | None):
+        usual = "sac"
+    lender = agent.presets or min(inherited, key=lambda name: len(RECIPES[name].sections), default=usual)
     borrowed = recipe_for(lender)
     if not all(issubclass(form, driver) for form in borrowed.forms.values()):
         raise InputError(f"{agent.__name__} is a {driver.__name__}, so it cannot borrow the presets of {lender}")
@@ -87,80 +85,64 @@ def recipe_for(agent: Any) -> Recipe:
         raise InputError(
             f"{agent.__name__}.Config must be a @dataclass(frozen=True) subclass of {driver.__name__}.Config"
         )
-    return replace(borrowed, summary=agent.__name__, forms=dict.fromkeys(borrowed.forms, agent))
+    return replace(borrowed, summary=agent.__name__, forms=dict.fromkeys(borrowed.forms, agent), lenders=borrowed.forms)
 
 
-def _discrete(agent: type[Learner]) -> dict[str, type[Learner]]:
-    return {"discrete": agent}
+def _recipe(summary: str, agent: Any, kinds: str, sections: str, **numbers: Any) -> Recipe:
+    """`agent` is one class for all `kinds`, or a class for each."""
+    names = ACTION_KINDS if kinds == "any" else kinds.split()
+    classes = agent if isinstance(agent, tuple) else (agent,) * len(names)
+    return Recipe(summary, dict(zip(names, classes, strict=True)), tuple(sections.split()), numbers)
 
 
-def _any(agent: type[Learner]) -> dict[str, type[Learner]]:
-    return dict.fromkeys(ACTION_KINDS, agent)
+def _logged(name: str, summary: str, agent: Any, kinds: str = "continuous", **numbers: Any) -> dict[str, Recipe]:
+    return {name: _recipe(summary, agent, kinds, f"replay offline {name}", **numbers)}
 
 
-def _offline(
-    name: str, summary: str, forms: Mapping[str, type[Learner]], parts: type[NetworkSettings], **numbers: Any
-) -> dict[str, Recipe]:
-    return {name: Recipe(summary, forms, parts, ("replay", "offline", name), numbers, offline=True)}
+def _deep_q(name: str, summary: str, q_head: str) -> dict[str, Recipe]:
+    return {name: _recipe(f"DQN with {summary}", agents.DQN, "discrete", f"replay dqn {name}", q_head=q_head)}
 
 
 _MIXED: dict[str, Any] = {"n_critics": 2, "target_reduction": "mix"}
 _ONE_STEP = {"n_steps": 1, "epochs": 1, "minibatches": 1}
-_SOFT_FORMS = {"continuous": agents.SAC, "discrete": agents.DiscreteSAC, "hybrid": agents.HybridSAC}
-_dqn = Recipe("deep Q-learning", _discrete(agents.DQN), DeepQParts, ("replay", "dqn"))
-_ddqn = replace(_dqn.variant("ddqn", "double DQN"), forms=_discrete(agents.DDQN))
-_a2c = Recipe("advantage actor-critic", _any(agents.A2C), ActorCriticParts, ("actor-critic", "a2c"), {"lam": 1.0})
-_online_q = Recipe("", _discrete(agents.PQN), OnlineQParts, ("online-q",))
-_deterministic = Recipe("", {"continuous": agents.DDPG}, DeterministicParts, ("replay", "deterministic"))
+_RAINBOW = {"q_head": "categorical", "noisy": True, "dueling": True, "prioritized": True, "n_steps": 3}
+_TQC = {"n_critics": 2, "q_head": "qr", "n_quantiles": 25}
+_SOFT, _BOTH = (agents.SAC, agents.DiscreteSAC, agents.HybridSAC), "continuous discrete"
 
 RECIPES: dict[str, Recipe] = {
-    "a2c": _a2c,
-    "c51": _dqn.variant("c51", "DQN with a categorical head", q_head="categorical"),
-    "ddpg": _deterministic.variant("ddpg", "deep deterministic policy gradient"),
-    "ddqn": _ddqn,
-    "dqn": _dqn,
-    "fqf": _dqn.variant("fqf", "DQN with learned quantile fractions", q_head="fqf"),
-    "iqn": _dqn.variant("iqn", "DQN with implicit quantiles", q_head="iqn"),
-    "ppo": Recipe("proximal policy optimization", _any(agents.PPO), ActorCriticParts, ("actor-critic", "ppo")),
-    "pqn": _online_q.variant("pqn", "parallel Q(λ) with layer norm, and no replay", norm="layer"),
-    "qrdqn": _dqn.variant("qrdqn", "DQN with quantile regression", q_head="qr"),
-    "rainbow": _ddqn.variant(
-        "rainbow",
+    "a2c": _recipe("advantage actor-critic", agents.A2C, "any", "actor-critic a2c", lam=1.0),
+    **_deep_q("c51", "a categorical head", "categorical"),
+    "ddpg": _recipe("deep deterministic policy gradient", agents.DDPG, "continuous", "replay deterministic ddpg"),
+    "ddqn": _recipe("double DQN", agents.DDQN, "discrete", "replay dqn ddqn"),
+    "dqn": _recipe("deep Q-learning", agents.DQN, "discrete", "replay dqn"),
+    **_deep_q("fqf", "learned quantile fractions", "fqf"),
+    **_deep_q("iqn", "implicit quantiles", "iqn"),
+    "ppo": _recipe("proximal policy optimization", agents.PPO, "any", "actor-critic ppo"),
+    "pqn": _recipe(
+        "parallel Q(λ) with layer norm, and no replay", agents.PQN, "discrete", "online-q pqn", norm="layer"
+    ),
+    **_deep_q("qrdqn", "quantile regression", "qr"),
+    "rainbow": _recipe(
         "noisy, dueling, double, prioritized, n-step, categorical DQN",
-        q_head="categorical",
-        noisy=True,
-        dueling=True,
-        prioritized=True,
-        n_steps=3,
+        agents.DDQN,
+        "discrete",
+        "replay dqn ddqn rainbow",
+        **_RAINBOW,
     ),
-    "sac": Recipe("soft actor-critic", _SOFT_FORMS, SoftParts, ("replay", "sac"), {"n_critics": 2}),
-    "td3": replace(_deterministic.variant("td3", "twin delayed DDPG", n_critics=2), forms={"continuous": agents.TD3}),
-    "tqc": Recipe(
-        "truncated quantile critics",
-        {"continuous": agents.TQC},
-        TruncatedParts,
-        ("replay", "sac", "tqc"),
-        {"n_critics": 2, "q_head": "qr", "n_quantiles": 25},
-    ),
-    "vac": replace(_a2c.variant("vac", "one-step actor-critic", **_ONE_STEP), sections=("actor-critic", "vac")),
-    "vpg": Recipe("REINFORCE with a baseline", _any(agents.VPG), EpisodicParts, ("actor-critic", "vpg"), {"lam": 1.0}),
-    "vqn": _online_q.variant("vqn", "one-step Q-learning", **_ONE_STEP),
-    "vsarsa": replace(_online_q.variant("vsarsa", "one-step Sarsa", **_ONE_STEP), forms=_discrete(agents.VSarsa)),
-    **_offline("awac", "advantage-weighted actor-critic", {"continuous": AWAC}, WeightedParts, n_critics=2),
-    **_offline("bc", "behaviour cloning", _any(BC), CloningParts),
-    **_offline(
-        "bcq",
-        "batch-constrained Q-learning",
-        {"continuous": BCQ, "discrete": DiscreteBCQ},
-        BatchConstrainedParts,
-        **_MIXED,
-    ),
-    **_offline("bear", "soft actor-critic within the data's support", {"continuous": BEAR}, SupportParts, **_MIXED),
-    **_offline(
-        "cql", "conservative Q-learning", {"continuous": CQL, "discrete": DiscreteCQL}, ConservativeParts, n_critics=2
-    ),
-    **_offline("crr", "critic-regularized regression", {"continuous": CRR}, RegressionParts),
-    **_offline("iql", "implicit Q-learning", {"continuous": IQL}, ImplicitParts, n_critics=2),
-    **_offline("plas", "a policy in a VAE's latent action space", {"continuous": PLAS}, LatentParts, **_MIXED),
-    **_offline("td3bc", "TD3 with behaviour cloning", {"continuous": TD3BC}, DeterministicParts, n_critics=2),
+    "sac": _recipe("soft actor-critic", _SOFT, f"{_BOTH} hybrid", "replay sac", n_critics=2),
+    "td3": _recipe("twin delayed DDPG", agents.TD3, "continuous", "replay deterministic td3", n_critics=2),
+    "tqc": _recipe("truncated quantile critics", agents.TQC, "continuous", "replay sac tqc", **_TQC),
+    "vac": _recipe("one-step actor-critic", agents.A2C, "any", "actor-critic vac", lam=1.0, **_ONE_STEP),
+    "vpg": _recipe("REINFORCE with a baseline", agents.VPG, "any", "actor-critic vpg", lam=1.0),
+    "vqn": _recipe("one-step Q-learning", agents.PQN, "discrete", "online-q vqn", **_ONE_STEP),
+    "vsarsa": _recipe("one-step Sarsa", agents.VSarsa, "discrete", "online-q vsarsa", **_ONE_STEP),
+    **_logged("awac", "advantage-weighted actor-critic", offline.AWAC, n_critics=2),
+    **_logged("bc", "behaviour cloning", offline.BC, "any"),
+    **_logged("bcq", "batch-constrained Q-learning", (offline.BCQ, offline.DiscreteBCQ), _BOTH, **_MIXED),
+    **_logged("bear", "soft actor-critic within the data's support", offline.BEAR, **_MIXED),
+    **_logged("cql", "conservative Q-learning", (offline.CQL, offline.DiscreteCQL), _BOTH, n_critics=2),
+    **_logged("crr", "critic-regularized regression", offline.CRR),
+    **_logged("iql", "implicit Q-learning", offline.IQL, n_critics=2),
+    **_logged("plas", "a policy in a VAE's latent action space", offline.PLAS, **_MIXED),
+    **_logged("td3bc", "TD3 with behaviour cloning", offline.TD3BC, n_critics=2),
 }

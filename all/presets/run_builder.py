@@ -11,22 +11,18 @@ from gymnasium import Space
 
 from all.agents import ReplayAgent
 from all.core import InputError, State
-from all.core.dropped import dropped_names
 from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.core.settings import convert, flag
+from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.games.seats import Seats
 from all.environments.source import EnvironmentSettings, Source
-from all.presets.bodies import example_observation
-from all.presets.builder import PresetBuilder
-from all.presets.cores import CoreSettings
+from all.parts.cores import CoreSettings
+from all.parts.task import example_observation
 from all.presets.families import choose_family, numbers_for
-from all.presets.former import translated
-from all.presets.own import OwnParts, can_be_evaluated, is_own
 from all.presets.registry import RECIPES, Recipe, recipe_for
-from all.presets.run_preset import RunPreset, require_known, settings_types
+from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.run_settings import RunSettings
 from all.presets.team import TeamPreset
 
@@ -52,12 +48,6 @@ class RunBuilder:
         """For a name, a `module:Name` reference, an agent's class, or a builder."""
         if isinstance(agent, str):
             agent = import_object(agent) if ":" in agent else choose("agent", agent, RECIPES)
-        if isinstance(agent, PresetBuilder):
-            own = RunBuilder(agent.constructor, settings={"hyperparameters": agent.values}, label=agent.chosen["name"])
-            own = own.device(agent.chosen["device"])
-            return own if agent.chosen["env"] is None else own.env(agent.chosen["env"])
-        if not isinstance(agent, (type, str)) and is_own(agent) and not can_be_evaluated(agent):
-            return RunBuilder(agent, defaults={"eval_episodes": 0})
         return agent if isinstance(agent, RunBuilder) else RunBuilder(agent)
 
     @property
@@ -66,12 +56,9 @@ class RunBuilder:
 
     @property
     def title(self) -> str:
-        return self.label or (self.agent if isinstance(self.agent, str) else _class_name(self.agent))
+        return self.label or (self.agent if isinstance(self.agent, str) else getattr(self.agent, "__name__", "agent"))
 
     def hyperparameters(self, **settings: Any) -> "RunBuilder":
-        own = self.settings.get("hyperparameters") or {}
-        if changed := {name: _like(name, own[name], settings.pop(name)) for name in list(settings) if name in own}:
-            settings["hyperparameters"] = {**own, **changed}
         return replace(self, settings={**self.settings, **settings})
 
     def device(self, device: Any) -> "RunBuilder":
@@ -97,7 +84,7 @@ class RunBuilder:
 
         With no environment, `spaces` are those of the dataset's observations and actions.
         """
-        source, recipe, chosen = self.source, self.recipe, dict(self.settings)
+        source, chosen = self.source, dict(self.settings)
         if source:
             # The spaces choose the table, and the table may shape the observations, as a frame size does.
             with forked_random(0), _one_copy(source, chosen) as one:
@@ -105,6 +92,7 @@ class RunBuilder:
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         observation_space, action_space = spaces
+        recipe = recipe_for(self.agent, action_space)
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source, observation_space, action_space)
         groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
@@ -112,11 +100,10 @@ class RunBuilder:
         chosen = {name: value for name, value in chosen.items() if name in known or name not in self.optional}
         core = CoreSettings.pick({**self.defaults, **chosen}).core
         values = numbers_for(recipe, family, action_space, source.name if source else "", core) | dict(self.defaults)
-        chosen = translated(chosen, known, values)
         require_known(chosen, groups, self.title)
         values |= _implied(chosen) | chosen
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
-        settings: list[Any] = [group.pick(values) for group in groups]
+        settings = picked(groups, values)
         frame_space, (_, environment, bodies, *_) = observation_space, settings
         self._require_something_to_learn_from(settings[0], agent_type, core)
         if source and (source.is_atari or bodies.body):
@@ -128,9 +115,7 @@ class RunBuilder:
             first = State.array([State({"observation": example_observation(observation_space)})])
             frame_space = bodies.frame_space(observation_space, first, environment)
         fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
-        preset = RunPreset(
-            self.title, family, agent_type, observation_space, action_space, frame_space, fires, *settings
-        )
+        preset = RunPreset(self.title, family, recipe, observation_space, action_space, frame_space, fires, *settings)
         if source and isinstance(one, Seats) and not environment.share_policy:
             preset = TeamPreset.of(preset, one.players)
         return preset.resolved()
@@ -171,9 +156,8 @@ class Family(ModuleType):
 
     def __init__(self, name: str) -> None:
         super().__init__(f"all.presets.{name}")
-        self._name, self.models = name, ModuleType(f"{self.__name__}.models")
-        vars(self.models)["__getattr__"] = dropped_names(self.models.__name__)
-        sys.modules.update({module.__name__: module for module in (self, self.models)})
+        self._name = name
+        sys.modules[self.__name__] = self
 
     def __getattr__(self, agent: str) -> RunBuilder:
         if agent not in RECIPES:
@@ -187,8 +171,6 @@ class Family(ModuleType):
 def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
     """What the user's choices mean for settings that they left alone."""
     implied: dict[str, Any] = {}
-    if "n_envs" in (own := OwnParts.pick(chosen).hyperparameters or {}):
-        implied["n_envs"] = own["n_envs"]
     if "minibatches" in chosen:
         implied["minibatch_size"] = None
     if chosen.get("dataset") is not None:
@@ -196,17 +178,6 @@ def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if RunSettings.pick(chosen).eval_every == 0:
         implied["eval_episodes"] = 0
     return implied
-
-
-def _class_name(agent: Any) -> str:
-    return getattr(agent, "__name__", type(agent).__name__)
-
-
-def _like(name: str, default: Any, value: Any) -> Any:
-    """A flag's text, as the type of the hyperparameter's default."""
-    if not isinstance(value, str) or not isinstance(default, (bool, int, float)):
-        return value
-    return convert(name, type(default), value)
 
 
 def _one_copy(source: Source, values: Mapping[str, Any]) -> contextlib.closing[VectorEnvironment]:

@@ -1,8 +1,7 @@
 """Every setting of a run, resolved, and the agent that they describe."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,13 +15,12 @@ from all.core.tree import tree_map
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.source import AtariSettings, EnvironmentSettings
-from all.memory.mixed import MixedReplay
+from all.parts import Kit
+from all.parts.cores import CoreSettings
+from all.parts.networks import NetworkSettings
+from all.parts.task import PartSettings, Task, has_images
 from all.presets.bodies import BodySettings
-from all.presets.constructors import Spaces
-from all.presets.networks import Task, has_images
-from all.presets.own import OwnParts
-from all.presets.preset import Preset
-from all.presets.registry import Recipe
+from all.presets.registry import Recipe, action_kind
 from all.presets.run_settings import RunSettings
 
 # Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
@@ -31,7 +29,6 @@ WORTH_OF_A_LONG_UPDATE = 3  # with a core or with images, compiling takes longer
 MOST_THREADS = 8
 
 
-@Preset.register
 @dataclass(frozen=True)
 class RunPreset:
     """Builds agents. `frame_space` is `observation_space` after the bodies, before stacking. `fires` says whether the
@@ -40,7 +37,7 @@ class RunPreset:
 
     name: str
     family: str
-    agent_type: type[Learner]
+    recipe: Recipe
     observation_space: Space
     action_space: Space
     frame_space: Space
@@ -48,52 +45,27 @@ class RunPreset:
     run: RunSettings
     environment: EnvironmentSettings
     bodies: BodySettings
-    parts: Any
+    parts: PartSettings
     config: Any
-    _built: list[Learner] = field(default_factory=list, init=False, compare=False, repr=False)
+
+    @property
+    def agent_type(self) -> type[Learner]:
+        return self.recipe.form_for(self.action_space, self.name)
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        groups = (self.run, self.environment, self.bodies, self.parts, self.config)
+        groups = (self.run, self.environment, self.bodies, *self.parts, self.config)
         return {name: value for group in groups for name, value in group.values().items()}
 
     def learner(self) -> Learner:
         """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
-        task = self.task()
-        parts = self.parts.build(task, self.config)
-        if self.run.dataset is not None:
-            parts["memory"] = MixedReplay(parts["memory"], self.run.offline_fraction)
-        try:
-            return self.agent_type(
-                self.config, compile=self.run.compile == "on", action_space=self.action_space, **parts
-            )
-        except TypeError as error:
-            raise InputError(f"cannot build {self.name} from the parts {', '.join(parts)}: {error}") from error
+        return self.agent_type(self.config, kit=self.kit(), compile=self.run.compile == "on")
+
+    def kit(self) -> Kit:
+        return Kit(self.task(), self.parts, self.config, self.recipe.lenders.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
         return self.bodies.wrap(agent, self.environment, self.fires, noops)
-
-    def agent(self, logger: Any = None, train_steps: float = math.inf) -> Any:
-        """A new agent in its bodies, whose schedules run over `train_steps`. `agent.log(logger)` writes its metrics."""
-        preset = self if train_steps == math.inf else self.with_run(schedule_steps=train_steps)
-        self._built[:] = [preset.learner()]
-        return self.wrap(self._built[0])
-
-    def test_agent(self) -> Any:
-        """Acts with the weights of the latest `agent`, and never learns."""
-        if not self._built:
-            self.agent()
-        return self.wrap(self._built[0].for_evaluation())
-
-    parallel_test_agent, save = test_agent, Preset.save
-
-    @property
-    def device(self) -> str:
-        return self.run.device
-
-    @property
-    def n_envs(self) -> int:
-        return self.environment.n_envs
 
     def task(self) -> Task:
         frames = self.bodies.frame_stack
@@ -106,13 +78,17 @@ class RunPreset:
             require_device("cpu" if self.run.device == "auto" else self.run.device),
             self.run.precision == "bfloat16",
             self.run.offline_updates,
-            self.name,
-            Spaces(self.observation_space, self.action_space),
+            None if self.run.dataset is None else self.run.offline_fraction,
         )
 
     def check(self) -> None:
         """Refuse settings that cannot work together."""
-        self.parts.check(self.task(), self.config)
+        kit, kind = self.kit(), action_kind(self.action_space)
+        kit.check()
+        for agent in filter(None, (kit.lender, self.agent_type)):
+            agent.check(kit)
+        read = {name for group in self.recipe.uses(kind) for name in group.types()} | self.config.types().keys()
+        kit.refuse({name for group in self.parts for name in group.types()} - read, f"the actions are {kind}")
 
     def require_fit(self, environment: VectorEnvironment) -> VectorEnvironment:
         return self.require_spaces(environment, environment.state_space, environment.action_space)
@@ -139,14 +115,12 @@ class RunPreset:
         """With every `auto` of the run decided. A run records the outcome, so that resuming never decides again."""
         run, task = self.run, self.task()
         self.check()
-        n_envs, is_large, repays = self.environment.n_envs, has_images(task.observation_space, task.frames), False
-        if not isinstance(self.parts, OwnParts):
-            updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
-            batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
-            is_large |= max(self.parts.hidden, default=0) >= 256 and batch >= 128
-            is_long = self.parts.core != "none" or has_images(task.observation_space, task.frames)
-            updates *= WORTH_OF_A_LONG_UPDATE if is_long else 1
-            repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
+        n_envs, sees_images = self.environment.n_envs, has_images(task.observation_space, task.frames)
+        batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
+        is_large = sees_images or (max(self.parts[NetworkSettings].hidden, default=0) >= 256 and batch >= 128)
+        updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
+        updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.parts[CoreSettings].core != "none" else 1
+        repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
         device = run.device if run.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {
@@ -166,8 +140,14 @@ class RunPreset:
 def settings_types(
     recipe: Recipe, agent_type: type[Learner], environment: type[EnvironmentSettings]
 ) -> list[type[Settings]]:
-    """The groups of settings that a preset has, in the order of its fields."""
-    return [RunSettings, environment, BodySettings, recipe.parts, agent_type.Config]
+    """The groups of settings that a preset has."""
+    return [RunSettings, environment, BodySettings, *recipe.uses(), agent_type.Config]
+
+
+def picked(groups: list[type[Settings]], values: Mapping[str, Any]) -> list[Any]:
+    """The last fields of a preset, from the groups that `settings_types` gave."""
+    run, environment, bodies, *parts, config = (group.pick(values) for group in groups)
+    return [run, environment, bodies, PartSettings(parts), config]
 
 
 # Stable-Baselines3's names, where their spelling would suggest none of ours, or a wrong one.
@@ -186,12 +166,23 @@ _NAMES_ELSEWHERE = {
 }
 
 
+# Papers use these letters for several things. The first setting that the agent has is the one that its paper means.
+_LETTERS = {
+    "alpha": ("conservative_weight", "q_weight", "initial_multiplier", "initial_temperature", "priority_exponent"),
+    "beta": ("advantage_temperature", "kl_weight", "entropy_weight", "importance_exponent"),
+}
+
+
 def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent: str) -> None:
     known = {flag(name): name for group in groups for name in group.types()}
     for name in names:
         if name not in known.values():
             if (ours := _NAMES_ELSEWHERE.get(name, "")) in known.values():
                 raise InputError(f"{flag(name)} is called {flag(ours)} here")
+            if meanings := [flag(each) for each in _LETTERS.get(name, ()) if each in known.values()]:
+                note = " (in iql it is 1/β)" * ("--expectile" in known and name == "beta")
+                note += " (with --prioritized)" * meanings[0].endswith("exponent")
+                raise InputError(f"{agent} has no {flag(name)}; that letter is {meanings[0]}{note}")
             meant = choose(f"setting of {agent}", flag(name), known)
             raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")
 

@@ -7,7 +7,7 @@ from all.agents import IndependentMultiagent
 from all.core import InputError, State
 from all.core.errors import choose
 from all.environments.games.tables import Player
-from all.presets.bodies import example_observation
+from all.parts.task import example_observation
 from all.presets.registry import action_kind
 from all.presets.run_preset import RunPreset
 
@@ -57,7 +57,7 @@ class TeamPreset(RunPreset):
     def learner(self) -> Any:
         """Each player's bodies are inside, since the players' rows are apart."""
         presets = {player.name: self.for_seat(seat) for seat, player in enumerate(self.players)}
-        return IndependentMultiagent({name: preset.agent() for name, preset in presets.items()})
+        return IndependentMultiagent({name: preset.wrap(preset.learner()) for name, preset in presets.items()})
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
         return agent
@@ -77,4 +77,4 @@ class TeamPreset(RunPreset):
 
 
 def _own_fields(preset: RunPreset) -> dict[str, Any]:
-    return {field.name: getattr(preset, field.name) for field in fields(RunPreset) if field.init}
+    return {field.name: getattr(preset, field.name) for field in fields(RunPreset)}

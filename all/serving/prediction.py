@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from all.agents.lone import OneAtATime
-from all.bodies import Body
 from all.core import InputError
 from all.core.random import forked_random
 from all.core.saving import find
@@ -29,7 +27,7 @@ class TrainedAgent:
 
     def __init__(self, preset: RunPreset, learner: Learner) -> None:
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
-        self._preset, self._learner, self._evaluator = preset, learner, learner.for_evaluation()
+        self._preset, self._evaluator = preset, learner.for_evaluation()
         self._evaluator.exploration = 0.0
         self._reader, self._writer = (
             StateReader(self.observation_space, self.action_space),
@@ -71,11 +69,8 @@ class TrainedAgent:
         self._evaluator.deterministic = deterministic
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         core: Any = SimpleNamespace(act=self._evaluator.act)
-        if isinstance(self._evaluator, OneAtATime):  # a user's own test agents, which may have bodies inside
-            self._evaluator = self._learner.for_evaluation()
-            core = Body(self._evaluator)
-        agent, recall = self._preset.wrap(core, noops=False), getattr(self._evaluator, "recall", None)
-        has_bodies = isinstance(agent, Body) or agent is not core
+        agent, recall = self._preset.wrap(core, noops=False), self._evaluator.recall
+        has_bodies = agent is not core
         if state is not None:
             if state["rows"] != n:
                 raise InputError(

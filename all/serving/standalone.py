@@ -15,7 +15,7 @@ from all.core.spaces import all_choices, choices, lowest, space_tree, tensor_dty
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.drivers.learner import Learner
 from all.memory.batch import network_inputs
-from all.presets.bodies import example_observation
+from all.parts.task import example_observation
 from all.presets.run_preset import RunPreset
 from all.serving.traced_bodies import TracedBody, where_started
 
@@ -30,7 +30,7 @@ class StandalonePolicy(nn.Module):
     def __init__(self, preset: RunPreset, learner: Learner, masked: bool) -> None:
         super().__init__()
         if not isinstance(learner, Learner):
-            raise InputError("only agents that subclass ReplayAgent or RolloutAgent can be traced")
+            raise InputError("each of its players has a policy of its own; --share-policy trains one")
         if getattr(preset.environment, "raw_frames", False):
             raise InputError("its --raw-frames bodies press buttons and skip frames; train with the preset atari")
         self._learner, self._frames = learner, preset.bodies.frame_stack

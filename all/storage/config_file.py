@@ -7,7 +7,7 @@ from typing import Any
 from all.core import InputError
 from all.core.toml import read_toml
 from all.storage.files import read_json
-from all.storage.record import DICTIONARIES, UNRECORDED, live_dictionary, read_record
+from all.storage.record import UNRECORDED, read_record
 
 
 def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> dict[str, Any]:
@@ -26,7 +26,6 @@ def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> d
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
     if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
-    settings |= {name: live_dictionary(settings[name]) for name in DICTIONARIES if settings.get(name)}
     return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
 
 

@@ -15,12 +15,11 @@ from all.environments.settings import settings_type_for
 from all.environments.source import Source
 from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
-from all.presets.run_preset import RunPreset, require_known, settings_types
+from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.team import TeamPreset
 from all.storage.files import FORMAT_VERSION, read_json, require_known_format
 
 UNRECORDED = "<cannot be imported>"
-DICTIONARIES = ("constructors", "hyperparameters")
 OBJECT_SETTINGS = (
     "model",
     "optimizer",
@@ -30,9 +29,7 @@ OBJECT_SETTINGS = (
     "env_kwargs",
     "dataset",
     "log",
-    *DICTIONARIES,
 )
-IMPORT = "import:"  # marks a class or function inside a dictionary
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
 _log = logging.getLogger("all")
 
@@ -45,9 +42,6 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     for name in OBJECT_SETTINGS:
         if name == "env_kwargs":
             settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
-        elif isinstance(settings.get(name), dict):
-            recorded = {key: _dictionary_value(value) for key, value in settings[name].items()}
-            settings[name] = UNRECORDED if UNRECORDED in recorded.values() else recorded
         elif name == "dataset":
             settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
         elif isinstance(settings.get(name), list):
@@ -79,7 +73,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
 
 def warn_of_traps(record: dict[str, Any]) -> None:
     values = {"agent": record["agent"], **record["settings"]}
-    for name in ("agent", "model", "body", *DICTIONARIES):
+    for name in ("agent", "model", "body"):
         if _is_unrecorded(values.get(name)):
             _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
     if any(":Normalize" in wrapper for wrapper in values["wrapper"]):
@@ -113,18 +107,18 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPrese
     given = {"dataset": record["settings"].get("dataset"), "log": record["settings"].get("log", ()), **given}
     settings = {name: _supplied(name, value, given) for name, value in record["settings"].items()}
     agent = _supplied("agent", record["agent"], given)
-    recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent)
     try:
         spaces: list[Any] = [space_from_json(record[name]) for name in ("observation_space", "action_space")]
         spaces.append(space_from_json(record["frame_space"]) if "frame_space" in record else spaces[0])
         players = [_player_from_json(player) for player in record.get("players", ())]
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
+    recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent, spaces[1])
     agent_type = recipe.form_for(spaces[1], record["name"])
     groups = settings_types(recipe, agent_type, settings_type_for(settings))
     require_known(settings, groups, record["name"])
-    values: list[Any] = [group.pick(settings) for group in groups]
-    preset = RunPreset(record["name"], record["preset"], agent_type, *[*spaces, record["waits_for_fire"], *values])
+    values = picked(groups, settings)
+    preset = RunPreset(record["name"], record["preset"], recipe, *[*spaces, record["waits_for_fire"], *values])
     return TeamPreset.of(preset, players) if players else preset
 
 
@@ -151,22 +145,7 @@ def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
         return given[name]
     if _is_unrecorded(recorded):
         raise InputError(f"this run's {name} could not be recorded in config.json; from Python, pass it as {name}=...")
-    return live_dictionary(recorded) if name in DICTIONARIES and recorded else recorded
-
-
-def live_dictionary(recorded: dict[str, Any]) -> dict[str, Any]:
-    return {key: _live_value(value) for key, value in recorded.items()}
-
-
-def _dictionary_value(value: Any) -> Any:
-    if _survives_json(value):
-        return value
-    reference = reference_to(value) if callable(value) else None
-    return IMPORT + reference if reference else UNRECORDED
-
-
-def _live_value(value: Any) -> Any:
-    return import_object(value.removeprefix(IMPORT)) if isinstance(value, str) and value.startswith(IMPORT) else value
+    return recorded
 
 
 def _is_unrecorded(value: Any) -> bool:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from all.presets.footprint import fits_on_gpu
 from gymnasium.spaces import Box, Discrete
 
 from all.core import InputError
@@ -15,7 +16,6 @@ from all.nn.images import IMAGE_ENCODERS
 from all.nn.layers import NoisyLinear
 from all.presets import classic_control, continuous
 from all.presets.families import numbers_for, tables
-from all.presets.footprint import fits_on_gpu
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import settings_types

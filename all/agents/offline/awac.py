@@ -9,6 +9,7 @@ from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.functional.statistics import unit_scaled
 from all.memory import Batch
+from all.parts import ActorSettings, GaussianSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies.drawing import DrawingPolicy
 
 
@@ -28,8 +29,13 @@ class AWAC(ReplayAgent):
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings
     q: QContinuous
     policy: DrawingPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.policy = kit.gaussian_policy()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         next_actions = self.policy.sample(batch.next_states)

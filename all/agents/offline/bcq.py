@@ -8,6 +8,7 @@ from all.approximation import QContinuous, optimize
 from all.core import State, StateArray, setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings, TargetSettings, VAESettings
 from all.policies.drawing import fixed_noise, fresh_noise
 from all.policies.generative import ActionVAE, Perturbation
 
@@ -27,9 +28,14 @@ class BCQ(ReplayAgent):
         n_candidates: int = setting(100, "proposals that an action is chosen from", at_least=1, at_most=10_000)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings
     q: QContinuous
     vae: ActionVAE
     policy: Perturbation
+
+    def build(self, kit: Kit) -> None:
+        self.vae, self.policy = kit.vae(), kit.perturbation()
+        self.q, self.noise = kit.critics(), kit.noise()
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

@@ -10,6 +10,7 @@ from all.core import StateArray, setting
 from all.drivers.replay import ReplayAgent
 from all.functional import mmd
 from all.memory import Batch
+from all.parts import ActorSettings, ConstraintSettings, Kit, OwnCriticSettings, TargetSettings, VAESettings
 from all.policies.drawing import DrawingPolicy, fixed_noise, fresh_noise
 from all.policies.generative import ActionVAE
 
@@ -33,11 +34,18 @@ class BEAR(ReplayAgent):
         target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings, VAESettings
     q: QContinuous
     vae: ActionVAE
     policy: DrawingPolicy
     temperature: Temperature
     multiplier: Multiplier
+
+    def build(self, kit: Kit) -> None:
+        self.policy = kit.squashed_policy()
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.temperature, self.multiplier = kit.multipliers()
+        self.vae = kit.vae()
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

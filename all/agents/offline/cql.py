@@ -9,6 +9,7 @@ from all.approximation.multiplier import Multiplier
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, ConstraintSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies.drawing import DrawingPolicy, SquashedGaussian
 
 
@@ -30,10 +31,16 @@ class CQL(ReplayAgent):
         target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings
     q: QContinuous
     policy: DrawingPolicy
     temperature: Temperature
     multiplier: Multiplier
+
+    def build(self, kit: Kit) -> None:
+        self.policy = kit.squashed_policy()
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.temperature, self.multiplier = kit.multipliers()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         config, temperature, alpha = self.config, self.temperature.value, self.multiplier.value

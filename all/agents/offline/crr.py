@@ -9,6 +9,7 @@ from all.core import StateArray, setting
 from all.drivers.replay import ReplayAgent
 from all.functional.statistics import unit_scaled
 from all.memory import Batch
+from all.parts import ActorSettings, GaussianSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies import Multinomial
 from all.policies.drawing import DrawingPolicy, fixed_noise
 
@@ -33,8 +34,13 @@ class CRR(ReplayAgent):
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings
     q: QContinuous
     policy: DrawingPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.policy = kit.gaussian_policy(kit.target())
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

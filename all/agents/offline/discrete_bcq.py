@@ -4,8 +4,10 @@ import torch
 
 from all.approximation import Approximation, QNetwork, optimize
 from all.core import State, StateArray, setting
+from all.core.spaces import choices
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, DuelingSettings, FixedExplorationSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies import GreedyPolicy
 from all.policies.distributions import Categorical
 from all.policies.selectors import masked
@@ -26,9 +28,15 @@ class DiscreteBCQ(ReplayAgent):
         logit_penalty: float = setting(0.01, "weight of the clone's mean squared logit", at_least=0)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings
     q: QNetwork
     clone: Approximation
     policy: GreedyPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.clone = kit.network(choices(kit.action_space)[0])
+        self.q = kit.critics()
+        self.policy = kit.greedy_policy(self.q)
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         targets = self.targets(batch, self.q.target_returns(batch.next_states, self.exploit(batch.next_states)))

@@ -6,6 +6,7 @@ from all.approximation import QNetwork, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, DuelingSettings, FixedExplorationSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies import GreedyPolicy, best_legal
 from all.policies.selectors import masked
 
@@ -24,8 +25,13 @@ class DiscreteCQL(ReplayAgent):
         )
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings
     q: QNetwork
     policy: GreedyPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q = kit.critics()
+        self.policy = kit.greedy_policy(self.q)
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         next_actions = best_legal(self.q.explore(batch.next_states), batch.next_states)

@@ -3,12 +3,13 @@ from dataclasses import dataclass
 import torch
 
 from all.approximation import QContinuous, VNetwork, optimize
-from all.core import setting
+from all.core import InputError, setting
 from all.drivers.replay import ReplayAgent
 from all.functional import expectile_loss
 from all.functional.statistics import unit_scaled
 from all.memory import Batch
 from all.nn.returns import MeanReturns
+from all.parts import ActorSettings, GaussianSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies.drawing import DrawingPolicy
 
 
@@ -27,9 +28,20 @@ class IQL(ReplayAgent):
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings
     q: QContinuous
     v: VNetwork
     policy: DrawingPolicy
+
+    @staticmethod
+    def check(kit: Kit) -> None:
+        if kit.config.target_reduction == "none":
+            raise InputError("iql has one V for all its critics, so --target-reduction none cannot work; min does")
+
+    def build(self, kit: Kit) -> None:
+        self.v = kit.value()
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.policy = kit.gaussian_policy()
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         config = self.config

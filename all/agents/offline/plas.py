@@ -3,13 +3,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box
 
 from all.approximation import QContinuous, optimize
-from all.core import State, StateArray, setting
+from all.core import InputError, Settings, State, StateArray, setting
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings, TargetSettings, VAESettings
+from all.parts.networks import NetworkSettings
 from all.policies import DeterministicPolicy
 from all.policies.generative import ActionVAE, Perturbation
+
+
+@dataclass(frozen=True)
+class LatentSettings(Settings):
+    """Policy"""
+
+    latent_bound: float = setting(2.0, "bound on the policy's latents; more reaches rarer actions", above=0)
+    perturbation: bool = setting(False, "a second network moves the decoded action, by at most --flexibility")
+    pretraining_fraction: float = setting(0.2, "share of --updates that trains the VAE alone", at_least=0, below=1)
 
 
 class PLAS(ReplayAgent):
@@ -25,11 +37,26 @@ class PLAS(ReplayAgent):
         flexibility: float = setting(0.05, "how far --perturbation may move an action, in half-widths", at_least=0)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings, LatentSettings
     q: QContinuous
     vae: ActionVAE
     policy: DeterministicPolicy
     perturbation: Perturbation | None = None
     pretraining: int
+
+    @staticmethod
+    def check(kit: Kit) -> None:
+        if kit.settings[NetworkSettings].norm == "batch":
+            raise InputError("plas freezes its VAE, which --norm batch would go on changing; --norm layer works")
+        if not kit.settings[LatentSettings].perturbation:
+            kit.refuse(["flexibility"], "--perturbation is off")
+
+    def build(self, kit: Kit) -> None:
+        own, self.vae = kit.settings[LatentSettings], kit.vae()
+        self.q, self.memory = kit.critics(), kit.replay()
+        self.policy = kit.deterministic_policy(Box(-own.latent_bound, own.latent_bound, (self.vae.latent_size,)))
+        self.perturbation = kit.perturbation() if own.perturbation else None
+        self.pretraining, self.noise = round(own.pretraining_fraction * kit.task.updates), kit.noise()
 
     def phases(self) -> list[Phase]:
         return [(self.update_vae, lambda n: n <= self.pretraining), (self.update, lambda n: n > self.pretraining)]

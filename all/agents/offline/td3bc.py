@@ -8,6 +8,7 @@ from all.core import setting
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
 from all.nn.layers import ActionRange
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
 from all.policies import DeterministicPolicy, GaussianNoise
 
 
@@ -25,8 +26,13 @@ class TD3BC(ReplayAgent):
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
 
     capturable = True
+    uses = OwnCriticSettings, ActorSettings, NoiseSettings
     q: QContinuous
     policy: DeterministicPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q = kit.critics(kit.target(getattr(self.config, "policy_delay", 1)))
+        self.policy, self.noise = kit.deterministic_policy(), kit.noise()
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

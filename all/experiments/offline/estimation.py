@@ -26,9 +26,12 @@ from all.experiments.offline.reenactment import LoggedStates
 from all.experiments.reporting.progress import Progress
 from all.memory import ExperienceReplayBuffer
 from all.nn.layers import ActionRange
+from all.parts import Kit
+from all.parts.critics import ensemble
+from all.parts.networks import NetworkSettings
+from all.parts.optimizers import OptimizerSettings
+from all.parts.task import PartSettings, has_images
 from all.policies.layout import ActionLayout
-from all.presets.networks import Networks, has_images
-from all.presets.off_policy import ReplayParts
 from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
 
 TARGET_PERIOD = 100  # updates; with each copy, values look one step further ahead
@@ -89,7 +92,7 @@ def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Esti
     if memories is not None:  # a row's value depends on what the policy remembers there, so Q sees that too
         rows["observation"] = rows["observation"], memories
         frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
-        preset = replace(preset, frame_space=frame_space, parts=replace(preset.parts, model=None))
+        preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
     rows["actions"] = encode(tree_map(torch.tensor, rows["actions"])).numpy()
     rows["next_actions"] = actions.roll(-1, 0).numpy()
 
@@ -120,20 +123,17 @@ def _agent(
     """It sees observations through the same kind of encoder as the policy, and has layers of its own."""
     task = replace(preset.task(), schedule_steps=updates)
     sees_images = has_images(task.observation_space, task.frames)
-    is_wide = max(preset.parts.hidden, default=0) >= 256
-    parts = ReplayParts(
-        **{name: getattr(preset.parts, name) for name in ("encoder", "conv_norm", "model", "pixel_samples")},
-        hidden=(256,) if sees_images else (256, 256) if is_wide else (64, 64),
-        observation_scaler="standard",
-        lr=3e-4 if sees_images or is_wide else 1e-3,
-        final_lr_fraction=0.02,
-    )
-    networks, target = Networks(task, parts), FixedTarget(TARGET_PERIOD)
+    theirs = preset.parts[NetworkSettings]
+    is_wide = max(theirs.hidden, default=0) >= 256
+    hidden = (256,) if sees_images else (256, 256) if is_wide else (64, 64)
+    networks = replace(theirs, hidden=hidden, activation="relu", norm="none", observation_scaler="standard")
+    optimizer = OptimizerSettings(lr=3e-4 if sees_images or is_wide else 1e-3, final_lr_fraction=0.02)
+    kit, target = Kit(task, PartSettings([networks, optimizer]), config), FixedTarget(TARGET_PERIOD)
     q: QNetwork | QContinuous
     if isinstance(task.action_space, Discrete):
-        q = QNetwork(**parts.critics(networks, 1, int(task.action_space.n)), target=target)
+        q = QNetwork(**ensemble(kit, 1, int(task.action_space.n), 0), target=target)
     else:
-        q = QContinuous(**parts.critics(networks, 1, 1, actions.shape[1]), target=target)
+        q = QContinuous(**ensemble(kit, 1, 1, actions.shape[1]), target=target)
     return FQE(
         replace(config, minibatch_size=64 if sees_images else 256),
         compile=updates >= UPDATES_THAT_REPAY_COMPILING,

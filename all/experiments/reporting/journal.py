@@ -111,7 +111,7 @@ class Journal(Stateful):
             self._logger.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "_earlier_seconds": self.seconds}
+        return {**super().state_dict(), "earlier_seconds": self.seconds}
 
     def _player_of(self, env: int) -> str:
         return self._players[env % len(self._players)]

@@ -86,7 +86,9 @@ def pairs(
 
 def _possible_settings(agent: str) -> set[str]:
     recipe = RunBuilder.of(agent).recipe
-    return set(recipe.parts.types()).union(*(form.Config.types() for form in recipe.forms.values()))
+    return {
+        name for group in (*recipe.uses(), *(form.Config for form in recipe.forms.values())) for name in group.types()
+    }
 
 
 def _entries(text: str, kind: str) -> list[Entry]:

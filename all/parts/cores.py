@@ -22,6 +22,8 @@ HEADS = 2
 
 @dataclass(frozen=True)
 class CoreSettings(Settings):
+    """Core"""
+
     core: Literal["none", "lstm", "gru", "gtrxl", "history", "tokens"] = setting("none", "the agent's memory")
     core_size: int = setting(64, "units in each layer of the core", at_least=1, at_most=8_192)
     core_layers: int = setting(1, "layers of the core", at_least=1, at_most=32)
@@ -32,7 +34,8 @@ class CoreSettings(Settings):
     vocabulary: int = setting(16, "symbols that tokens has", at_least=2, at_most=65_536)
     digits: int = setting(2, "symbols that tokens spends on each number", at_least=1, at_most=24)
 
-    def check_core(self, observation_space: Space, action_space: Space) -> None:
+    def check(self, kit: Any) -> None:
+        observation_space, action_space = kit.observation_space, kit.action_space
         if self.core in ("gtrxl", *HISTORY_CORES) and self.core_size % HEADS:
             raise InputError(f"--core-size must be a multiple of the {HEADS} attention heads, not {self.core_size}")
         if self.core != "tokens":
@@ -72,7 +75,8 @@ class CoreSettings(Settings):
             core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers), norm)
         return RecurrentEncoder(name, encoder, core)
 
-
-def require_recurrent_core(core: str) -> None:
-    if core in HISTORY_CORES:
-        raise InputError(f"--core {core} is a policy for ppo, a2c and vpg; lstm, gru and gtrxl work with this agent")
+    def require_recurrent(self) -> None:
+        if self.core in HISTORY_CORES:
+            raise InputError(
+                f"--core {self.core} is a policy for ppo, a2c and vpg; lstm, gru and gtrxl work with this agent"
+            )

@@ -1,14 +1,16 @@
-"""Refuses, before anything is allocated, a memory that cannot fit."""
+"""Refuses, before anything is allocated, what cannot fit in memory."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
-import psutil
 import torch
 
 from all.core import InputError
-from all.core.spaces import leaf_spaces, tensor_dtype
+from all.core.machine import usable_memory
+from all.core.spaces import all_choices, leaf_spaces, tensor_dtype
 from all.memory.rows import is_compressible
-from all.presets.networks import Task
+from all.parts.task import Task
 
 ROW_OVERHEAD = 64  # bytes of flags, rewards, positions and priorities
 TYPICAL_COMPRESSION = 5
@@ -20,6 +22,14 @@ def require_room_for_replay(task: Task, transitions: int, compress: bool) -> Non
         dtype, values = tensor_dtype(leaf), math.prod(leaf.shape) // task.frames
         row += values * dtype.itemsize // (TYPICAL_COMPRESSION if compress and is_compressible(dtype, values) else 1)
     _require(row * transitions, f"a replay of {transitions:,} transitions", "--replay-buffer-size")
+
+
+def require_room_for_networks(task: Task, hidden: Sequence[int]) -> None:
+    """A lower bound: one network's weights, gradients and two moments. One-hot codes and choices each need a row."""
+    codes, choices = (sum(all_choices(space)) for space in (task.observation_space, task.action_space))
+    weights = sum(a * b for a, b in itertools.pairwise([max(codes, 1), *hidden, max(choices, 1)]))
+    what = f"a network with {codes:,} one-hot inputs, layers of {list(hidden)} and {choices:,} choices"
+    _require(16 * weights, what, "--hidden, or split a large Discrete into a MultiDiscrete")
 
 
 def fits_on_gpu(task: Task, transitions: int) -> bool:
@@ -45,8 +55,6 @@ def _action_bytes(task: Task) -> int:
 
 
 def _require(needed: int, what: str, flags: str) -> None:
-    total = psutil.virtual_memory().total
+    total, owner = usable_memory()
     if needed > total:
-        raise InputError(
-            f"{what} needs about {needed / 1e9:,.1f} GB, but this machine has {total / 1e9:,.1f} GB; lower {flags}"
-        )
+        raise InputError(f"{what} needs about {needed / 1e9:,.1f} GB, but {owner} {total / 1e9:,.1f} GB; lower {flags}")

@@ -1,0 +1,56 @@
+"""The fields that an agent wants from its environment's `info`."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from all.core import InputError, State
+from all.core.state import STANDARD_FIELDS
+
+
+class InfoFields:
+    """`wanted` names numbers, or maps each name to the value, of any shape, that it has where `info` lacks it."""
+
+    def __init__(self, wanted: Collection[str]) -> None:
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        defaults = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, 0.0)
+        if taken := defaults.keys() & {*STANDARD_FIELDS, "action_mask", "past", "hidden"}:
+            raise InputError(f"info_keys cannot hold {', '.join(sorted(taken))}: a state uses that name itself")
+        self.defaults = {key: np.asarray(value, np.float32) for key, value in defaults.items()}
+        # A reset's info often lacks a key. One that never comes is a typing mistake, unless it was given a value.
+        self._unseen = set() if isinstance(wanted, Mapping) else set(wanted)
+
+    def read(self, states: State, fill: bool = True) -> dict[str, Tensor]:
+        """As float tensors. Without `fill`, a key that no row has is left out."""
+        return {key: self._column(key, states) for key in self.defaults if fill or key in states}
+
+    def logged(self, columns: Mapping[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
+        """The same of a dataset's columns."""
+        self._unseen -= columns.keys()
+        self.require_seen("the dataset")
+        return {
+            key: np.broadcast_to(columns.get(key, default), (rows, *default.shape)).astype(np.float32)
+            for key, default in self.defaults.items()
+        }
+
+    def require_seen(self, source: str = "the environment's info") -> None:
+        if self._unseen:
+            key = min(self._unseen)
+            raise InputError(f"{source} has given no {key!r}; if it is rare, declare info_keys = {{{key!r}: 0.0}}")
+
+    def _column(self, key: str, states: State) -> Tensor:
+        default, column = self.defaults[key], states.get(key)
+        if column is not None:
+            self._unseen.discard(key)
+        values: Any = [None] * len(states) if column is None else column
+        try:
+            rows = np.array([default if value is None else np.asarray(value) for value in values], np.float32)
+            return torch.from_numpy(rows.reshape(len(states), *default.shape))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"info[{key!r}] must be numbers of shape {default.shape}, not {values[0]!r:.60}; "
+                f"for another shape, declare a value that has it: info_keys = {{{key!r}: [0.0, 0.0]}}"
+            ) from None

@@ -1,0 +1,135 @@
+"""Policies that have a network of their own."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.spaces import Box, Discrete
+from torch import nn
+
+from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
+from all.core import InputError, Settings, setting
+from all.core.spaces import centre_and_half_width, require_bounded
+from all.nn.encoders import GaussianOutputs, Network
+from all.nn.histories import ControlHead, ControlValue
+from all.parts.cores import CoreSettings
+from all.parts.networks import orthogonal
+from all.parts.optimizers import OptimizerSettings
+from all.policies import (
+    DeterministicPolicy,
+    GaussianPolicy,
+    SoftDeterministicPolicy,
+    SoftHybridPolicy,
+    SoftmaxPolicy,
+    StochasticPolicy,
+)
+from all.policies.layout import ActionLayout
+
+if TYPE_CHECKING:
+    from all.parts.kit import Kit
+
+MOST_COMBINATIONS = 4_096
+
+
+@dataclass(frozen=True)
+class ActorSettings(Settings):
+    """Policy"""
+
+    polyak_rate: float = setting(
+        0.005, "how far targets move towards their networks in each policy update", above=0, at_most=1
+    )
+
+    def check(self, kit: "Kit") -> None:
+        require_bounded(ActionLayout(kit.action_space).box, "a squashed policy")
+
+
+@dataclass(frozen=True)
+class TemperatureSettings(Settings):
+    """Policy"""
+
+    initial_temperature: float = setting(1.0, "the entropy bonus's weight α at the start", above=0)
+    temperature_lr: float | None = setting(None, "learning rate of log α; auto is --lr, and 0 holds α", at_least=0)
+
+    def check(self, kit: "Kit") -> None:
+        combinations = math.prod(ActionLayout(kit.action_space).choices)
+        if combinations > MOST_COMBINATIONS and not isinstance(kit.action_space, Discrete):
+            raise InputError(
+                f"sac takes up to {MOST_COMBINATIONS} discrete combinations, not {combinations}; ppo takes any"
+            )
+
+
+@dataclass(frozen=True)
+class GaussianSettings(Settings):
+    """Policy"""
+
+    least_deviation: float = setting(0.05, "of continuous actions, in half-widths of their range", above=0, at_most=1)
+
+
+@dataclass(frozen=True)
+class ActorCriticSettings(Settings):
+    """Policy"""
+
+    share_encoder: bool = setting(False, "the actor and the critic share every hidden layer")
+    initial_deviation: float = setting(
+        1.0, "of continuous actions at the start, in half-widths of their range", above=0
+    )
+
+    def check(self, kit: "Kit") -> None:
+        own = {name for group in kit.settings for name, value in group.values().items() if value}
+        if self.share_encoder and own & {"critic_hidden", "critic_encoder"}:
+            raise InputError("--critic-hidden and --critic-encoder need --share-encoder false")
+
+
+def deterministic_policy(kit: "Kit", space: Any = None) -> DeterministicPolicy:
+    """μ(s), with a target, within the bounds of `space`: by default those of the actions."""
+    space = kit.action_space if space is None else space
+    return DeterministicPolicy(**kit.training(kit.model(math.prod(space.shape))), space=space, target=kit.target())
+
+
+def soft_policy(kit: "Kit") -> Any:
+    """SAC's: a squashed Gaussian, a softmax, or both, as the actions need."""
+    space, layout = kit.action_space, ActionLayout(kit.action_space)
+    training = kit.training(kit.model(math.prod(layout.choices) * bool(layout.choices) + 2 * layout.size))
+    if isinstance(space, Discrete):
+        return SoftmaxPolicy(**training)
+    if isinstance(space, Box):
+        return SoftDeterministicPolicy(**training, space=space)
+    return SoftHybridPolicy(**training, space=space)
+
+
+def temperature(kit: "Kit") -> Temperature:
+    own = kit.settings[TemperatureSettings]
+    rate = kit.settings[OptimizerSettings].lr if own.temperature_lr is None else own.temperature_lr
+    return Temperature(own.initial_temperature, rate, kit.device)
+
+
+def actor_critic(kit: "Kit") -> tuple[FeatureNetwork, Any, VNetwork]:
+    """The `features` that they share, if any; a `policy` for any actions; and V."""
+    own, core, critic_kit = kit.settings[ActorCriticSettings], kit.settings[CoreSettings], kit.for_critic()
+    space, layout = kit.action_space, ActionLayout(kit.action_space)
+    outputs, sizes, torso = sum(layout.choices) + layout.size, layout.choices, None
+    if core.controls(space) > 1:  # a history core predicts once for each control, and one head serves them all
+        choosing = ControlHead(kit.layers(core.core_size, kit.hidden, max(sizes)), sizes)
+        valuing = ControlValue(critic_kit.layers(core.core_size, critic_kit.hidden, 1), sizes)
+        if own.share_encoder:
+            torso, actor, critic = Network(kit.encoder()[0]), nn.Sequential(choosing), nn.Sequential(valuing)
+        else:
+            actor, critic = Network(kit.encoder()[0], choosing), Network(critic_kit.encoder()[0], valuing)
+    elif own.share_encoder:
+        encoder, features = kit.encoder()
+        torso, width = orthogonal(Network(encoder, kit.layers(features, kit.hidden))), (features, *kit.hidden)[-1]
+        actor, critic = nn.Sequential(nn.Linear(width, outputs)), nn.Sequential(nn.Linear(width, 1))
+    else:
+        actor, critic = kit.model(outputs), critic_kit.model(1)
+    orthogonal(actor, last_gain=0.01)
+    if layout.size:
+        actor.append(GaussianOutputs(centre_and_half_width(layout.box)[1], own.initial_deviation))
+    policy: Any
+    if isinstance(space, Discrete):
+        policy = SoftmaxPolicy(**kit.training(actor))
+    elif isinstance(space, Box) and len(space.shape) == 1:
+        policy = GaussianPolicy(**kit.training(actor), space=space)
+    else:
+        policy = StochasticPolicy(**kit.training(actor), space=space)
+    shared = Identity() if torso is None else FeatureNetwork(**kit.training(torso))
+    return shared, policy, VNetwork(**critic_kit.training(orthogonal(critic, last_gain=1)))

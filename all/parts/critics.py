@@ -1,0 +1,144 @@
+"""Critics, values and their targets."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from gymnasium.spaces import Box, Discrete
+from torch import nn
+
+from all.approximation import FixedTarget, PolyakTarget, QContinuous, QNetwork, TargetNetwork, VNetwork
+from all.core import InputError, Settings, setting
+from all.core.spaces import choices
+from all.nn import CategoricalDueling
+from all.nn.critics import Critics, Torso
+from all.nn.heads import CategoricalHead, FractionHead, ImplicitQuantileHead, MeanHead, QuantileHead
+from all.parts.actors import ActorSettings
+from all.parts.networks import EncoderName
+from all.policies.layout import ActionLayout
+
+if TYPE_CHECKING:
+    from all.parts.kit import Kit
+
+
+@dataclass(frozen=True)
+class CriticSettings(Settings):
+    """Critics"""
+
+    q_head: Literal["mean", "categorical", "qr", "iqn", "fqf"] = setting("mean", "what a critic predicts of the return")
+    n_atoms: int = setting(51, "atoms of the categorical head", at_least=2, at_most=1_000)
+    v_min: float = setting(-10.0, "lowest atom, in scaled returns")
+    v_max: float = setting(10.0, "highest atom, in scaled returns")
+    n_quantiles: int | None = setting(
+        None, "quantiles of a quantile head; auto is 32, or 64 for iqn", at_least=2, at_most=1_000
+    )
+    fraction_lr_scale: float = setting(0.01, "learning rate of fqf's fractions, as a share of the critic's", at_least=0)
+    share_encoder: bool = setting(False, "all critics share every layer but the last hidden one")
+
+    @property
+    def quantiles(self) -> int:
+        return self.n_quantiles or (64 if self.q_head == "iqn" else 32)
+
+    def check(self, kit: "Kit") -> None:
+        if self.v_min >= self.v_max:
+            raise InputError(f"--v-min must be below --v-max, but they are {self.v_min} and {self.v_max}")
+
+
+@dataclass(frozen=True)
+class OwnCriticSettings(Settings):
+    """Critics"""
+
+    critic_hidden: tuple[int, ...] | None = setting(None, "the critic's own --hidden", at_least=1, at_most=65_536)
+    critic_encoder: EncoderName | None = setting(None, "the critic's own --encoder")
+    critic_optimizer: Any | None = setting(None, "the critic's own --optimizer")
+    critic_lr: float | None = setting(None, "the critic's own --lr", above=0)
+
+
+@dataclass(frozen=True)
+class DuelingSettings(Settings):
+    """Critics"""
+
+    dueling: bool = setting(False, "discrete actions: separate streams for the value and the advantages")
+
+
+@dataclass(frozen=True)
+class DeepQSettings(Settings):
+    """Critics"""
+
+    noisy: bool = setting(False, "explore with noisy layers in the head")
+    noisy_sigma: float = setting(0.5, "σ₀ of the noisy layers", above=0)
+    persistence: float = setting(0.0, "chance, times ε, of repeating the last action", at_least=0, below=1)
+    target_update_frequency: int = setting(1_000, "steps between copies to the target network", at_least=1)
+
+
+@dataclass(frozen=True)
+class TargetSettings(Settings):
+    """Critics"""
+
+    target_update_frequency: int | None = setting(
+        None, "updates between copies to the target networks; auto moves them by --polyak-rate instead", at_least=1
+    )
+
+
+def for_critic(kit: "Kit") -> "Kit":
+    """The kit in which `--critic-lr` and the like stand for `--lr` and the like."""
+    own = kit.settings[OwnCriticSettings].values()
+    return kit.using(**{name.removeprefix("critic_"): value for name, value in own.items() if value is not None})
+
+
+def target(kit: "Kit", delay: int = 1) -> TargetNetwork:
+    """A new target, copied or averaged as the settings say. It moves by `--polyak-rate` in `delay` updates."""
+    if DeepQSettings in kit.settings:
+        steps = kit.settings[DeepQSettings].target_update_frequency
+        return FixedTarget(max(1, round(steps / kit.config.update_frequency)))
+    if updates := kit.settings[TargetSettings].target_update_frequency:
+        return FixedTarget(updates)
+    return PolyakTarget(1 - (1 - kit.settings[ActorSettings].polyak_rate) ** (1 / delay))
+
+
+def critics(kit: "Kit", target: TargetNetwork | None = None) -> Any:
+    """`--n-critics` of them, with their `--q-head` and a target: a `QNetwork` for Discrete, or else a `QContinuous`."""
+    space, layout = kit.action_space, ActionLayout(kit.action_space)
+    training = ensemble(kit.for_critic(), kit.config.n_critics, math.prod(layout.choices), layout.size)
+    training["target"] = target or kit.target()
+    if isinstance(space, Discrete):
+        return QNetwork(**training)
+    return QContinuous(**training, space=space if isinstance(space, Box) else layout.box, hybrid=bool(layout.choices))
+
+
+def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:
+    """`n` critics that take `values` continuous actions and tell `choices` discrete ones apart.
+
+    The last hidden layer belongs to the head, so that dueling streams and quantile embeddings each have one.
+    """
+    own, deep, torsos, width = kit.settings[CriticSettings], kit.settings[DeepQSettings], [], 0
+    for _ in range(1 if own.share_encoder else n):
+        encoder, features = kit.encoder()
+        torsos.append(Torso(encoder, kit.layers(features + values, kit.hidden[:-1])))
+        width = (features + values, *kit.hidden[:-1])[-1]
+    stream = partial(kit.layers, width, kit.hidden[-1:], noise=deep.noisy * deep.noisy_sigma)
+
+    def outputs(k: int) -> nn.Module:
+        is_dueling = kit.settings[DuelingSettings].dueling
+        return CategoricalDueling(stream(k), stream(choices * k)) if is_dueling else stream(choices * k)
+
+    head: Any = {
+        "mean": partial(MeanHead, outputs, robust=not values),
+        "categorical": partial(CategoricalHead, outputs, own.n_atoms, own.v_min, own.v_max),
+        "qr": partial(QuantileHead, outputs, own.quantiles),
+        "iqn": partial(ImplicitQuantileHead, outputs, width, own.quantiles),
+        "fqf": partial(FractionHead, outputs, width, own.quantiles),
+    }[own.q_head]
+    return kit.training(Critics(torsos, [head() for _ in range(n)]), own.fraction_lr_scale)
+
+
+def action_values(kit: "Kit") -> QNetwork:
+    """One plain Q for Discrete actions, with no target."""
+    return QNetwork(**kit.training(kit.model(choices(kit.action_space)[0])))
+
+
+def value(kit: "Kit") -> VNetwork:
+    """V(s)."""
+    kit = kit.for_critic()
+    return VNetwork(**kit.training(kit.model(1)))

@@ -1,0 +1,84 @@
+"""Replay and rollouts."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from all.core import InputError, Settings, setting
+from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
+from all.memory.augmenter import Augmenter
+from all.memory.sequences import SequenceReplayBuffer
+from all.parts.cores import CoreSettings
+from all.parts.footprint import fits_on_gpu, require_room_for_replay, require_room_for_rows
+from all.parts.networks import NetworkSettings
+
+if TYPE_CHECKING:
+    from all.parts.kit import Kit
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Settings):
+    """Replay"""
+
+    replay_buffer_size: int = setting(100_000, "transitions kept", at_least=1)
+    compress_frames: bool = setting(False, "keep image frames losslessly compressed in replay")
+    prioritized: bool = setting(False, "sample transitions by their error")
+    priority_exponent: float = setting(0.6, "α of prioritized replay", at_least=0)
+    importance_exponent: float = setting(0.4, "β of prioritized replay, which rises to 1", at_least=0, at_most=1)
+    augment: tuple[str, ...] = setting((), "augmentations of sampled observations, such as shift or amplitude")
+    augment_draws: int = setting(1, "augmented copies of each transition", at_least=1, at_most=64)
+    burn_in: int = setting(4, "first rows of a replayed sequence, which only warm the core's state up", at_least=0)
+
+    def check(self, kit: "Kit") -> None:
+        core, size = kit.settings[CoreSettings], kit.config.minibatch_size
+        core.require_recurrent()
+        if core.core != "none" and self.burn_in >= core.sequence_length:
+            raise InputError(
+                f"a --burn-in of {self.burn_in} leaves nothing of a --sequence-length of {core.sequence_length} to "
+                "learn from; lower the one or raise the other"
+            )
+        if core.core != "none" and self.augment:
+            raise InputError("--augment draws anew for each row, so it cannot go with a --core; --frame-stack can")
+        if self.augment_draws > 1 and not self.augment:
+            raise InputError("--augment-draws needs --augment")
+        if kit.settings[NetworkSettings].norm == "batch" and size < 2:
+            raise InputError("--norm batch needs a --minibatch-size of 2 or more")
+        require_room_for_replay(kit.task, self.replay_buffer_size, self.compress_frames)
+        require_room_for_rows(kit.task, 2 * size, "a minibatch", "--minibatch-size")
+
+
+@dataclass(frozen=True)
+class RolloutSettings(Settings):
+    """Rollouts"""
+
+    def check(self, kit: "Kit") -> None:
+        core, config = kit.settings[CoreSettings], kit.config
+        if core.core in ("lstm", "gru", "gtrxl") and min(config.n_steps, core.sequence_length) == 1:
+            raise InputError(f"--core {core.core} cannot learn from single rows; raise --n-steps and --sequence-length")
+        rows = config.n_steps * kit.task.n_envs
+        require_room_for_rows(kit.task, rows, "a rollout", "--n-steps or --n-envs")
+        if config.minibatch_size is None and config.minibatches > rows:
+            raise InputError(f"--minibatches must be at most the rollout's {rows} rows, not {config.minibatches}")
+        if kit.settings[NetworkSettings].norm == "batch" and config.batch_size(rows) < 2:
+            raise InputError("--norm batch needs minibatches of 2 rows or more")
+
+
+def replay(kit: "Kit") -> ExperienceReplayBuffer:
+    """Uniform, prioritized or of sequences. A `ReplayAgent` that builds no `memory` gets this one."""
+    own, core, task = kit.settings[ReplaySettings], kit.settings[CoreSettings], kit.task
+    size, compress = own.replay_buffer_size, own.compress_frames
+    # A dataset's rows and sequences are put together in main memory.
+    device = task.device if fits_on_gpu(task, size) and not task.updates and core.core == "none" else None
+    storage: Any = {"store_device": device, "compress": compress and not device}
+    memory = ExperienceReplayBuffer(size, **storage)  # in every case, since each buffer draws a seed
+    alpha, beta = 0.0, kit.schedule(own.importance_exponent, 1, "importance_exponent")
+    if own.prioritized:
+        alpha = own.priority_exponent
+        memory = PrioritizedReplayBuffer(size, alpha, beta, **storage)
+    if core.core != "none":
+        memory = SequenceReplayBuffer(size, core.sequence_length, own.burn_in, alpha, beta, compress=compress)
+    return memory
+
+
+def augmenter(kit: "Kit") -> Augmenter | None:
+    own = kit.settings[ReplaySettings]
+    return Augmenter(own.augment, kit.observation_space, kit.task.frames, own.augment_draws) if own.augment else None

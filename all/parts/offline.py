@@ -1,0 +1,97 @@
+"""Policies that are fitted to logged actions, or kept near them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from all.approximation import TargetNetwork
+from all.approximation.multiplier import Multiplier
+from all.core import Settings, setting
+from all.core.spaces import centre_and_half_width
+from all.nn.critics import Torso
+from all.nn.deviation import FlooredGaussianOutputs
+from all.parts.actors import GaussianSettings
+from all.policies import StochasticPolicy
+from all.policies.drawing import ClippedGaussian, DrawingPolicy, SquashedGaussian
+from all.policies.generative import ActionVAE, Autoencoder, Perturbation
+from all.policies.layout import ActionLayout
+
+if TYPE_CHECKING:
+    from all.parts.kit import Kit
+
+INITIAL_DEVIATION = 0.5
+
+
+@dataclass(frozen=True)
+class ConstraintSettings(Settings):
+    """Policy"""
+
+    initial_temperature: float = setting(1.0, "the entropy bonus's weight at the start", above=0)
+    temperature_lr: float = setting(1e-4, "learning rate of its logarithm; 0 holds it", at_least=0)
+    initial_multiplier: float = setting(1.0, "the constraint's weight α at the start", above=0)
+    multiplier_lr: float = setting(1e-4, "learning rate of log α; 0 holds α", at_least=0)
+
+
+@dataclass(frozen=True)
+class VAESettings(Settings):
+    """Policy"""
+
+    latent_size: int | None = setting(
+        None, "dimensions of the VAE's latent; auto is twice the action's size", at_least=1, at_most=1_000
+    )
+    kl_weight: float = setting(0.5, "β of the VAE; lower lets it propose a wider range of actions", at_least=0)
+
+
+def cloning_policy(kit: "Kit") -> StochasticPolicy:
+    """A distribution over any actions, whose deviation has a floor."""
+    layout = ActionLayout(kit.action_space)
+    model = kit.model(sum(layout.choices) + layout.size)
+    if layout.size:
+        least = kit.settings[GaussianSettings].least_deviation
+        model.append(FlooredGaussianOutputs(centre_and_half_width(layout.box)[1], INITIAL_DEVIATION, least))
+    return StochasticPolicy(**kit.training(model), space=kit.action_space)
+
+
+def gaussian_policy(kit: "Kit", target: TargetNetwork | None = None) -> DrawingPolicy:
+    """A Gaussian over a Box, whose draws are clipped and whose deviation has a floor."""
+    space, size = _box(kit)
+    model = kit.model(size)
+    least = kit.settings[GaussianSettings].least_deviation
+    model.append(FlooredGaussianOutputs(torch.ones(size), INITIAL_DEVIATION, least))
+    return DrawingPolicy(**kit.training(model), space=space, distribution=ClippedGaussian, target=target)
+
+
+def squashed_policy(kit: "Kit") -> DrawingPolicy:
+    """A squashed Gaussian over a Box, from which many actions can be drawn in each state."""
+    space, size = _box(kit)
+    return DrawingPolicy(**kit.training(kit.model(2 * size)), space=space, distribution=SquashedGaussian)
+
+
+def multipliers(kit: "Kit") -> tuple[Multiplier, Multiplier]:
+    """The bounded weights of an entropy bonus and of a constraint."""
+    own = kit.settings[ConstraintSettings]
+    return (
+        Multiplier(own.initial_temperature, own.temperature_lr, kit.device),
+        Multiplier(own.initial_multiplier, own.multiplier_lr, kit.device),
+    )
+
+
+def vae(kit: "Kit") -> ActionVAE:
+    """Proposes actions like the data's."""
+    own, (space, size), (encoder, features) = kit.settings[VAESettings], _box(kit), kit.encoder()
+    latents = own.latent_size or 2 * size
+    posterior = kit.layers(features + size, kit.hidden, 2 * latents)
+    model = Autoencoder(encoder, posterior, kit.layers(features + latents, kit.hidden, size))
+    return ActionVAE(**kit.training(model), space=space, latent_size=latents, kl_weight=own.kl_weight)
+
+
+def perturbation(kit: "Kit") -> Perturbation:
+    """Moves proposed actions a little. It has a target."""
+    (space, size), (encoder, features) = _box(kit), kit.encoder()
+    model = Torso(encoder, kit.layers(features + size, kit.hidden, size))
+    return Perturbation(**kit.training(model), space=space, target=kit.target())
+
+
+def _box(kit: "Kit") -> tuple[Any, int]:
+    return kit.action_space, ActionLayout(kit.action_space).size
