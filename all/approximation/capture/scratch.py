@@ -4,6 +4,7 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from types import MethodType
 from typing import Any
 
@@ -16,28 +17,41 @@ ALLOCATE, VIEW = "empty_strided_cpu", "reinterpret_tensor"
 
 
 def keeping_scratch(call: Any, held: list[Tensor]) -> Graph:
-    """`call`, which from its second time on uses those tensors again that hold neither an input nor an output."""
+    """`call`, which from its second time on uses those tensors again that hold neither an input nor an output.
+
+    Another torch may write code that this cannot read. That code is then called as it is.
+    """
     if not (isinstance(call, MethodType) and call.__func__.__globals__.keys() >= {ALLOCATE, VIEW}):
         return call
-    rewritten: Any = None
+    later: Any = None
 
     def run(inputs: list[Tensor]) -> Sequence[Tensor]:
-        nonlocal rewritten
-        if rewritten:
-            return rewritten(inputs)
+        nonlocal later
+        if later:
+            return later(inputs)
         made: dict[str, Tensor] = {}
-        outputs = _rewritten(call, {}, made)(inputs)
-        buffers = [tensor for name, tensor in made.items() if name.startswith(ALLOCATE)]
-        small = {_place(each) for each in buffers if each.untyped_storage().nbytes() <= KEPT_SCRATCH_BYTES}
-        lasting = (small - set(map(_place, outputs))) | set(map(_place, held))
-        rewritten = _rewritten(call, {name: tensor for name, tensor in made.items() if _place(tensor) in lasting}, None)
+        later = first = call
+        with suppress(Exception):
+            first = _rewritten(call, {}, made)
+        outputs = first(inputs)  # never tried twice, since it changes the weights
+        with suppress(Exception):
+            later = _rewritten(call, _lasting(made, outputs, held), None)
         return outputs
 
     return run
 
 
+def _lasting(made: dict[str, Tensor], outputs: Sequence[Tensor], held: list[Tensor]) -> dict[str, Tensor]:
+    buffers = [tensor for name, tensor in made.items() if name.startswith(ALLOCATE)]
+    small = {_place(each) for each in buffers if each.untyped_storage().nbytes() <= KEPT_SCRATCH_BYTES}
+    places = (small - set(map(_place, outputs))) | set(map(_place, held))
+    return {name: tensor for name, tensor in made.items() if _place(tensor) in places}
+
+
 def _rewritten(call: MethodType, kept: dict[str, Tensor], made: dict[str, Tensor] | None) -> MethodType:
     """With each allocation and view, named by its place in the source, taken from `kept` or else noted in `made`."""
+    if call.__func__.__closure__:
+        raise NotImplementedError("its source alone does not give a function that has a closure")
 
     class Rewrite(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.AST:
