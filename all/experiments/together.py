@@ -7,6 +7,7 @@ from typing import Any
 
 from all.agents import VPG
 from all.core import InputError, Interrupted
+from all.core.devices import running_on
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
 from all.drivers.learner import Learner
@@ -113,6 +114,7 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
 def _own_training(ranks: Ranks, record: dict[str, Any], given: dict[str, Any], resources: ExitStack) -> Training:
     preset = restore_preset(record, given)
     preset = preset.with_run(seed=derive_seed(preset.run.seed, RANK_SEED, ranks.rank), init=None)
+    resources.enter_context(running_on(preset.run.device))
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
     training = Training(preset, restore_source(record, given), Sitting(), resources)
     training.learner.share_with(ranks)
