@@ -33,6 +33,7 @@ class Job:
     preset: str | None = field(compare=False)
     settings: Mapping[str, Any] = field(compare=False)
     length: int = field(default=0, compare=False)  # offline updates and steps
+    device: str = field(default="cpu", compare=False)  # as `auto` came out when it was planned
 
     @property
     def log(self) -> Path:

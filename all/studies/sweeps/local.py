@@ -1,17 +1,26 @@
 """Jobs as processes on this machine."""
 
 import multiprocessing
-import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 
+from all.core.devices import Seat, take_seat
 from all.core.threads import usable_cores
 from all.studies.sweeps.job import Job
+
+
+class _Worker(NamedTuple):
+    """Closing `leash` tells the process to save and end. `terminate` would kill it outright on Windows."""
+
+    job: Job
+    process: Any
+    leash: Any
 
 
 class LocalLauncher:
@@ -22,7 +31,7 @@ class LocalLauncher:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._threads = max(1, usable_cores() // capacity)
-        self._slots: dict[int, tuple[Job, Any]] = {}
+        self._slots: dict[int, _Worker] = {}
         # A fork server imports torch once for all jobs.
         can_fork = "forkserver" in multiprocessing.get_all_start_methods()
         self._context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
@@ -32,38 +41,43 @@ class LocalLauncher:
     def start(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             slot = next(slot for slot in range(self.capacity) if slot not in self._slots)
-            process = self._context.Process(target=_work, args=(job, self._threads, slot))
+            seat = Seat(slot, self.capacity, takes_turns=":" not in str(job.settings.get("device")))
+            collar, leash = self._context.Pipe(duplex=False)
+            process = self._context.Process(target=_work, args=(job, self._threads, seat, collar))
             process.start()
-            self._slots[slot] = job, process
+            collar.close()
+            self._slots[slot] = _Worker(job, process, leash)
 
     def alive(self) -> set[Job]:
-        self._slots = {slot: pair for slot, pair in self._slots.items() if pair[1].is_alive()}
-        return {job for job, _ in self._slots.values()}
+        self._slots = {slot: worker for slot, worker in self._slots.items() if worker.process.is_alive()}
+        return {worker.job for worker in self._slots.values()}
 
     def stop(self, job: Job) -> None:
-        for own, process in self._slots.values():
-            if own == job:
-                process.terminate()
+        for worker in self._slots.values():
+            if worker.job == job:
+                worker.leash.close()
 
     def close(self) -> None:
         """Each job saves before it ends."""
-        for _, process in self._slots.values():
-            process.terminate()
-        for _, process in self._slots.values():
-            process.join()
+        for worker in self._slots.values():
+            worker.leash.close()
+        for worker in self._slots.values():
+            worker.process.join()
 
 
-def _work(job: Job, threads: int, slot: int) -> None:
+def _work(job: Job, threads: int, seat: Seat, collar: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the run takes it over, there is nothing to save
-    threading.Thread(target=_stop_with_sweep, daemon=True).start()
+    threading.Thread(target=_stop_when_let_go, args=(collar,), daemon=True).start()
     torch.set_num_threads(threads)
-    if torch.cuda.device_count() > 1:
-        torch.cuda.set_device(slot % torch.cuda.device_count())
+    take_seat(seat)
     sys.exit(job.train())
 
 
-def _stop_with_sweep() -> None:
-    """Even if the sweep is killed, its jobs save and end, and so free their folders for its repeat."""
-    parent: Any = multiprocessing.parent_process()
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+def _stop_when_let_go(collar: Any) -> None:
+    """The pipe also closes if the sweep is killed. So even then its jobs save, and free their folders for a repeat."""
+    with suppress(EOFError, OSError):
+        collar.recv()
+    if hasattr(signal, "pthread_kill"):  # which also wakes the main thread from a system call
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)

@@ -75,7 +75,7 @@ def pairs(
             known_here = {*resolved.hyperparameters, *(resolved.hyperparameters.get("hyperparameters") or ())}
             known |= known_here
             own = {name: value for name, value in settings.items() if name in known_here or name not in shared}
-            found[replace(job, settings=own, length=resolved.run.length)] = None
+            found[replace(job, settings=own, length=resolved.run.length, device=resolved.run.device)] = None
     if None not in found.values():
         raise InputError(str(next(iter(found.values()))))
     for name in sorted(unused - known):

@@ -1,17 +1,19 @@
 import math
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError, Settings, setting
+from all.core.devices import jobs_that_fit, planning_for_other_machines
 from all.core.threads import usable_cores
 from all.experiments.process import StopSignals
 from all.storage.folder import RunFolder
 from all.studies.sweeps.board import Board, Launcher
 from all.studies.sweeps.display import Display
+from all.studies.sweeps.job import Job
 from all.studies.sweeps.local import LocalLauncher
 from all.studies.sweeps.plan import pairs, parse_seeds, require_few_enough
 from all.studies.sweeps.search import Search
@@ -40,6 +42,10 @@ class Sweep(Settings):
 
     def run(self, flags: Mapping[str, Any]) -> str:
         """Train whatever is unfinished. Gives the last table."""
+        with nullcontext() if self.slurm is None else planning_for_other_machines():
+            return self._run(flags)
+
+    def _run(self, flags: Mapping[str, Any]) -> str:
         out, seeds = Path(self.out).expanduser(), parse_seeds(self.seeds)
         if RunFolder(out).config.exists():
             raise InputError(f"{out} is one run's folder; choose another --out")
@@ -47,7 +53,7 @@ class Sweep(Settings):
         planned = pairs(self.agents, self.envs, out, self.preset, self.config, flags)
         count = len(planned) * len(seeds) * (space.trials if space else 1)
         require_few_enough(count)
-        at_once = min(count, self.jobs or (usable_cores() if self.slurm is None else SLURM_TRIALS_AT_ONCE * len(seeds)))
+        at_once = min(count, self.jobs or (_room(planned) if self.slurm is None else SLURM_TRIALS_AT_ONCE * len(seeds)))
         launcher: Launcher = LocalLauncher(at_once) if self.slurm is None else SlurmLauncher(out, self.slurm, self.jobs)
         board, searches = Board(launcher), []
         for pair, obstacle in planned.items():
@@ -86,6 +92,12 @@ class Sweep(Settings):
                 board.step()
                 display.update()
                 time.sleep(board.launcher.poll_every * bool(board.having("running")))
+
+
+def _room(jobs: Iterable[Job]) -> int:
+    """One job for each core, or fewer if their GPUs have less room."""
+    gpus = {job.device.casefold() for job in jobs if job.device.casefold().startswith("cuda")}
+    return min([usable_cores(), *map(jobs_that_fit, gpus)])
 
 
 def _failures(board: Board, lines: list[str]) -> str:
