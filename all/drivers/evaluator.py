@@ -1,11 +1,9 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from all.core import Agent, State, StateArray
-from all.core.random import forked_random, new_generator
+from all.core.random import forked_random, forked_torch_random, new_generator
 from all.core.tree import Tree, tree_map
 from all.memory.batch import network_inputs
 
@@ -28,7 +26,8 @@ class Evaluator(Agent):
     def act(self, state: State) -> Tree:
         rows = state if isinstance(state, StateArray) else State.array([state])
         inputs = tree_map(lambda leaf: leaf.to(self._device), network_inputs(rows))
-        with self._own_random_stream(), torch.no_grad():
+        # Even a best action may draw: some agents choose it among samples.
+        with forked_torch_random(int(self.random.integers(2**31)), self._device), torch.no_grad():
             if self.recall:
                 inputs["hidden"] = self.recall.before(inputs["observation"])
                 actions, self.recall.after = self.recall.read(self._choose, inputs)
@@ -48,18 +47,3 @@ class Evaluator(Agent):
 
     def _choose(self, states: StateArray) -> Tree:
         return self._exploit(states) if self.deterministic else self._decide(states)["actions"]
-
-    @contextmanager
-    def _own_random_stream(self) -> Iterator[None]:
-        """Even a best action may draw: some agents choose it among samples."""
-        generators = [torch.default_generator]
-        if self._device.type == "cuda":
-            generators.append(torch.cuda.default_generators[self._device.index])
-        states, seed = [generator.get_state() for generator in generators], int(self.random.integers(2**31))
-        try:
-            for generator in generators:
-                generator.manual_seed(seed)
-            yield
-        finally:
-            for generator, state in zip(generators, states, strict=True):
-                generator.set_state(state)

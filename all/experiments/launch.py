@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from all.core import InputError
+from all.core.devices import running_on
 from all.core.ranks import torchrun_ranks
 from all.core.settings import convert, flag
 from all.datasets import Dataset, read_dataset
@@ -31,7 +32,7 @@ from all.storage.record import (
 )
 
 PathLike = str | os.PathLike[str]
-_CHOSEN_BY_MACHINE = ("device", "threads")
+_CHOSEN_BY_MACHINE = ("device", "threads", "precision")
 
 
 def start(
@@ -141,6 +142,7 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
 def _prepare(
     preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack
 ) -> tuple[StopSignals, Training]:
+    resources.enter_context(running_on(preset.run.device))
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
     ranks, arguments = torchrun_ranks(), (preset, source, sitting, resources)
     training = Leader(*arguments, ranks) if ranks else Training(*arguments)

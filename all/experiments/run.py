@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.core.devices import running_on
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.datasets import Dataset
@@ -65,6 +66,7 @@ class Run:
         if GameSettings(opponents=opponents).opponents != "self" and not isinstance(preset.environment, GameSettings):  # type: ignore[arg-type]
             raise InputError(f"--opponents needs a game of several players, and {source.name} is none")
         with (
+            running_on(device),
             torch_for_run(preset.run.threads, seed),
             closing(evaluation_environment(source, preset, episodes, opponents)) as environment,
         ):

@@ -3,9 +3,9 @@
 import math
 
 import psutil
-import torch
 
 from all.core import InputError
+from all.core.devices import gpu_memory, is_planning
 from all.core.spaces import leaf_spaces, tensor_dtype
 from all.memory.rows import is_compressible
 from all.presets.networks import Task
@@ -23,11 +23,9 @@ def require_room_for_replay(task: Task, transitions: int, compress: bool) -> Non
 
 
 def fits_on_gpu(task: Task, transitions: int) -> bool:
-    """Whether uncompressed replay takes under a third of the GPU, which leaves room to grow it and to learn."""
-    if task.device.type != "cuda":
-        return False
+    """Whether uncompressed replay takes under a third of our share of the GPU, which leaves room to grow and learn."""
     frame = _observation_bytes(task) // task.frames
-    return 3 * frame * transitions < torch.cuda.get_device_properties(task.device).total_memory
+    return 3 * frame * transitions < gpu_memory(task.device)
 
 
 def require_room_for_rows(task: Task, rows: int, what: str, flags: str) -> None:
@@ -46,7 +44,7 @@ def _action_bytes(task: Task) -> int:
 
 def _require(needed: int, what: str, flags: str) -> None:
     total = psutil.virtual_memory().total
-    if needed > total:
+    if needed > total and not is_planning():
         raise InputError(
             f"{what} needs about {needed / 1e9:,.1f} GB, but this machine has {total / 1e9:,.1f} GB; lower {flags}"
         )

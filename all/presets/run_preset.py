@@ -9,6 +9,7 @@ import torch
 from gymnasium import Space
 
 from all.core import InputError, Settings
+from all.core.devices import best_device, require_device
 from all.core.errors import choose
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
@@ -147,7 +148,7 @@ class RunPreset:
             is_long = self.parts.core != "none" or has_images(task.observation_space, task.frames)
             updates *= WORTH_OF_A_LONG_UPDATE if is_long else 1
             repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
-        device = run.device if run.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
+        device = run.device if run.device != "auto" else best_device() if is_large else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {
             "schedule_steps": run.length,
@@ -200,12 +201,3 @@ def _has_bfloat16(device: str) -> bool:
     """Elsewhere it is emulated, and slower."""
     abilities = torch.cpu.get_capabilities()
     return device == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
-
-
-def require_device(name: str) -> torch.device:
-    kind, _, index = name.partition(":")
-    kind = choose("--device", kind, ("cpu", "cuda", "mps"))
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
-    if not (index or "0").isdecimal() or int(index or 0) >= count:
-        raise InputError(f"--device {name} is not available on this machine; --device cpu is")
-    return torch.device(f"{kind}:{index}" if index and kind == "cuda" else kind)
