@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from all.cli import commands
 from all.cli.parsing import Parser
+from all.cli.streams import tolerate_any_encoding
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a wrong call or bad input, 1 a failure while running, 128 + n stopped by signal n."""
+    tolerate_any_encoding()
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command not in (commands.train, commands.sweep):

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from all.core import InputError
+from all.core.replacing import replace_file
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
@@ -24,7 +25,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        replace_file(partial, path)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
@@ -116,7 +117,9 @@ def read_tree(path: Path) -> Any:
             return tensors[value["tensor"]]
         return tuple(unpack(value["tuple"])) if "tuple" in value else dict(unpack(value["dict"]))
 
-    return unpack(json.loads(header["layout"]))
+    tree = unpack(json.loads(header["layout"]))
+    tensors.clear()  # `unpack` is in a cycle, and would keep the file mapped, which Windows cannot replace
+    return tree
 
 
 def _checksum(layout: str, tensors: dict[str, Tensor]) -> int:
