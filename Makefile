@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: install train test test-slow lint format docs
+.PHONY: install train test test-slow test-gpu lint format docs
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ test: lint
 
 test-slow: install
 	$(PYTEST) -m slow
+
+test-gpu: install
+	$(BIN)/python -c "from all.core.devices import require_device; require_device('cuda')"
+	$(BIN)/pytest --quiet -k "cuda or saved_on_a_gpu"; status=$$?; $(BIN)/python benchmarks/gpu.py && exit $$status
 
 lint: install
 	$(BIN)/ruff check .
