@@ -22,6 +22,8 @@ class WrapperStack:
     """Takes and gives NumPy values, and gives info as columns, with the masks of any `action_masks` method."""
 
     def __init__(self, env: VectorEnv, name: str) -> None:
+        while getattr(env, "_env_xp", None) is np:  # converting from NumPy gains nothing, and fails on a final_obs
+            env = env.env  # type: ignore[attr-defined]
         self._env, self._base, self._name = env, env.unwrapped, name
         self._layers = [env]
         while self._layers[-1] is not self._base:

@@ -22,7 +22,9 @@ def asked_for(python):
 @pytest.mark.parametrize(
     ("package", "too_old"),
     [
-        ("onnxscript", "0.5.7"),  # torch's exporter imports its `torch_2_11`
+        ("onnxscript", "0.6.2"),  # prints while exporting; before 0.6, it lacks what torch's exporter imports
+        ("submitit", "1.5.3"),  # imports pkg_resources, which setuptools has dropped
+        ("mlflow-skinny", "3.0.0"),  # imports what SQLAlchemy 2.1 has dropped
         ("wandb", "0.19.9"),  # has no reinit="create_new"
         ("opencv-python-headless", "4.10.0.82"),  # built for NumPy 1
     ],
