@@ -31,7 +31,9 @@ def stopped_and_resumed(name, env, out, device="meta", **options):
         settings |= {"epochs": 1, "minibatches": 1, **({"min_batch_size": 2} if name == "vpg" else {})}
     if is_offline(name):
         settings |= {"dataset": logged(env(), 10), "updates": 1, "steps": 4, "update_frequency": 4}
-    run = train(name, env, out=out, device=device, quiet=True, **{"on_checkpoint": lambda _: False, **settings, **options})
+    run = train(
+        name, env, out=out, device=device, quiet=True, **{"on_checkpoint": lambda _: False, **settings, **options}
+    )
     before = run.summary
     run.resume(quiet=True)
     return run, before
@@ -48,8 +50,22 @@ def test_every_agent(name, kind, accelerator, tmp_path):
     ("name", "options"),
     [
         ("dqn", {"augment": ["shift", "amplitude"], "n_critics": 2, "bootstrap": True, "norm": "batch"}),
-        ("dqn", {"core": "gru", "core_size": 4, "sequence_length": 2, "burn_in": 1, "prioritized": True, "n_steps": 1, "steps": 16}),
-        *(("ppo", {"core": core, "core_size": 8, "history_length": 2}) for core in ("lstm", "gtrxl", "history", "tokens")),
+        (
+            "dqn",
+            {
+                "core": "gru",
+                "core_size": 4,
+                "sequence_length": 2,
+                "burn_in": 1,
+                "prioritized": True,
+                "n_steps": 1,
+                "steps": 16,
+            },
+        ),
+        *(
+            ("ppo", {"core": core, "core_size": 8, "history_length": 2})
+            for core in ("lstm", "gtrxl", "history", "tokens")
+        ),
     ],
 )
 def test_options_resume_exactly_and_load_anywhere(name, options, accelerator, tmp_path):

@@ -64,6 +64,8 @@ def rescaled(env):
 
 def converted(env, name):
     jax = pytest.importorskip("jax")
+    if env.autoreset_mode is SAME_STEP:
+        pytest.skip("Gymnasium cannot turn a final_obs into JAX's arrays")
     return getattr(vector, name)(vector.ArrayConversion(env, np, jax.numpy))
 
 
