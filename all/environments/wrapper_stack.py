@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import gymnasium
 import numpy as np
@@ -16,6 +17,8 @@ from all.core import InputError
 from all.core.tree import Tree, tree_leaves, tree_map
 
 Columns = dict[str, list[Any]]  # info, with `None` where an environment gave no value
+# By environment, since training and evaluation each adapt the same one.
+_OWED_RESETS: WeakKeyDictionary[VectorEnv, np.ndarray] = WeakKeyDictionary()
 
 
 class WrapperStack:
@@ -37,11 +40,13 @@ class WrapperStack:
         self._latest: Tree = None
 
     def reset(self, seed: int | None) -> tuple[Tree, Columns]:
+        self._settle_resets(np.ones(self._env.num_envs, bool))
         observations, info = self._env.reset(seed=seed)
         self._device = next((leaf.device for leaf in tree_leaves(observations) if torch.is_tensor(leaf)), None)
         return self._read(observations, info)
 
     def reset_some(self, chosen: np.ndarray) -> tuple[Tree, Columns]:
+        self._settle_resets(chosen)
         before = self._latest
         with ExitStack() as patches:
             for layer in self._layers:
@@ -66,8 +71,19 @@ class WrapperStack:
             if self.mode is AutoresetMode.SAME_STEP and isinstance(self._base, SyncVectorEnv):
                 patches.enter_context(_replaced(self._base, "envs", [_KeepsEnding(one) for one in self._base.envs]))
             observations, rewards, terminated, truncated, info = self._env.step(actions)
+        if self.mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True):
+            _OWED_RESETS[self._base] = _numpy(terminated) | _numpy(truncated)
         observations, columns = self._read(observations, info)
         return observations, _numpy(rewards), _numpy(terminated), _numpy(truncated), columns
+
+    def _settle_resets(self, chosen: np.ndarray) -> None:
+        """Without shared memory, an `AsyncVectorEnv` does not count our reset, and would spend a step on its own."""
+        if (owed := _OWED_RESETS.get(self._base)) is not None:
+            for index in np.flatnonzero(owed & chosen):
+                pipe = self._base.parent_pipes[index]  # type: ignore[attr-defined]
+                pipe.send(("step", self._base.single_action_space.sample()))
+                pipe.recv()
+            owed &= ~chosen
 
     def _read(self, observations: Tree, info: Any) -> tuple[Tree, Columns]:
         self._latest = tree_map(lambda leaf: np.copy(_numpy(leaf)), observations)

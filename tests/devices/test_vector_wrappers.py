@@ -154,6 +154,13 @@ def test_a_reused_array_in_other_processes_is_refused_with_the_cure(tmp_path):
         assert not (tmp_path / "run").exists()
 
 
+def test_a_reset_straight_after_an_ending_costs_no_step_without_shared_memory():
+    with closing(AsyncVectorEnv([partial(Counting, 1), partial(Counting, 2)], shared_memory=False)) as env:
+        for environment in (GymVectorEnvironment(env), GymVectorEnvironment(env)):
+            environment.reset(0)
+            assert environment.step(torch.zeros(2, dtype=int)).observation.tolist() == [[1], [1]]
+
+
 class Turns(gymnasium.Env):
     """Only one choice of each control is legal, and it moves on at each step."""
 
