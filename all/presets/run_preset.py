@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space
 
 from all.core import InputError, Settings
+from all.core.devices import best_device, require_device
 from all.core.errors import choose
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
@@ -121,7 +122,7 @@ class RunPreset:
         updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
         updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.parts[CoreSettings].core != "none" else 1
         repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
-        device = run.device if run.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
+        device = run.device if run.device != "auto" else best_device() if is_large else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {
             "schedule_steps": run.length,
@@ -191,12 +192,3 @@ def _has_bfloat16(device: str) -> bool:
     """Elsewhere it is emulated, and slower."""
     abilities = torch.cpu.get_capabilities()
     return device == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
-
-
-def require_device(name: str) -> torch.device:
-    kind, _, index = name.partition(":")
-    kind = choose("--device", kind, ("cpu", "cuda", "mps"))
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
-    if not (index or "0").isdecimal() or int(index or 0) >= count:
-        raise InputError(f"--device {name} is not available on this machine; --device cpu is")
-    return torch.device(f"{kind}:{index}" if index and kind == "cuda" else kind)
