@@ -11,6 +11,7 @@ _HOMES = {
     "Run": "all.experiments",
     "State": "all.core",
     "StateArray": "all.core",
+    "build": "all.experiments",
     "load": "all.experiments",
     "train": "all.experiments",
 }

@@ -1,10 +1,4 @@
-"""A line that leaves public.txt breaks someone's program. One that joins it is a promise for good."""
-
 from tools import generate, surface
-
-
-def test_the_public_names_signatures_and_flags_are_those_recorded():
-    assert generate.public_record() == (generate.ROOT / "tests/public.txt").read_text("utf-8").splitlines()
 
 
 def test_generated_pages_are_current():

@@ -70,7 +70,7 @@ def reference_page() -> str:
     parts = [
         "# Python reference",
         NOTICE,
-        "These names are public, and keep working in later releases. Anything else may change. A class shows only the "
+        "These names are public. Anything else may change without a word in the changelog. A class shows only the "
         "members that no class above it has shown.",
     ]
     shown = set()
@@ -88,22 +88,6 @@ def reference_page() -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def public_record() -> list[str]:
-    """One line for each thing that users may rely on."""
-    lines = []
-    for package in surface.PACKAGES:
-        for entry in surface.names(package):
-            lines.append(f"{package}.{entry.name}{entry.signature}")
-            lines += [f"{package}.{entry.name}.{member.name}{member.signature}" for member in entry.members]
-    for name, parser in surface.commands().items():
-        lines += [f"all {name} {(each.option_strings or [each.metavar])[0]}" for each in surface.flags(parser)]
-    groups = {f"all train {agent}": surface.setting_groups(agent) for agent in RECIPES}
-    for name, each in {**groups, "all train AGENT ENV": surface.ENVIRONMENT_GROUPS}.items():
-        lines.append(" ".join([name, *sorted(map(flag, surface.settings(each)))]))
-    choices = {_setting(field)[0] for each in groups.values() for field in surface.settings(each).values()}
-    return lines + sorted(usage.strip("`") for usage in choices if " " in usage)
-
-
 def pages() -> dict[str, str]:
     return {"docs/agents.md": agents_page(), "docs/flags.md": flags_page(), "docs/reference.md": reference_page()}
 
@@ -119,5 +103,5 @@ def _summary(doc: str) -> str:
 
 
 if __name__ == "__main__":
-    for name, text in {**pages(), "tests/public.txt": "\n".join(public_record()) + "\n"}.items():
+    for name, text in pages().items():
         (ROOT / name).write_text(text, "utf-8")

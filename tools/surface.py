@@ -17,6 +17,7 @@ PACKAGES = [
     "all",
     *(f"all.{name}" for name in ("core", "agents", "agents.offline", "approximation", "policies", "memory", "bodies")),
     *(f"all.{name}" for name in ("nn", "functional", "optim", "environments", "datasets", "presets", "logging")),
+    "all.parts",
     "all.experiments",
     "all.studies.analysis",
 ]

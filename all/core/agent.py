@@ -28,6 +28,7 @@ class Agent(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # Every key, since an attribute may first be set while acting.
-        for key, name in ({key: key for key in state} | saved_names(self)).items():
+        names = {key: f"_{key}" if f"_{key}" in declared(self) else key for key in state}
+        for key, name in (names | saved_names(self)).items():
             if name not in declared(self, "unsaved"):
                 setattr(self, name, restore(vars(self).get(name), state[key]))

@@ -10,7 +10,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
-from all.core import State, StateArray
+from all.core import InputError, State, StateArray
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
 from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
@@ -40,11 +40,14 @@ class _Leaf:
             came = f"keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
             raise Misfit(f"{self.name} is missing: expected {self.space}, got {came}") from None
 
-    def checked(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def as_array(self, value: Any) -> np.ndarray:
         try:
-            array = np.asarray(value)
+            return np.asarray(value)
         except ValueError:
-            raise Misfit(f"{self.name} has the wrong shape: expected {shape}, got a ragged sequence") from None
+            raise Misfit(f"{self.name} has the wrong shape: expected {self.shape}, got a ragged sequence") from None
+
+    def checked(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        array = self.as_array(value)
         if array.dtype.kind not in "biuf":
             raise Misfit(f"{self.name} has the wrong type: expected {self.space.dtype}, got {value!r:.60}")
         if array.shape != shape:
@@ -109,12 +112,36 @@ class StateReader:
         ]
         return self._state(leaves, rewards, _flags(terminated, truncated), info)
 
-    def is_batch(self, observation: Any) -> bool:
+    def from_caller(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Mapping[str, Any], mask: Any = None
+    ) -> tuple[StateArray, bool]:
+        """From a user's own call, with one observation or a batch; and whether it was a batch."""
         leaf = self._leaves[0]
-        return np.ndim(leaf.find(observation)) > len(leaf.shape)
+        try:
+            is_pair = isinstance(observation, tuple) and len(observation) in (2, 5)
+            if is_pair and isinstance(observation[-1], Mapping) and not self._ends_in_a_dictionary(len(observation)):
+                call = "reset" if len(observation) == 2 else "step"
+                raise Misfit(f"expected an observation, got the whole tuple of {call}(); pass its first item")
+            value = leaf.find(observation)
+            if leaf.as_array(value).ndim <= len(leaf.shape):
+                info = info if mask is None else {**info, "action_mask": mask}
+                return self.from_rows([(observation, reward, terminated, truncated, info)]), False
+            n = len(value)
+            # A vector environment says under _key which rows have a key.
+            columns = {
+                key: [item if has else None for item, has in zip(column, info.get(f"_{key}", [True] * n), strict=True)]
+                for key, column in info.items()
+                if not (str(key).startswith("_") or isinstance(column, Mapping))
+            }
+            if mask is not None:
+                columns["action_mask"] = [mask] * n if np.ndim(mask) == 1 else mask
+            reward, terminated, truncated = (np.broadcast_to(each, n) for each in (reward, terminated, truncated))
+            return self.from_batch(observation, reward, terminated, truncated, columns), True
+        except Misfit as error:
+            raise InputError(str(error)) from None
 
-    def batch_size(self, observation: Any) -> int:
-        return len(self._leaves[0].find(observation))
+    def _ends_in_a_dictionary(self, length: int) -> bool:
+        return isinstance(self._tree, tuple) and len(self._tree) == length and isinstance(self._tree[-1], dict)
 
     def _state(self, leaves: list[np.ndarray], rewards: Any, flags: dict[str, Any], info: Any) -> StateArray:
         for leaf, batch in zip(self._leaves, leaves, strict=True):

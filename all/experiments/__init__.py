@@ -2,14 +2,17 @@
 
 from all.experiments.evaluation import Evaluation
 from all.experiments.offline.estimation import Estimate
+from all.experiments.own_loop import LiveAgent, build
 from all.experiments.run import Run, train
 from all.serving.prediction import TrainedAgent, load
 
 __all__ = [
     "Estimate",
     "Evaluation",
+    "LiveAgent",
     "Run",
     "TrainedAgent",
+    "build",
     "load",
     "train",
 ]

@@ -10,6 +10,7 @@ from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
+from all.storage.migration import upgraded_checkpoint
 from all.storage.record import UNRECORDED, read_record
 
 # What gives saved weights their meaning, in any agent.
@@ -63,9 +64,7 @@ def _inherit_reward_scaler(learner: Learner, folder: RunFolder, record: dict[str
     scaler, file = learner.reward_scaler, folder.checkpoint / STATE
     if not (scaler.needs_statistics and record["settings"].get("reward_scaler") == scaler.kind and file.exists()):
         return False
-    layer = read_tree(file)["interaction"]["_agent"]
-    while "agent" in layer:
-        layer = layer["agent"]
+    layer = upgraded_checkpoint(read_tree(file))["agent"]
     if "reward_scaler" in layer:
         scaler.load_state_dict({**layer["reward_scaler"], "returns": []})
     return "reward_scaler" in layer

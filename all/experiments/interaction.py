@@ -23,6 +23,8 @@ class Episode(NamedTuple):
 class _StepCounter(Agent):
     """Sits inside all bodies, since a step is one decision of the inner agent, however many frames that takes."""
 
+    unsaved = ("agent", "steps", "lengths")  # a checkpoint keeps these in one place, whatever the bodies
+
     def __init__(self, agent: Any, n_envs: int) -> None:
         self.agent = agent
         self.steps = 0
@@ -38,13 +40,13 @@ class _StepCounter(Agent):
 class Interaction(Stateful):
     """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies."""
 
-    saved = ("_scores", "_ended")
+    saved = ("_bodies", "_scores", "_ended")
     unsaved = ("_counter",)
 
     def __init__(self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment) -> None:
         self.environment = environment
-        self._counter = _StepCounter(agent, environment.num_envs)
-        self._agent = wrap(self._counter)
+        self.agent, self._counter = agent, _StepCounter(agent, environment.num_envs)
+        self._bodies = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
@@ -65,16 +67,20 @@ class Interaction(Stateful):
         # In a game, rewards and even the end may come before a player's first turn.
         episodes = self._score(environment.state) if environment.is_fresh else []
         if not self._deferring:
-            return episodes + self._score(environment.step(self._agent.act(environment.state)))
+            return episodes + self._score(environment.step(self._bodies.act(environment.state)))
         with self._deferring() as learn:
-            return episodes + self._score(environment.step(self._agent.act(environment.state), learn))
+            return episodes + self._score(environment.step(self._bodies.act(environment.state), learn))
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
         """End these environments' episodes now, as a time limit would."""
         return self._close_episodes(self.environment.end_episodes(which))
 
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "steps": self.steps, "lengths": list(self.lengths)}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self._counter.steps, self._counter.lengths = state["steps"], list(state["lengths"])
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
 
     def _score(self, state: State) -> list[Episode]:

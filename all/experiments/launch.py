@@ -43,13 +43,13 @@ def start(
     if resume and folder is None:
         raise InputError("--resume needs --out, the folder to continue")
     if ranks and ranks.rank:
-        given = _objects(builder, resolve(builder)[0])
+        given = objects_of(builder, resolve(builder)[0])
         return follow(ranks, given), given
     is_continued = resume and folder is not None and folder.config.exists()
     if folder and not is_continued:
         folder.require_vacant()
     preset, dataset = resolve(builder)
-    record, given = describe(builder, preset), _objects(builder, preset)
+    record, given = describe(builder, preset), objects_of(builder, preset)
     if folder and is_continued:
         _require_unchanged(read_record(folder.config), record, builder.settings, folder)
         carry_on(folder, given, sitting, {})
@@ -149,7 +149,7 @@ def _prepare(
     return resources.enter_context(StopSignals()), training
 
 
-def _objects(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
+def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
     return {**objects, "agent": builder.agent, "env": builder.source}
 

@@ -100,12 +100,12 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
                 training.learner.adopt(content[0])
                 training.learner.reward_scaler.load_state_dict(content[1])
             elif order == "load":
-                training.interaction.load_state_dict(content["interaction"])
+                training.interaction.load_state_dict(content)
                 set_random_state(content["random"])
             elif order == "play":
                 ranks.gather((_play(training, content), signals.received))
             else:
-                state = {"interaction": training.interaction.state_dict(), "random": random_state()}
+                state = {**training.interaction.state_dict(), "random": random_state()}
                 state, sent = without_known_blocks(state, sent)
                 ranks.gather(state)
 

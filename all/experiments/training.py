@@ -29,6 +29,7 @@ from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE, Checkpoint
 from all.storage.files import write_json, write_tree
 from all.storage.folder import RunFolder
+from all.storage.migration import upgraded_checkpoint
 from all.storage.record import UNRECORDED
 
 Callback = Callable[[dict[str, Any]], Any]
@@ -65,7 +66,7 @@ class _NoInteraction(Stateful):
     steps, environment = 0, None
 
     def __init__(self, agent: Any) -> None:
-        self._agent = agent
+        self.agent = agent
 
 
 class Training:
@@ -257,7 +258,7 @@ class Training:
 
     def _state(self) -> dict[str, Any]:
         return {
-            "interaction": self.interaction.state_dict(),
+            **self.interaction.state_dict(),
             "journal": self._journal.state_dict(),
             "random": random_state(),
             "evaluated_at": self._evaluated_at,
@@ -265,7 +266,7 @@ class Training:
         }
 
     def _load(self, state: dict[str, Any]) -> None:
-        self.interaction.load_state_dict(state["interaction"])
+        self.interaction.load_state_dict(state)
         self._journal.load_state_dict(state["journal"])
 
     def _start_afresh(self) -> None:
@@ -282,6 +283,7 @@ class Training:
             return
         state = self._checkpoint.load()
         try:
+            state = upgraded_checkpoint(state, self.interaction, self._journal)
             self._load(state)
         except (InputError, RunError):
             raise

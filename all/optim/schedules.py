@@ -35,7 +35,6 @@ class LinearScheduler(Stateful):
         decay_start: float,
         decay_end: float,
         name: str = "variable",
-        logger: Any = None,  # whoever moves a schedule logs it
     ) -> None:
         if decay_end < decay_start:
             raise ValueError(f"the decay of {name} ends at {decay_end}, before it starts at {decay_start}")

@@ -42,6 +42,7 @@ class RunBuilder:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # over the table's, where the agent has such settings
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
+    own_loop: bool = False  # the user steps the environment
 
     @staticmethod
     def of(agent: Any) -> "RunBuilder":
@@ -82,7 +83,7 @@ class RunBuilder:
     def build(self, spaces: tuple[Space, Space] | None = None) -> RunPreset:
         """Precedence: the agent's own defaults, the family's table, then `hyperparameters`.
 
-        With no environment, `spaces` are those of the dataset's observations and actions.
+        With no environment, `spaces` are those of the observations and of the actions.
         """
         source, chosen = self.source, dict(self.settings)
         if source:
@@ -103,6 +104,8 @@ class RunBuilder:
         require_known(chosen, groups, self.title)
         values |= _implied(chosen) | chosen
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
+        if self.own_loop:
+            values |= self._for_copies(EnvironmentSettings.pick(chosen).n_envs, values)
         settings = picked(groups, values)
         frame_space, (_, environment, bodies, *_) = observation_space, settings
         self._require_something_to_learn_from(settings[0], agent_type, core)
@@ -131,7 +134,7 @@ class RunBuilder:
             raise InputError("a --dataset holds no states for a --core to start from; --frame-stack gives it a past")
         if not run.length:
             raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
-        if run.steps and not self.source:
+        if run.steps and not (self.source or self.own_loop):
             raise InputError("--steps needs an ENV to take them in; --updates sets how long to learn from a dataset")
 
     def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
@@ -144,11 +147,15 @@ class RunBuilder:
                 )
             if "eval_every" not in self.settings:
                 fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
-            if "n_steps" not in self.settings and "epochs" in values and values["n_steps"] > 1:
-                fixed["n_steps"] = max(
-                    1, values["n_steps"] * settings.n_envs // fixed["n_envs"]
-                )  # as many rows as planned
+            fixed |= self._for_copies(fixed["n_envs"], values)
         return fixed
+
+    def _for_copies(self, n_envs: int, values: dict[str, Any]) -> dict[str, Any]:
+        """With other than the table's number of environments, a rollout still has as many rows as planned."""
+        if "n_steps" in self.settings or "epochs" not in values or values["n_steps"] == 1:
+            return {"n_envs": n_envs}
+        rows = values["n_steps"] * EnvironmentSettings.pick(values).n_envs
+        return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
 
 
 class Family(ModuleType):

@@ -5,14 +5,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from all.core import InputError
 from all.core.random import forked_random
 from all.core.saving import find
 from all.core.tree import tree_map
 from all.drivers.learner import Learner
-from all.environments.conversion import ActionWriter, Misfit, StateReader
+from all.environments.conversion import ActionWriter, StateReader
 from all.environments.settings import GameSettings
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
@@ -25,10 +23,11 @@ from all.storage.record import read_record, restore_preset
 class TrainedAgent:
     """Acts on NumPy observations, and never learns."""
 
-    def __init__(self, preset: RunPreset, learner: Learner) -> None:
+    def __init__(self, preset: RunPreset, learner: Learner, is_masked: bool = False) -> None:
+        self._is_masked = is_masked
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
         self._preset, self._evaluator = preset, learner.for_evaluation()
-        self._evaluator.exploration = 0.0
+        self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
         self._reader, self._writer = (
             StateReader(self.observation_space, self.action_space),
             ActionWriter(self.action_space),
@@ -49,23 +48,13 @@ class TrainedAgent:
 
         `state` carries earlier frames and a core's memory. Pass `None` at the start of an episode. In a batch whose
         episodes end at different times, also pass each episode's last observation, marked in `done`. `reward` and
-        `info` matter only to bodies that read them.
+        `info` matter only to bodies and agents that read them.
         """
-        self._reader.is_masked, info = None, dict(info or {})
-        try:
-            is_batch = self._reader.is_batch(observation)
-            n = self._reader.batch_size(observation) if is_batch else 1
-            if is_batch:
-                if action_mask is not None:
-                    info["action_mask"] = [action_mask] * n if np.ndim(action_mask) == 1 else action_mask
-                rewards, ends = np.broadcast_to(reward, n), np.broadcast_to(done, n)
-                columns = {key: list(column) for key, column in info.items()}
-                states = self._reader.from_batch(observation, rewards, ends, np.zeros(n), columns)
-            else:
-                info |= {} if action_mask is None else {"action_mask": action_mask}
-                states = self._reader.from_rows([(observation, reward, done, False, info)])
-        except Misfit as error:
-            raise InputError(str(error)) from None
+        self._reader.is_masked, self._evaluator.fills_info = None, info is not None
+        states, is_batch = self._reader.from_caller(observation, reward, done, False, info or {}, action_mask)
+        n = len(states)
+        if self._is_masked and "action_mask" not in states:
+            raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")
         self._evaluator.deterministic = deterministic
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         core: Any = SimpleNamespace(act=self._evaluator.act)
@@ -80,7 +69,12 @@ class TrainedAgent:
                 agent.load_state_dict(state["bodies"])
         if recall:
             recall.hidden = state["hidden"] if state else {}
-        actions = agent.act(states)
+        try:
+            actions = agent.act(states)
+        except KeyError as error:
+            if error.args[0] not in self._info_keys:
+                raise
+            raise InputError(f"this policy acts on info[{error}], so predict needs it: pass info=...") from None
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
         memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | ({"hidden": recall.hidden} if recall else {})
         state = {"rows": n, **memory} if memory else None
@@ -101,8 +95,9 @@ def load(
     learned independently, name one as `player`.
     """
     given = {**objects, **({} if model is None else {"model": model})}
-    loaded = load_learner(RunFolder(path), best, device, {"wrapper": (), "env_kwargs": None, **given})
-    return TrainedAgent(*for_player(*loaded, player))
+    folder = RunFolder(path)
+    loaded = load_learner(folder, best, device, {"wrapper": (), "env_kwargs": None, **given})
+    return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False))
 
 
 def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[RunPreset, Learner]:

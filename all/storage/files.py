@@ -14,7 +14,7 @@ from torch import Tensor
 from all.core import InputError
 from all.core.replacing import replace_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL = ".partial"
 
 

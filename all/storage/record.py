@@ -18,6 +18,7 @@ from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.team import TeamPreset
 from all.storage.files import FORMAT_VERSION, read_json, require_known_format
+from all.storage.migration import require_buildable, upgraded_record
 
 UNRECORDED = "<cannot be imported>"
 OBJECT_SETTINGS = (
@@ -97,11 +98,12 @@ def read_record(path: Path) -> dict[str, Any]:
     for key, kind in {**kinds, "observation_space": dict, "action_space": dict}.items():
         if not isinstance(record.get(key), kind):
             raise InputError(f"{path} is damaged: it has no {key!r}")
-    return record
+    return upgraded_record(record)
 
 
 def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPreset:
     """`given` holds settings that replace the recorded ones, and the objects that could not be recorded."""
+    require_buildable(record)
     # A checkpoint holds the dataset, so its absence matters only to a run that has none yet.
     # A logger that is absent only gets a warning.
     given = {"dataset": record["settings"].get("dataset"), "log": record["settings"].get("log", ()), **given}
@@ -126,7 +128,7 @@ def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
     env = _supplied("env", record["env"], given)
     if env is None or env == "":
         raise InputError(
-            "this run learned from a dataset with no ENV, so it has none to act in; "
+            "this run learned from a dataset or in a loop of its own, so it has no ENV to act in; "
             "all train AGENT ENV --init DIR starts from it in one, and so does Run(DIR, env=...) in Python"
         )
     return env if isinstance(env, Source) else Source(env)

@@ -15,6 +15,7 @@ from all.memory import ring
 from all.storage import files
 from all.storage.checkpoint import Checkpoint
 from tests.agents.forms import forms, is_offline, logged, small
+from tests.helpers import close
 from tests.tasks import Counting, Faulty
 
 STORED = Path(__file__).parent / "stored"
@@ -40,7 +41,7 @@ def start(folder, name="dqn", env="CartPole-v1", **settings):
 def outcome(run):
     """Everything but the clock: weights, episodes, evaluations, and the whole of the last checkpoint."""
     state = Checkpoint(run.path / "checkpoint").load()
-    files.write_tree(run.path / "compared", [state["interaction"], state["random"]])
+    files.write_tree(run.path / "compared", {**state, "journal": None})
     written = [(run.path / name).read_bytes() for name in ("policy.safetensors", "best.safetensors", "compared")]
     return [{**row, "seconds": 0} for row in run.episodes + run.evaluations], *written
 
@@ -96,8 +97,8 @@ def test_so_do_batches_that_were_drawn_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr("all.memory.prefetch.STALE_SHARE", 0.5)  # or so small a buffer is drawn one batch at a time
     assert_resumes_exactly(tmp_path)
     stopped = start(tmp_path / "first", on_checkpoint=stop)
-    agent = Checkpoint(stopped.path / "checkpoint").load()["interaction"]["_agent"]["agent"]
-    assert agent["_prefetcher"]["_waiting"]
+    agent = Checkpoint(stopped.path / "checkpoint").load()["agent"]
+    assert agent["prefetcher"]["waiting"]
 
 
 def test_more_steps_continue_the_same_run_with_the_same_schedules(tmp_path):
@@ -125,7 +126,7 @@ def test_the_target_interval_stays_the_same_across_reloads(tmp_path):
         [],
     )
     for _ in range(4):
-        agent = Checkpoint(tmp_path / "checkpoint").load()["interaction"]["_agent"]["agent"]
+        agent = Checkpoint(tmp_path / "checkpoint").load()["agent"]
         counters.append((agent["updates"], agent["q"]["target_network"]["updates"]))
         run.resume(quiet=True, on_checkpoint=stop)
     assert counters == [(6, 6), (12, 2), (18, 8), (24, 4)]
@@ -175,12 +176,28 @@ def test_a_run_saved_on_a_gpu_opens_on_a_cpu(tmp_path):
 def test_stored_runs_of_every_format_version_open_and_resume(name, tmp_path):
     run = Run(shutil.copytree(STORED / name, tmp_path / name))
     expected = json.loads((run.path / "expected.json").read_text())
-    assert load(run.path).predict(expected["observations"])[0].tolist() == expected["actions"]
+    policy = load(run.path, player=expected.get("player"))
+    close(policy.predict(expected["observations"])[0], expected["actions"], 1e-5)
     episodes, updates = run.episodes, run.summary["updates"]
     summary = run.resume(quiet=True).summary
     assert summary["finished"]
     assert summary["updates"] > updates > 0
     assert run.episodes[: len(episodes)] == episodes
+    # What the release that stored the run reached, when it resumed it.
+    weights = files.read_tree(run.path / "policy.safetensors").values()
+    assert sum(each.double().abs().sum().item() for each in weights) == pytest.approx(expected["final_weight_sum"])
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir()))
+def test_no_saved_name_is_that_of_a_private_attribute(name, tmp_path):
+    def names(tree):
+        items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, (list, tuple)) else ()
+        return {name for key, item in items for name in (str(key), *names(item))}
+
+    run = Run(shutil.copytree(STORED / name, tmp_path / name)).resume(quiet=True, on_checkpoint=stop)
+    saved = names(Checkpoint(run.path / "checkpoint").load())
+    assert {"agent", "journal"} < saved
+    assert [name for name in saved if name.startswith("_") and not name.endswith("__")] == []
 
 
 def test_curves_are_trimmed_back_to_the_checkpoint(tmp_path):
@@ -345,5 +362,5 @@ def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
     start(tmp_path, on_checkpoint=stop)
     monkeypatch.setattr(files, "FORMAT_VERSION", 0)
     for read in (load, lambda path: Checkpoint(path / "checkpoint").load()):
-        with pytest.raises(InputError, match="format version 1, but this release reads up to 0"):
+        with pytest.raises(InputError, match="format version 2, but this release reads up to 0"):
             read(tmp_path)
