@@ -88,9 +88,9 @@ def test_two_ranks_learn_one_policy_and_resume_exactly(command):
     assert {episode["env"] for episode in Run("ppo").episodes} == set(range(16))
     for run, parts in {"ppo": ["policy", "v"], "whole": ["q"]}.items():
         state = Checkpoint(Path(run, "checkpoint")).load()
-        first, second = state["interaction"], state["ranks"][1]["interaction"]
-        assert first["environment"]["_seed"] != second["environment"]["_seed"]
-        first, second = first["_agent"]["agent"], second["_agent"]["agent"]
+        first, second = state, state["ranks"][1]
+        assert first["environment"]["seed"] != second["environment"]["seed"]
+        first, second = first["agent"], second["agent"]
         assert first["reward_scaler"] == second["reward_scaler"]
         for part in parts:
             torch.testing.assert_close(first[part]["model"], second[part]["model"], rtol=0, atol=0)

@@ -110,7 +110,7 @@ class Approximation(Stateful):
         if self.loss_scaling != 1:
             gradients = {parameter: gradient * self.loss_scaling for parameter, gradient in gradients.items()}
         if self.clip_grad and gradients:
-            norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(g) for g in gradients.values()]))
+            norm = nn.utils.get_total_norm(gradients.values(), foreach=False)
             factor = (self.clip_grad / (norm + 1e-6)).clamp(max=1)
             gradients = {parameter: gradient * factor for parameter, gradient in gradients.items()}
         if isinstance(self.optimizer, TraceableOptimizer):

@@ -116,7 +116,7 @@ class VectorEnvironment(Stateful, ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Where the simulators cannot be brought back, their episodes end here, as at a time limit."""
         super().load_state_dict(state)
-        obstacle = self._guarded(self._replay, decode(state["_state"]))
+        obstacle = self._guarded(self._replay, decode(state["state"]))
         if obstacle:
             _log.warning("Starting new episodes in %s, since %s. Nothing else is lost.", self.name, obstacle)
             self.end_episodes([True] * self.num_envs)

@@ -89,7 +89,8 @@ def deterministic_policy(kit: "Kit", space: Any = None) -> DeterministicPolicy:
 def soft_policy(kit: "Kit") -> Any:
     """SAC's: a squashed Gaussian, a softmax, or both, as the actions need."""
     space, layout = kit.action_space, ActionLayout(kit.action_space)
-    training = kit.training(kit.model(math.prod(layout.choices) * bool(layout.choices) + 2 * layout.size))
+    combinations = 0 if isinstance(space, Box) else math.prod(layout.choices)
+    training = kit.training(kit.model(combinations + 2 * layout.size))
     if isinstance(space, Discrete):
         return SoftmaxPolicy(**training)
     if isinstance(space, Box):

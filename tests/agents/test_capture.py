@@ -25,7 +25,7 @@ from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
-COMPILED = {("dqn", "discrete"), ("ppo", "discrete")}
+COMPILED = {("dqn", "discrete")}
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
@@ -83,8 +83,11 @@ def test_every_agent(name, kind, device, monkeypatch):
 
 
 @pytest.mark.slow
-def test_continuous_actions_compiled():
-    assert_paths_agree("sac", "Pendulum-v1", observation_scaler="none", optimizer_epsilon=1e-5)
+@pytest.mark.parametrize(("name", "kind"), [*forms(distinct=True), ("ppo", "continuous"), ("sac", "hybrid")])
+def test_every_agent_through_the_real_compiler(name, kind):
+    if not RECIPES[name].forms[kind].capturable:
+        pytest.skip("its batches have no fixed shape")
+    assert_paths_agree(name, ENVIRONMENTS[kind], observation_scaler="none", optimizer_epsilon=1e-5)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box
 
 from all import agents
-from all.core import RunError
+from all.core import InputError, RunError
 from all.core.random import random_state
 from all.core.threads import torch_threads, usable_cores
 from all.drivers.rewards import RewardScaler
@@ -171,7 +171,7 @@ def test_a_rollout_leaves_the_cores_to_the_simulators_and_learning_takes_them_ba
     environment.background_threads = usable_cores()
     preset = classic_control.ppo.env("CartPole-v1").hyperparameters(n_envs=2, n_steps=2, compile="off").build()
     agent = preset.learner()
-    agent._decide = lambda states, f=agent._decide: (threads["decide"].add(torch.get_num_threads()), f(states))[1]
+    agent._decide = lambda *inputs, f=agent._decide: (threads["decide"].add(torch.get_num_threads()), f(*inputs))[1]
     agent.learn = lambda f=agent.learn: (threads["learn"].add(torch.get_num_threads()), f())
     environment.reset(0)
     with torch_threads(2), sharing_cores(agent, environment):
@@ -181,7 +181,7 @@ def test_a_rollout_leaves_the_cores_to_the_simulators_and_learning_takes_them_ba
 
 
 def test_a_missing_part_is_named():
-    with pytest.raises(TypeError, match="DQN needs the parts policy, q"):
+    with pytest.raises(InputError, match="DQN needs the parts policy, q"):
         agents.DQN(memory=ExperienceReplayBuffer(1))
 
 

@@ -103,7 +103,7 @@ def test_a_file_in_the_working_directory_is_found_again_from_another(command, tm
 def test_help_lists_every_setting_with_its_meaning(name, command):
     status, output, _ = command(f"train {name} --help")
     fields = [
-        *dataclasses.fields(RECIPES[name].parts),
+        *(field for group in RECIPES[name].uses() for field in dataclasses.fields(group)),
         *dataclasses.fields(next(iter(RECIPES[name].forms.values())).Config),
     ]
     assert status == 0

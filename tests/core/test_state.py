@@ -38,8 +38,6 @@ def test_states_are_immutable():
         ((2, True, False, {}), (2, True, 0)),
         ((2, False, True, {}), (2, True, 1)),
         ((2, True, True, {}), (2, True, 0)),
-        ((2, True, {}), (2, True, 0)),
-        ((2, True, {"TimeLimit.truncated": True}), (2, True, 1)),
         ((2, False, False, {"reward": 9, "done": True, "mask": 0}), (2, False, 1)),
     ],
 )

@@ -28,7 +28,7 @@ def stopped_and_resumed(name, env, out, device="meta", **options):
     if "minibatch_size" not in settings:
         del settings["replay_start_size"], settings["update_frequency"]
         settings |= {"n_envs": 1} if name in ("vpg", "vac", "vqn", "vsarsa") else {"n_envs": 1, "n_steps": 4}
-        settings |= {"epochs": 1, "minibatches": 1, **({"min_batch_size": 2} if name == "vpg" else {})}
+        settings |= {"epochs": 1, "minibatches": 1, **({"n_steps": 2} if name == "vpg" else {})}
     if is_offline(name):
         settings |= {"dataset": logged(env(), 10), "updates": 1, "steps": 4, "update_frequency": 4}
     run = train(

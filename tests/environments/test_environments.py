@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from all.core import InputError, RunError
-from all.environments import AtariEnvironment, GymEnvironment, MujocoEnvironment
+from all.environments import AtariEnvironment, GymEnvironment
 from all.environments.adapter import GymVectorEnvironment
 from all.environments.conversion import Misfit, StateReader
 from all.environments.names import folder_name, look_up
@@ -69,7 +69,7 @@ def test_a_single_environment():
         (0, False, 1),
     ]
     assert environment.duplicate(3).reset().shape == (3,)
-    assert "x_position" in MujocoEnvironment("Hopper-v5").reset(0)
+    assert "x_position" in GymEnvironment("Hopper-v5").reset(0)
 
 
 def test_discrete_actions_start_where_the_space_does():

@@ -48,7 +48,7 @@ def test_reenacting_episodes_together_gives_the_actions_of_each_alone(settings, 
         expected.append(action)
     preset = agent._preset
     states = LoggedStates(logged_rows(preset, dataset), dataset, preset.bodies.frame_stack)
-    close(states.reenact(agent._learner.for_evaluation(), lambda actions: actions)[0], np.array(expected))
+    close(states.reenact(agent._evaluator, lambda actions: actions)[0], np.array(expected))
 
 
 def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
@@ -58,7 +58,7 @@ def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
         rows = logged_rows(agent._preset, dataset)
         rows["actions"] = abs(flip - rows["actions"])
         states = LoggedStates(rows, dataset, 1)
-        remembered.append(states.reenact(agent._learner.for_evaluation(), lambda actions: actions)[1])
+        remembered.append(states.reenact(agent._evaluator, lambda actions: actions)[1])
     assert not np.allclose(*remembered)
 
 

@@ -11,14 +11,16 @@ from gymnasium.spaces import Box, Discrete
 
 from all import Run, load, train
 from all.bodies import Body, TimeFeature
-from all.core import InputError, StateArray
+from all.core import InputError, State, StateArray
 from all.core.tree import tree_leaves
 from all.datasets import Dataset
 from all.experiments.offline.logged import fill
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.mixed import MixedReplay
 from all.presets.run_builder import RunBuilder
+from all.serving.prediction import load_learner
 from all.storage.files import read_tree
+from all.storage.folder import RunFolder
 from tests.helpers import close, row
 
 QUICK = {"quiet": True, "hidden": [16], "minibatch_size": 16, "eval_episodes": 1}
@@ -119,7 +121,8 @@ def test_batches_mix_logged_and_online_transitions(kind):
 def test_training_needs_no_environment(cartpole, tmp_path):
     run = train("dqn", dataset=cartpole, updates=30, out=tmp_path / "run", **QUICK)
     assert (run.summary["steps"], run.summary["updates"], run.summary["finished"]) == (0, 30, True)
-    assert load(run.path).predict(np.zeros(4, "float32"))[0] in (0, 1)
+    values = load_learner(RunFolder(run.path), False, "cpu", {})[1].q.eval(State(torch.zeros(4)))
+    assert load(run.path).predict(np.zeros(4, "float32"))[0] == values.argmax()
     assert Run(run.path).resume().summary["updates"] == 30
     with pytest.raises(InputError, match="no ENV"):
         Run(run.path).evaluate()
@@ -147,9 +150,7 @@ def test_init_takes_weights_scalers_and_the_settings_that_they_need(cartpole, tm
     assert second.config["settings"]["activation"] == "elu"
     before, after = (read_tree(run.path / "policy.safetensors") for run in (first, second))
     assert all(torch.equal(before[name], after[name]) for name in before)
-    agent = read_tree(second.path / "checkpoint/state.safetensors")["interaction"]["_agent"]
-    while "agent" in agent:
-        agent = agent["agent"]
+    agent = read_tree(second.path / "checkpoint/state.safetensors")["agent"]
     assert all(map(torch.equal, tree_leaves(dict(agent["q"]["target_network"]["model"])), before.values()))
     assert agent["reward_scaler"]["count"] > cartpole.transitions
 

@@ -119,7 +119,7 @@ def test_the_seed_fixes_a_simulator_that_draws_from_global_generators(tmp_path):
 def test_arguments_that_json_would_change_arrive_whole_and_are_asked_for_later(tmp_path):
     run = quick("ppo", Reporting, tmp_path, env_kwargs={"goal": (3, 3)})
     assert run.evaluate(1).episodes == 1
-    assert load(tmp_path).predict([0])[0] in (0, 1)
+    assert load(tmp_path).observation_space == Reporting().observation_space
     with pytest.raises(InputError, match="env_kwargs="):
         Run(tmp_path).evaluate()
 

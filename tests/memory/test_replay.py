@@ -195,9 +195,11 @@ def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
         if time == 603:
             saved, prefetcher = copy.deepcopy(prefetcher.state_dict()), Prefetcher(steps_per_batch=1)
             prefetcher.load_state_dict(saved)
-            assert saved["_waiting"]
-            assert torch.equal(prefetcher.sample(buffer, 64, None).actions, saved["_waiting"][-1]["actions"])
-        batch = prefetcher.sample(buffer, 64, None)
+            assert saved["waiting"]
+            assert torch.equal(
+                prefetcher.sample(buffer, 64, lambda batch: batch).actions, saved["waiting"][-1]["actions"]
+            )
+        batch = prefetcher.sample(buffer, 64, lambda batch: batch)
         assert batch.states.observation[:, 0].tolist() == batch.actions.tolist()
         drawn.append(time - batch.actions)
     ages = torch.cat(drawn[500:])

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from all.presets.footprint import fits_on_gpu
 from gymnasium.spaces import Box, Discrete
 
 from all.core import InputError
@@ -14,6 +13,7 @@ from all.environments import GymEnvironment
 from all.environments.settings import AtariSettings, GameSettings
 from all.nn.images import IMAGE_ENCODERS
 from all.nn.layers import NoisyLinear
+from all.parts.footprint import fits_on_gpu
 from all.presets import classic_control, continuous
 from all.presets.families import numbers_for, tables
 from all.presets.registry import RECIPES
