@@ -1,11 +1,14 @@
 import os
 import shlex
+import tempfile
 
 # Tests run side by side, and must not open a window.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 # Trackers stay on this machine.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+# The runs that tests make are not added to those that the user trusts.
+os.environ["XDG_DATA_HOME"] = (_DATA_HOME := tempfile.TemporaryDirectory()).name
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 import pytest

@@ -1,6 +1,7 @@
 """Tiny environments whose right answers can be worked out by hand."""
 
 import os
+import sys
 
 import gymnasium
 import numpy as np
@@ -42,9 +43,12 @@ class Faulty(Counting):
         if len(self.actions) >= self.after and (self.switch is None or os.path.exists(self.switch)):
             if self.fault == "raises":
                 raise ZeroDivisionError("the pump stalled")
+            if self.fault == "exits":
+                sys.exit(0)
             if self.fault == "dies":
                 os._exit(3)
             observations = {"nan": np.array([np.nan], "float32"), "shape": np.zeros(2, "float32"), "type": "high"}
+            observations["huge"] = np.array([1e30], "float32")
             observation = observations.get(self.fault, observation)
             reward = {"nan reward": np.nan, "no reward": None, "huge reward": 1e37}.get(self.fault, reward)
         return observation, reward, *rest

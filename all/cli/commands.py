@@ -17,12 +17,13 @@ def train(options: Namespace, rest: list[str]) -> str:
         options.parser.error("AGENT and ENV are required")
     settings = split_settings(rest, options.parser)
     settings |= _given(options, "steps", "seed", "dataset")
-    builder = configured(options.agent, options.env, options.preset, options.config, settings)
+    builder = configured(options.agent, options.env, options.preset, options.config, settings, options.trust)
     if options.help:
         return options.parser.format_help() + settings_help(builder)
     if builder.source is None and not builder.settings.get("dataset"):
         options.parser.error("ENV is required, straight after AGENT, unless --dataset is given")
-    folder, _ = start(builder, options.out, options.resume, Sitting(options.quiet, options.max_time))
+    sitting = Sitting(options.quiet, options.max_time)
+    folder, _ = start(builder, options.out, options.resume, sitting, options.allow_changes)
     return _outcome(folder.path)
 
 
@@ -51,44 +52,37 @@ def watch(options: Namespace, rest: list[str]) -> str:
 
     if options.video:  # or pygame looks for a display, and complains where there is none
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    scores = watch(options.folder, **_given(options, "video", "episodes", "seed", "best", "eval_max_steps"))
+    scores = watch(
+        options.folder,
+        **_given(options, "video", "episodes", "seed", "best", "eval_max_steps", "trust", "allow_changes"),
+    )
     return f"{options.video}: {scores}" if options.video else str(scores or "")
 
 
 def resume(options: Namespace, rest: list[str]) -> str:
-    from all.experiments import Run
-
-    run = Run(options.folder).resume(options.steps, options.device, quiet=options.quiet, max_time=options.max_time)
+    run = _open(options).resume(options.steps, options.device, quiet=options.quiet, max_time=options.max_time)
     return _outcome(run.path)
 
 
 def evaluate(options: Namespace, rest: list[str]) -> str:
-    from all.experiments import Run
-
     asked = _given(options, "episodes", "seed", "best", "device", "opponents")
-    return _report(Run(options.folder).evaluate(**asked), options)
+    return _report(_open(options).evaluate(**asked), options)
 
 
 def collect(options: Namespace, rest: list[str]) -> str:
-    from all.experiments import Run
-
-    run = Run(options.folder)
+    run = _open(options)
     dataset = run.collect(options.steps, options.out, **_given(options, "noise", "seed", "best"))
     return f"{options.out}: {dataset.summary()}"
 
 
 def estimate(options: Namespace, rest: list[str]) -> str:
-    from all.experiments import Run
-
-    run = Run(options.folder)
+    run = _open(options)
     asked = _given(options, "columns", "updates", "discount_factor", "seed", "best")
     return _report(run.estimate(options.dataset, **asked), options)
 
 
 def export(options: Namespace, rest: list[str]) -> str:
-    from all.experiments import Run
-
-    run = Run(options.folder)
+    run = _open(options)
     return str(run.export(options.out, best=options.best))
 
 
@@ -96,6 +90,12 @@ def list_all(options: Namespace, rest: list[str]) -> str:
     from all.cli.help import catalogue, catalogue_text
 
     return json.dumps(catalogue()) if options.json else catalogue_text()
+
+
+def _open(options: Namespace) -> Any:
+    from all.experiments import Run
+
+    return Run(options.folder, trust=options.trust, allow_changes=options.allow_changes)
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -119,5 +119,6 @@ def _outcome(path: Any) -> str:
     if run.config["settings"].get("dataset"):
         work = f"{summary['updates']:,} updates" + (f" and {work}" if summary["steps"] else "")
     text = f"{path}: {'finished' if summary['finished'] else 'stopped'} after {work}"
-    last = summary["evaluation"]
-    return f"{text}; {Evaluation(last['returns'], last['lengths'])}" if last else text
+    if last := summary["evaluation"]:
+        return f"{text}; {Evaluation(last['returns'], last['lengths'], last['cut_short'])}"
+    return f"{text}; reward per step {summary['reward_per_step']:.4g}" if "reward_per_step" in summary else text

@@ -1,6 +1,7 @@
 import argparse
 import contextlib
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -22,8 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(options, rest)
     except KeyboardInterrupt as interrupt:
-        print(f"all: {str(interrupt) or 'interrupted'}", file=sys.stderr)
+        _report(interrupt, str(interrupt) or "interrupted")
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+    except BrokenPipeError:  # whoever read the result has gone; Python would fail again when it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     finally:
         logging.getLogger("all").removeHandler(handler)
 
@@ -58,7 +62,7 @@ def build_parser() -> Parser:
     train.add_argument("--resume", action="store_true", help="continue --out if it holds this same run")
 
     resume = command("resume", commands.resume, "continue a run from its checkpoint")
-    resume.add_argument("--steps", metavar="N", help="a new total of steps; schedules keep their lengths")
+    resume.add_argument("--steps", metavar="N", help="a new total of steps, to which schedules stretch")
     resume.add_argument("--device", metavar="D", help="auto, cpu, cuda or mps (default: the run's own)")
 
     sweep = command("sweep", commands.sweep, "train agents in environments over several seeds, or tune them")
@@ -68,7 +72,7 @@ def build_parser() -> Parser:
     sweep.add_argument("--out", metavar="DIR", required=True, help="the sweep's folder; a repeat continues it")
     sweep.add_argument("--seeds", metavar="0-4", help="a range of seeds, or a list such as 1,5,9 (default: 0)")
     sweep.add_argument("--steps", metavar="N", help="environment steps in each run (default: the preset's)")
-    sweep.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each core)")
+    sweep.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each core, or what fits the GPUs)")
     sweep.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from each ENV)")
     sweep.add_argument("--config", metavar="FILE", help="settings for every run, from a TOML file")
     sweep.add_argument("--search", metavar="FILE", help="tune the settings whose ranges this TOML file gives")
@@ -110,6 +114,13 @@ def build_parser() -> Parser:
         subparser.add_argument("folders", metavar="DIR", nargs="+", help="runs, or folders that hold them")
     for subparser in (resume, evaluate, watch, collect, estimate, export):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
+    for subparser in (train, resume, evaluate, watch, collect, estimate, export):
+        subparser.add_argument("--trust", action="store_true", help="let someone else's run import the code it names")
+        subparser.add_argument(
+            "--allow-changes",
+            action="store_true",
+            help="go on though the run's network, factory or dataset has changed",
+        )
     for subparser in (watch, collect, estimate):
         subparser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
     for subparser in (evaluate, watch, collect, estimate, export):
@@ -140,8 +151,15 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             result = options.command(options, rest)
     except (InputError, RunError) as error:
-        print(f"all: error: {error}", file=sys.stderr)
+        _report(error, f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
     if result:
-        print(result)
+        print(result, flush=True)
     return 0
+
+
+def _report(error: BaseException, message: str) -> None:
+    from all.core.frames import own_frames
+
+    with contextlib.suppress(OSError):  # the exit status still tells
+        print(f"{own_frames(error)}all: {message}", file=sys.stderr)

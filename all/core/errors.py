@@ -1,4 +1,4 @@
-"""The three ways in which a run ends badly. The command turns each into an exit status."""
+"""The ways in which a run ends badly. The command turns each into an exit status."""
 
 import difflib
 import signal
@@ -11,6 +11,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A failure while running, such as a broken environment or a loss that is no longer finite."""
+
+
+class SimulatorFault(RunError):
+    """The environment failed, so the agent is still sound and can be saved."""
 
 
 class Interrupted(KeyboardInterrupt):

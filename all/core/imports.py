@@ -35,7 +35,7 @@ def import_source(source: str) -> ModuleType:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         return importlib.import_module(source)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {source}: {type(error).__name__}: {error}") from error
 
 
@@ -54,6 +54,10 @@ def reference_to(value: Any) -> str | None:
     if module.__name__ == "__main__" and not _guards_main(module):
         return None
     return f"{_portable_source(module)}:{name}"
+
+
+def is_users(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in ("all", "torch")
 
 
 def imported_files() -> list[ModuleType]:

@@ -73,15 +73,21 @@ def lowest(leaf: Any) -> np.ndarray:
 
 def centre_and_half_width(box: Box) -> tuple[torch.Tensor, torch.Tensor]:
     """An unbounded dimension has centre 0 and half-width 1."""
-    bounded = np.isfinite(box.low) & np.isfinite(box.high) & (box.high.astype(float) - box.low.astype(float) < 1e30)
+    bounded = _is_bounded(box)
     low, high = np.where(bounded, box.low, -1.0), np.where(bounded, box.high, 1.0)
     return torch.tensor((high + low) / 2, dtype=torch.float32), torch.tensor((high - low) / 2, dtype=torch.float32)
 
 
+def _is_bounded(box: Box) -> np.ndarray:
+    """People write float32's largest number for no bound."""
+    return np.isfinite(box.low) & np.isfinite(box.high) & (box.high.astype(float) - box.low.astype(float) < 1e30)
+
+
 def require_bounded(box: Box, user: str) -> None:
-    if not box.is_bounded():
+    if not _is_bounded(box).all():
         raise InputError(
-            f"{user} needs finite action bounds, but low is {box.low} and high is {box.high}; ppo does not"
+            f"{user} needs finite action bounds of a real size, but low is {box.low} and high is {box.high}; "
+            "ppo does not"
         )
 
 

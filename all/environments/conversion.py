@@ -1,5 +1,6 @@
 """Values on their way in from an environment, and actions on their way out. Both are checked here, once."""
 
+import logging
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,10 @@ from all.core.spaces import all_choices, choices, lowest, require_supported, spa
 from all.core.state import STANDARD_FIELDS, as_array
 from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
 
+LARGEST = 1e15  # scalers and losses sum squares, and float32 ends at 3e38
 _FLAG_TYPES = frozenset({bool, np.bool_})
 _NUMBER_TYPES = _FLAG_TYPES | {int, float, np.float32, np.float64}
+_log = logging.getLogger("all")
 
 
 class Misfit(ValueError):
@@ -87,6 +90,7 @@ class StateReader:
         self._observes_mask = isinstance(self._tree, dict) and "action_mask" in self._tree
         self._running: dict[int, dict[str, torch.Tensor]] = {}  # the flags of most rows, which their states share
         self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
+        self.began_unmasked = self._has_warned = False
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""
@@ -146,14 +150,13 @@ class StateReader:
     def _state(self, leaves: list[np.ndarray], rewards: Any, flags: dict[str, Any], info: Any) -> StateArray:
         for leaf, batch in zip(self._leaves, leaves, strict=True):
             if leaf.is_float:
-                # A sum is the quickest test; only an overflow makes the second one necessary.
-                if not math.isfinite(np.add.reduce(batch, None)) and not np.isfinite(batch).all():
-                    raise Misfit(f"{leaf.name} is not finite: got {batch[~np.isfinite(batch)][0]} (NaN or infinity)")
+                if not np.vdot(batch, batch) < LARGEST**2:  # the quickest test
+                    _require_ordinary(leaf.name, batch)
             elif not isinstance(leaf.space, Box):
                 leaf.require_in_range(batch)
         rewards = _numbers("reward", rewards)
-        if not math.isfinite(sum(rewards.tolist())):
-            raise Misfit(f"reward is not finite: got {rewards[~np.isfinite(rewards)][0]} (NaN or infinity)")
+        if not sum(map(abs, rewards.tolist())) < LARGEST:
+            _require_ordinary("reward", rewards)
         observation = self._arrange([*map(torch.from_numpy, leaves)])
         fields = {"observation": observation, "reward": torch.from_numpy(rewards), **flags}
         if info:
@@ -162,7 +165,12 @@ class StateReader:
         has_mask = bool(self._choices) and (self._observes_mask or "action_mask" in fields)
         if self.is_masked is None:
             self.is_masked = has_mask
-        if has_mask and not self.is_masked:
+        if has_mask and not self.is_masked and self.began_unmasked:
+            del fields["action_mask"]
+            if not self._has_warned:
+                self._has_warned = True
+                _log.warning("This run began without action masks, so it goes on without. A new one would use them.")
+        elif has_mask and not self.is_masked:
             raise Misfit("info has an action_mask, but had none at the first reset; give it there too")
         if self.is_masked:
             done, terminated = flags["done"].numpy(), flags["mask"].numpy() == 0
@@ -247,6 +255,13 @@ class ActionWriter:
         values = (values + leaf.low).astype(space.dtype, copy=False)
         leaf.require_in_range(values)  # ALE hangs on an action that it does not have
         return values
+
+
+def _require_ordinary(name: str, values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise Misfit(f"{name} is not finite: got {values[~np.isfinite(values)][0]} (NaN or infinity)")
+    if (largest := np.abs(values).max()) > LARGEST:
+        raise Misfit(f"{name} holds {largest:.3g}, which is too large to learn from; scale or clip it in a --wrapper")
 
 
 def _flags(terminated: Any, truncated: Any) -> dict[str, torch.Tensor]:

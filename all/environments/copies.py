@@ -24,6 +24,8 @@ class Group:
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("the factory gives the same environment each time; pass that instance itself")
         self._ended = [False] * len(self.envs)
+        first = self.envs[0]
+        self._has_masks = first.has_wrapper_attr("action_masks") and callable(first.get_wrapper_attr("action_masks"))
 
     def spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
         return self.envs[0].observation_space, self.envs[0].action_space
@@ -49,7 +51,7 @@ class Group:
                 if not isinstance(row[4], (dict, Mapping)):
                     raise Misfit(f"info has the wrong type: expected a dictionary, got {row[4]!r:.60}")
                 self._ended[index] = row[2] or row[3]
-                rows.append(row)
+                rows.append((*row[:4], self._masked(index, row[4])) if self._has_masks and not row[2] else row)
         return rows
 
     def close(self) -> None:
@@ -61,7 +63,11 @@ class Group:
         if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(pair[1], Mapping):
             raise Misfit(f"reset must give (observation, info), got {pair!r:.80}")
         self._ended[index] = False
-        return pair[0], 0.0, False, False, pair[1]
+        return pair[0], 0.0, False, False, self._masked(index, pair[1]) if self._has_masks else pair[1]
+
+    def _masked(self, index: int, info: Mapping[str, Any]) -> dict[str, Any]:
+        """sb3-contrib's way to give a mask."""
+        return {"action_mask": self.envs[index].get_wrapper_attr("action_masks")(), **info}
 
 
 class Workers:
@@ -98,8 +104,7 @@ class Workers:
         return [row for worker in self._workers for row in worker.receive()]
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        Worker.close_all(self._workers)
 
 
 class Copies(VectorEnvironment):

@@ -35,6 +35,11 @@ class ActionHistory(Stateful):
         if len(self._actions) > self.limit:  # an episode may never end
             self._keep_last(self.limit // 2)
 
+    def take_back(self) -> None:
+        """Forget the last call, which failed."""
+        self.length -= 1
+        del self._actions[-1], self._held[-1]
+
     def seeded(self, seeds: dict[int, int | None]) -> None:
         for index, seed in seeds.items():
             self.seeds[index], self.seeded_at[index] = seed, self.length

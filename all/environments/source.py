@@ -39,7 +39,7 @@ class Source:
             self.reference, env = look_up(env)
         elif callable(env):
             self.reference = reference_to(env)
-        self._given = env
+        self.given = env
         self.is_ready_made = isinstance(env, (gymnasium.Env, VectorEnv))
         if not (self.is_ready_made or isinstance(env, EnvSpec) or callable(env)):
             raise InputError(f"an environment must be a name, a factory or a Gymnasium environment, not {env!r:.60}")
@@ -53,19 +53,28 @@ class Source:
         if self._is_bare_game:
             self.name = str(self.reference)
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether this is known to step quickly, in episodes that end."""
+        if self.game:
+            return self.game.is_registered
+        return self.entry_point == ATARI_ENTRY_POINT or (
+            self.entry_point.startswith("gymnasium.") and bool(self.time_limit)
+        )
+
     def resolve(self, settings: EnvironmentSettings) -> dict[str, Any]:
         """Values for the settings that were left to the environment."""
         if self.game:
             return self.game.resolve(settings)
         resolved: dict[str, Any] = {}
         if self.is_ready_made:
-            resolved["n_envs"] = getattr(self._given, "num_envs", 1)
+            resolved["n_envs"] = getattr(self.given, "num_envs", 1)
         if settings.replay_actions == "auto":
             origins = [self.entry_point, *(str(reference_to(wrapper)) for wrapper in settings.wrapper)]
             is_known = all(origin.startswith(("gymnasium.", "ale_py.", "all.environments.")) for origin in origins)
             resolved["replay_actions"] = "on" if is_known and not self.is_ready_made else "off"
         if isinstance(settings, AtariSettings) and settings.sticky_actions is None:
-            own = 0.0 if self._is_bare_game else self._given.kwargs["repeat_action_probability"]
+            own = 0.0 if self._is_bare_game else self.given.kwargs["repeat_action_probability"]
             resolved["sticky_actions"] = (settings.env_kwargs or {}).get("repeat_action_probability", own)
         return resolved
 
@@ -73,7 +82,7 @@ class Source:
         """Whether this Atari game's action 1 is FIRE."""
         if self.game:
             raise InputError(f"{self.name} gives no raw frames; choose the preset atari or fast")
-        meanings = atari.raw_game(self._given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
+        meanings = atari.raw_game(self.given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
         return len(meanings) > 2 and meanings[1] == "FIRE"
 
     def build_for_rendering(self, settings: EnvironmentSettings) -> Any:
@@ -97,36 +106,36 @@ class Source:
             if isinstance(settings, AtariSettings):
                 return self._build_atari(settings, options)
             rebuild = ".box2d." in self.entry_point  # a used BipedalWalker differs from a new one, whatever the seed
-            factory = partial(_make, self._given, self.name, settings)
+            factory = partial(_make, self.given, self.name, settings)
             return Copies(
                 self.name, [factory] * settings.n_envs, workers=settings.env_workers, rebuild=rebuild, **options
             )
         except IsAGame:  # only calling a factory shows what it makes
-            self._become_game(self.reference or self._given)
+            self._become_game(self.reference or self.given)
             return self.build(settings, device)
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"cannot build {self.name}: {self._explain(error)}") from error
 
     def _become_game(self, env: Any) -> None:
-        self.game = game = GameSource(env)
+        self.given, self.game = env, (game := GameSource(env))
         self.name, self.reference, self.settings_type = game.name, game.reference, game.settings_type
         self.is_atari, self.is_ready_made, self.entry_point = game.is_atari, False, ""
         self.time_limit = None
 
     def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
-        is_vector = isinstance(self._given, VectorEnv)
+        is_vector = isinstance(self.given, VectorEnv)
         unusable = ["env_kwargs", "env_workers", *["max_episode_steps", "wrapper"] * is_vector]
         for name in unusable:
             if getattr(settings, name):
                 raise InputError(f"{name} cannot apply to an environment that is already built; pass a factory")
         if is_vector:
-            return GymVectorEnvironment(self._given, self.name, **options)
-        return Copies(self.name, [partial(_make, lambda: self._given, self.name, settings)], borrowed=True, **options)
+            return GymVectorEnvironment(self.given, self.name, **options)
+        return Copies(self.name, [partial(_make, lambda: self.given, self.name, settings)], borrowed=True, **options)
 
     def _build_atari(self, settings: AtariSettings, options: dict[str, Any]) -> VectorEnvironment:
-        game = self._given.kwargs["game"]
+        game = self.given.kwargs["game"]
         kwargs = {**(settings.env_kwargs or {}), "repeat_action_probability": settings.sticky_actions}
         limit = settings.max_episode_steps
         if settings.raw_frames:
@@ -141,7 +150,7 @@ class Source:
         copies.reseed_every = atari.RESEED_EVERY * (atari.FRAMES_PER_STEP if settings.raw_frames else 1)
         return copies
 
-    def _explain(self, error: Exception) -> str:
+    def _explain(self, error: BaseException) -> str:
         if isinstance(error, (ImportError, gymnasium.error.DependencyNotInstalled)):
             for extra in ("box2d", "mujoco"):
                 if f".{extra}." in self.entry_point:

@@ -10,12 +10,14 @@ import torch
 from gymnasium import Space
 
 from all.core import InputError, RunError, StateArray, Stateful
+from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import decode
 from all.core.state import Device
 from all.core.tree import Tree, tree_leaves
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.environments.history import ActionHistory
+from all.environments.stalls import Stalled, timed
 
 Seeds = dict[int, int | None]
 _log = logging.getLogger("all")
@@ -35,6 +37,7 @@ class VectorEnvironment(Stateful, ABC):
     can_hold = False
     background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
+    lost_episodes = False  # whether `load_state_dict` had to end those under way
     player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
     waiting: Any = None  # in a game, the `done` rows that show no new ending
     saved: ClassVar[tuple[str, ...]] = ("steps", "_calls", "_seed", "_state", "_ending")
@@ -88,20 +91,27 @@ class VectorEnvironment(Stateful, ABC):
                 raise InputError(f"{self.name} cannot hold one environment while others step, as this body needs")
         actions = self.writer.convert(actions, self.num_envs)
         self._calls += 1
-        self.steps += (
+        if self.history:
+            self.history.append(actions, held)
+        taken = (
             was_done.count(False)
             if held is self._nobody
             else sum(not (d or h) for d, h in zip(was_done, held, strict=True))
         )
-        if self.history:
-            self.history.append(actions, held)
+        self.steps += taken
         restart = self._due_restarts(held, was_done) if True in was_done else self._nobody
         idle = held if restart is self._nobody else [a or b for a, b in zip(held, restart, strict=True)]
-        finish = None if all(idle) else self._guarded(self._start, actions, idle)
-        if meanwhile:
-            meanwhile()
-        state = self._guarded(finish) if finish else self._state
-        self._state = state if idle is self._nobody else self._guarded(self._with_idle_rows, state, held, restart)
+        try:
+            finish = None if all(idle) else self._guarded(self._start, actions, idle)
+            if meanwhile:
+                meanwhile()
+            state = self._guarded(finish) if finish else self._state
+            self._state = state if idle is self._nobody else self._guarded(self._with_idle_rows, state, held, restart)
+        except SimulatorFault:  # what is saved now leads back to where this call began
+            self._calls, self.steps = self._calls - 1, self.steps - taken
+            if self.history:
+                self.history.take_back()
+            raise
         return self.state
 
     def end_episodes(self, which: Sequence[bool]) -> StateArray:
@@ -117,6 +127,7 @@ class VectorEnvironment(Stateful, ABC):
         """Where the simulators cannot be brought back, their episodes end here, as at a time limit."""
         super().load_state_dict(state)
         obstacle = self._guarded(self._replay, decode(state["state"]))
+        self.lost_episodes = bool(obstacle)
         if obstacle:
             _log.warning("Starting new episodes in %s, since %s. Nothing else is lost.", self.name, obstacle)
             self.end_episodes([True] * self.num_envs)
@@ -143,8 +154,8 @@ class VectorEnvironment(Stateful, ABC):
         if any(held):
             state = state.with_rows(held, self._state.update("reward", 0.0))
         if any(restart):
-            self._ending = [ending and not restarts for ending, restarts in zip(self._ending, restart, strict=True)]
             state = state.with_rows(restart, self._restart([i for i in range(self.num_envs) if restart[i]]))
+            self._ending = [ending and not restarts for ending, restarts in zip(self._ending, restart, strict=True)]
         return state
 
     def _is_reseed_due(self, index: int) -> bool:
@@ -152,9 +163,10 @@ class VectorEnvironment(Stateful, ABC):
 
     def _restart(self, indices: Sequence[int]) -> StateArray:
         seeds = {i: None if self._seed is None else derive_seed(self._seed, i, self._calls) for i in indices}
+        state = self._reset(seeds)
         if self.history:
             self.history.seeded(seeds)
-        return self._reset(seeds)
+        return state
 
     def _replay(self, expected: StateArray) -> str | None:
         """Play the history back. Gives the reason if that does not lead to `expected`."""
@@ -178,7 +190,7 @@ class VectorEnvironment(Stateful, ABC):
             if call > first:
                 state = reseed(call, state)
             idle = [held[i] or call < history.seeded_at[i] for i in everyone]
-            state = self._step(actions, idle).with_rows(held, state.update("reward", 0.0))
+            state = timed(self._step, actions, idle).with_rows(held, state.update("reward", 0.0))
         state = reseed(history.length, state) if history.length > first else state
         pairs = zip(*(tree_leaves((each.observation, each.reward)) for each in (state, expected)), strict=True)
         if not all(torch.equal(reached, saved) for reached, saved in pairs):
@@ -187,11 +199,14 @@ class VectorEnvironment(Stateful, ABC):
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return function(*arguments)
+            return timed(function, *arguments)
         except InputError:
             raise
+        except Stalled as error:
+            raise SimulatorFault(f"environment {self.name}, at step {self.steps}, did not answer") from error
         except (Misfit, RunError) as error:
-            raise RunError(f"environment {self.name}, at step {self.steps}: {error}") from None
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise RunError(f"environment {self.name}, at step {self.steps}, raised {cause}") from error
+            cause = error if hasattr(error, "__notes__") else None
+            raise SimulatorFault(f"environment {self.name}, at step {self.steps}: {error}") from cause
+        except (Exception, SystemExit) as error:
+            what = f"{type(error).__name__}: {error}"
+            raise SimulatorFault(f"environment {self.name}, at step {self.steps}, raised {what}") from error

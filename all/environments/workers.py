@@ -5,17 +5,24 @@ side dies its pipe closes, so the other never waits in vain.
 """
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Sequence
 from typing import IO, Any
 
 import cloudpickle
+import psutil
 
 from all.core import InputError, RunError
+from all.core.frames import own_frames
 from all.core.imports import imported_files
+from all.environments.stalls import SHOW_STACK, Stalled
 
 _START = """
 import pickle, sys
@@ -23,7 +30,8 @@ sys.path[:] = pickle.load(sys.stdin.buffer)
 from all.environments.workers import serve
 serve()
 """
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+CLOSING_SECONDS = 5
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")]
 
 
 class Worker:
@@ -32,9 +40,16 @@ class Worker:
     def __init__(self, kind: type, *arguments: Any) -> None:
         for module in imported_files():
             cloudpickle.register_pickle_by_value(module)
+        theirs, self._lifeline = os.pipe()
+        handed = [theirs] if sys.platform == "linux" else []
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            [sys.executable, "-c", _START, *map(str, handed)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=handed,
+            start_new_session=True,
         )
+        os.close(theirs)
         self._write(pickle.dumps([os.path.abspath(entry) for entry in sys.path]))
         self._write(cloudpickle.dumps((kind, arguments)))
 
@@ -46,16 +61,36 @@ class Worker:
             error, result = pickle.load(self.process.stdout)
         except (EOFError, pickle.UnpicklingError):
             raise RunError(f"its worker process {self.process.pid} died, with status {self.process.wait()}") from None
+        except Stalled:
+            if SHOW_STACK:
+                self.process.send_signal(SHOW_STACK)
+                time.sleep(0.2)
+            self.process.kill()
+            raise
         if error:
-            raise error(result)
+            raised = error(result[0])
+            if result[1]:
+                raised.add_note(result[1].rstrip())
+            raise raised
         return result
 
-    def close(self) -> None:
+    @staticmethod
+    def close_all(workers: Sequence["Worker"]) -> None:
+        """They close side by side, and share one spell of patience."""
+        running = [worker for worker in workers if not worker.process.stdout.closed]
+        for worker in running:
+            worker.send("close")
+        deadline = time.monotonic() + CLOSING_SECONDS
         try:
-            self.process.communicate(pickle.dumps(("close", ())), timeout=5)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+            for worker in running:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    worker.process.communicate(timeout=max(0, deadline - time.monotonic()))
+        finally:
+            for worker in running:
+                worker.process.kill()
+                worker.process.wait()
+                worker.process.stdout.close()
+                os.close(worker._lifeline)
 
     def _write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
@@ -67,6 +102,9 @@ def serve() -> None:
     for number in STOP_SIGNALS:
         # The run decides when to stop. Unlike SIG_IGN, a handler is not inherited by a simulator's own processes.
         signal.signal(number, lambda *_: None)
+    if SHOW_STACK:
+        faulthandler.register(SHOW_STACK, all_threads=False)
+    _end_with_the_parent()
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what an environment prints must not enter the pipe
     target = None
@@ -80,9 +118,28 @@ def serve() -> None:
                     result = getattr(target, head)(*arguments)
                 _reply(replies, None, result)
             except InputError as error:
-                _reply(replies, InputError, str(error))
-            except Exception as error:
-                _reply(replies, RunError, f"its worker raised {type(error).__name__}: {error}")
+                _reply(replies, InputError, (str(error), own_frames(error)))
+            except (Exception, SystemExit) as error:
+                _reply(replies, RunError, (f"its worker raised {type(error).__name__}: {error}", own_frames(error)))
+
+
+def _end_with_the_parent() -> None:
+    """A simulator that hangs never reads its pipe, so it would not notice that that has closed."""
+    if sys.platform == "linux":
+        import fcntl
+
+        # When the other end closes, the kernel kills this process and whatever it has started.
+        lifeline = int(sys.argv.pop())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        threading.Thread(target=_outlast, args=(psutil.Process().parent(),), daemon=True).start()
+
+
+def _outlast(parent: Any) -> None:
+    parent.wait()
+    os._exit(1)
 
 
 def _reply(pipe: IO[bytes], error: type | None, result: Any) -> None:

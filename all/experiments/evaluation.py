@@ -37,11 +37,24 @@ class Evaluation:
     def std(self) -> float:
         return statistics.pstdev(self.returns)
 
+    @property
+    def reward_per_step(self) -> float:
+        return sum(self.returns) / max(sum(self.lengths), 1)
+
     def as_dict(self) -> dict[str, Any]:
-        return {"episodes": self.episodes, "mean": self.mean, "std": self.std, **vars(self)}
+        return {
+            "episodes": self.episodes,
+            "mean": self.mean,
+            "std": self.std,
+            "reward_per_step": self.reward_per_step,
+            **vars(self),
+        }
 
     def __str__(self) -> str:
-        return f"mean return {self.mean:.2f} ± {self.std:.2f} over {self.episodes} episodes"
+        text = f"mean return {self.mean:.2f} ± {self.std:.2f} over {self.episodes} episodes"
+        if self.cut_short < self.episodes:
+            return text
+        return f"reward per step {self.reward_per_step:.4g}, as no episode ended; {text} of {max(self.lengths):,} steps"
 
 
 @dataclass(frozen=True)
@@ -85,11 +98,13 @@ def evaluate(
     episodes: int,
     seed: int,
     max_steps: int,
-    after_step: Callable[[], None] = lambda: None,
+    after_step: Callable[[], bool | None] = lambda: None,
+    is_endless: bool = False,
 ) -> Evaluation:
     """Play `episodes` with `agent.for_evaluation()`, inside the bodies that `wrap` gives.
 
-    Each environment plays a fixed share of them. Taking the first to finish would favour short episodes.
+    Each environment plays a fixed share of them. Taking the first to finish would favour short episodes. `after_step`
+    may give `True` to cut all short now.
     """
     n = environment.num_envs
     quotas = [len(range(env, episodes, n)) for env in range(n)]
@@ -100,16 +115,19 @@ def evaluate(
             environment.opponents = Opponents(agent, wrap, environment, in_training=False)
         environment.reset(seed)
         interaction = Interaction(agent.for_evaluation(), wrap, environment)
-        while any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
+        is_over = False
+        while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
             finished = interaction.step()
-            too_long = [length >= max_steps for length in interaction.lengths]
+            is_over = bool(after_step())
+            too_long = [is_over or length >= max_steps for length in interaction.lengths]
             stopped = interaction.cut_short(too_long) if any(too_long) else []
             for episode in finished + stopped:
                 if len(played[episode.env]) < quotas[episode.env]:
                     played[episode.env].append(episode)
                     cut_short += episode in stopped
-            after_step()
-    if cut_short:
+    if is_over:
+        _log.warning("This evaluation was cut short, since it alone takes longer than --max-time.")
+    elif cut_short and not is_endless:
         _log.warning(
             "%d of %d evaluation episodes were cut short at the limit of %d steps (--eval-max-steps).",
             cut_short,

@@ -1,6 +1,7 @@
 """`--init`: what a new run takes from an old one."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from all.core import InputError
@@ -11,7 +12,9 @@ from all.storage.checkpoint import STATE
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
-from all.storage.record import UNRECORDED, read_record
+from all.storage.policy_file import read_weights
+from all.storage.record import UNRECORDED, read_record, require_trust
+from all.storage.trust import CODE_SETTINGS
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden
@@ -21,8 +24,10 @@ _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quanti
 reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
 
 
-def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, Any]:
+def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Defaults that make the saved weights fit. A trained policy also needs no random start."""
+    unused = dict.fromkeys({"agent", "env", *CODE_SETTINGS} - {"model"})
+    require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (record["name"] == agent)
     settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
@@ -32,7 +37,7 @@ def inherited_settings(path: str | os.PathLike[str], agent: str) -> dict[str, An
 def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -> str:
     """Copy each network whose name and shapes match, with its scalers. Gives the list, as a sentence."""
     folder = RunFolder(path)
-    record, weights = read_record(folder.config), read_tree(folder.policy)
+    record, weights = read_record(folder.config), read_weights(folder.policy)
     taken, fresh = [], []
     for name, network in learner.networks().items():
         saved = {key.partition(".")[2]: value for key, value in weights.items() if key.partition(".")[0] == name}

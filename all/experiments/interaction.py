@@ -1,5 +1,6 @@
 """The one loop between an agent and its environments, for training and evaluation alike."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -9,9 +10,13 @@ import torch
 from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
 from all.core.threads import torch_threads, usable_cores
+from all.drivers.learner import CUT
 from all.environments import VectorEnvironment
-from all.environments.games.seats import Seats
+from all.environments.games.seats import PlayerStates, Seats
+from all.environments.stalls import Stalled, timed
 from all.experiments.opponents import Opponents
+
+_log = logging.getLogger("all")
 
 
 class Episode(NamedTuple):
@@ -40,7 +45,7 @@ class _StepCounter(Agent):
 class Interaction(Stateful):
     """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies."""
 
-    saved = ("_bodies", "_scores", "_ended")
+    saved = ("_bodies", "_scores", "_ended", "pending")
     unsaved = ("_counter",)
 
     def __init__(self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment) -> None:
@@ -49,6 +54,8 @@ class Interaction(Stateful):
         self._bodies = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
+        self._earned = 0.0
+        self.pending: Any = None  # actions that the agent has given, and a fault has kept from being taken
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
         if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
             environment.opponents = Opponents(agent, wrap, environment, in_training=True)
@@ -61,15 +68,19 @@ class Interaction(Stateful):
     def lengths(self) -> list[int]:
         return self._counter.lengths
 
+    @property
+    def earned(self) -> float:
+        """All reward so far. Only its changes mean anything."""
+        return self._earned + sum(self._scores)
+
     def step(self) -> list[Episode]:
         """One call of the agent and of the environments. Gives the episodes that it finished."""
-        environment = self.environment
         # In a game, rewards and even the end may come before a player's first turn.
-        episodes = self._score(environment.state) if environment.is_fresh else []
+        episodes = self._score(self.environment.state) if self.environment.is_fresh and self.pending is None else []
         if not self._deferring:
-            return episodes + self._score(environment.step(self._bodies.act(environment.state)))
+            return episodes + self._advance(None)
         with self._deferring() as learn:
-            return episodes + self._score(environment.step(self._bodies.act(environment.state), learn))
+            return episodes + self._advance(learn)
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
         """End these environments' episodes now, as a time limit would."""
@@ -82,6 +93,20 @@ class Interaction(Stateful):
         super().load_state_dict(state)
         self._counter.steps, self._counter.lengths = state["steps"], list(state["lengths"])
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
+        if self.pending is not None and self.environment.lost_episodes:
+            last: Any = self.environment.state  # the agent has seen this row, but not as its episode's last
+            if isinstance(last, PlayerStates):
+                self.pending = self._bodies.act(
+                    PlayerStates({name: own.update(CUT, True) for name, own in last.items()})
+                )
+            else:
+                self.pending = self._bodies.act(last.update(CUT, True))
+
+    def _advance(self, meanwhile: Callable[[], None] | None) -> list[Episode]:
+        if self.pending is None:
+            self.pending = self._bodies.act(self.environment.state)
+        state, self.pending = self.environment.step(self.pending, meanwhile), None
+        return self._score(state)
 
     def _score(self, state: State) -> list[Episode]:
         self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
@@ -95,9 +120,18 @@ class Interaction(Stateful):
             ):
                 if ended and not ended_before:
                     episodes.append(Episode(env, self._scores[env], self.lengths[env]))
+                    self._earned += self._scores[env]
                     self._scores[env], self.lengths[env] = 0.0, 0
         self._ended = done
         return episodes
+
+
+def close_quietly(environment: VectorEnvironment) -> None:
+    """A simulator that has failed often fails to close too, which must not hide the cause or the run's result."""
+    try:
+        timed(environment.close)
+    except (Exception, SystemExit, Stalled) as error:
+        _log.warning("%s did not close: %r", environment.name, error)
 
 
 def sharing_cores(agent: Any, environment: VectorEnvironment) -> AbstractContextManager[None]:

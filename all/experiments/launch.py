@@ -1,7 +1,10 @@
 """Starting a run, and continuing one."""
 
+import logging
+import math
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -13,19 +16,23 @@ from all.core.settings import convert, flag
 from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings, Source
 from all.experiments.inheritance import inherited_settings
-from all.experiments.process import StopSignals, torch_for_run
+from all.experiments.process import torch_for_run
+from all.experiments.stopping import StopSignals
 from all.experiments.together import Leader, follow, leading
 from all.experiments.training import Sitting, Training
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
+from all.storage.checkpoint import Checkpoint
 from all.storage.config_file import read_settings
-from all.storage.files import read_json
+from all.storage.files import read_json, read_tree
+from all.storage.fingerprints import computations, identities, own_code, require_same_computations, require_same_inputs
 from all.storage.folder import RunFolder
 from all.storage.record import (
     OBJECT_SETTINGS,
     describe,
     read_record,
+    require_trust,
     restore_preset,
     restore_source,
     warn_of_traps,
@@ -33,10 +40,12 @@ from all.storage.record import (
 
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads", "precision")
+_LEFT_OPEN = ("eval_episodes", "eval_max_steps")
+_log = logging.getLogger("all")
 
 
 def start(
-    builder: RunBuilder, out: PathLike | None, resume: bool, sitting: Sitting, root: PathLike = "runs"
+    builder: RunBuilder, out: PathLike | None, resume: bool, sitting: Sitting, allow_changes: bool = False
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
     folder, ranks = None if out is None else RunFolder(out), torchrun_ranks()
@@ -52,18 +61,21 @@ def start(
     record, given = describe(builder, preset), objects_of(builder, preset)
     if folder and is_continued:
         _require_unchanged(read_record(folder.config), record, builder.settings, folder)
-        carry_on(folder, given, sitting, {})
+        # Whatever the folder names, this call has just named too.
+        carry_on(folder, {**given, "trust": True, "allow_changes": allow_changes}, sitting, {})
         return folder, given
     warn_of_traps(record)
+    record |= {"identities": identities(given), "computations": computations(preset)}
     with leading(ranks) as outcome, ExitStack() as resources:
         signals, training = _prepare(preset, builder.source, sitting, resources)
         training.begin(dataset)
+        signals.nothing_to_save = False
         del dataset  # replay has its own copy
-        folder = folder or RunFolder.new(preset.name, training.subject, root)
+        folder = folder or RunFolder.new(preset.name, training.subject)
         outcome.append(folder.path)
         resources.enter_context(folder.locked(sitting.lock_patience))
         folder.require_vacant()  # again, now that nobody else can be starting in it
-        training.run(folder, {**record, "ranks": ranks.size} if ranks else record, signals)
+        training.run(folder, {**record, "ranks": ranks.size} if ranks else record, signals, is_own=True)
     return folder, given
 
 
@@ -92,11 +104,11 @@ def require_resumable(builder: RunBuilder, folder: RunFolder) -> None:
 
 
 def configured(
-    agent: Any, env: Any, preset: str | None, config: PathLike | None, settings: Mapping[str, Any]
+    agent: Any, env: Any, preset: str | None, config: PathLike | None, settings: Mapping[str, Any], trust: bool = False
 ) -> RunBuilder:
     """Precedence: the preset, the config file, then `settings`."""
     builder = RunBuilder.of(agent)
-    from_file = read_settings(config) if config else {}
+    from_file = read_settings(config, given={**settings, "trust": trust}) if config else {}
     meant = convert("agent", str, from_file.pop("agent", builder.title))
     if meant.rpartition(":")[2].casefold() != builder.title.casefold() and meant != agent:
         raise InputError(f"{config} is for the agent {meant}, not {builder.title}; remove that line to use it")
@@ -105,7 +117,9 @@ def configured(
     family = convert("preset", str, from_file.pop("preset", ""))
     builder = replace(builder, family=preset or family or builder.family).hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
-        builder = replace(builder, defaults=inherited_settings(init, builder.title))
+        builder = replace(
+            builder, defaults=inherited_settings(init, builder.title, {**builder.settings, "trust": trust})
+        )
     return builder if env is None else builder.env(env)
 
 
@@ -119,24 +133,64 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
         outcome.append(folder.path)
         resources.enter_context(folder.locked(sitting.lock_patience))
         record = read_record(folder.config)
-        size = record.get("ranks", 1)
+        # With a checkpoint, the dataset is not read again, and neither is a reward function that its columns name.
+        unread = {"columns": record["settings"].get("columns")} if Checkpoint(folder.checkpoint).exists() else {}
+        is_own = require_trust(folder.config, {**unread, **given})
+        size, before = record.get("ranks", 1), RunSettings.pick(record["settings"])
         record["settings"] |= changes
         preset = restore_preset(record, given)
-        if preset.run.device == "auto":
-            preset = preset.resolved()
-            record["settings"]["device"] = preset.run.device
+        source = restore_source(record, given) if given.get("env") else None
+        _require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
+        if _is_finished(folder, preset, size):
+            return
+        if size != (ranks.size if ranks else 1):
+            how = f"torchrun --nproc-per-node {size} -m all resume" if size > 1 else "all resume"
+            raise InputError(f"{folder.path} must go on with as many ranks as it began with, {size}: {how} DIR")
+        preset = _stretched(preset, before, record.get("chosen", ())).resolved()
+        record["settings"] |= {
+            name: getattr(preset.run, name) for name in ("device", "compile", *before.following_length())
+        }
+        source = source or (restore_source(record, given) if record["env"] or preset.run.steps else None)
+        signals, training = _prepare(preset, source, sitting, resources)
+        if preset.run.schedule_steps != before.schedule_steps:
+            training.notes.append(
+                f"Schedules now run over {preset.run.schedule_steps:,} steps, not {before.schedule_steps:,}."
+            )
+        training.run(folder, record, signals, is_own)
+
+
+def _require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
+    """`record` takes on what has changed."""
+    inputs, networks = identities(objects), computations(preset)
+    if not allow_changes:
+        require_same_inputs(record.get("identities", {}), inputs)
+        require_same_computations(record.get("computations", {}), networks, True, own_code(record))
+    record |= {"identities": record.get("identities", {}) | inputs, "computations": networks}
+
+
+def _is_finished(folder: RunFolder, preset: RunPreset, ranks: int) -> bool:
+    """Either file is written again from the checkpoint, if it is damaged."""
+    try:
         summary = read_json(folder.summary) if folder.summary.exists() else {}
         overshoot = summary.get("steps", 0) - preset.run.steps
-        if not (
-            summary.get("finished") and 0 <= overshoot < preset.environment.n_envs * size and folder.policy.exists()
-        ):
-            if size != (ranks.size if ranks else 1):
-                how = f"torchrun --nproc-per-node {size} -m all resume" if size > 1 else "all resume"
-                raise InputError(f"{folder.path} must go on with as many ranks as it began with, {size}: {how} DIR")
-            preset.check()
-            source = restore_source(record, given) if record["env"] or preset.run.steps else None
-            signals, training = _prepare(preset, source, sitting, resources)
-            training.run(folder, record, signals)
+        return bool(
+            summary.get("finished") and 0 <= overshoot < preset.environment.n_envs * ranks and read_tree(folder.policy)
+        )
+    except (InputError, TypeError) as error:
+        _log.warning("%s. It will be written again from the checkpoint.", error)
+        return False
+
+
+def _stretched(preset: RunPreset, before: RunSettings, chosen: Collection[str]) -> RunPreset:
+    """What came from the old length follows the new one."""
+    if preset.run.length == before.length:
+        return preset
+    automatic = [name for name, value in before.following_length().items() if getattr(before, name) == value]
+    again: dict[str, Any] = {"compile": "auto"} if not torchrun_ranks() else {}
+    if before.eval_every == before.length:  # a ready-made environment is evaluated only at the end
+        again["eval_every"] = preset.run.length
+    again |= dict.fromkeys(automatic)
+    return preset.with_run(**{name: value for name, value in again.items() if name not in chosen})
 
 
 def _prepare(
@@ -144,9 +198,12 @@ def _prepare(
 ) -> tuple[StopSignals, Training]:
     resources.enter_context(running_on(preset.run.device))
     resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
-    ranks, arguments = torchrun_ranks(), (preset, source, sitting, resources)
-    training = Leader(*arguments, ranks) if ranks else Training(*arguments)
-    return resources.enter_context(StopSignals()), training
+    signals, ranks = resources.enter_context(StopSignals()), torchrun_ranks()
+    signals.nothing_to_save = not ranks  # the other ranks would wait for this one
+    if source:
+        signals.watch_simulators(time.monotonic() + (sitting.max_time or math.inf))
+    arguments = preset, source, sitting, resources
+    return signals, Leader(*arguments, ranks) if ranks else Training(*arguments)
 
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
@@ -163,6 +220,8 @@ def _require_unchanged(
     for name, value in new.items():
         if name in _CHOSEN_BY_MACHINE and chosen.get(name, "auto") in ("auto", None):
             continue
+        if name in _LEFT_OPEN and value is None:  # a release may have decided what is now left to the run
+            value = old.get(name) if name not in stored.get("chosen", ()) else value
         if name in old and old[name] != value:
             what = name if name in ("agent", "env") else flag(name)
             advice = (

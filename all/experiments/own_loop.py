@@ -18,8 +18,10 @@ from all.experiments.run import Run
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
 from all.storage.files import write_json, write_tree
+from all.storage.fingerprints import computations
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
-from all.storage.record import describe, warn_of_traps
+from all.storage.policy_file import loose_tensors, policy_of, restore_loose_tensors
+from all.storage.record import describe, warn_of_traps, write_record
 
 
 class LiveAgent:
@@ -69,9 +71,12 @@ class LiveAgent:
             warn_of_traps(record)
         with folder.locked():
             checkpoint = self._checkpoints.setdefault(key, Checkpoint(folder.checkpoint))
-            write_json(folder.config, {**record, "masked": bool(self._reader.is_masked)})
-            checkpoint.save({"agent": self._agent.state_dict(), "random": random_state()})
-            write_tree(folder.policy, dict(self.learner.networks().state_dict()))
+            record |= {"masked": bool(self._reader.is_masked), "computations": computations(self._preset)}
+            write_record(folder.config, record, is_own=True)
+            checkpoint.save(
+                {"agent": self._agent.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
+            )
+            write_tree(folder.policy, policy_of(self.learner))
             Table(folder.episodes, EPISODE_COLUMNS).close()
             Table(folder.evaluations, EVALUATION_COLUMNS).close()
             counts = {"steps": self.learner.steps, "updates": self.learner.updates, "episodes": 0}
@@ -87,6 +92,7 @@ class LiveAgent:
         if "journal" in state:
             raise InputError(f"{folder.path} was written by train, not by save; pass it to build as init=DIR")
         self._agent.load_state_dict(state["agent"])
+        restore_loose_tensors(self.learner, state["loose"])
         set_random_state(state["random"])
         self._checkpoints[folder.path.resolve()] = checkpoint
 

@@ -19,17 +19,23 @@ from all.experiments.training import Callback, Sitting
 from all.experiments.video import record_episode
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
-from all.serving.prediction import load_learner
+from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 from all.storage.record import read_record, restore_source
 
 
 class Run:
-    """A run's folder. `objects` are those that it could not record: `env`, `agent`, `model` and so on."""
+    """A run's folder. `objects` are those that it could not record: `env`, `agent`, `model` and so on.
 
-    def __init__(self, path: str | os.PathLike[str], **objects: Any) -> None:
-        self._folder, self._objects = RunFolder(path), objects
+    `trust` lets someone else's run import the code that it names, now and from then on. `allow_changes` goes on with a
+    network, a factory or a dataset that has changed since the run began.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, trust: bool = False, allow_changes: bool = False, **objects: Any
+    ) -> None:
+        self._folder, self._objects = RunFolder(path), {**objects, "trust": trust, "allow_changes": allow_changes}
         self.path: Path = self._folder.path
         read_record(self._folder.config)
 
@@ -52,7 +58,13 @@ class Run:
         return read_table(self._folder.evaluations)
 
     def evaluate(
-        self, episodes: int = 10, seed: int = 0, best: bool = False, device: Any = "cpu", opponents: str = "self"
+        self,
+        episodes: int = 10,
+        seed: int = 0,
+        best: bool = False,
+        device: Any = "cpu",
+        opponents: str = "self",
+        trust: bool = False,
     ) -> Evaluation:
         """Play new episodes with the saved policy. Nothing in the folder changes.
 
@@ -61,7 +73,7 @@ class Run:
         episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
         if episodes < 1:
             raise InputError(f"--episodes must be at least 1, not {episodes}")
-        preset, learner = load_learner(self._folder, best, device, self._objects)
+        preset, learner = load_learner(self._folder, best, device, self._given(trust=trust))
         source = restore_source(self.config, self._objects)
         if GameSettings(opponents=opponents).opponents != "self" and not isinstance(preset.environment, GameSettings):  # type: ignore[arg-type]
             raise InputError(f"--opponents needs a game of several players, and {source.name} is none")
@@ -70,7 +82,7 @@ class Run:
             torch_for_run(preset.run.threads, seed),
             closing(evaluation_environment(source, preset, episodes, opponents)) as environment,
         ):
-            return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.eval_max_steps)
+            return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.longest_episode)
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> Any:
         """The learning curve, as a matplotlib figure. With `file` (.png, .svg or .pdf), it is saved there too."""
@@ -120,27 +132,37 @@ class Run:
     ) -> Estimate:
         """The saved policy's value, by fitted Q evaluation on logged data. It builds no environment."""
         wanted, seed = Estimation(updates=updates, discount_factor=discount_factor), RunSettings(seed=seed).seed
-        preset, learner = load_learner(self._folder, best, "cpu", {"wrapper": (), "env_kwargs": None, **self._objects})
+        preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._objects})
         preset, data = read_for(preset, self.config["env"], dataset, columns)
         with torch_for_run(preset.run.threads, seed):
             return estimate(preset, learner, data, wanted, quiet)
 
-    def export(self, out: str | os.PathLike[str], best: bool = False) -> Path:
+    def export(self, out: str | os.PathLike[str], best: bool = False, trust: bool = False) -> Path:
         """Write the policy as .onnx or .pt2, to run without this library. It builds no environment."""
-        path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None}
-        preset, learner = load_learner(self._folder, best, "cpu", {**given, **self._objects})
+        path = Path(out).expanduser()
+        preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._given(trust=trust)})
         export(preset, learner, self.config.get("masked", False), path)
         return path
 
-    def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":
-        """Continue from the checkpoint, exactly. `steps` is a new total; schedules keep their lengths.
+    def resume(
+        self,
+        steps: int | None = None,
+        device: str | None = None,
+        trust: bool = False,
+        allow_changes: bool = False,
+        **options: Any,
+    ) -> "Run":
+        """Continue from the checkpoint, exactly. `steps` is a new total, to which automatic schedules stretch.
 
         `options` are `quiet`, `max_time` and the callbacks of `train`.
         """
         asked = {"steps": steps if steps is None else RunSettings(steps=steps).steps, "device": device and str(device)}
         changes = {name: value for name, value in asked.items() if value is not None}
-        carry_on(self._folder, self._objects, Sitting(**options), changes)
+        carry_on(self._folder, self._given(trust=trust, allow_changes=allow_changes), Sitting(**options), changes)
         return self
+
+    def _given(self, **permissions: bool) -> dict[str, Any]:
+        return self._objects | {name: True for name, granted in permissions.items() if granted}
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -154,6 +176,8 @@ def train(
     preset: str | None = None,
     config: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    trust: bool = False,
+    allow_changes: bool = False,
     quiet: bool = False,
     max_time: float | None = None,
     on_episode: Callback | None = None,
@@ -168,5 +192,6 @@ def train(
     save and stop.
     """
     sitting = Sitting(quiet, max_time, on_episode, on_evaluation, on_checkpoint)
-    folder, objects = start(configured(agent, env, preset, config, settings), out, resume, sitting)
+    builder = configured(agent, env, preset, config, settings, trust)
+    folder, objects = start(builder, out, resume, sitting, allow_changes)
     return Run(folder.path, **objects)

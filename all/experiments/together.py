@@ -12,7 +12,8 @@ from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks
 from all.environments.source import Source
 from all.experiments.interaction import Episode
-from all.experiments.process import StopSignals, torch_for_run
+from all.experiments.process import torch_for_run
+from all.experiments.stopping import StopSignals
 from all.experiments.training import Sitting, Training
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
@@ -36,13 +37,16 @@ class Leader(Training):
     def steps(self) -> int:
         return self.learner.steps
 
-    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals) -> None:
+    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals, is_own: bool) -> None:
         _order(self._ranks, "prepare", record)
-        super().run(folder, record, signals)
+        super().run(folder, record, signals, is_own)
+
+    def _rescue(self) -> None:
+        """The other ranks are in the middle of a step, so the last checkpoint stays."""
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
-        _order(self._ranks, "begin", (self._weights(), self.learner.reward_scaler.state_dict()))
+        _order(self._ranks, "begin", (self.learner.networks().state_dict(), self.learner.reward_scaler.state_dict()))
 
     def _work(self, until: float) -> None:
         _order(self._ranks, "play", until)
@@ -87,6 +91,7 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
         signals = resources.enter_context(StopSignals())
         sent: set[str] = set()
         training: Any = None
+        signals.watch_simulators()
         while True:
             order, content = ranks.scatter()
             if order == "end":

@@ -12,25 +12,28 @@ from typing import Any
 import numpy as np
 
 from all.core import InputError, Interrupted, RunError, Stateful
+from all.core.errors import SimulatorFault
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
-from all.core.saving import constant, decode
+from all.core.saving import constant
 from all.core.settings import convert
 from all.datasets import Dataset, read_dataset
-from all.environments import VectorEnvironment
 from all.environments.source import Source
-from all.experiments.evaluation import evaluate, evaluation_environment
+from all.environments.stalls import Stalled
+from all.experiments.examiner import Examiner, is_worth_its_steps
 from all.experiments.inheritance import inherit
-from all.experiments.interaction import Interaction, sharing_cores
+from all.experiments.interaction import Interaction, close_quietly, sharing_cores
 from all.experiments.offline.logged import fill
-from all.experiments.process import StopSignals
 from all.experiments.reporting.journal import Journal
 from all.experiments.reporting.loggers import logger_kind
+from all.experiments.save_clock import SaveClock
+from all.experiments.stopping import StopSignals
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE, Checkpoint
 from all.storage.files import write_json, write_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
-from all.storage.record import UNRECORDED
+from all.storage.policy_file import copied, loose_tensors, policy_of, restore_loose_tensors
+from all.storage.record import UNRECORDED, write_record
 
 Callback = Callable[[dict[str, Any]], Any]
 TRAINING_SEED, EVALUATION_SEED = 0, 1
@@ -63,7 +66,7 @@ class _Abandoned(Exception):
 class _NoInteraction(Stateful):
     """Holds the agent, as an `Interaction` does, where there is a dataset and no environment."""
 
-    steps, environment = 0, None
+    steps, earned, environment, pending = 0, 0.0, None, None
 
     def __init__(self, agent: Any) -> None:
         self.agent = agent
@@ -73,7 +76,7 @@ class Training:
     """Builds everything first, so that a wrong call fails before the run's folder exists. `resources` closes it all."""
 
     def __init__(self, preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack) -> None:
-        self._preset, self._source, self._sitting, self._resources = preset, source, sitting, resources
+        self._preset, self._source, self._sitting = preset, source, sitting
         self._deadline = time.monotonic() + (sitting.max_time or math.inf)
         self._stop_requested, self._next_redraw = False, 0.0
         self._overshoot = preset.environment.n_envs  # by less than this, a run may pass its last step
@@ -82,16 +85,17 @@ class Training:
                 logger_kind(logger)
         self.learner: Any = preset.learner()
         self.interaction: Any = _NoInteraction(self.learner)
-        if source:
+        self._examiner = source and Examiner(preset, source, self.learner)
+        if source and self._examiner:
             environment = preset.require_fit(source.build(preset.environment))
-            resources.callback(environment.close)
+            resources.callback(close_quietly, environment)
+            resources.callback(self._examiner.close)
             self.interaction = Interaction(self.learner, preset.wrap, environment)
             resources.enter_context(sharing_cores(self.learner, environment))
         self.subject = source.name if source else _dataset_name(preset.run.dataset)
-        self._is_masked = False
-        self._notes: list[str] | None = None  # what `begin` has to tell
-        self._evaluation_environment: VectorEnvironment | None = None
-        self._evaluated_at = self._saved_at = 0
+        self.notes: list[str] = []  # to tell when training starts
+        self._has_begun = self._is_masked = False
+        self._evaluated_at = self._saved_at = self._longest_logged = 0
         self._best: dict[str, Any] | None = None
 
     @property
@@ -105,8 +109,8 @@ class Training:
 
     def begin(self, dataset: Dataset | None = None) -> None:
         """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
-        preset, settings = self._preset, self._preset.run
-        self._notes = [inherit(self.learner, preset, settings.init)] if settings.init else []
+        preset, settings, self._has_begun = self._preset, self._preset.run, True
+        self.notes += [inherit(self.learner, preset, settings.init)] if settings.init else []
         if isinstance(settings.dataset, str) and settings.dataset == UNRECORDED:
             raise InputError(
                 "this run has no checkpoint, and its dataset had no path; pass it as Run(DIR, dataset=...)"
@@ -117,24 +121,32 @@ class Training:
             dataset = dataset or read_dataset(settings.dataset, settings.columns, spaces, limit)
             fill(self.learner, preset, dataset)
             self._is_masked = "action_mask" in dataset.extras
-            self._notes.append(f"Dataset: {dataset.summary()}")
+            ends = np.flatnonzero(dataset.done)
+            self._longest_logged = int(np.diff(ends, prepend=-1).max()) - 1 if len(ends) > 1 else 0
+            self.notes.append(f"Dataset: {dataset.summary()}")
         if self._source:
             self.interaction.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
             self._is_masked = bool(self.interaction.environment.reader.is_masked)
 
-    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals) -> None:
-        self._folder, self._signals = folder, signals
+    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals, is_own: bool) -> None:
+        """`is_own` says that the code which `record` names is trusted."""
+        self._folder, self._signals, self._chosen = folder, signals, record.get("chosen", ())
         environment = self.interaction.environment
         players = environment.player_names if environment else ()
         self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder, self._preset.run, players)
-        self._restore()
+        self._restore(record.get("masked", False))
+        signals.nothing_to_save = False
+        self._began_at, self._clock = self.position, SaveClock(self._preset.run)
         try:
-            write_json(folder.config, {**record, "masked": self._is_masked or record.get("masked", False)})
+            write_record(folder.config, {**record, "masked": self._is_masked or record.get("masked", False)}, is_own)
             self._journal.open(self.position, record, self._sitting.quiet)
             try:
                 self._introduce()
                 self._train()
                 finished = self._conclude()
+            except SimulatorFault:
+                self._rescue()
+                raise
             finally:
                 self._journal.close(self.position)
         except OSError as error:
@@ -142,6 +154,8 @@ class Training:
                 f"cannot write {error.filename or folder.path}: {error.strerror}. {self._advice()}"
             ) from error
         except RunError as error:
+            if signals.received and isinstance(error.__cause__, Stalled):
+                raise Interrupted(signals.received, f"The {error}. {self._advice()}") from error.__cause__
             raise RunError(f"{error}. {self._advice()}") from error.__cause__
         if not finished:
             if signals.received:
@@ -153,46 +167,62 @@ class Training:
         log_every = min(LOG_EVERY, math.ceil((settings.schedule_steps or settings.length) / 20))
         intervals = log_every, settings.eval_every, settings.checkpoint_every
         next_log = _next_multiple(self.position, log_every)
+        self._journal.earnings(self.interaction.steps, self.interaction.earned)
+        if self.interaction.pending is not None:
+            self._step()
         while (steps := self.position) < settings.length and not self._should_stop():
             if steps >= next_log:
-                self._journal.log(steps, self.learner)
+                self._log()
                 next_log = _next_multiple(steps, log_every)
             if steps >= _next_multiple(self._evaluated_at, settings.eval_every):
                 self._evaluate()
-            if steps >= _next_multiple(self._saved_at, settings.checkpoint_every):
+            if steps >= _next_multiple(self._saved_at, settings.checkpoint_every) or self._clock.is_due():
                 self._save()
             if not self._should_stop():
                 self._work(min(settings.length, *(_next_multiple(steps, every) for every in intervals)))
 
     def _work(self, until: float) -> None:
-        journal, offline_updates = self._journal, self._preset.run.offline_updates
+        offline_updates = self._preset.run.offline_updates
         while (steps := self.position) < until and not self._should_stop():
             if steps < offline_updates:
                 self.learner.learn_offline()
             else:
-                for episode in self.interaction.step():
-                    self._call_back(self._sitting.on_episode, journal.episode(self.position, episode))
-                if journal.info:
-                    journal.info.observe(self.interaction.environment.state)
-            if time.monotonic() >= self._next_redraw:
-                journal.progress.update(self.position)
-                self._next_redraw = time.monotonic() + REDRAW_EVERY
+                self._step()
+            if (now := time.monotonic()) >= self._next_redraw:
+                self._journal.progress.update(self.position)
+                self._next_redraw = now + REDRAW_EVERY
+            if now >= self._clock.due:
+                return
+
+    def _step(self) -> None:
+        journal = self._journal
+        for episode in self.interaction.step():
+            self._call_back(self._sitting.on_episode, journal.episode(self.position, episode))
+        if journal.info:
+            journal.info.observe(self.interaction.environment.state)
+
+    def _log(self) -> None:
+        self._journal.earnings(self.interaction.steps, self.interaction.earned)
+        self._journal.log(self.position, self.learner)
 
     def _conclude(self) -> bool:
         """Evaluate if training is complete, and save. Gives whether the run has finished."""
         steps, settings = self.position, self._preset.run
-        self._journal.log(steps, self.learner)
+        self._log()
         finished = steps >= settings.length
-        if finished and settings.eval_episodes and self._evaluated_at < steps:
+        if finished and settings.eval_episodes != 0 and self._examiner and self._evaluated_at < steps:
             if self._saved_at < steps:
-                self._save()  # an evaluation can be long, and can fail
+                self._save()  # an evaluation can be long
             self._evaluate()
             finished = self._evaluated_at == steps
         self._save(finished)
         return finished
 
     def _should_stop(self) -> bool:
-        return self._stop_requested or self._signals.received is not None or time.monotonic() >= self._deadline
+        """However long starting took, a sitting takes a step."""
+        if self._stop_requested or self._signals.received is not None:
+            return True
+        return time.monotonic() >= self._deadline and self.position > self._began_at
 
     def _call_back(self, callback: Callback | None, event: dict[str, Any]) -> None:
         if callback:
@@ -201,64 +231,64 @@ class Training:
             self._stop_requested |= isinstance(answer, (bool, np.bool_)) and not answer
 
     def _evaluate(self) -> None:
-        settings, steps = self._preset.run, self.position
-        if not (settings.eval_episodes and self._source):
+        settings, steps, journal = self._preset.run, self.position, self._journal
+        if settings.eval_episodes == 0 or not self._examiner:
             return
-        if self._evaluation_environment is None:
-            self._evaluation_environment = evaluation_environment(self._source, self._preset, settings.eval_episodes)
-            self._resources.callback(self._evaluation_environment.close)
-        if self._source.is_ready_made:  # there is no second one, so evaluation takes over the training's
-            self.interaction.cut_short([True] * self.interaction.environment.num_envs)
+        since = steps - (journal.last_evaluation["step"] if journal.last_evaluation else 0)
+        is_optional = settings.eval_episodes is None and "eval_every" not in self._chosen and steps < settings.length
+        if is_optional and not is_worth_its_steps(since, journal.longest):
+            self._evaluated_at = steps
+            return
+        # One that opens a sitting would open the next too, so it gets a whole sitting's time and is then cut short.
+        must_end = steps == self._began_at
+        deadline = time.monotonic() + (self._sitting.max_time or math.inf) if must_end else self._deadline
 
-        def abandon_on_stop() -> None:
-            if self._signals.received or time.monotonic() >= self._deadline:
+        def is_out_of_time() -> bool:
+            is_late = time.monotonic() >= deadline
+            if self._signals.received or (is_late and not must_end):
                 raise _Abandoned
+            return is_late
 
-        seed = derive_seed(settings.seed, EVALUATION_SEED, steps)
         try:
-            evaluation = evaluate(
-                self.learner,
-                self._preset.wrap,
-                self._evaluation_environment,
-                settings.eval_episodes,
-                seed,
-                settings.eval_max_steps,
-                abandon_on_stop,
-            )
+            seed = derive_seed(settings.seed, EVALUATION_SEED, steps)
+            evaluation, is_whole = self._examiner.play(self.interaction, journal.longest, seed, is_out_of_time)
         except _Abandoned:
             return
+        except Exception as error:
+            if not isinstance(error, SimulatorFault):
+                self._rescue()
+            raise
         self._evaluated_at = steps
-        if self._best is None or evaluation.mean >= self._best["mean"]:
-            self._best = {"mean": evaluation.mean, "step": steps, "weights": decode(self._weights())}
-            write_tree(self._folder.best, self._best["weights"])
-        self._call_back(self._sitting.on_evaluation, self._journal.evaluation(steps, evaluation))
+        # Returns of whole episodes and of pieces cannot be compared.
+        best = self._best
+        if best is None or (is_whole, evaluation.mean) >= (best.get("is_whole", True), best["mean"]):
+            weights = copied(policy_of(self.learner))
+            self._best = {"mean": evaluation.mean, "is_whole": is_whole, "step": steps, "weights": weights}
+            write_tree(self._folder.best, weights)
+        self._call_back(self._sitting.on_evaluation, journal.evaluation(steps, evaluation))
 
-    def _weights(self) -> dict[str, Any]:
-        weights = dict(self.learner.networks().state_dict())
-        for name, tensor in weights.items():
-            # Infinities are left alone: a user's buffer may hold them on purpose, and they soon become NaN if not.
-            if tensor.isnan().any():
-                raise RunError(f"the weights {name} are not finite at step {self.position}; try a lower --lr")
-        return weights
+    def _rescue(self) -> None:
+        if self.position > self._saved_at or self.interaction.pending is not None:
+            self._save()
 
     def _save(self, finished: bool = False) -> None:
-        steps, journal, weights = self.position, self._journal, self._weights()
-        journal.sync()
-        self._checkpoint.save(self._state())
-        self._saved_at = steps
-        write_tree(self._folder.policy, weights)
-        counts = {
-            "steps": self.steps,
-            "updates": self.learner.updates,
-            "episodes": journal.episodes,
-            "seconds": journal.seconds,
-        }
-        write_json(self._folder.summary, {**counts, "finished": finished, "evaluation": journal.last_evaluation})
+        steps, journal, policy = self.position, self._journal, policy_of(self.learner)
+        with self._clock.saving():
+            journal.sync()
+            self._checkpoint.save(self._state(), is_repeat=steps == self._saved_at)
+            self._saved_at = steps
+            write_tree(self._folder.policy, policy)
+            summary = {"steps": self.steps, "updates": self.learner.updates, "episodes": journal.episodes}
+            summary |= {"seconds": journal.seconds, "finished": finished, "evaluation": journal.last_evaluation}
+            if journal.reward_per_step is not None:
+                summary["reward_per_step"] = journal.reward_per_step
+            write_json(self._folder.summary, summary)
         self._call_back(self._sitting.on_checkpoint, {"step": steps, "path": self._folder.path})
 
     def _state(self) -> dict[str, Any]:
         return {
             **self.interaction.state_dict(),
+            "loose": loose_tensors(self.learner),
             "journal": self._journal.state_dict(),
             "random": random_state(),
             "evaluated_at": self._evaluated_at,
@@ -266,21 +296,25 @@ class Training:
         }
 
     def _load(self, state: dict[str, Any]) -> None:
+        restore_loose_tensors(self.learner, state["loose"])
         self.interaction.load_state_dict(state)
         self._journal.load_state_dict(state["journal"])
 
     def _start_afresh(self) -> None:
         self._folder.best.unlink(missing_ok=True)
-        if self._notes is None:
+        if not self._has_begun:
             self.begin()
+        self._journal.longest = self._longest_logged
 
-    def _restore(self) -> None:
-        folder = self._folder
+    def _restore(self, is_masked: bool) -> None:
+        folder, environment = self._folder, self.interaction.environment
         if not self._checkpoint.exists():
             if folder.summary.exists():
                 raise InputError(f"{folder.checkpoint / STATE} is missing, so {folder.path} cannot be resumed")
             self._start_afresh()
             return
+        if environment and not (is_masked or environment.player_names):
+            environment.reader.is_masked, environment.reader.began_unmasked = False, True
         state = self._checkpoint.load()
         try:
             state = upgraded_checkpoint(state, self.interaction, self._journal)
@@ -295,7 +329,7 @@ class Training:
         if self.steps - self._overshoot >= self._preset.run.steps:
             raise InputError(f"--steps is a new total, and {folder.path} has already taken {self.steps:,}")
         self._evaluated_at, self._saved_at = state["evaluated_at"], self.position
-        self._best = decode(state["best"]["value"]) if state["best"] else None
+        self._best = copied(state["best"]["value"]) if state["best"] else None
         if self._best:  # the file may come from an evaluation after the checkpoint
             write_tree(folder.best, self._best["weights"])
         else:
@@ -307,7 +341,7 @@ class Training:
         verb = f"Resuming at step {steps:,}:" if steps else "Training"
         how = f"preset {preset.family}, {preset.run.device}, compile {preset.run.compile}"
         self._journal.progress.say(f"{verb} {preset.name} on {self.subject} ({how}) in {self._folder.path}")
-        for note in self._notes or []:
+        for note in self.notes:
             self._journal.progress.say(note)
 
     def _advice(self) -> str:

@@ -27,6 +27,8 @@ def watch(
     seed: int = 0,
     best: bool = False,
     eval_max_steps: int | None = None,
+    trust: bool = False,
+    allow_changes: bool = False,
 ) -> Evaluation | None:
     """Play in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
 
@@ -37,10 +39,10 @@ def watch(
         raise InputError(f"--episodes must be at least 1, not {episodes}")
     run = RunFolder(folder)
     record = read_record(run.config)
-    preset, learner = load_learner(run, best, "cpu", {})
+    preset, learner = load_learner(run, best, "cpu", {"trust": trust, "allow_changes": allow_changes})
     if eval_max_steps is None:
-        eval_max_steps = min(preset.run.eval_max_steps, VIDEO_STEPS) if video else preset.run.eval_max_steps
-    limit, source = RunSettings(eval_max_steps=eval_max_steps).eval_max_steps, restore_source(record, {})
+        eval_max_steps = min(preset.run.longest_episode, VIDEO_STEPS) if video else preset.run.longest_episode
+    limit, source = RunSettings(eval_max_steps=eval_max_steps).longest_episode, restore_source(record, {})
     title = f"{preset.name} on {source.name}"
     screen = recorder(Path(video).expanduser()) if video else lambda rate: Window(title, rate)
     try:

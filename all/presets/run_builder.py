@@ -23,7 +23,7 @@ from all.parts.task import example_observation
 from all.presets.families import choose_family, numbers_for
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
-from all.presets.run_settings import RunSettings
+from all.presets.run_settings import EVALUATION_EPISODES, LONGEST_EPISODE, RunSettings
 from all.presets.team import TeamPreset
 
 
@@ -140,6 +140,9 @@ class RunBuilder:
     def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
         settings = source.settings_type.pick(values)
         fixed = source.resolve(settings)
+        if source.is_quick:
+            usual = {"eval_episodes": EVALUATION_EPISODES, "eval_max_steps": LONGEST_EPISODE}
+            fixed |= {name: value for name, value in usual.items() if values.get(name) is None}
         if source.is_ready_made:
             if "n_envs" in self.settings and settings.n_envs != fixed["n_envs"]:
                 raise InputError(

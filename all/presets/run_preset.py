@@ -125,13 +125,11 @@ class RunPreset:
         device = run.device if run.device != "auto" else best_device() if is_large else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {
-            "schedule_steps": run.length,
+            **run.following_length(),
             "device": device,
             "threads": min(torch.get_num_threads(), MOST_THREADS) if is_large else 1,
             "compile": "on" if repays else "off",
             "precision": "bfloat16" if is_atari and _has_bfloat16(device) else "float32",
-            "checkpoint_every": min(max(run.length // 10, 10_000), 100_000),
-            "eval_every": max(run.length // 10, 5_000),
         }
         return self.with_run(
             **{name: value for name, value in automatic.items() if getattr(run, name) in (None, "auto")}

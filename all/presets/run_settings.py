@@ -5,6 +5,8 @@ from typing import Any, Literal
 from all.core import InputError, Settings, setting
 from all.core.settings import flag
 
+EVALUATION_EPISODES, LONGEST_EPISODE = 10, 30_000
+
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
@@ -28,11 +30,22 @@ class RunSettings(Settings):
         "steps between checkpoints; auto is a tenth of the run, within 10,000 and 100,000; 0 is only at the end",
         at_least=0,
     )
+    checkpoint_seconds: float | None = setting(
+        None, "seconds between checkpoints too; auto is 60, or more if saving would cost 2%; 0 is never", at_least=0
+    )
     eval_every: int | None = setting(
         None, "steps between evaluations; auto is a tenth of the run, and at least 5,000; 0 is never", at_least=0
     )
-    eval_episodes: int = setting(10, "episodes in each evaluation; 0 is no evaluation", at_least=0)
-    eval_max_steps: int = setting(30_000, "steps after which an evaluation episode is cut short", at_least=1)
+    eval_episodes: int | None = setting(
+        None,
+        "episodes in each evaluation; auto is 10, or for your own simulator a tenth of the steps; 0 is none",
+        at_least=0,
+    )
+    eval_max_steps: int | None = setting(
+        None,
+        "steps after which an evaluation episode is cut short; auto is 30,000, or follows your simulator's episodes",
+        at_least=1,
+    )
     log: tuple[Any, ...] = setting((), "loggers beside TensorBoard: wandb, mlflow, or your own as module:Name")
     log_info: tuple[str, ...] = setting((), "keys of the environment's info whose means are logged")
     dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")
@@ -57,6 +70,20 @@ class RunSettings(Settings):
     @property
     def offline_updates(self) -> int:
         return 0 if self.dataset is None else self.updates
+
+    def following_length(self) -> dict[str, int]:
+        """The automatic values of the settings that come from the run's length."""
+        tenth = self.length // 10
+        return {
+            "schedule_steps": self.length,
+            "checkpoint_every": min(max(tenth, 10_000), 100_000),
+            "eval_every": max(tenth, 5_000),
+        }
+
+    @property
+    def longest_episode(self) -> int:
+        """Where a trained policy is played, an episode is cut short after this many steps."""
+        return self.eval_max_steps or LONGEST_EPISODE
 
     @property
     def length(self) -> int:

@@ -15,9 +15,12 @@ from all.environments.settings import GameSettings
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
-from all.storage.files import read_tree
+from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
-from all.storage.record import read_record, restore_preset
+from all.storage.policy_file import load_policy
+from all.storage.record import read_record, require_trust, restore_preset
+
+WITHOUT_ENVIRONMENT = {"env": None, "wrapper": (), "env_kwargs": None}
 
 
 class TrainedAgent:
@@ -87,16 +90,20 @@ def load(
     device: Any = "cpu",
     model: Any = None,
     player: str | None = None,
+    trust: bool = False,
+    allow_changes: bool = False,
     **objects: Any,
 ) -> TrainedAgent:
     """The latest policy of a run, or the `best` that evaluation saw. It builds no environment.
 
     Pass `model`, `agent` or `body` only if `train` warned that it could not record them. Where a game's players
-    learned independently, name one as `player`.
+    learned independently, name one as `player`. `trust` and `allow_changes` are as for `Run`.
     """
     given = {**objects, **({} if model is None else {"model": model})}
     folder = RunFolder(path)
-    loaded = load_learner(folder, best, device, {"wrapper": (), "env_kwargs": None, **given})
+    loaded = load_learner(
+        folder, best, device, {**WITHOUT_ENVIRONMENT, **given, "trust": trust, "allow_changes": allow_changes}
+    )
     return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False))
 
 
@@ -113,19 +120,18 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
     untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
     untrained |= {"optimizer": "sgd", "critic_optimizer": None}
-    preset = restore_preset(read_record(folder.config), {**given, **untrained})
+    given = {**given, **untrained, "log": (), "columns": None}
+    require_trust(folder.config, given)
+    record = read_record(folder.config)
+    preset = restore_preset(record, given)
     file: Path = folder.best if best else folder.policy
     if not file.exists():
         raise InputError(f"{file} is missing: it is written at the first {'evaluation' if best else 'checkpoint'}")
-    weights = read_tree(file)
-    with forked_random():
+    if record.get("computations") and not given.get("allow_changes"):
+        require_same_computations(record["computations"], computations(preset), False, own_code(record))
+    with forked_random(preset.run.seed):  # a user's network may draw constants, and not save them
         learner = preset.learner()
-    try:
-        learner.networks().load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(
-            f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
-        ) from None
+    load_policy(learner, file)
     for schedule in find(learner, LinearScheduler):
         schedule.seek(preset.task().schedule_steps)  # so that sampling explores as little as training did at its end
     return preset, learner

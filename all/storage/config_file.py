@@ -1,19 +1,22 @@
 """`--config`: settings from a TOML file, or from another run's config.json."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError
 from all.core.toml import read_toml
 from all.storage.files import read_json
-from all.storage.record import UNRECORDED, read_record
+from all.storage.record import UNRECORDED, read_record, require_trust
 
 
-def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> dict[str, Any]:
+def read_settings(
+    file: str | os.PathLike[str], with_subject: bool = False, given: Mapping[str, Any] = {}
+) -> dict[str, Any]:
     """Keys may be spelled as flags or as keywords, in any letter case. `preset`, `agent` and `env` may be among them.
 
-    A run's config.json gives the last two only `with_subject`.
+    A run's config.json gives the last two only `with_subject`, and must be trusted to name code that is not `given`.
     """
     path = Path(file)
     if path.suffix.casefold() != ".json":
@@ -21,6 +24,7 @@ def read_settings(file: str | os.PathLike[str], with_subject: bool = False) -> d
     content = read_json(path)
     if "format_version" not in content:
         return _normalized(content, path)
+    require_trust(path, {**given, **({} if with_subject else {"agent": None, "env": None})})
     record = read_record(path)
     settings = {name: value for name, value in record["settings"].items() if UNRECORDED not in str(value)}
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0

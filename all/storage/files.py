@@ -18,13 +18,20 @@ FORMAT_VERSION = 2
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+class Damaged(InputError):
+    """A file is missing, or does not hold what was written."""
+
+
+def write_atomically(path: Path, data: bytes, backup: Path | None = None) -> None:
+    """The file that it replaces becomes `backup`."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if backup and path.exists():
+            replace_file(path, backup)
         replace_file(partial, path)
     except OSError as error:
         partial.unlink(missing_ok=True)
@@ -60,14 +67,14 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def require_known_format(path: Path, version: Any) -> None:
     if not isinstance(version, int):
-        raise InputError(f"{path} is damaged: it has no format version")
+        raise Damaged(f"{path} is damaged: it has no format version")
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}; upgrade all-rl"
         )
 
 
-def write_tree(path: Path, tree: Any) -> None:
+def write_tree(path: Path, tree: Any, backup: Path | None = None) -> None:
     """Tensors and plain values, nested in any way, as one safetensors file. The nesting is JSON in its metadata."""
     tensors: dict[str, Tensor] = {}
     names: dict[Any, str] = {}
@@ -90,12 +97,12 @@ def write_tree(path: Path, tree: Any) -> None:
     layout = json.dumps(pack(tree, ""))
     # One key, because safetensors writes several in a random order, and equal weights should give equal files.
     header = json.dumps({"format_version": FORMAT_VERSION, "crc32": _checksum(layout, tensors), "layout": layout})
-    write_atomically(path, safetensors.torch.save(tensors, {"all": header}))
+    write_atomically(path, safetensors.torch.save(tensors, {"all": header}), backup)
 
 
 def read_tree(path: Path) -> Any:
     if not path.is_file():
-        raise InputError(f"{path} is missing")
+        raise Damaged(f"{path} is missing")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["all"])
@@ -106,7 +113,7 @@ def read_tree(path: Path) -> Any:
     except InputError:
         raise
     except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise Damaged(f"{path} is damaged: {error}") from None
 
     def unpack(value: Any) -> Any:
         if isinstance(value, list):

@@ -2,7 +2,9 @@
 
 import csv
 import itertools
+import logging
 import os
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,11 +15,12 @@ import filelock
 
 from all.core import InputError
 from all.environments.names import folder_name
-from all.storage.files import PARTIAL, sync_directory
+from all.storage.files import PARTIAL, sync_directory, write_atomically
 
 EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
 EVALUATION_COLUMNS = ("step", "mean", "std", "min", "max", "episodes", "seconds")
 LOCK = ".lock"
+_log = logging.getLogger("all")
 
 
 class RunFolder:
@@ -66,19 +69,22 @@ class RunFolder:
 
 
 class Table:
-    """A CSV file that is only appended to. Opening it drops the rows after the first `keep`."""
+    """A CSV file that is only appended to. Opening it keeps the first `keep` rows, of those up to `step`."""
 
-    def __init__(self, path: Path, columns: Sequence[str], keep: int = 0) -> None:
-        self.rows, self._columns = keep, columns
+    def __init__(self, path: Path, columns: Sequence[str], keep: int = 0, step: int = 0) -> None:
+        self._columns = columns
+        header = ",".join(columns).encode()
+        rows = _sound_rows(path, header, step)[:keep] if keep else []
+        if len(rows) < keep:
+            _log.warning("%s lacks %d of its %d rows. Only that history is missing.", path, keep - len(rows), keep)
         if keep:
-            self._trim(path, keep)
+            write_atomically(path, b"\n".join([header, *rows, b""]))
         self._file = path.open("a" if keep else "w", buffering=1, encoding="utf-8", newline="")
         if not keep:
-            self._file.write(",".join(columns) + "\n")
+            self._file.write(header.decode() + "\n")
 
     def append(self, row: dict[str, Any]) -> None:
         self._file.write(",".join([_cell(row[column]) for column in self._columns]) + "\n")
-        self.rows += 1
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -87,16 +93,6 @@ class Table:
         with suppress(OSError):  # each row was flushed, and any failure reported, when it was written
             self._file.close()
 
-    @staticmethod
-    def _trim(path: Path, keep: int) -> None:
-        if not path.is_file():
-            raise InputError(f"{path} is missing")
-        with path.open("r+b") as file:
-            for found in range(keep + 1):
-                if not file.readline().endswith(b"\n"):
-                    raise InputError(f"{path} is damaged: it has {max(found - 1, 0)} of its {keep} rows")
-            file.truncate(file.tell())
-
 
 def read_table(path: Path) -> list[dict[str, Any]]:
     """The whole rows, even while a run is adding to them."""
@@ -104,6 +100,16 @@ def read_table(path: Path) -> list[dict[str, Any]]:
     counts = ("step", "env", "length", "episodes")
     kinds: dict[str, Any] = {**dict.fromkeys(counts, int), "player": str}
     return [{key: kinds.get(key, float)(text) for key, text in row.items()} for row in csv.DictReader(lines)]
+
+
+def _sound_rows(path: Path, header: bytes, step: int) -> list[bytes]:
+    """A file with lines that are not ours, as a spreadsheet may leave it, is first copied aside."""
+    lines = [line.rstrip(b"\r") for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+    commas = header.count(b",")
+    rows = [line for line in lines if line.partition(b",")[0].isdigit() and line.count(b",") >= commas]
+    if lines and lines != [header, *rows]:
+        shutil.copyfile(path, path.with_suffix(f".{time.strftime('%Y%m%d-%H%M%S')}.csv"))
+    return [row for row in rows if int(row.partition(b",")[0]) <= step] if header in lines[:1] else []
 
 
 def _cell(value: Any) -> str:

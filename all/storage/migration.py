@@ -3,10 +3,13 @@
 Version 1 kept the agent inside its bodies, and named every entry after the private attribute that held it.
 """
 
+import hashlib
+from pathlib import Path
 from typing import Any
 
 from all.core import InputError
 from all.core.saving import parts_in, saved_names
+from all.storage.files import read_tree
 
 _COUNTER = {"agent", "steps", "lengths"}  # the layer between the bodies and the agent
 
@@ -15,7 +18,12 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] > 1:
         return record
     settings = {name: value for name, value in record["settings"].items() if name != "constructors" or value}
-    return {**record, "format_version": 2, "settings": settings}
+    return {
+        **record,
+        "format_version": 2,
+        "settings": settings,
+        "id": hashlib.sha256(repr(record).encode()).hexdigest()[:32],
+    }
 
 
 def require_buildable(record: dict[str, Any]) -> None:
@@ -40,10 +48,19 @@ def upgraded_checkpoint(state: dict[str, Any], interaction: Any = None, journal:
     else:
         new["agent"] = old["_agent"]
     if "journal" in new:
-        new["journal"] = _renamed(journal, new["journal"])
+        new["journal"] = {"longest": 0, "reward_per_step": None, **_renamed(journal, new["journal"])}
     if "ranks" in new:
         new["ranks"] = {rank: own and upgraded_checkpoint(own, interaction) for rank, own in new["ranks"].items()}
-    return _renamed(interaction, new)
+    return _renamed(interaction, {**new, "loose": {}})
+
+
+def own_state_of(checkpoint: Path, fresh: dict[str, Any]) -> dict[str, Any] | None:
+    """A policy file of version 1 lacks a user's agent's own tensors and values, but its checkpoint has the latest."""
+    if not checkpoint.exists():
+        return None
+    saved = upgraded_checkpoint(read_tree(checkpoint))["agent"]
+    plain = [key for key, value in fresh.items() if not (isinstance(value, dict) and "model" in value)]
+    return {"agents": [{key: saved[key] for key in plain if key in saved}], "loose": {}}
 
 
 def _split(layer: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import secrets
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -17,8 +18,10 @@ from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.team import TeamPreset
-from all.storage.files import FORMAT_VERSION, read_json, require_known_format
+from all.storage.files import FORMAT_VERSION, read_json, require_known_format, write_json
 from all.storage.migration import require_buildable, upgraded_record
+from all.storage.moving import relocated
+from all.storage.trust import is_trusted, named_code, refusal, vouch_for
 
 UNRECORDED = "<cannot be imported>"
 OBJECT_SETTINGS = (
@@ -57,6 +60,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         **({"env_label": builder.env_label} if builder.env_label else {}),
         "preset": preset.family,
         "settings": settings,
+        "chosen": sorted(builder.settings.keys() & settings.keys()),
         "observation_space": space_to_json(preset.observation_space),
         "action_space": space_to_json(preset.action_space),
         **(
@@ -85,6 +89,32 @@ def warn_of_traps(record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """With the paths of its code and data as they are now. Call `require_trust` before importing any."""
+    return relocated(_stored_record(path), path.parent)
+
+
+def write_record(path: Path, record: dict[str, Any], is_own: bool) -> None:
+    """`is_own` says that the user has named, or trusted, all the code in `record`."""
+    if named_code(record) or record["settings"].get("dataset"):
+        record = {"id": secrets.token_hex(16), **record, "folder": str(path.parent.resolve())}
+    if is_own:
+        vouch_for(record)
+    write_json(path, record)
+
+
+def require_trust(path: Path, given: Mapping[str, Any]) -> bool:
+    """Refuse a foreign run that names code beyond what is `given`. Gives whether all its code is trusted."""
+    stored = _stored_record(path)
+    if given.get("trust"):
+        vouch_for(stored)
+    if is_trusted(stored):
+        return True
+    if error := refusal(path.parent, relocated(stored, path.parent), given):
+        raise error
+    return False
+
+
+def _stored_record(path: Path) -> dict[str, Any]:
     if not path.is_file():
         if path.parent.suffix == ".pt" or path.with_name("preset.pt").exists():
             raise InputError(

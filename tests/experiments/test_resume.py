@@ -9,41 +9,20 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from all import Run, load, train
+from all import Run, load
 from all.core import InputError, Interrupted, RunError
+from all.experiments import save_clock
 from all.memory import ring
+from all.presets.run_settings import RunSettings
 from all.storage import files
 from all.storage.checkpoint import Checkpoint
-from tests.agents.forms import forms, is_offline, logged, small
+from tests.agents.forms import forms, is_offline, logged
+from tests.experiments.runs import outcome, start, stop
 from tests.helpers import close
-from tests.tasks import Counting, Faulty
+from tests.tasks import Counting
 
 STORED = Path(__file__).parent / "stored"
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
-QUICK = {
-    "quiet": True,
-    "steps": 200,
-    "eval_every": 80,
-    "eval_episodes": 1,
-    "max_episode_steps": 17,
-    "checkpoint_every": 45,
-}
-
-
-def stop(event):
-    return False
-
-
-def start(folder, name="dqn", env="CartPole-v1", **settings):
-    return train(name, env, out=folder, **{**QUICK, **small(name), **settings})
-
-
-def outcome(run):
-    """Everything but the clock: weights, episodes, evaluations, and the whole of the last checkpoint."""
-    state = Checkpoint(run.path / "checkpoint").load()
-    files.write_tree(run.path / "compared", {**state, "journal": None})
-    written = [(run.path / name).read_bytes() for name in ("policy.safetensors", "best.safetensors", "compared")]
-    return [{**row, "seconds": 0} for row in run.episodes + run.evaluations], *written
 
 
 def assert_resumes_exactly(folder, *arguments, **settings):
@@ -101,10 +80,21 @@ def test_so_do_batches_that_were_drawn_ahead(tmp_path, monkeypatch):
     assert agent["prefetcher"]["waiting"]
 
 
-def test_more_steps_continue_the_same_run_with_the_same_schedules(tmp_path):
+def test_more_steps_stretch_the_schedules_that_came_from_the_old_total(tmp_path, capsys):
+    def last_rate(run):
+        events = EventAccumulator(str(run.path)).Reload()
+        return {e.step: e.value for e in events.Scalars(next(t for t in events.Tags()["scalars"] if "lr" in t))}[300]
+
+    settings = {"n_envs": 1, "n_steps": 10, "lr_schedule": "linear", "eval_every": 0, "eval_episodes": 0}
+    fresh = start(tmp_path / "fresh", "ppo", steps=400, **settings)
+    run = start(tmp_path / "stretched", "ppo", steps=100, **settings).resume(400)
+    assert "Schedules now run over 400 steps, not 100" in capsys.readouterr().err
+    assert last_rate(run) == pytest.approx(last_rate(fresh))
+
+
+def test_more_steps_leave_schedules_that_were_chosen(tmp_path):
     whole = start(tmp_path / "whole", eval_every=100, schedule_steps=100)
-    run = start(tmp_path / "half", eval_every=100, steps=100).resume(200, quiet=True)
-    assert run.config["settings"]["schedule_steps"] == 100
+    run = start(tmp_path / "half", eval_every=100, steps=100, schedule_steps=100).resume(200, quiet=True)
     assert outcome(run) == outcome(whole)
     with pytest.raises(InputError, match="already taken 200"):
         run.resume(150)
@@ -257,22 +247,29 @@ def test_a_full_disk_keeps_the_last_checkpoint(failing_write, tmp_path, monkeypa
     assert outcome(run.resume(quiet=True)) == outcome(whole)
 
 
-@pytest.mark.parametrize("fault", ["raises", "nan", "huge reward"])
-def test_after_a_fault_the_last_good_checkpoint_resumes(fault, tmp_path):
-    switch = tmp_path / "broken"
-    switch.touch()
-    words = "is not finite" if fault == "huge reward" else "environment Faulty, at step 60"
-    with pytest.raises(RunError, match=rf"{words}.*Step 4\d is saved"):
-        start(
-            tmp_path / "run",
-            "ppo",
-            Faulty,
-            n_envs=1,
-            reward_scaler="none",
-            env_kwargs={"fault": fault, "after": 60, "switch": str(switch)},
-        )
-    switch.unlink()
-    assert Run(tmp_path / "run").resume(quiet=True).summary["finished"]
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("dqn", {"prioritized": True, "n_steps": 3}), ("dqn", {"n_envs": 3}), ("ppo", {"core": "gru"})],
+)
+def test_when_checkpoints_are_taken_changes_nothing(name, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("all.memory.prefetch.STALE_SHARE", 0.5)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    taken, settings = [], {**settings, "steps": 90, "checkpoint_every": 999}
+    always = start(tmp_path / "always", name, checkpoint_seconds=1e-9, on_checkpoint=taken.append, **settings)
+    assert len(taken) > 20
+    assert outcome(always) == outcome(start(tmp_path / "never", name, **settings))
+
+
+@pytest.mark.parametrize(("cost", "interval"), [(0.1, 60), (3, 150)])
+def test_a_checkpoint_is_due_each_minute_unless_that_would_cost_over_two_percent(cost, interval, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(save_clock.time, "monotonic", lambda: now[0])
+    clock = save_clock.SaveClock(RunSettings())
+    assert clock.due == 60
+    for _ in range(2):
+        with clock.saving():
+            now[0] += cost
+    assert clock.due - now[0] == pytest.approx(interval)
 
 
 def test_a_users_environment_resumes_exactly_if_it_opts_in(tmp_path, caplog):
@@ -284,7 +281,7 @@ def test_a_users_environment_resumes_exactly_if_it_opts_in(tmp_path, caplog):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])
 def test_signals_save_and_stop(name, tmp_path):
     number, handler = getattr(signal, name), signal.getsignal(getattr(signal, name))
     with pytest.raises(Interrupted, match=name):
@@ -344,7 +341,6 @@ def halve(path):
         ("checkpoint/state.*", Path.unlink, "is missing"),
         ("checkpoint/block-*", flip_a_bit, "is damaged"),
         ("checkpoint/block-*", Path.unlink, "is missing"),
-        ("episodes.csv", halve, "is damaged"),
         ("config.json", halve, "is not valid JSON"),
         ("config.json", Path.unlink, "is missing"),
     ],
@@ -356,6 +352,27 @@ def test_damage_is_named(pattern, damage, words, tmp_path):
     with pytest.raises(InputError, match=words) as error:
         Run(tmp_path).resume(quiet=True)
     assert file.name in str(error.value)
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, halve, Path.unlink])
+@pytest.mark.parametrize("part", ["state", "block"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(part, damage, tmp_path, caplog):
+    whole, run = start(tmp_path / "whole"), start(tmp_path / "run", on_checkpoint=stop)
+    earlier = set(run.path.glob("checkpoint/block-*"))
+    run.resume(quiet=True, on_checkpoint=stop)
+    damage(next(file for file in run.path.glob(f"checkpoint/{part}*") if file not in earlier))
+    assert outcome(run.resume(quiet=True)) == outcome(whole)
+    assert "goes on from the checkpoint before it" in caplog.text
+
+
+@pytest.mark.parametrize("damage", [halve, Path.unlink])
+@pytest.mark.parametrize("name", ["episodes.csv", "evaluations.csv", "summary.json", "policy.safetensors"])
+def test_a_whole_checkpoint_resumes_without_the_other_files(name, damage, tmp_path, caplog):
+    whole, run = start(tmp_path / "whole"), start(tmp_path / "run", on_checkpoint=lambda event: event["step"] < 90)
+    damage(run.path / name)
+    assert outcome(run.resume(quiet=True))[1:] == outcome(whole)[1:]
+    assert run.episodes[-1]["step"] == whole.episodes[-1]["step"]
+    assert not name.endswith(".csv") or name in caplog.text
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):

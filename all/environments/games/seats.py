@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from all.core import InputError, StateArray
+from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import decode, encode
 from all.core.spaces import all_choices, space_tree
@@ -121,7 +122,11 @@ class Seats(VectorEnvironment):
                 moves[seat::size] = self._moves(seat, actions[player.name], self.num_envs // size)
         self._calls += 1
         self.steps += self.state.done.tolist().count(False)
-        self._state = self._guarded(self._step, moves, self._nobody)
+        try:
+            self._state = self._guarded(self._step, moves, self._nobody)
+        except SimulatorFault:  # some tables have moved and others not, so no game can be played back
+            self._matches = [_Match(None, None, is_over=False) for _ in self._matches]
+            raise
         return self.state
 
     def end_episodes(self, which: Sequence[bool]) -> Any:
@@ -267,9 +272,8 @@ class Seats(VectorEnvironment):
         running = [table for table, match in enumerate(saved) if not match.is_over]
         if any(saved[table].moves is None for table in running):
             kept = self.settings.replay_actions == "on"
-            return (
-                f"a game has outlasted the {MOST_MOVES_KEPT:,} moves kept" if kept else "--replay-actions is off for it"
-            )
+            lost = f"a game has failed, or outlasted the {MOST_MOVES_KEPT:,} moves kept"
+            return lost if kept else "--replay-actions is off for it"
         self._matches = [_Match(match.seed, None, is_over=match.is_over) for match in saved]
         try:
             self._deal(running)

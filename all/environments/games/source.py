@@ -30,11 +30,11 @@ class GameSource:
         if name is None or ":" in name:
             self._create, reference = import_object(game if name is None else name), reference_to(name or game)
             self.name: str = getattr(self._create, "__name__", "game")
-            self._is_registered = self.is_atari = False
+            self.is_registered = self.is_atari = False
         else:
             spec = _look_up(name)
             self._create, reference = partial(_registered, spec), spec.id
-            self.name, self._is_registered, self.is_atari = spec.id, True, spec.namespace == "atari"
+            self.name, self.is_registered, self.is_atari = spec.id, True, spec.namespace == "atari"
         self.reference = reference and PREFIX + reference
         self.settings_type = AtariGameSettings if self.is_atari else GameSettings
         self.is_turn_based = False  # known once a game has been built
@@ -46,7 +46,7 @@ class GameSource:
         players = self._count_players(own)
         resolved: dict[str, Any] = {"n_envs": -(-own.n_envs // players) * players}
         if own.replay_actions == "auto":
-            resolved["replay_actions"] = "on" if self._is_registered and not own.wrapper else "off"
+            resolved["replay_actions"] = "on" if self.is_registered and not own.wrapper else "off"
         if own.eval_opponents == "auto":
             # Such games are mostly zero-sum, so the players' mean against each other would always be 0.
             resolved["eval_opponents"] = "random" if self.is_turn_based or self.is_atari else "self"

@@ -25,8 +25,9 @@ from all.environments.copies import Copies
 from all.environments.source import AtariSettings, EnvironmentSettings, Source
 from all.experiments.evaluation import evaluation_environment
 from all.experiments.interaction import Interaction
-from all.experiments.process import StopSignals, torch_for_run
+from all.experiments.process import torch_for_run
 from all.experiments.reporting.progress import Progress
+from all.experiments.stopping import StopSignals
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 
@@ -65,7 +66,7 @@ def collect(
         try:
             while recorder.settled < wanted.steps and not (signals.received and recorder.settled):
                 progress.scores.extend(episode.score for episode in interaction.step())
-                too_long = [length >= preset.run.eval_max_steps for length in interaction.lengths]
+                too_long = [length >= preset.run.longest_episode for length in interaction.lengths]
                 if any(too_long):
                     interaction.cut_short(too_long)
                 progress.update(min(recorder.settled, wanted.steps))

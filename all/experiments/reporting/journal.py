@@ -24,16 +24,19 @@ _log = logging.getLogger("all")
 class Journal(Stateful):
     """Load its state before `open`, which drops whatever was written after that state was saved."""
 
-    saved = ("episodes", "evaluations", "last_evaluation", "_recent", "_earlier_seconds")
+    saved = ("episodes", "evaluations", "last_evaluation", "longest", "reward_per_step", "_recent", "_earlier_seconds")
 
     def __init__(self, folder: RunFolder, settings: RunSettings, players: Sequence[str]) -> None:
         self._folder, self._settings, self._players = folder, settings, players
         self.info = InfoMeans(settings.log_info) if settings.log_info else None
         self.episodes = self.evaluations = 0
+        self.longest = 0  # of the episodes that have ended, in training, in evaluation or in a dataset
+        self.reward_per_step: float | None = None  # of late, while no episode has ended
         self.last_evaluation: dict[str, Any] | None = None
         self._recent: list[tuple[int, float, int]] = []  # the episodes that TensorBoard has yet to get
         self._earlier_seconds = 0.0
         self._started = time.monotonic()
+        self._earnings: tuple[int, float] | None = None
 
     @property
     def seconds(self) -> float:
@@ -42,8 +45,8 @@ class Journal(Stateful):
 
     def open(self, steps: int, record: dict[str, Any], quiet: bool) -> None:
         columns = (*EPISODE_COLUMNS, "player") if self._players else EPISODE_COLUMNS
-        self._episodes = Table(self._folder.episodes, columns, keep=self.episodes)
-        self._evaluations = Table(self._folder.evaluations, EVALUATION_COLUMNS, keep=self.evaluations)
+        self._episodes = Table(self._folder.episodes, columns, self.episodes, steps)
+        self._evaluations = Table(self._folder.evaluations, EVALUATION_COLUMNS, self.evaluations, steps)
         self._logger = Loggers(self._folder.path, _title(record), self._settings.log, steps + 1 if steps else 0)
         if not steps:
             settings = {name: record[name] for name in ("agent", "env", "preset")} | record["settings"]
@@ -57,6 +60,7 @@ class Journal(Stateful):
             row["player"] = self._player_of(episode.env)
         self._episodes.append(row)
         self.episodes += 1
+        self.longest, self.reward_per_step = max(self.longest, episode.length), None
         self._recent.append((episode.env, episode.score, episode.length))
         self.progress.scores.append(episode.score)
         return row
@@ -65,6 +69,10 @@ class Journal(Stateful):
         row = {"step": steps, **evaluation.as_dict(), "min": min(evaluation.returns), "max": max(evaluation.returns)}
         self._evaluations.append({**row, "seconds": self.seconds})
         self.evaluations += 1
+        if evaluation.cut_short < evaluation.episodes:
+            self.longest = max(self.longest, *evaluation.lengths)
+        else:
+            self._logger.add_eval("reward_per_step", evaluation.reward_per_step, steps)
         self.last_evaluation = row
         for statistic in ("mean", "std", "min", "max"):
             self._logger.add_eval(f"return/{statistic}", row[statistic], steps)
@@ -74,6 +82,12 @@ class Journal(Stateful):
         self._logger.send()
         self.progress.say(f"Evaluation at step {steps:,}: {evaluation}")
         return row
+
+    def earnings(self, steps: int, earned: float) -> None:
+        """Told both totals now and then, it scores a task whose episodes never end."""
+        (before, had), self._earnings = self._earnings or (steps, earned), (steps, earned)
+        if steps > before and not self.episodes:
+            self.progress.reward_per_step = self.reward_per_step = (earned - had) / (steps - before)
 
     def log(self, steps: int, learner: Learner) -> None:
         """One TensorBoard point for each curve. Episodes since the last point are averaged."""
@@ -88,6 +102,8 @@ class Journal(Stateful):
             if self._players:
                 curves[f"train/return/{self._player_of(env)}"].append(score)
         means = {tag: statistics.fmean(values) for tag, values in curves.items()}
+        if self.reward_per_step is not None:
+            means["train/reward_per_step"] = self.reward_per_step
         for tag, mean in (means | (self.info.take() if self.info else {})).items():
             self._logger.add_scalar(tag, mean, steps)
         self._recent = []

@@ -38,6 +38,7 @@ class Progress:
         """The first `updates` of the `total` are updates on a dataset, and the rest steps."""
         self.total, self._updates, self._pauses = total, updates, 0
         self.scores: deque[float] = deque(maxlen=20)
+        self.reward_per_step: float | None = None  # shown until an episode ends
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._start = time.monotonic(), steps
         self._marks = deque([self._start])
@@ -82,6 +83,7 @@ class Progress:
         if not speed:
             return f"{steps:,}/{self.total:,}"
         left = timedelta(seconds=round(max(self.total - steps, 0) / speed))
-        score = f"  return {statistics.fmean(self.scores):.1f}" if self.scores else ""
+        score = "" if self.reward_per_step is None else f"  reward per step {self.reward_per_step:.4g}"
+        score = f"  return {statistics.fmean(self.scores):.1f}" if self.scores else score
         unit = "updates" if 0 < self._updates >= steps else "steps"
         return f"{steps:,}/{self.total:,}  {speed:,.0f} {unit}/s{score}  {left} left"

@@ -19,7 +19,7 @@ Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 LAST_EPISODES = 100
 # Runs that differ only in these are repeats of one agent. Budgets and sticky actions get a warning instead.
 _INCIDENTAL = re.compile(r"seed|(schedule_)?steps|updates|sticky_actions|device|threads|compile|env_workers|log(_.*)?")
-_BOOKKEEPING = ("checkpoint_every", "eval_every", "eval_episodes", "replay_actions")
+_BOOKKEEPING = ("checkpoint_every", "checkpoint_seconds", "eval_every", "eval_episodes", "replay_actions")
 _log = logging.getLogger("all")
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError
+from all.core.frames import own_frames
 from all.experiments.launch import configured, require_resumable, start
 from all.experiments.training import Sitting
 from all.presets.run_builder import RunBuilder
@@ -42,8 +43,10 @@ class Job:
 
     @property
     def is_finished(self) -> bool:
-        summary = RunFolder(self.folder).summary
-        return summary.exists() and bool(read_json(summary).get("finished"))
+        try:
+            return bool(read_json(RunFolder(self.folder).summary).get("finished"))
+        except InputError:  # it is missing or damaged, and resuming writes it again
+            return False
 
     @property
     def evaluations(self) -> list[float]:
@@ -90,7 +93,7 @@ class Job:
                 print(stop)
                 return 128 + stop.signal_number
             except (InputError, RunError) as error:
-                print("error:", *str(error).split())
+                print(f"{own_frames(error)}error:", *str(error).split())
                 return 2 if isinstance(error, InputError) else 1
             except Exception as error:
                 traceback.print_exc()

@@ -120,7 +120,7 @@ class Search:
     def _require_tunable(self) -> None:
         for settings in self._space.extremes():
             preset = resolve(replace(self.pair, settings={**self.pair.settings, **settings}).builder())[0]
-            if not preset.run.eval_episodes:
+            if preset.run.eval_episodes == 0:
                 raise InputError("--search scores trials by their evaluations, so those cannot be off")
 
     def _terms(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from all.core import InputError, Interrupted, RunError, Settings, setting
 from all.core.devices import jobs_that_fit, planning_for_other_machines
 from all.core.threads import usable_cores
-from all.experiments.process import StopSignals
+from all.experiments.stopping import StopSignals
 from all.storage.folder import RunFolder
 from all.studies.sweeps.board import Board, Launcher
 from all.studies.sweeps.display import Display

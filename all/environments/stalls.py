@@ -1,0 +1,34 @@
+"""Times every call of a simulator, so that a stop can tell a slow one from one that never returns."""
+
+import signal
+from collections.abc import Callable
+from time import monotonic
+from types import FrameType
+from typing import Any
+
+# Neither is used for anything else, and the first does nothing to a process that has no handler for it.
+BREAK_OFF, SHOW_STACK = getattr(signal, "SIGURG", None), getattr(signal, "SIGVTALRM", None)
+
+# When the call under way began, or 0; and how long the slowest took. A run shares this memory with its sentinel.
+clock: Any = [0.0, 0.0]
+
+
+class Stalled(BaseException):
+    """Raised inside a simulator's call. It is no `Exception`, which the simulator's own retries would swallow."""
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> Any:
+    clock[0] = began = monotonic()
+    try:
+        return function(*arguments)
+    finally:
+        clock[0] = 0.0
+        if (took := monotonic() - began) > clock[1]:
+            clock[1] = took
+
+
+def is_inside_a_call(frame: FrameType | None) -> bool:
+    while frame := frame and frame.f_back:
+        if frame.f_code is timed.__code__:
+            return True
+    return False

@@ -1,0 +1,114 @@
+"""policy.safetensors: the networks' weights and, for a user's own code, whatever else it may act on."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from all.approximation import Approximation
+from all.core import Agent, InputError, RunError
+from all.core.imports import is_users
+from all.core.saving import encode, find, parts_in, restore, saved_names
+from all.drivers.learner import Learner
+from all.storage.checkpoint import STATE
+from all.storage.files import read_tree
+from all.storage.migration import own_state_of
+
+OWN = "__own__"
+_DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
+
+
+def policy_of(agent: Any) -> dict[str, Any]:
+    """It shares memory with `agent`."""
+    weights = dict(agent.networks().state_dict())
+    for name, tensor in weights.items():
+        # Infinities are left alone: a user's buffer may hold them on purpose, and they soon become NaN if not.
+        if isinstance(tensor, Tensor) and tensor.isnan().any():
+            raise RunError(f"the weights {name} are no longer finite")
+    own = {"agents": [_acting_state(each) for each in _users_agents(agent)], "loose": loose_tensors(agent)}
+    return {**weights, OWN: own} if any(own.values()) else weights
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    return {name: value for name, value in read_tree(file).items() if name != OWN}
+
+
+def load_policy(agent: Any, file: Path) -> None:
+    weights, users = read_tree(file), _users_agents(agent)
+    own = weights.pop(OWN, None)
+    if own is None and len(users) == 1:
+        own = own_state_of(file.parent / "checkpoint" / STATE, _acting_state(users[0]))
+    try:
+        for each, state in zip(users, own["agents"] if own else (), strict=False):
+            _restore(each, state)
+        agent.networks().load_state_dict(weights)
+    except (RuntimeError, KeyError) as error:
+        raise InputError(
+            f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
+        ) from None
+    restore_loose_tensors(agent, own["loose"] if own else {})
+
+
+def copied(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: copied(item) for key, item in tree.items()}
+    if isinstance(tree, (list, tuple)):
+        return type(tree)(map(copied, tree))
+    return tree.detach().clone() if isinstance(tree, Tensor) else tree
+
+
+def loose_tensors(agent: Any) -> dict[str, Tensor]:
+    """Those that users' modules keep as plain attributes, which torch leaves out of a state dict."""
+    return {key: getattr(module, name) for key, module, name in _loose(agent)}
+
+
+def restore_loose_tensors(agent: Any, saved: dict[str, Tensor]) -> None:
+    for key, module, name in _loose(agent):
+        if key in saved:
+            setattr(module, name, restore(getattr(module, name), saved[key]))
+
+
+def _loose(agent: Any) -> list[tuple[str, nn.Module, str]]:
+    modules = [module for module in find(agent, nn.Module) if is_users(type(module))]
+    return [
+        (f"{number}.{name}", module, name)
+        for number, module in enumerate(modules)
+        for name, value in vars(module).items()
+        if isinstance(value, Tensor) and value.grad_fn is None
+    ]
+
+
+def _users_agents(agent: Any) -> list[Learner]:
+    return [each for each in find(agent, Learner) if is_users(type(each))]  # type: ignore[type-abstract]
+
+
+def _acting_state(part: Any) -> Any:
+    """As its state dict, without memories and optimizers."""
+    if isinstance(part, (Agent, Approximation)):
+        names = saved_names(part, plain_too=isinstance(part, Agent))
+        values = {key: getattr(part, name) for key, name in names.items() if key not in _DRIVERS}
+        return {key: _acting_state(value) for key, value in values.items() if not _only_learns(value)}
+    if isinstance(part, (dict, list, tuple)) and parts_in(part):
+        items = part.items() if isinstance(part, dict) else enumerate(part)
+        return {key: _acting_state(item) for key, item in items if not _only_learns(item)}
+    return encode(part)
+
+
+def _only_learns(value: Any) -> bool:
+    return isinstance(value, Optimizer) or any(
+        each.__module__.startswith("all.memory.") for each in type(value).__mro__
+    )
+
+
+def _restore(part: Any, saved: Any) -> Any:
+    if isinstance(part, (Agent, Approximation)):
+        names = saved_names(part)
+        for key, item in saved.items():
+            setattr(part, names.get(key, key), _restore(vars(part).get(names.get(key, key)), item))
+    elif isinstance(part, (dict, list, tuple)) and parts_in(part):
+        for key, item in saved.items():
+            _restore(part[key], item)
+    else:
+        return restore(part, saved)
+    return part
