@@ -1,22 +1,30 @@
-"""Kills runs with SIGKILL, resumes them, and checks that they end exactly as runs that were never stopped.
+"""Interrupts runs, resumes them, and checks that they end exactly as runs that were never stopped.
 
     python benchmarks/kills.py matrix    three kills each: replay and rollout, eager and captured, four simulators
     python benchmarks/kills.py soak      one run, killed 100 times
+    python benchmarks/kills.py mixed     1,000 kills, hangups and simulator faults, with checkpoints by the clock
 
+`--results FILE` keeps each row as it comes, and skips those that it has.
 It exits with status 1 if anything differs. It needs Linux or macOS.
 """
 
 import argparse
 import itertools
+import json
 import multiprocessing
+import os
 import random
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from all import Run, train
+from all.core import Interrupted, RunError
 
 # Each sitting is forked from a server that has done the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -36,6 +44,30 @@ CASES = [
     ("dqn", "Breakout", {**REPLAY, **ATARI, "compress_frames": True}),
     ("ppo", "Breakout", {**ROLLOUT, **ATARI}),
 ]
+MIXED = ("KILL", "KILL in a save", "HUP", "raise", "TERM", "nan", "KILL", "exit")
+
+
+class Unreliable(gymnasium.Wrapper):
+    """Fails, in the way that the file `fault` says, for as long as that file is in the working directory."""
+
+    def step(self, action: Any) -> Any:
+        observation, *rest = super().step(action)
+        fault = os.readlink("fault") if os.path.islink("fault") else None
+        if fault == "raise":
+            raise ConnectionError("the simulator went away")
+        if fault == "exit":
+            sys.exit(0)
+        return observation * float("nan") if fault else observation, *rest
+
+
+def sit(agent: str, env: str, root: Path, options: dict[str, Any]) -> None:
+    os.chdir(root)
+    try:
+        train(agent, env, **options)
+    except Interrupted:
+        sys.exit(128)
+    except RunError as error:
+        sys.exit(129 if os.path.islink("fault") else str(error))
 
 
 class Outcome(NamedTuple):
@@ -58,13 +90,15 @@ def latest_step(folder: Path, since: float) -> int:
     return episodes[-1]["step"] if episodes else 0
 
 
-def kill_and_resume(agent: str, env: str, settings: dict[str, Any], kills: int, root: Path, seed: int = 0) -> Outcome:
-    """Each kill comes after a random step: either a random moment later or, every other time, inside the next save."""
+def kill_and_resume(
+    agent: str, env: str, settings: dict[str, Any], kills: int, root: Path, seed: int = 0, kinds: Any = MIXED[:2]
+) -> Outcome:
+    """Each interruption, of the `kinds` in turn, comes after a random step."""
     chance = random.Random(seed)
 
     def start(name: str) -> Any:
         options = {**SMALL, **settings, "out": root / name, "resume": True, "quiet": True}
-        process = PROCESSES.Process(target=train, args=(agent, env), kwargs=options)
+        process = PROCESSES.Process(target=sit, args=(agent, env, root, options))
         process.start()
         return process
 
@@ -74,14 +108,19 @@ def kill_and_resume(agent: str, env: str, settings: dict[str, Any], kills: int, 
         started, process = time.time(), start("killed")
         while process.is_alive() and latest_step(folder, started) < step:
             time.sleep(0.005)
-        if number % 2:
+        kind = kinds[number % len(kinds)]
+        if kind.endswith("save"):
             while process.is_alive() and not is_saving(folder, started):
                 time.sleep(0.0002)
         else:
             time.sleep(chance.uniform(0, 0.02))
-        process.kill()
+        if kind.islower():
+            (root / "fault").symlink_to(kind)
+        elif process.is_alive():
+            os.kill(process.pid, signal.Signals[f"SIG{kind.split()[0]}"])
         process.join()
-        killed += process.exitcode == -9
+        (root / "fault").unlink(missing_ok=True)
+        killed += process.exitcode == (129 if kind.islower() else -9 if "KILL" in kind else 128)
         during_a_save += is_saving(folder, started)
     start("killed").join()
     return Outcome(killed, during_a_save, len(Run(folder).episodes), results(folder) == results(root / "whole"))
@@ -96,7 +135,8 @@ def is_saving(folder: Path, since: float) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=["matrix", "soak"])
+    parser.add_argument("mode", choices=["matrix", "soak", "mixed"])
+    parser.add_argument("--results", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     short = {"steps": 2_000, "checkpoint_every": 150, "eval_every": 500}
@@ -106,11 +146,21 @@ def main() -> int:
     if options.mode == "soak":
         long = {"steps": 40_000, "checkpoint_every": 200, "eval_every": 2_000, "update_frequency": 32, "n_envs": 4}
         plan = [("rainbow", "CartPole-v1", {**REPLAY, **long, "compile": "off"}, 100)]
+    if options.mode == "mixed":
+        flaky = {"wrapper": [f"{Path(__file__).resolve()}:Unreliable"], "replay_actions": "on", "compile": "off"}
+        flaky |= {"steps": 16_000, "checkpoint_every": 0, "checkpoint_seconds": 0.05, "eval_every": 500}
+        plan = [(*case[:2], {**case[2], **flaky, "seed": seed}, 40) for seed in range(5) for case in CASES[:5]]
+    done = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
     print("| Agent | Environment | Compile | Kills | During a save | Episodes | Identical |\n" + "|---" * 7 + "|")
     failed = False
     for number, (agent, env, settings, kills) in enumerate(plan):
-        with tempfile.TemporaryDirectory() as root:
-            outcome = kill_and_resume(agent, env, settings, kills, Path(root), options.seed + number)
+        seed, kinds = options.seed + number, MIXED if options.mode == "mixed" else MIXED[:2]
+        if (key := f"{options.mode} {number} {seed}") not in done:
+            with tempfile.TemporaryDirectory() as root:
+                done[key] = kill_and_resume(agent, env, settings, kills, Path(root), seed, kinds)
+            if options.results:
+                options.results.write_text(json.dumps(done))
+        outcome = Outcome(*done[key])
         print("| " + " | ".join(map(str, (agent, env, settings["compile"], *outcome))) + " |", flush=True)
         failed |= not outcome.identical or outcome.kills < kills
     return int(failed)
