@@ -6,6 +6,7 @@ from pathlib import Path
 
 _LIBRARIES = {"torch", "gymnasium", "numpy"}
 _OURS, _STANDARD = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
+_GENERATED = "<frozen", "<string>"
 MOST_FRAMES = 12
 
 
@@ -23,4 +24,4 @@ def own_frames(error: BaseException | None) -> str:
 def _is_users(file: Path) -> bool:
     if "site-packages" in file.parts:
         return file.parts[file.parts.index("site-packages") + 1] not in {*_LIBRARIES, "all"}
-    return not (file.is_relative_to(_OURS) or file.is_relative_to(_STANDARD) or file.name.startswith("<frozen"))
+    return not (file.is_relative_to(_OURS) or file.is_relative_to(_STANDARD) or file.name.startswith(_GENERATED))

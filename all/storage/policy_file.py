@@ -6,8 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from all.approximation import Approximation
-from all.core import Agent, InputError, RunError
+from all.core import Agent, InputError, RunError, Stateful
 from all.core.imports import is_users
 from all.core.saving import encode, find, parts_in, restore, saved_names
 from all.drivers.learner import Learner
@@ -85,7 +84,7 @@ def _users_agents(agent: Any) -> list[Learner]:
 
 def _acting_state(part: Any) -> Any:
     """As its state dict, without memories and optimizers."""
-    if isinstance(part, (Agent, Approximation)):
+    if _is_saved_by_name(part):
         names = saved_names(part, plain_too=isinstance(part, Agent))
         values = {key: getattr(part, name) for key, name in names.items() if key not in _DRIVERS}
         return {key: _acting_state(value) for key, value in values.items() if not _only_learns(value)}
@@ -95,6 +94,10 @@ def _acting_state(part: Any) -> Any:
     return encode(part)
 
 
+def _is_saved_by_name(part: Any) -> bool:
+    return isinstance(part, Agent) or getattr(type(part), "state_dict", None) is Stateful.state_dict
+
+
 def _only_learns(value: Any) -> bool:
     return isinstance(value, Optimizer) or any(
         each.__module__.startswith("all.memory.") for each in type(value).__mro__
@@ -102,7 +105,7 @@ def _only_learns(value: Any) -> bool:
 
 
 def _restore(part: Any, saved: Any) -> Any:
-    if isinstance(part, (Agent, Approximation)):
+    if _is_saved_by_name(part):
         names = saved_names(part)
         for key, item in saved.items():
             setattr(part, names.get(key, key), _restore(vars(part).get(names.get(key, key)), item))

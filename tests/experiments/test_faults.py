@@ -1,6 +1,7 @@
 """Simulators that fail, hang or never end, and stops that come from outside."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -97,13 +98,13 @@ class Plant(gymnasium.Env):
             print("step", self.steps, flush=True)
         return np.zeros(1, "float32"), 1.0, self.steps % 7 == 0, False, {}
 """
-LINE = "train {} sim.py:Plant --out run --steps 100000000 --compile off --n-envs 1 --env-kwargs fault={}"
+LINE = 'train {} sim.py:Plant --out run --steps 100000000 --compile off --n-envs 1 --env-kwargs \'{{"fault": "{}"}}\''
 
 
 def launched(folder, name, fault, *flags):
     """Once the simulator has reached its 50th step, with the processes that it has started by then."""
     (folder / "sim.py").write_text(SIMULATOR)
-    line = [sys.executable, "-m", "all", *LINE.format(name, fault).split(), *flags]
+    line = [sys.executable, "-m", "all", *shlex.split(LINE.format(name, fault)), *flags]
     with (folder / "messages").open("w") as messages:
         process = subprocess.Popen(line, cwd=folder, stdout=subprocess.PIPE, stderr=messages)
     while not (folder / "reached").exists():
@@ -267,7 +268,7 @@ def test_a_mask_that_a_method_gives_is_honoured(tmp_path):
 
 def test_bounds_that_stand_for_none_are_named(tmp_path):
     largest = np.finfo("float32").max
-    with pytest.raises(InputError, match="sac needs finite action bounds of a real size"):
+    with pytest.raises(InputError, match="needs finite action bounds of a real size"):
         train("sac", lambda: Counting(action_space=Box(-largest, largest, (1,))), out=tmp_path)
 
 

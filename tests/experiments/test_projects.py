@@ -87,7 +87,7 @@ def test_nor_does_it_as_settings_or_as_a_start(project, command, tmp_path, monke
     for line in (
         "train dqn CartPole-v1 --config runs/a/config.json --steps 5",
         "train dqn CartPole-v1 --init runs/a --steps 5",
-        "sweep --config runs/a/config.json --out sweep",
+        "sweep dqn CartPole-v1 --config runs/a/config.json --out sweep",
         "export runs/a --out a.pt2",
     ):
         status, _, messages = command(line)

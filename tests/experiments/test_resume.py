@@ -85,7 +85,7 @@ def test_more_steps_stretch_the_schedules_that_came_from_the_old_total(tmp_path,
         events = EventAccumulator(str(run.path)).Reload()
         return {e.step: e.value for e in events.Scalars(next(t for t in events.Tags()["scalars"] if "lr" in t))}[300]
 
-    settings = {"n_envs": 1, "n_steps": 10, "lr_schedule": "linear", "eval_every": 0, "eval_episodes": 0}
+    settings = {"n_envs": 1, "n_steps": 10, "eval_every": 0, "eval_episodes": 0}
     fresh = start(tmp_path / "fresh", "ppo", steps=400, **settings)
     run = start(tmp_path / "stretched", "ppo", steps=100, **settings).resume(400)
     assert "Schedules now run over 400 steps, not 100" in capsys.readouterr().err
