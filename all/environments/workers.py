@@ -6,6 +6,8 @@ side dies its pipe closes, so the other never waits in vain.
 
 import contextlib
 import faulthandler
+import io
+import marshal
 import os
 import pickle
 import signal
@@ -14,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from types import CodeType
 from typing import IO, Any
 
 import cloudpickle
@@ -34,6 +37,15 @@ CLOSING_SECONDS = 5
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")]
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Code keeps the name of its file, which cloudpickle would drop, so that a worker's errors can show it."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 class Worker:
     """Builds `kind(*arguments)` in a new process. `receive` once for that, and once after each `send`."""
 
@@ -51,7 +63,8 @@ class Worker:
         )
         os.close(theirs)
         self._write(pickle.dumps([os.path.abspath(entry) for entry in sys.path]))
-        self._write(cloudpickle.dumps((kind, arguments)))
+        _Pickler(order := io.BytesIO()).dump((kind, arguments))
+        self._write(order.getvalue())
 
     def send(self, method: str, *arguments: Any) -> None:
         self._write(pickle.dumps((method, arguments)))

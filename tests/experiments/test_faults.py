@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from subprocess import STDOUT
 
 import gymnasium
 import numpy as np
@@ -106,7 +107,9 @@ def launched(folder, name, fault, *flags):
     (folder / "sim.py").write_text(SIMULATOR)
     line = [sys.executable, "-m", "all", *shlex.split(LINE.format(name, fault)), *flags]
     with (folder / "messages").open("w") as messages:
-        process = subprocess.Popen(line, cwd=folder, stdout=subprocess.PIPE, stderr=messages)
+        process = subprocess.Popen(
+            line, cwd=folder, stdout=subprocess.PIPE, stderr=STDOUT if fault == "prints" else messages
+        )
     while not (folder / "reached").exists():
         assert process.poll() is None, (folder / "messages").read_text()
         time.sleep(0.02)
@@ -115,7 +118,7 @@ def launched(folder, name, fault, *flags):
 
 def ended(process, children):
     try:
-        process.communicate(timeout=60)
+        process.wait(60)
         psutil.wait_procs(children, timeout=0.5)
         deadline = time.monotonic() + 30
         while any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children):
@@ -123,6 +126,7 @@ def ended(process, children):
             time.sleep(0.05)
     finally:
         process.kill()
+        process.stdout.close()
     return process.returncode
 
 
@@ -173,9 +177,9 @@ def test_a_hung_worker_ends_with_its_killed_parent(fault, tmp_path):
 @posix
 @pytest.mark.parametrize(("name", "workers"), [each for each in slow_but(("dqn", "0")) if each.values[1] == "0"])
 def test_a_reader_that_leaves_saves_and_stops_the_run(name, workers, tmp_path):
-    process, _ = launched(tmp_path, name, "prints")
+    process, children = launched(tmp_path, name, "prints")
     process.stdout.close()
-    assert process.wait(60) == 128 + signal.SIGPIPE
+    assert ended(process, children) == 128 + signal.SIGPIPE
     assert Run(tmp_path / "run").summary["steps"] >= 49
 
 
