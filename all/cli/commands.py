@@ -85,6 +85,12 @@ def estimate(options: Namespace, rest: list[str]) -> str:
     return _report(run.estimate(options.dataset, **asked), options)
 
 
+def check(options: Namespace, rest: list[str]) -> str:
+    from all.datasets import check_dataset
+
+    return _report(check_dataset(options.dataset, options.columns, options.out), options)
+
+
 def export(options: Namespace, rest: list[str]) -> str:
     from all.experiments import Run
 

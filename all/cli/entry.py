@@ -92,6 +92,11 @@ def build_parser() -> Parser:
     estimate.add_argument("--updates", metavar="N", help="updates of fitted Q evaluation (default: auto)")
     estimate.add_argument("--discount-factor", metavar="X", help="of the value (default: the run's own)")
 
+    check = command("check", commands.check, "show what is understood of a dataset")
+    check.add_argument("--dataset", metavar="PATH", required=True, help="a file, a folder or a Minari id")
+    check.add_argument("--columns", metavar="FILE", help="a TOML file that says what a table's columns hold")
+    check.add_argument("--out", metavar="FILE", help="write such a file, to start from")
+
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
 
@@ -114,7 +119,7 @@ def build_parser() -> Parser:
         subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
-    for subparser in (evaluate, estimate, compare, listing):
+    for subparser in (evaluate, estimate, check, compare, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.commands = list(subparsers.choices)
     return parser

@@ -96,26 +96,29 @@ def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
     """`values`, laid out as `space` is."""
 
     def fit_branch(values: Tree, spaces: Tree, path: tuple[Any, ...]) -> Tree:
-        if isinstance(spaces, dict) and isinstance(values, dict) and spaces.keys() <= values.keys():
-            return {key: fit_branch(values[key], child, (*path, key)) for key, child in spaces.items()}
+        if isinstance(spaces, dict) and isinstance(values, dict):
+            named = {str(key): child for key, child in values.items()}  # files store a key 0 as "0"
+            if all(str(key) in named for key in spaces):
+                return {key: fit_branch(named[str(key)], child, (*path, key)) for key, child in spaces.items()}
         if isinstance(spaces, tuple) and isinstance(values, tuple) and len(spaces) == len(values):
             return tuple(fit_branch(values[index], child, (*path, index)) for index, child in enumerate(spaces))
         if isinstance(values, np.ndarray) and isinstance(spaces, Space):
             return Column(values, role, labels, path).fit(spaces)
-        if isinstance(values, np.ndarray) and (shares := _shares(values, spaces, role, labels.columns.get(role))):
-            parts = zip(tree_leaves(spaces), shares, strict=True)
+        is_table = isinstance(values, np.ndarray) and values.ndim == 2
+        if is_table and (places := shares(values.shape[1], spaces, role, labels.columns.get(role))):
+            parts = zip(tree_leaves(spaces), places, strict=True)
             return tree_like(spaces, [Column(values[:, at], role, labels, path, at).fit(leaf) for leaf, at in parts])
         raise InputError(f"{path_name(role, path)} has {_layout(values)}, but its space has {_layout(spaces)}")
 
     return fit_branch(values, space_tree(space), ())
 
 
-def _shares(values: np.ndarray, spaces: Tree, role: str, names: Any) -> list[list[int]] | None:
+def shares(width: int, spaces: Tree, role: str, names: Any) -> list[list[int]] | None:
     """A table has no nesting. Its columns go to a dictionary's leaves by name, and to a tuple's in order."""
     if isinstance(spaces, dict):
         return [columns_of(names, role, path) for path, _ in tree_paths(spaces)] if isinstance(names, list) else None
     edges = np.cumsum([0, *(math.prod(leaf.shape) for leaf in tree_leaves(spaces))]).tolist()
-    return [list(range(*pair)) for pair in itertools.pairwise(edges)] if values.shape[1:] == (edges[-1],) else None
+    return [list(range(*pair)) for pair in itertools.pairwise(edges)] if width == edges[-1] else None
 
 
 def _layout(tree: Tree) -> str:

@@ -2,14 +2,17 @@
 
 import hashlib
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from all.core.tree import Tree, tree_paths
-from all.datasets.log import Labels
+from all.datasets.legend import Legend, listed
+from all.datasets.log import Field, Labels
 from all.datasets.rows import assemble
 from all.datasets.steps import positions, split_steps
 
@@ -25,7 +28,10 @@ class Dataset:
     rewards: np.ndarray  # that led to the row; 0 on a first row
     done: np.ndarray  # true on each episode's last row
     mask: np.ndarray  # 0 on a terminated last row
-    extras: dict[str, np.ndarray] = field(default_factory=dict)  # `action_mask` and `lives`
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # `action_mask`, `lives`, and infos laid out as rewards
+    legend: Legend | None = None  # None only if the constructor was called without one
+    inferred: tuple[str, ...] = ()  # "observations" and "actions", where the space was taken from the values
+    notes: tuple[str, ...] = ()  # what reading did to the rows
 
     @classmethod
     def from_arrays(
@@ -43,11 +49,15 @@ class Dataset:
         action_mask: Any = None,
         lives: Any = None,
         max_episode_steps: int | None = None,
+        infos: Mapping[str, Any] | None = None,
+        interleaved: bool | None = None,
     ) -> Self:
         """From flat arrays with an entry for each step, whose reward follows its action. They are copied.
 
         An episode ends at either flag, where its id in `episodes` changes, and where the next row does not start
         from `next_observations`. Where only `terminals` tells, it also ends after `max_episode_steps`.
+        `infos` has the numbers that came with each step's result. `interleaved` says whether an id that comes back
+        after others goes on with its episode.
         """
         arrays = {
             "observations": observations,
@@ -59,8 +69,10 @@ class Dataset:
             "episodes": episodes,
             "action_mask": action_mask,
             "lives": lives,
+            "infos": dict(infos) if infos else None,
         }
-        return cls(**assemble(split_steps(arrays, Labels(), max_episode_steps), (observation_space, action_space)))
+        log = split_steps(arrays, Labels(), max_episode_steps, interleaved)
+        return cls(**assemble(log, (observation_space, action_space)))
 
     @property
     def episodes(self) -> int:
@@ -87,8 +99,19 @@ class Dataset:
             f"{_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')}; "
             f"{terminated:,} terminated, {self.episodes - terminated:,} truncated\n"
             f"returns: mean {returns.mean():.5g}, deviation {returns.std():.5g}, "
-            f"lowest {returns.min():.5g}, highest {returns.max():.5g}"
-        )
+            f"lowest {returns.min():.5g}, highest {returns.max():.5g}\n"
+        ) + "\n".join([self._side("observations"), self._side("actions"), *self.notes])
+
+    def _side(self, role: str) -> str:
+        space = self.action_space if role == "actions" else self.observation_space
+        fields: tuple[Field, ...] = getattr(self.legend, role, ())
+        text = f"{role}: {' '.join(str(space).split()):.200}" + ", inferred from the data" * (role in self.inferred)
+        if shown := [_described(each) for each in fields if each != Field("")]:
+            text += f"; from {', '.join(shown[:12])}" + ", ..." * (len(shown) > 12)
+        is_guess = role == "actions" and role in self.inferred and not isinstance(space, Box)
+        if is_guess and not any(each.is_text for each in fields):
+            text += "\nwhole numbers are taken for choices; action_low and action_high in --columns make them amounts"
+        return text
 
     def fingerprint(self) -> str:
         """A checksum of every column, which tells that data has changed. It is no defence against forgery."""
@@ -102,6 +125,13 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset({_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')})"
+
+
+def _described(column: Field) -> str:
+    name = column.name or "a column"
+    if column.labels:
+        return f"{name} ({listed(column.labels)})"
+    return f"{name} less {column.offset:.15g}" if column.offset else name
 
 
 def _counted(count: int, noun: str) -> str:

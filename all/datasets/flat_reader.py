@@ -3,7 +3,7 @@
 import logging
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +18,17 @@ from all.datasets.columns import Columns
 from all.datasets.hdf5 import Node
 from all.datasets.inference import bounding_box
 from all.datasets.log import Labels, Log
-from all.datasets.names import NAMES, assign, plain, require_complete
+from all.datasets.names import NAMES, assign, info_columns, plain, require_complete
 from all.datasets.needs import require_room
-from all.datasets.steps import split_steps
+from all.datasets.steps import FLAGS, split_steps
 
 _log = logging.getLogger(__name__)
 
 
-def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None) -> Log:
-    below = {name for names in columns.names.values() for name in names if "/" in name and name in root}
-    log = _read([*root.names(), *below], lambda name: root.child(name).leaves(), columns, max_episode_steps)
+def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
+    wanted = [*(name for names in columns.names.values() for name in names), *(f"infos/{key}" for key in info_keys)]
+    names = [*root.names(), *{name for name in wanted if "/" in name and name in root}]
+    log = _read(names, lambda name: root.child(name).leaves(), columns, max_episode_steps, info_keys)
     stated = root.array("discrete_action") if "discrete_action" in root else None  # by d3rlpy 1
     if stated is not None and stated.shape == () and not stated.read() and isinstance(log.actions, np.ndarray):
         box = bounding_box(Column(log.actions, "actions", log.labels))
@@ -35,11 +36,11 @@ def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None) 
     return log
 
 
-def read_npz(path: Path, columns: Columns, max_episode_steps: int | None) -> Log:
+def read_npz(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-            return _read(names, partial(_member, archive), columns, max_episode_steps)
+            return _read(names, partial(_member, archive), columns, max_episode_steps, info_keys)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
@@ -70,20 +71,29 @@ def _member(archive: zipfile.ZipFile, name: str) -> _Member:
     return _Member(shape, dtype, archive, f"{name}.npy")
 
 
-def _read(names: list[str], find: Callable[[str], Any], columns: Columns, max_episode_steps: int | None) -> Log:
-    found = assign(names, columns.names)
+def _read(
+    names: list[str],
+    find: Callable[[str], Any],
+    columns: Columns,
+    max_episode_steps: int | None,
+    info_keys: Sequence[str],
+) -> Log:
+    columns.require_no_table_keys()
+    found = assign(names, columns.names, columns.ignore)
     for role in found.keys() - columns.names.keys():  # `actions` is whole without an `action_log_probs` beside it
         found[role] = [at for at in found[role] if plain(names[at]) in NAMES[role]] or found[role]
     require_complete(names, columns.names, found)
-    if not found.keys() & {"terminals", "timeouts", "episodes", "next_observations"}:
+    if not found.keys() & {*FLAGS, "episodes", "next_observations"}:
         _log.warning("No array of the dataset marks where episodes end; --columns can name one as terminated.")
     chosen = {role: [names[at] for at in positions] for role, positions in found.items()}
     stored = {role: tuple(map(find, parts)) for role, parts in chosen.items()}
-    require_room((array.shape, array.dtype) for array in tree_leaves(stored))
+    infos = {key: find(names[at]) for key, at in info_columns(names, info_keys).items()}
+    require_room((array.shape, array.dtype) for array in tree_leaves((stored, infos)))
     arrays, labels = {}, Labels()
     for role, parts in tree_map(lambda array: array.read(), stored).items():
         arrays[role], labels.columns[role] = _side_by_side(parts, chosen[role])
-    return split_steps(arrays, labels, max_episode_steps)
+    arrays["infos"] = tree_map(lambda array: array.read(), infos) or None
+    return split_steps(arrays, labels, max_episode_steps, columns.interleaved)
 
 
 def _side_by_side(parts: tuple[Tree, ...], names: list[str]) -> tuple[Tree, str | list[str]]:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from gymnasium.spaces import Box
 from all.core import InputError
 from all.core.extras import optional
 from all.core.spaces import LEAF_SPACES, space_tree, tree_space
-from all.core.tree import Tree, tree_leaves, tree_like, tree_map, tree_paths
+from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
 from all.datasets.log import Labels, Log
+from all.datasets.names import no_info
 from all.datasets.needs import require_room
 from all.datasets.steps import EXTRAS
 
@@ -30,7 +32,7 @@ def minari_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
 
 
-def read_minari(file: Path) -> Log:
+def read_minari(file: Path, info_keys: Sequence[str] = ()) -> Log:
     spaces = _stated_spaces(file.with_name(METADATA))
     with open_hdf5(file) as root:
         names = [name for name in root.names() if re.fullmatch(r"episode_\d+", name)]
@@ -48,13 +50,16 @@ def read_minari(file: Path) -> Log:
             for key, node in stored.items()
             if not node.is_group and node.shape[:1] == (lengths[0] + 1,)
         }
-        fields = (observations, actions, _Field(first, "rewards"), _Field(first, "terminations"), extras)
+        results = {key: _info(first, key, lengths[0]) for key in info_keys if key not in extras}
+        fields = (observations, actions, _Field(first, "rewards"), _Field(first, "terminations"), extras, results)
         arrays = tree_like(fields, _read(root, names, lengths, tree_leaves(fields)))
     labels = Labels(episodes=names, lengths=lengths)
-    observations, actions, rewards, terminations, infos = arrays
+    observations, actions, rewards, terminations, extras, infos = arrays
+    resets = np.cumsum(lengths + 1) - lengths - 1
+    infos = {key: np.delete(values, resets, 0) if results[key].extra_rows else values for key, values in infos.items()}
     terminated = np.zeros(len(names), bool)
     terminated[lengths > 0] = terminations.reshape(-1)[np.cumsum(lengths)[lengths > 0] - 1]
-    return Log(observations, actions, rewards, lengths, terminated, True, extras=infos, spaces=spaces, labels=labels)
+    return Log(observations, actions, rewards, lengths, terminated, True, None, extras, spaces, labels, infos)
 
 
 class _Field:
@@ -73,17 +78,26 @@ class _Field:
             raise InputError(f"{node.name} must hold numbers, not text or images of unknown size")
 
 
+def _info(episode: Node, key: str, steps: int) -> _Field:
+    if f"infos/{key}" not in episode:
+        raise no_info(key, episode.child("infos").names() if "infos" in episode else [])
+    field = _Field(episode, f"infos/{key}")
+    field.extra_rows = int(row_count(episode.array(field.key)) > steps)  # the reset's, which some files leave out
+    return field
+
+
 def _fields(episode: Node, role: str, space: Any) -> Tree:
     if space is None:
         prefix = f"{episode.name}/"
         return tree_map(lambda node: _Field(episode, node.name.removeprefix(prefix)), episode.child(role).leaves())
     tree = space_tree(space)
-    return tree_like(tree, [_Field(episode, key_of(role, path), leaf) for path, leaf in tree_paths(tree)])
+    return tree_like(tree, [_Field(episode, key_of(role, tree, path), leaf) for path, leaf in tree_paths(tree)])
 
 
-def key_of(role: str, path: tuple[Any, ...]) -> str:
+def key_of(role: str, spaces: Tree, path: tuple[Any, ...]) -> str:
     """Where an episode keeps a leaf of a nested space."""
-    return "/".join([role, *(f"_index_{key}" if isinstance(key, int) else key for key in path)])
+    in_tuple = [isinstance(tree_at(spaces, path[:depth]), tuple) for depth in range(len(path))]
+    return "/".join([role, *("_index_" * is_index + str(key) for key, is_index in zip(path, in_tuple, strict=True))])
 
 
 def _read(root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field]) -> list[np.ndarray]:
@@ -118,27 +132,31 @@ def _decoded(node: Node, rows: int, shape: tuple[int, ...]) -> np.ndarray:
     return frames
 
 
-def _stated_spaces(file: Path) -> tuple[Any, Any]:
-    if not file.exists():
-        return None, None
+def parse_space(text: str) -> Any:
     deserialize = optional("minari.serialization", "offline").deserialize_space
 
     def parse(described: dict[str, Any]) -> Tree:  # Minari's own would reorder a dictionary
         if described["type"] == "Dict":
-            return {key: parse(child) for key, child in described["subspaces"].items()}
+            whole = described.get("integer_keys", [])
+            return {int(key) if key in whole else key: parse(child) for key, child in described["subspaces"].items()}
         if described["type"] == "Tuple":
             return tuple(map(parse, described["subspaces"]))
         if described["type"] not in [kind.__name__ for kind in LEAF_SPACES]:
             raise InputError(f"it has a {described['type']} space, and only spaces of numbers can be read")
         return deserialize(described)
 
+    return tree_space(parse(json.loads(text)))
+
+
+def _stated_spaces(file: Path) -> tuple[Any, Any]:
+    if not file.exists():
+        return None, None
     try:
         metadata = json.loads(file.read_bytes())
         if metadata.get("data_format", "hdf5") != "hdf5":
             raise InputError(f"it is in Minari's {metadata['data_format']} format; save it with data_format='hdf5'")
         observations, actions = (
-            tree_space(parse(json.loads(metadata[key]))) if key in metadata else None
-            for key in ("observation_space", "action_space")
+            parse_space(metadata[key]) if key in metadata else None for key in ("observation_space", "action_space")
         )
     except InputError:
         raise

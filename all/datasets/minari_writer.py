@@ -7,16 +7,18 @@ import re
 import shutil
 import tempfile
 import uuid
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
 from all.core import InputError
 from all.core.extras import optional
 from all.core.spaces import space_tree
-from all.core.tree import tree_at, tree_paths
+from all.core.tree import Tree, tree_at, tree_paths
 from all.datasets.dataset import Dataset
 from all.datasets.minari_reader import DATA, ID, METADATA, key_of, minari_root
 
@@ -45,9 +47,11 @@ def write_minari(
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def require_writable(path: Path) -> None:
+def require_writable(path: Path, *spaces: Space) -> None:
     """For asking before the data is made, as well as after."""
     optional("h5py", "offline"), optional("minari", "offline")
+    for space in spaces:
+        stored_space(space)
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} is already in use; name a new folder")
@@ -82,16 +86,34 @@ def _write_episodes(file: Path, dataset: Dataset) -> None:
 
 
 def _leaves(role: str, values: Any, space: Any) -> list[tuple[str, np.ndarray, np.dtype]]:
-    leaves = []
-    for path, leaf in tree_paths(space_tree(space)):
-        if any("/" in str(key) for key in path):
-            raise InputError(f"Minari cannot store a key with a slash in it, as in the {role}' {path}")
-        leaves.append((key_of(role, path), tree_at(values, path), leaf.dtype))
-    return leaves
+    spaces = space_tree(space)
+    return [(key_of(role, spaces, path), tree_at(values, path), leaf.dtype) for path, leaf in tree_paths(spaces)]
+
+
+def stored_space(space: Space) -> str:
+    """A space as Minari's metadata has it. One that could not be read back is refused."""
+    serialize = optional("minari.serialization", "offline").serialize_space
+
+    def describe(tree: Tree) -> dict[str, Any]:
+        if not isinstance(tree, (dict, tuple)):
+            return serialize(tree, to_string=False)
+        if not tree:
+            raise InputError("Minari cannot store an empty Dict or Tuple space; a --wrapper can remove it")
+        if isinstance(tree, tuple):
+            return {"type": "Tuple", "subspaces": list(map(describe, tree))}
+        names = list(map(str, tree))
+        for key, name in zip(tree, names, strict=True):
+            is_plain = isinstance(key, (str, Integral)) and not isinstance(key, bool)
+            if not is_plain or re.search(r"^\.?$|[/\0]", name) or names.count(name) > 1:
+                raise InputError(f"Minari cannot store the key {key!r} of a Dict space; a --wrapper can rename it")
+        subspaces = {str(key): describe(child) for key, child in tree.items()}
+        whole = [str(key) for key in tree if not isinstance(key, str)]  # JSON's keys are all text
+        return {"type": "Dict", "subspaces": subspaces, **({"integer_keys": whole} if whole else {})}
+
+    return json.dumps(describe(space_tree(space)), default=_plain)
 
 
 def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dict[str, Any]) -> dict[str, Any]:
-    serialize = optional("minari.serialization", "offline").serialize_space
     described = {
         "dataset_id": _dataset_id(path),
         **given,
@@ -100,8 +122,8 @@ def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dic
         "total_steps": dataset.transitions,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "observation_space": json.dumps(serialize(dataset.observation_space, to_string=False), default=_plain),
-        "action_space": json.dumps(serialize(dataset.action_space, to_string=False), default=_plain),
+        "observation_space": stored_space(dataset.observation_space),
+        "action_space": stored_space(dataset.action_space),
         "minari_version": optional("minari", "offline").__version__,
     }
     if env_spec is not None:

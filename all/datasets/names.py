@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,31 +17,93 @@ NAMES = {
     "episodes": ("episode", "episodes", "episode_id"),
     "terminals": ("terminated", "terminals", "terminal", "terminations"),
     "timeouts": ("truncated", "timeouts", "timeout", "truncations", "episode_terminals"),  # the last is d3rlpy 1's
+    "dones": ("done", "dones", "is_done"),  # either of those two
     "next_observations": ("next_observation", "next_observations"),
     "action_mask": ("action_mask",),
     "lives": ("lives",),
 }
 REQUIRED = ("observations", "actions", "rewards")
 WIDE = ("observations", "actions", "next_observations", "action_mask")  # these may span several columns
+OTHERWISE = {  # names that count only where none of the above is there
+    "episodes": "episode_(index|idx|number|no)|traj(ectory)?(_id)?",
+    "terminals": "is_termina(l|ted)|termination",
+    "timeouts": r"is_truncated|truncation|time_?limit[._]truncated",
+}
+NOT_UTF8 = 'The file is not in UTF-8; in --columns, give its own, such as encoding = "cp1252" or "utf-16"'
+_CHANCE = r"actions?_(log_?)?(p|probs?|probability|probabilities|propensity|logits?)(_?\d+)?"
+_ABOUT = "actions?_(id|idx|index|name|label|time|timestamp|source)"
 
 
 def plain(name: str) -> str:
     """A name without its letter case and its choice of separators."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).lstrip("\ufeff").strip().casefold())
 
 
-def assign(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[str, list[int]]:
+def stem(name: str) -> str:
+    """What `temp`, `observation_temp`, `next_observation_temp` and `temp_next` have in common."""
+    return re.sub(r"^(next_?)?((observations?|obs)_?)?(next_)?|_next$", "", plain(name))
+
+
+def matched(names: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where each wanted column is among `names`: by name, or else by place if no name speaks against that."""
+    if len(names) != len(wanted):
+        return None
+    for spelling in (plain, stem):
+        ours, theirs = list(map(spelling, names)), list(map(spelling, wanted))
+        if set(ours) == set(theirs) and len(set(ours)) == len(ours):
+            return [ours.index(name) for name in theirs]
+    is_moved = any(name != other and name in theirs for name, other in zip(ours, theirs, strict=True))
+    return None if is_moved and all(names) and all(wanted) else list(range(len(names)))
+
+
+def assign(header: Sequence[str], given: Mapping[str, list[str]], ignored: Sequence[str] = ()) -> dict[str, list[int]]:
     """The positions in `header` of each part that has any. `given` holds the user's own names."""
     names = [plain(name) for name in header]
     found = {role: [at for name in wanted for at in _matches(names, name)] for role, wanted in given.items()}
     taken = {at for positions in found.values() for at in positions}
+    taken.update(at for name in ignored if name != "*" for at in _matches(names, name))
     for role in reversed(NAMES):  # so that action_mask_0 is not taken for an action
         if role not in given:
             pattern = f"({'|'.join(NAMES[role])})" + r"(_.+|\d+)?" * (role in WIDE)
             free = [at for at, name in enumerate(names) if at not in taken and re.fullmatch(pattern, name)]
-            found[role] = _in_order(names, free)
             taken.update(free)
+            if not free and role in OTHERWISE:
+                free = [at for at, name in enumerate(names) if at not in taken and re.fullmatch(OTHERWISE[role], name)]
+                del free[1:]
+            found[role] = _in_order(names, _actions(names, free) if role == "actions" else free)
+    if "dones" not in given and (found["terminals"] or "terminals" in given):
+        found["dones"] = []
     return {role: found[role] for role in NAMES if found[role]}
+
+
+def find(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The positions of these names, in which `*` matches anything."""
+    names = [plain(name) for name in header]
+    return [at for name in wanted for at in _matches(names, name)]
+
+
+def info_columns(header: Sequence[str], keys: Sequence[str]) -> dict[str, int]:
+    found = {key: find(header, [key, f"info_{key}", f"infos_{key}", f"infos/{key}"]) for key in keys}
+    if absent := [key for key in keys if not found[key]]:
+        raise no_info(absent[0], header)
+    return {key: positions[0] for key, positions in found.items()}
+
+
+def no_info(key: str, present: Sequence[str]) -> InputError:
+    return InputError(f"it has no {key!r} for its steps; there are {_shown(present)}")
+
+
+def _shown(header: Sequence[str]) -> str:
+    return ", ".join(f"{name!r:.30}" for name in header[:12]) + ", ..." * (len(header) > 12) or "none"
+
+
+def _actions(names: list[str], positions: list[int]) -> list[int]:
+    """Without the columns that only tell of the action, as `action_prob` does."""
+    numbered = [at for at in positions if re.fullmatch(r"actions?(_?\d+)?", names[at])]
+    if any(names[at] in NAMES["actions"] for at in positions):
+        return numbered
+    beside = f"{_CHANCE}|{_ABOUT}" if numbered else _CHANCE
+    return [at for at in positions if not re.fullmatch(beside, names[at])] or positions
 
 
 def require_complete(header: Sequence[str], given: Mapping[str, list[str]], found: dict[str, list[int]]) -> None:
@@ -50,17 +113,28 @@ def require_complete(header: Sequence[str], given: Mapping[str, list[str]], foun
     for role in found.keys() - given.keys():
         missing += _gaps([names[at] for at in found[role]])
     if missing:
-        shown = ", ".join(f"{name!r:.30}" for name in header[:12]) + ", ..." * (len(header) > 12)
-        raise InputError(f"column {missing[0]} is missing; there are {shown or 'none'}. --columns maps other names")
+        raise InputError(f"column {missing[0]} is missing; there are {_shown(header)}. {_cure(missing[0], header)}")
     for first, second in itertools.combinations(found, 2):
         if shared := sorted(set(found[first]) & set(found[second])):
             raise InputError(f"column {header[shared[0]]} cannot be both {NAMES[first][0]} and {NAMES[second][0]}")
     for role, positions in found.items():
         if twice := [header[at] for at in positions if names.count(names[at]) > 1]:
             raise InputError(f"column {twice[0]} appears twice")
-        if role not in WIDE and len(positions) > 1:
+        if role not in WIDE and len(positions) > 1 and not (role == "episodes" and role in given):
             both = " and ".join(header[at] for at in positions)
             raise InputError(f"columns {both} could each be {NAMES[role][0]}; name one in --columns")
+
+
+def is_undecoded(text: str) -> bool:
+    """Whether it has bytes that are not UTF-8, which are read as escapes."""
+    return bool(re.search(r"\\x[89a-f][0-9a-f]", text))
+
+
+def _cure(missing: str, header: Sequence[str]) -> str:
+    if any(map(is_undecoded, header)):
+        return NOT_UTF8
+    key = missing if missing in ("observation", "action", "reward") else ""
+    return f'In --columns, {key} = "NAME" names it' if key else "--columns maps other names"
 
 
 def columns_of(header: Sequence[str], role: str, path: tuple[Any, ...]) -> list[int]:

@@ -1,8 +1,12 @@
 """Finds a dataset, and gives it to the reader of its format."""
 
 import os
+import sys
 import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,45 +17,57 @@ from all.datasets.d3rlpy_reader import read_d3rlpy
 from all.datasets.dataset import Dataset
 from all.datasets.flat_reader import read_flat_hdf5, read_npz
 from all.datasets.hdf5 import open_hdf5
-from all.datasets.log import Labels, Log, Spaces
+from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suffix, visible_files
+from all.datasets.legend import Legend, decoded
+from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
+from all.datasets.names import no_info
 from all.datasets.rows import assemble
-from all.datasets.table_reader import read_table
+from all.datasets.steps import EXTRAS
 
 HDF5_SIGNATURE, ZIP_SIGNATURE = b"\x89HDF", b"PK"
-FORMATS = "a Minari folder, HDF5, NPZ or CSV"
-NOT_READ = {
-    **dict.fromkeys([".pkl", ".pickle", ".pt", ".pth", ".joblib"], "it is a pickle, which can run code when loaded"),
-    **dict.fromkeys([".xlsx", ".xls", ".ods", ".numbers"], "it is a workbook"),
-    **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"], "it is an archive"),
-    **dict.fromkeys([".parquet", ".arrow", ".json", ".jsonl", ".npy"], "its format is not read"),
-}
 
 
 def read_dataset(
-    source: str | os.PathLike[str] | Dataset,
+    source: Any,
     columns: str | os.PathLike[str] | None = None,
     spaces: Spaces | None = None,
     max_episode_steps: int | None = None,
+    *,
+    legend: Legend | None = None,
+    info_keys: Sequence[str] = (),
+    amounts: bool = False,
 ) -> Dataset:
-    """`source` is a path, the id of a Minari dataset on this machine, or a `Dataset`. Nothing is downloaded.
+    """`source` is a path, the id of a Minari dataset on this machine, a DataFrame or a `Dataset`.
 
     `columns` is a TOML file of names, bounds and choices. The data must fit `spaces`, of observations and of
     actions, and then carries them. `max_episode_steps` splits flat arrays that do not mark their time limits.
+    With another dataset's `legend`, it is read by that one's names and labels, and into its spaces. `info_keys`
+    become `extras`. With `amounts`, whole-numbered actions are not taken for choices. Nothing is downloaded.
     """
-    if not isinstance(source, (str, os.PathLike, Dataset)):
-        raise InputError(f"a dataset must be a path, a Minari id or a Dataset, not a {type(source).__name__}")
-    wanted = Columns() if columns is None else read_columns(Path(columns).expanduser())
-    name = "the dataset" if isinstance(source, Dataset) else os.fspath(source)
+    is_path = isinstance(source, (str, os.PathLike))
+    if not (is_path or isinstance(source, (Dataset, getattr(sys.modules.get("pandas"), "DataFrame", Dataset)))):
+        kind = type(source).__name__
+        raise InputError(f"a dataset must be a path, a Minari id, a pandas DataFrame or a Dataset, not a {kind}")
+    wanted, name = read_columns(columns), os.fspath(source) if is_path else "the dataset"
+    keys, given = [info_keys] if isinstance(info_keys, str) else list(info_keys), spaces or (None, None)
     try:
-        if not isinstance(source, Dataset):
-            log = _read(_find(name), wanted, max_episode_steps)
-        elif columns is None and spaces is None:
-            return source
-        else:
+        if isinstance(source, Dataset):
+            if absent := [key for key in keys if key not in source.extras]:
+                raise no_info(absent[0], list(source.extras))
+            if columns is None and spaces is None and legend is None and not amounts:
+                return source
             wanted.require_no_names("a Dataset")
             log = _as_log(source)
-        return Dataset(**assemble(wanted.applied_to(log), spaces or (None, None)))
+        elif is_table(found := find_dataset(name) if is_path else source):
+            from all.datasets.tables.reader import read_table
+
+            log = read_table(found, wanted, max_episode_steps, keys, given, legend, amounts)
+            log = replace(log, notes=log.notes + _passed_over(found))
+        else:
+            log = _read(found, wanted, max_episode_steps, keys)
+        log = wanted.applied_to(log)
+        return Dataset(**assemble(log, given, legend, amounts))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     except OSError as error:
@@ -60,7 +76,7 @@ def read_dataset(
         raise InputError(f"{name}: it does not fit in memory; use fewer episodes") from None
 
 
-def _find(name: str) -> Path:
+def find_dataset(name: str) -> Path:
     path = Path(name).expanduser()
     if not path.exists() and ID.fullmatch(name):
         path = minari_root() / name
@@ -75,42 +91,83 @@ def _find(name: str) -> Path:
     found = sorted(file for depth in (1, 2, 3) for file in path.glob("[!.]*/" * depth + f"data/{DATA}"))
     if len(found) == 1:
         return found[0]
+    if not found and table_files(path):
+        return path
     inside = ", ".join(file.parents[1].relative_to(path).as_posix() for file in found[:5])
     raise InputError(f"it holds several datasets, such as {inside}" if found else f"this folder is not {FORMATS}")
 
 
-def _read(path: Path, columns: Columns, max_episode_steps: int | None) -> Log:
-    if path.name == DATA and path.with_name(METADATA).exists():
-        columns.require_no_names("a Minari dataset")
-        return read_minari(path)
-    if path.exists() and not path.is_file():
+def is_table(source: Any) -> bool:
+    if not isinstance(source, Path) or source.is_dir():
+        return True
+    if source.name == DATA:
+        return False
+    if source.exists() and not source.is_file():
         raise InputError("it is not an ordinary file; save it as one")
-    with path.open("rb") as file:
+    with source.open("rb") as file:
         start = file.read(4)
-    suffix = path.suffix.casefold()
-    if start == HDF5_SIGNATURE or suffix in (".h5", ".hdf5"):
-        with open_hdf5(path) as root:
-            if "episode_0" in root or "num_episodes" in root:
-                columns.require_no_names("a file of separate episodes")
-                return read_minari(path) if "episode_0" in root else read_d3rlpy(root)
-            return read_flat_hdf5(root, columns, max_episode_steps)
+    suffix = table_suffix(source)
+    if start == HDF5_SIGNATURE or suffix in (".h5", ".hdf5", ".npz"):
+        return False
     if suffix in NOT_READ:
         raise InputError(f"{NOT_READ[suffix]}; give {FORMATS}")
-    if suffix == ".npz" or (start.startswith(ZIP_SIGNATURE) and zipfile.is_zipfile(path)):
-        return read_npz(path, columns, max_episode_steps)
-    return read_table(path, columns, max_episode_steps)
+    return (suffix in TABLES and suffix != ".csv") or not (
+        start.startswith(ZIP_SIGNATURE) and zipfile.is_zipfile(source)
+    )
+
+
+def _passed_over(source: Any) -> tuple[str, ...]:
+    files = visible_files(source) if isinstance(source, Path) and source.is_dir() else []
+    others = [path.name for path in files if table_suffix(path) not in (*TABLES, ".toml", ".py", ".pyc", ".md")]
+    return (f"files that are not read as tables: {', '.join(others[:5])}{', ...' * (len(others) > 5)}",) * bool(others)
+
+
+def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
+    if path.name == DATA and path.with_name(METADATA).exists():
+        columns.require_no_names("a Minari dataset")
+        return read_minari(path, info_keys)
+    with path.open("rb") as file:
+        if file.read(4) != HDF5_SIGNATURE and path.suffix.casefold() not in (".h5", ".hdf5"):
+            return read_npz(path, columns, max_episode_steps, info_keys)
+    with open_hdf5(path) as root:
+        if "episode_0" not in root and "num_episodes" not in root:
+            return read_flat_hdf5(root, columns, max_episode_steps, info_keys)
+        columns.require_no_names("a file of separate episodes")
+        if "episode_0" in root:
+            return read_minari(path, info_keys)
+        if info_keys:
+            raise no_info(info_keys[0], [])
+        return read_d3rlpy(root)
 
 
 def _as_log(dataset: Dataset) -> Log:
-    steps = np.flatnonzero(~dataset.done)
+    """In the data's own numbers again, since what was inferred must give way to any space or legend."""
+    steps, legend = np.flatnonzero(~dataset.done), dataset.legend
+    observations, actions = dataset.observations, tree_map(lambda values: values[steps], dataset.actions)
+    observed, chosen = (legend.observations, legend.actions) if legend else ((), ())
+    spaces: list[Any] = [dataset.observation_space, dataset.action_space]
+    if any(each.offset for each in observed):
+        offsets = np.repeat([each.offset for each in observed], [len(each.labels) or 1 for each in observed])
+        observations, observed = observations + offsets, tuple(replace(each, offset=0.0) for each in observed)
+        spaces[0] = None
+    if "actions" in dataset.inferred and isinstance(actions, np.ndarray):
+        spaces[1] = None
+        if any(each.labels for each in chosen):
+            pairs = zip(chosen, actions.reshape(len(steps), -1).T, strict=True)
+            actions = np.column_stack([values if each.is_text else decoded(each, values) for each, values in pairs])
+            chosen = tuple(each if each.is_text else Field(each.name) for each in chosen)
     return Log(
-        dataset.observations,
-        tree_map(lambda values: values[steps], dataset.actions),
+        observations,
+        actions,
         dataset.rewards[steps + 1],
         dataset.lengths,
         dataset.mask[dataset.done] == 0,
         closed=True,
-        extras=dataset.extras,
-        spaces=(dataset.observation_space, dataset.action_space),
+        extras={key: values for key, values in dataset.extras.items() if key in EXTRAS},
+        spaces=(spaces[0], spaces[1]),
         labels=Labels(episodes=[f"episode {index}" for index in range(dataset.episodes)]),
+        infos={key: values[steps + 1] for key, values in dataset.extras.items() if key not in EXTRAS},
+        fields=(observed, chosen),
+        parts=legend.parts if legend else {},
+        notes=dataset.notes,
     )

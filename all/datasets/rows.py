@@ -10,25 +10,40 @@ from all.core import InputError
 from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_supported
 from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.checks import Column, fit
-from all.datasets.inference import infer_space
+from all.datasets.inference import infer_actions, infer_space, keep_variation
+from all.datasets.legend import Legend
 from all.datasets.log import Labels, Log, Spaces
+from all.datasets.recoding import recoded
 from all.datasets.steps import positions
 
 
-def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
+def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bool = False) -> dict[str, Any]:
     """The fields of a `Dataset`, checked against `spaces`, or else the file's own, or else inferred ones."""
     # Without its successor, a step is a transition only if nothing follows it anyway.
-    transitions = log.lengths if log.closed or log.successors is not None else log.lengths - ~log.terminated
+    is_left = ~log.terminated if log.idle is None else ~log.terminated | log.idle
+    transitions = log.lengths if log.closed or log.successors is not None else log.lengths - is_left
     kept = transitions > 0
     if not kept.any():
         raise InputError("there is no transition: an episode needs two rows, or a last row that is terminated")
+    if legend:
+        log, spaces = recoded(log, legend), _or(spaces, legend)
+    else:
+        log = keep_variation(log, can_shift=spaces[0] is None and log.spaces[0] is None)
     step_labels = replace(log.labels, lengths=log.lengths)
     state_labels = replace(log.labels, lengths=log.lengths + log.closed)
-    observation_space = _space(spaces[0], log.spaces[0], log.observations, "observations", state_labels)
-    action_space = _space(spaces[1], log.spaces[1], log.actions, "actions", step_labels)
+    observation_space = _space(spaces[0], log.spaces[0], "observations")
+    action_space = _space(spaces[1], log.spaces[1], "actions")
+    inferred = ("observations",) * (observation_space is None) + ("actions",) * (action_space is None)
+    if observation_space is None:
+        observation_space = infer_space(log.observations, "observations", state_labels)
+    if action_space is None:
+        log, action_space = infer_actions(log, step_labels, amounts)
     observations = fit(log.observations, observation_space, "observations", state_labels)
     actions = fit(log.actions, action_space, "actions", step_labels)
-    rewards = Column(log.rewards, "rewards", step_labels).scalars().astype(np.float32, copy=False)
+    results = [
+        Column(values, role, step_labels).scalars().astype(np.float32, copy=False)
+        for role, values in [("rewards", log.rewards), *((f"infos/{key}", each) for key, each in log.infos.items())]
+    ]
     extras = _extras(log, observations, action_space, state_labels)
 
     sizes, ends = transitions[kept] + 1, np.cumsum(log.lengths)[kept]
@@ -36,8 +51,9 @@ def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
     steps = np.repeat(ends - log.lengths[kept], sizes) + positions(sizes)  # the step that starts from each row
     done, mask = np.zeros(len(steps), bool), np.ones(len(steps), np.float32)
     done[last], mask[last] = True, ~log.terminated[kept]
-    rewards = rewards[steps - 1]
-    rewards[last - sizes + 1] = 0
+    rewards, *infos = results = [values[steps - 1] for values in results]
+    for values in results:
+        values[last - sizes + 1] = 0
     actions = _take(actions, steps - done)
     if not log.closed:
         steps[last] = ends - 1
@@ -59,8 +75,19 @@ def assemble(log: Log, spaces: Spaces) -> dict[str, Any]:
         "rewards": rewards,
         "done": done,
         "mask": mask,
-        "extras": extras,
+        "extras": dict(zip(log.infos, infos, strict=True)) | extras,
+        "legend": Legend(observation_space, action_space, *log.fields, log.parts),
+        "inferred": inferred,
+        "notes": log.notes + (f"episodes too short for a transition: {(~kept).sum():,}",) * (not kept.all()),
     }
+
+
+def _or(spaces: Spaces, legend: Legend) -> Spaces:
+    observations, actions = spaces
+    return (
+        legend.observation_space if observations is None else observations,
+        legend.action_space if actions is None else actions,
+    )
 
 
 def _require_legal(actions: Tree, space: Space, legal: np.ndarray, steps: np.ndarray, labels: Labels) -> None:
@@ -83,10 +110,10 @@ def _take(tree: Tree, rows: np.ndarray) -> Tree:
     return tree_map(lambda values: values.take(rows, axis=0), tree)
 
 
-def _space(wanted: Space | None, stated: Space | None, values: Tree, role: str, labels: Labels) -> Space:
+def _space(wanted: Space | None, stated: Space | None, role: str) -> Space | None:
     space = stated if wanted is None else wanted
     if space is None:
-        return infer_space(values, role, labels)
+        return None
     require_supported(space, role)
     if role == "actions" and stated is not None and bool(all_choices(stated)) != bool(all_choices(space)):
         raise InputError(f"its actions are {type(stated).__name__}, but {type(space).__name__} actions are needed")

@@ -11,12 +11,16 @@ from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.checks import Column
 from all.datasets.log import Labels, Log
 from all.datasets.names import REQUIRED
+from all.datasets.ordering import arrange
 
-NESTED = ("observations", "next_observations", "actions")
+NESTED = ("observations", "next_observations", "actions", "infos")
+FLAGS = ("terminals", "timeouts", "dones")
 EXTRAS = ("action_mask", "lives")
 
 
-def split_steps(arrays: Mapping[str, Any], labels: Labels, max_episode_steps: int | None = None) -> Log:
+def split_steps(
+    arrays: Mapping[str, Any], labels: Labels, max_episode_steps: int | None = None, interleaved: bool | None = None
+) -> Log:
     """`arrays` has the keywords of `Dataset.from_arrays`."""
     given = {
         role: _as_arrays(values, role, labels)
@@ -26,27 +30,53 @@ def split_steps(arrays: Mapping[str, Any], labels: Labels, max_episode_steps: in
     steps = _common_length(given, labels)
     last = np.arange(steps) == steps - 1
     if "episodes" in given:
-        given, labels = _grouped(given, labels)
-        last[:-1] = given["episodes"][1:] != given["episodes"][:-1]
-    terminals, timeouts = (
-        Column(given[role], role, labels).flags() if role in given else np.zeros(steps, bool)
-        for role in ("terminals", "timeouts")
+        ids, ended = _ids(given["episodes"], labels), np.logical_or(*flags(given, labels, steps))
+        arranged = arrange(ids, ended, labels, interleaved, is_chained="next_observations" in given)
+        last, order = arranged.last, arranged.order
+        if order is not None:
+            given, labels = tree_map(lambda values: values[order], given), replace(labels, rows=order)
+    return as_episodes(given, last, labels, max_episode_steps)
+
+
+def flags(given: Mapping[str, Any], labels: Labels, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which steps are terminated, and which truncated."""
+    terminals, timeouts, dones = (
+        Column(given[role], role, labels).flags() if role in given else np.zeros(steps, bool) for role in FLAGS
     )
-    last |= terminals | timeouts
+    return terminals | (dones & ~timeouts), timeouts
+
+
+def as_episodes(given: Mapping[str, Any], last: np.ndarray, labels: Labels, max_episode_steps: int | None) -> Log:
+    """Of steps that are in order. `last` has the ends that the flags and successors need not show."""
+    terminals, timeouts = flags(given, labels, len(last))
+    last = last | terminals | timeouts
     if "next_observations" in given:
         last[:-1] |= _jumps(given["observations"], given["next_observations"], labels)
     elif max_episode_steps and not given.keys() & {"timeouts", "episodes"}:
         last |= (positions(_lengths(last)) + 1) % max_episode_steps == 0
+    lengths, terminated = _lengths(last), terminals[last]
+    if "dones" in given and "timeouts" not in given:
+        _require_no_time_limit(lengths[terminated], labels.column("dones"))
     return Log(
         given["observations"],
         given["actions"],
         given["rewards"],
-        _lengths(last),
-        terminals[last],
+        lengths,
+        terminated,
         successors=given.get("next_observations"),
         extras={name: given[name] for name in EXTRAS if name in given},
         labels=labels,
+        infos=dict(given.get("infos", {})),
     )
+
+
+def _require_no_time_limit(lengths: np.ndarray, name: str) -> None:
+    longest = lengths.max(initial=0)
+    if longest >= 10 and (count := (lengths == longest).sum()) >= 3:
+        raise InputError(
+            f"column {name} ends {count:,} episodes after exactly {longest:,} steps, as a time limit would. In "
+            f'--columns, give truncated = "{name}" if the process went on, or terminated = "{name}" if it was over'
+        )
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:
@@ -77,20 +107,11 @@ def _common_length(given: dict[str, Tree], labels: Labels) -> int:
     return expected[0]
 
 
-def _grouped(given: dict[str, Tree], labels: Labels) -> tuple[dict[str, Tree], Labels]:
-    """Each episode's rows together, in their own order: a log of several machines interleaves them."""
-    column = Column(given["episodes"], "episodes", labels)
-    ids = column.values.astype(str) if column.values.dtype == object else column.values
-    if ids.size != len(ids):
-        raise InputError(f"column {column.name} must hold one id a row, but has shape {ids.shape}")
-    column.refuse(ids != ids, "is not an episode's id")
-    _, first_rows, episodes = np.unique(ids.reshape(-1), return_index=True, return_inverse=True)
-    given = {**given, "episodes": first_rows[episodes]}
-    if (np.diff(given["episodes"]) >= 0).all():
-        return given, labels
-    order = np.argsort(given["episodes"], kind="stable")
-    rows = order if labels.rows is None else labels.rows[order]
-    return tree_map(lambda values: values[order], given), replace(labels, rows=rows)
+def _ids(values: np.ndarray, labels: Labels) -> np.ndarray:
+    """A number for each id. Several in a row are one key."""
+    values = values.astype(str) if values.dtype == object else values
+    Column(values, "episodes", labels).refuse(values != values, "is not an episode's id")
+    return np.unique(values, return_inverse=True, axis=0 if values.size > len(values) else None)[1].reshape(-1)
 
 
 def _jumps(observations: Tree, successors: Tree, labels: Labels) -> np.ndarray:

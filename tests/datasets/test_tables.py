@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from all.cli import main
 from all.core import InputError
-from all.datasets import read_dataset, table_reader
+from all.datasets.tables import delimited
 
 CLEAN = """\
 episode,observation_0,observation_1,action,reward,terminated,truncated
@@ -33,17 +33,6 @@ action = "Valve"
 
 def semicolons(text):
     return text.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, columns=None, columns_encoding="utf-8", **options):
-        (tmp_path / "log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        if columns is not None:
-            (tmp_path / "columns.toml").write_text(columns, columns_encoding)
-        return read_dataset(tmp_path / "log.csv", None if columns is None else tmp_path / "columns.toml", **options)
-
-    return read
 
 
 def test_a_rows_reward_follows_its_action(read):
@@ -82,7 +71,7 @@ def test_spreadsheets_give_the_clean_files_result(read, form):
 
 def test_chunks_do_not_show(read, monkeypatch):
     expected = read(CLEAN).fingerprint()
-    monkeypatch.setattr(table_reader, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(delimited, "CHUNK_CELLS", 1)
     assert read(SAVED["everything"]).fingerprint() == expected
     with pytest.raises(InputError, match="row 5, column reward"):
         read(CLEAN.replace(",7,", ",,"))
@@ -102,7 +91,7 @@ def test_numbered_columns_go_by_their_numbers(read):
         ("-4.5", "inf", "row 6, column observation_1: inf is not a finite"),
         ("-4.5", "", "row 6, column observation_1: the cell is empty"),
         ("-4.5", "#DIV/0!", "row 6, column observation_1: '#DIV/0!'"),
-        ("1250.25", '"1,250.25"', "row 4, column observation_1: .* no thousands mark"),
+        ("1250.25", '"12,50.25"', "row 4, column observation_1: .* not a number with the decimal mark"),
         ("-4.5", "-4,5", "row 6 has more cells"),
         ("0.5,1250.25", "0,5,1250,25", "row 4 has more cells"),
         (",7,false,true", "", "row 7, column reward: the cell is empty"),
@@ -136,8 +125,8 @@ def test_a_mark_that_could_group_thousands_is_never_guessed(read):
 
 
 def test_columns_that_are_not_used_are_reported(read, caplog):
-    assert read(CLEAN.replace("terminated", "done")).mask.all()
-    assert "not used: done" in caplog.text
+    read(CLEAN.replace("truncated", "remark"))
+    assert "not used: remark" in caplog.text
 
 
 def test_a_table_fills_nested_spaces(read):

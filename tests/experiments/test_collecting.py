@@ -87,6 +87,22 @@ def test_nested_spaces(tmp_path):
     assert read_dataset(tmp_path / "data").fingerprint() == data.fingerprint()
 
 
+def test_integer_keys_are_read_back(tmp_path):
+    spaces = Dict({1: Box(0, 1, (2,)), 0: Tuple([Discrete(3)])}), Dict({7: Discrete(2)})
+    data = untrained(partial(Echo, *spaces), tmp_path).collect(5, tmp_path / "data")
+    for read in (read_dataset(tmp_path / "data"), read_dataset(tmp_path / "data", spaces=spaces)):
+        assert (read.observation_space, read.action_space, read.fingerprint()) == (*spaces, data.fingerprint())
+    assert minari.MinariDataset(tmp_path / "data/data")[0].observations["1"].shape == (2, 2)
+    assert train("bc", dataset=tmp_path / "data", updates=1, out=tmp_path / "bc", quiet=True).summary["finished"]
+
+
+def test_keys_that_cannot_be_stored_are_refused_before_playing(tmp_path, monkeypatch):
+    run = untrained(partial(Echo, Dict({"a/b": Box(0, 1, (2,))}), Discrete(2)), tmp_path)
+    monkeypatch.delattr(Echo, "step")
+    with pytest.raises(InputError, match="cannot store the key 'a/b'"):
+        run.collect(5, tmp_path / "data")
+
+
 def test_held_environments_lose_and_repeat_nothing(tmp_path):
     envs = gymnasium.vector.SyncVectorEnv([partial(Counting, 3), partial(Counting, 5)])
     data = untrained(envs, tmp_path, "a2c", body=[RepeatActions]).collect(16, tmp_path / "data")

@@ -46,7 +46,7 @@ def collect(
 ) -> Dataset:
     """A stop signal ends it early, and what was played until then is written."""
     spaces = logged_space(preset), preset.action_space
-    require_writable(out)
+    require_writable(out, *spaces)
     require_room(((wanted.steps, *leaf.shape), tensor_dtype(leaf)) for space in spaces for leaf in leaf_spaces(space))
     with (
         torch_for_run(preset.run.threads, seed),

@@ -1,0 +1,188 @@
+"""What a log's columns and labels are, so that a policy can be asked, and can answer, in the log's own terms."""
+
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from all.core import InputError
+from all.core.spaces import space_from_json, space_to_json, space_tree
+from all.core.tree import Tree, tree_leaves, tree_map
+from all.datasets.checks import fit, shares
+from all.datasets.log import Field, Labels
+from all.datasets.names import plain, stem
+
+TRUTH = {
+    **dict.fromkeys(["true", "yes", "t", "y", "on"], 1.0),
+    **dict.fromkeys(["false", "no", "f", "n", "off"], 0.0),
+}
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The columns behind a model's observations and actions, in the model's order.
+
+    A side has no fields where the data was already in the model's terms, and its columns had no names.
+    """
+
+    observation_space: Space
+    action_space: Space
+    observations: tuple[Field, ...] = ()  # one with labels is one-hot
+    actions: tuple[Field, ...] = ()  # one with labels is the label's index
+    parts: dict[str, list[str]] = field(default_factory=dict)  # the table's names for its reward, episode and so on
+
+    def observation(self, values: Any) -> Tree:
+        """The model's observation, from a value or a column of values for each name. Other names are passed over.
+
+        An array holds the columns in the legend's order, in the log's units, with a label as its one-hot entries.
+        """
+        if not self.observations:
+            return values
+        names = [each.name for each in self.observations]
+        if not (all(names) and hasattr(values, "keys")):
+            offsets = np.repeat([each.offset for each in self.observations], _widths(self.observations))
+            if offsets.any() and np.shape(values)[-1:] != offsets.shape:
+                raise InputError(f"an observation has {len(offsets)} numbers, not the shape {np.shape(values)}")
+            return (np.asarray(values, float) - offsets).astype(np.float32) if offsets.any() else values
+        spaces = space_tree(self.observation_space)
+        if isinstance(spaces, dict) and set(values.keys()) == set(spaces) != set(names):
+            return values  # the environment's own dictionary
+        columns = [np.asarray(_named(values, name, names)) for name in names]
+        if len({column.shape for column in columns}) > 1 or columns[0].ndim > 1:
+            raise InputError(f"give one value for each of {', '.join(names)}, or lists of one length")
+        parts = zip(self.observations, columns, strict=True)
+        flat = np.column_stack([spread(each, encoded(each, column.reshape(-1))) for each, column in parts])
+        labels = Labels({"observations": entry_names(self.observations)})
+        rows = fit(flat, self.observation_space, "observations", labels)
+        return rows if columns[0].ndim else tree_map(lambda leaf: leaf[0], rows)
+
+    def action(self, action: Tree) -> Any:
+        """A model's action, or a batch of them, in the same shape, with each label in place of its index."""
+        if not any(each.labels for each in self.actions):
+            return action
+        columns = self._action_columns(action)
+        if len(columns) == 1:
+            return _bare(columns[0])
+        if isinstance(action, (tuple, dict)):
+            return tuple(map(_bare, columns))
+        has_text = any(column.dtype.kind not in "iuf" for column in columns)
+        return np.stack([column.astype(object) if has_text else column for column in columns], -1)
+
+    def named_action(self, action: Tree) -> dict[str, Any]:
+        """As `action`, by column."""
+        if not self.actions or not all(each.name for each in self.actions):
+            return {"action": self.action(action)}
+        return {each.name: _bare(at) for each, at in zip(self.actions, self._action_columns(action), strict=True)}
+
+    def _action_columns(self, action: Tree) -> list[np.ndarray]:
+        columns = columns_from(action, self.action_space, "actions", [each.name for each in self.actions])
+        return [decoded(each, column) for each, column in zip(self.actions, columns, strict=True)]
+
+    def to_json(self) -> dict[str, Any]:
+        def described(fields: tuple[Field, ...]) -> list[dict[str, Any]]:
+            return [{"name": each.name, "labels": list(each.labels), "offset": each.offset} for each in fields]
+
+        return {
+            "observation_space": space_to_json(self.observation_space),
+            "action_space": space_to_json(self.action_space),
+            "observations": described(self.observations),
+            "actions": described(self.actions),
+            "parts": self.parts,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        try:
+            observations, actions = (
+                tuple(Field(str(each["name"]), tuple(each["labels"]), float(each["offset"])) for each in data[side])
+                for side in ("observations", "actions")
+            )
+            spaces = space_from_json(data["observation_space"]), space_from_json(data["action_space"])
+            return cls(*spaces, observations, actions, {role: list(names) for role, names in data["parts"].items()})
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"the record of a log's columns is damaged: {type(error).__name__}: {error}") from error
+
+
+def folded(label: Any) -> str:
+    """What two spellings of one label have in common."""
+    if isinstance(label, (float, np.floating)):
+        return str(int(label)) if float(label).is_integer() else str(np.float32(label))
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).removesuffix(".")
+
+
+def indexes(labels: Sequence[Any], values: np.ndarray) -> np.ndarray:
+    """The place of each value among `labels`, or NaN."""
+    places = {folded(label): index for index, label in enumerate(labels)}
+    distinct, inverse = (values, slice(None)) if values.dtype == object else np.unique(values, return_inverse=True)
+    return np.array([places.get(folded(value), np.nan) for value in distinct], float)[inverse]
+
+
+def encoded(column: Field, values: np.ndarray, rows: Labels | None = None) -> np.ndarray:
+    """A column of the log as numbers: each label's index, or each number less the offset."""
+    if column.labels:
+        numbers, problem = indexes(column.labels, values), f"is not among {listed(column.labels)}"
+    else:
+        numbers = values.astype(float) if values.dtype.kind in "biuf" else np.array(list(map(_number, values)))
+        numbers, problem = numbers - column.offset, "is not a number"
+    if np.isnan(numbers).any():
+        row = int(np.isnan(numbers).argmax())
+        place = f"{rows.row(row)}, " if rows else ""
+        raise InputError(f"{place}column {column.name or 'action'}: {values.tolist()[row]!r:.40} {problem}")
+    return numbers
+
+
+def decoded(column: Field, numbers: np.ndarray) -> np.ndarray:
+    if column.labels:
+        return np.array(column.labels)[numbers.astype(int)]
+    return numbers.astype(float) + column.offset if column.offset else numbers
+
+
+def spread(column: Field, numbers: np.ndarray) -> np.ndarray:
+    """An observation's entries for one column. Labels have no order, so each gets an entry of its own."""
+    return numbers[:, None] == np.arange(len(column.labels)) if column.labels else numbers
+
+
+def entry_names(fields: Sequence[Field]) -> list[str]:
+    return [each.name for each, width in zip(fields, _widths(fields), strict=True) for _ in range(width)]
+
+
+def columns_from(values: Tree, space: Space, role: str, names: list[str]) -> list[np.ndarray]:
+    """The table's columns that `fit` laid out as `space`."""
+    spaces, columns = space_tree(space), dict[int, np.ndarray]()
+    places = shares(len(names), spaces, role, names) or []
+    for leaf, part, at in zip(tree_leaves(spaces), tree_leaves(values), places, strict=True):
+        part = np.asarray(part)
+        flat = part.reshape(*part.shape[: part.ndim - len(leaf.shape)], math.prod(leaf.shape))
+        columns |= {place: flat[..., index] for index, place in enumerate(at)}
+    return [columns[place] for place in sorted(columns)]
+
+
+def listed(labels: Sequence[Any]) -> str:
+    return ", ".join(f"{label!r:.30}" for label in labels[:12]) + ", ..." * (len(labels) > 12)
+
+
+def _widths(fields: Sequence[Field]) -> list[int]:
+    return [len(each.labels) or 1 for each in fields]
+
+
+def _named(values: Any, name: str, names: list[str]) -> Any:
+    keys = list(values.keys())
+    for spelling in (str, plain, stem):
+        if found := [key for key in keys if spelling(str(key)) == spelling(name)]:
+            return values[found[0]]
+    raise InputError(f"the observation has no {name!r}; it needs {listed(names)}")
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return TRUTH.get(folded(value), np.nan)
+
+
+def _bare(values: np.ndarray) -> Any:
+    return values if np.ndim(values) else values.item()

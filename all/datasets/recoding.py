@@ -1,0 +1,72 @@
+"""A log in the terms of another's legend, for a policy that was trained on that other."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from all.core import InputError
+from all.core.tree import Tree
+from all.datasets.legend import Legend, columns_from, decoded, encoded, entry_names, listed, spread
+from all.datasets.log import Field, Labels, Log
+from all.datasets.names import matched
+
+
+def recoded(log: Log, legend: Legend) -> Log:
+    sides = zip(log.fields, (legend.observations, legend.actions), strict=True)
+    (own, wanted), (own_actions, wanted_actions) = ((own, wanted or _raw(own)) for own, wanted in sides)
+    labels, spaces = replace(log.labels, columns=dict(log.labels.columns), lengths=log.lengths), list(log.spaces)
+    observations, successors, actions = log.observations, log.successors, log.actions
+    if own != wanted:
+        # Arrays have no labels, so theirs must be one-hot already.
+        own = own or tuple(Field("", each.labels) for each in wanted)
+        states = replace(labels, lengths=log.lengths + log.closed)
+        observations, successors = (
+            None if values is None else _recoded(values, spaces[0], "observations", own, wanted, states)
+            for values in (observations, successors)
+        )
+        labels.columns["observations"], spaces[0] = entry_names(wanted), None
+    if own_actions != wanted_actions:
+        own_actions = own_actions or tuple(Field("", each.labels if each.is_text else ()) for each in wanted_actions)
+        if not any(each.labels for each in wanted_actions):  # words are then only the user's names for 0, 1, ...
+            own_actions = tuple(Field(each.name) if each.is_text else each for each in own_actions)
+        actions = _recoded(actions, spaces[1], "actions", own_actions, wanted_actions, labels)
+        labels.columns["actions"], spaces[1] = [each.name for each in wanted_actions], None
+    return replace(
+        log,
+        observations=observations,
+        successors=successors,
+        actions=actions,
+        labels=labels,
+        spaces=(spaces[0], spaces[1]),
+        fields=(wanted, wanted_actions),
+    )
+
+
+def _raw(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+    """A model with no legend of its own saw numbers as they were."""
+    return tuple(replace(each, offset=0.0) for each in fields)
+
+
+def _recoded(
+    values: Tree, space: Space | None, role: str, own: tuple[Field, ...], wanted: tuple[Field, ...], labels: Labels
+) -> np.ndarray:
+    is_spread = role == "observations"
+    names = entry_names(own) if is_spread else [each.name for each in own]
+    if isinstance(values, np.ndarray):
+        entries: Any = values.reshape(len(values), -1).T
+    else:
+        entries = columns_from(values, space, role, names) if space else []
+    order = matched([each.name for each in own], [each.name for each in wanted])
+    if order is None or len(entries) != len(names):
+        has = listed([each.name for each in own]) if own[0].name else f"{len(entries)} numbers a row"
+        needs = listed([each.name for each in wanted]) if wanted[0].name else f"{len(wanted)} columns"
+        raise InputError(f"its {role} are {has}, but the policy was trained on {needs}")
+    columns, start = [], 0
+    for each in own:
+        width = len(each.labels) if is_spread and each.labels else 0
+        columns.append(decoded(each, np.argmax(entries[start : start + width], 0) if width else entries[start]))
+        start += width or 1
+    numbers = [encoded(each, columns[at], labels) for each, at in zip(wanted, order, strict=True)]
+    return np.column_stack(list(map(spread, wanted, numbers)) if is_spread else numbers)

@@ -1,0 +1,70 @@
+"""A table from a file, a folder of files or a DataFrame."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from all.core import InputError
+from all.datasets.columns import Columns
+from all.datasets.kinds import JSON_LINES, PARQUET, WORKBOOKS, table_files, table_suffix
+from all.datasets.tables.delimited import open_delimited
+from all.datasets.tables.formats import open_frame, open_json_lines, open_parquet, open_workbook
+from all.datasets.tables.sheet import Score, Sheet
+
+
+def open_sheets(source: Any, columns: Columns, score: Score) -> list[Sheet]:
+    if not isinstance(source, Path):
+        return [open_frame(source)]
+    if not source.is_dir():
+        with within(""):
+            return [_open(source, columns, score)]
+    sheets = []
+    for path in table_files(source):
+        name = path.relative_to(source).as_posix()
+        with within(name):
+            sheets.append(_with_keys(_open(path, columns, score), name))
+    return sheets
+
+
+@contextmanager
+def within(name: str) -> Iterator[None]:
+    """Says which of a folder's files is at fault. Each library has errors of its own for a damaged one."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and not name:
+            raise
+        problem = str(error) if isinstance(error, InputError) else f"it cannot be read as a table: {error}"
+        raise InputError(f"{name}: {problem}" if name else problem) from error
+
+
+def _open(path: Path, columns: Columns, score: Score) -> Sheet:
+    suffix = table_suffix(path)
+    if suffix in PARQUET:
+        return open_parquet(path)
+    if suffix in WORKBOOKS:
+        return open_workbook(path, columns.sheet, score)
+    if suffix in JSON_LINES:
+        return open_json_lines(path, columns.encoding)
+    return open_delimited(path, columns.encoding, score)
+
+
+def _with_keys(sheet: Sheet, name: str) -> Sheet:
+    """A partitioned table keeps some columns in its folders' names: `machine=A/part-0.parquet`."""
+    sheet.name = name
+    pairs = [pair for pair in re.findall(r"([^/=]+)=([^/]*)/", name) if pair[0] not in sheet.header]
+    if not pairs:
+        return sheet
+    width = len(sheet.header)
+
+    def read(positions: Any, as_text: Any, rows: int | None) -> Any:
+        cells = sheet.read([at for at in positions if at < width], as_text, rows)
+        for at, (_, value) in enumerate(pairs, width):
+            cells[at] = value
+        return cells[list(positions)]
+
+    return Sheet([*sheet.header, *(key for key, _ in pairs)], read, name, notes=sheet.notes)

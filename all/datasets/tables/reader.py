@@ -1,0 +1,157 @@
+"""From a table's columns to steps."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from all.core import InputError
+from all.datasets.columns import Columns
+from all.datasets.legend import TRUTH, Legend, entry_names, folded, spread
+from all.datasets.log import Field, Labels, Log, Spaces
+from all.datasets.names import WIDE, find, plain
+from all.datasets.ordering import Arrangement, arrange
+from all.datasets.steps import FLAGS, as_episodes
+from all.datasets.tables.cells import Cells
+from all.datasets.tables.missing import CURE, Parts, hold, mend
+from all.datasets.tables.rewards import computed_rewards
+from all.datasets.tables.table import Table, load_table
+from all.datasets.tables.times import arranged, clocks
+from all.datasets.tables.unused import require_no_ends, require_no_feature
+
+_log = logging.getLogger(__name__)
+
+
+def read_table(
+    source: Any,
+    columns: Columns,
+    max_episode_steps: int | None,
+    info_keys: Sequence[str],
+    spaces: Spaces,
+    legend: Legend | None,
+    amounts: bool,
+) -> Log:
+    """`source` is the path of a file or a folder, or a DataFrame."""
+    table = load_table(source, columns, legend, info_keys)
+    fields = _fields(table, columns, spaces, legend, amounts)
+    parts = _numbers(table, fields, columns)
+    names = {role: [table.header[at] for at in positions] for role, positions in table.parts.items()}
+    labels = replace(table.rows, columns={**names, "infos": [table.header[at] for at in table.infos.values()]})
+    ended = np.zeros(len(parts["actions"][0]), bool)
+    for role in parts.keys() & FLAGS:
+        ended |= parts[role][0] == 1
+    arrangement = _arrange(table, columns, ended, labels)
+    order, last = arrangement.order, arrangement.last
+    if order is not None:
+        labels, ended = _take(parts, labels, order), ended[order]
+    _ask(table, order, last | ended, is_open=spaces[0] is None and legend is None)
+
+    notes = [*table.notes, *["rows are put in the order of their times"] * arrangement.is_sorted]
+    notes += [f"gaps in time, each of which ends an episode: {arrangement.gaps:,}"] * bool(arrangement.gaps)
+    if columns.missing == "hold" and (held := hold(parts, last | ended)):
+        notes.append(f"missing readings held from the row before: {held:,}")
+    if columns.reward:
+        parts["rewards"] = [computed_rewards(*columns.reward, table, order, fields[0], parts["observations"])]
+        labels.columns["rewards"] = [f"reward (from {columns.reward[1]})"]
+    named = {role: names for role, names in table.named.items() if names and role not in ("observations", "actions")}
+    keys = list(table.infos)
+    del table, order, arrangement
+    mended = mend(parts, last, ended, labels, columns)
+    if not mended.kept.any():
+        raise InputError("every row lacks a value")
+    if not mended.kept.all():
+        labels = _take(parts, labels, mended.kept)
+
+    given: dict[str, Any] = {"infos": dict(zip(keys, parts.pop("infos", []), strict=True))}
+    for role in list(parts):
+        if "observations" in role:
+            parts[role] = list(map(spread, fields[0], parts[role]))
+            labels.columns[role] = entry_names(
+                [replace(a, name=b) for a, b in zip(fields[0], names[role], strict=True)]
+            )
+        given[role] = np.column_stack(parts.pop(role)) if role in WIDE else parts.pop(role)[0]
+    log = as_episodes(given, mended.last, labels, None if "episodes" in names else max_episode_steps)
+    idle = mended.idle[np.cumsum(log.lengths) - 1]
+    return replace(log, idle=idle, fields=fields, parts=named, notes=(*notes, *mended.notes))
+
+
+def _fields(
+    table: Table, columns: Columns, spaces: Spaces, legend: Legend | None, amounts: bool
+) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
+    """Labels are the user's, or else the legend's, or else the column's own words, unless a space is waiting."""
+    listed = {plain(name): tuple(labels) for name, labels in columns.categories.items()}
+    sides = table.parts["observations"], table.parts["actions"]
+    if odd := [name for name in columns.categories if not set(find(table.header, [name])) & {*sides[0], *sides[1]}]:
+        raise InputError(f"categories in --columns has {odd[0]!r}, which is no column of the observation or the action")
+
+    def field(side: int, index: int, cells: Cells) -> Field:
+        known = (legend.observations, legend.actions)[side] if legend else ()
+        if labels := listed.get(plain(cells.name), columns.words if side else ()):
+            return Field(cells.name, labels)
+        if known and known[0].name:
+            return Field(cells.name, known[index].labels if known[index].is_text else ())
+        is_limited = any(key.startswith(("observation", "action")[side]) for key in columns.limits)
+        words = () if legend or spaces[side] is not None or is_limited else cells.words()
+        truths = [TRUTH.get(folded(word)) for word in words]
+        # Yes and no are 1 and 0. A lone action keeps its words, to answer with.
+        if None not in truths and not (side and len(sides[1]) == 1 and truths == [0, 1] and not amounts):
+            return Field(cells.name)
+        return Field(cells.name, words)
+
+    observations, actions = (
+        tuple(field(side, index, table.cells[at]) for index, at in enumerate(sides[side])) for side in (0, 1)
+    )
+    return observations, actions
+
+
+def _numbers(table: Table, fields: tuple[tuple[Field, ...], tuple[Field, ...]], columns: Columns) -> Parts:
+    choices = "the action_choices" if columns.words else "its categories"
+
+    def numbers(role: str, index: int, cells: Cells) -> np.ndarray:
+        if role in FLAGS:
+            return cells.flags(table.mark)
+        if role not in ("observations", "next_observations", "actions"):
+            return cells.numbers(table.mark)
+        if labels := fields[role == "actions"][index].labels:
+            return cells.places(labels, table.mark, choices if role == "actions" else "its categories")
+        key = "action_choices" if role == "actions" and len(fields[1]) == 1 else f'categories."{cells.name}"'
+        values = cells.numbers(table.mark, f"; if the column holds labels, {key} = [...] in --columns lists them")
+        if role == "observations" and not (columns.missing or cells.is_numeric):
+            cells.refuse(np.isnan(values) & cells.values.notna().to_numpy(), f"is not a number{CURE}")
+        return values
+
+    wanted = {**table.parts, "infos": list(table.infos.values()), "episodes": []}
+    return {
+        role: [numbers(role, index, table.cells[at]) for index, at in enumerate(positions)]
+        for role, positions in wanted.items()
+        if positions
+    }
+
+
+def _arrange(table: Table, columns: Columns, ended: np.ndarray, labels: Labels) -> Arrangement:
+    ids = np.zeros(len(ended), int)
+    for index, at in enumerate(table.parts.get("episodes", [])):
+        own = table.cells[at].ids()
+        ids = np.unique(ids * (own.max() + 1) + own, return_inverse=True)[1] if index else own
+    candidates = [[table.cells[at] for at in candidate] for candidate in table.times]
+    readings = clocks(candidates, replace(columns, time=table.named.get("time")), table.mark)
+    is_chained = "next_observations" in table.parts
+    return arranged(readings, lambda clock: arrange(ids, ended, labels, columns.interleaved, clock, is_chained))
+
+
+def _take(parts: Parts, labels: Labels, rows: np.ndarray) -> Labels:
+    for role in parts:
+        parts[role] = [values[rows] for values in parts[role]]
+    assert labels.rows is not None
+    return replace(labels, rows=labels.rows[rows])
+
+
+def _ask(table: Table, order: np.ndarray | None, ends: np.ndarray, is_open: bool) -> None:
+    """The features are open to question unless the user, a space or a legend has settled them."""
+    require_no_ends([table.cells[at] for at in table.watched], order, ends, {*table.parts, *table.named}, table.mark)
+    if table.unused and "observations" not in table.named:
+        if is_open:
+            require_no_feature([table.head[at] for at in table.unused], table.mark)
+        _log.warning("These columns are not used: %s.", ", ".join(table.header[at] for at in table.unused[:12]))
