@@ -150,7 +150,8 @@ def columns_of(header: Sequence[str], role: str, path: tuple[Any, ...]) -> list[
 def _matches(names: list[str], wanted: str) -> list[int]:
     wanted = plain(wanted)
     if "*" not in wanted or wanted in names:
-        return [at for at, name in enumerate(names) if name == wanted]
+        exact = [at for at, name in enumerate(names) if name == wanted]
+        return exact or [at for at, name in enumerate(names) if name.replace("_", "") == wanted.replace("_", "") != ""]
     return _in_order(names, [at for at, name in enumerate(names) if fnmatchcase(name, wanted.replace("[", "[[]"))])
 
 

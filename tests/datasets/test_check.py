@@ -6,7 +6,8 @@ import pytest
 
 from all.datasets import code_files, read_dataset
 
-KNOWN = "observation_t,observation_mode,action,reward,terminated\n1,idle,{},1,0\n2,heat,{},2,1\n3,idle,{},3,0\n4,idle,{},4,0\n"
+KNOWN = "observation_t,observation_mode,action,reward,terminated\n"
+KNOWN += "1,idle,{},1,0\n2,heat,{},2,1\n3,idle,{},3,0\n4,idle,{},4,0\n"
 
 
 def test_it_shows_what_was_understood(command):

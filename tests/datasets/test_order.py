@@ -86,7 +86,7 @@ def test_several_columns_are_a_key_and_a_gap_ends_an_episode(read):
         (log(step=[0, 3, 1, 3, 2]), "has one time twice", "time = []", [[0, 1, 2, 3, 4]]),
         (log(timestamp=[*stamps(ISO, 0, 1), "soon"]), "row 4, .*'soon' is not a time", "time = []", [[0, 1, 2]]),
         (
-            log(date=["01/02/24", "01/03/24", "02/01/24"][::-1] + ["03/01/24"]),
+            log(date=["02/01/24", "01/03/24", "01/02/24", "03/01/24"]),
             "time_format",
             'time = "date"\ntime_format = "%m/%d/%y"\nmax_gap = inf',
             [[2, 1, 0, 3]],

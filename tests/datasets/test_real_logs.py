@@ -36,7 +36,7 @@ def test_done_ends_episodes(read):
     assert read(OWN, NAMES).fingerprint() == read(PLAIN).fingerprint()
     assert read(beside(OWN, "truncated", 0, 1, 0, 0), NAMES).mask.all()
     limited = "temp,valve,score,done\n" + ("1,0,1,0\n" * 9 + "1,1,1,1\n") * 3
-    with pytest.raises(InputError, match='after exactly 10 steps.*truncated = "done"'):
+    with pytest.raises(InputError, match=r'after exactly 10 steps.*truncated = "done"'):
         read(limited, NAMES)
     assert read(limited, NAMES + 'truncated = "done"').lengths.tolist() == [9, 9, 9]
 

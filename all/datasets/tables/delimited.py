@@ -48,7 +48,7 @@ def open_delimited(path: Path, encoding: str | None, score: Score) -> Sheet:
 
 
 def _rows(lines: list[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
 
 
 class _Parser:

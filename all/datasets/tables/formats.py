@@ -2,6 +2,8 @@
 
 import bz2
 import gzip
+import itertools
+import json
 import lzma
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,7 +14,7 @@ import pandas as pd
 
 from all.core import InputError
 from all.core.extras import optional
-from all.datasets.names import REQUIRED, plain
+from all.datasets.names import NOT_UTF8, REQUIRED, is_undecoded, plain
 from all.datasets.needs import require_room
 from all.datasets.tables.sheet import HEADER_WITHIN, Score, Sheet, best_header
 
@@ -34,21 +36,35 @@ def open_parquet(path: Path) -> Sheet:
 
 
 def open_json_lines(path: Path, encoding: str | None) -> Sheet:
+    chunks = []
     with open_text(path, encoding) as file:
-        options = {"dtype": False, "convert_dates": False, "precise_float": True}
-        chunks = list(pd.read_json(file, lines=True, chunksize=100_000, **options))
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        while records := {number: _record(number, line) for number, line in itertools.islice(lines, 50_000)}:
+            chunks.append(pd.DataFrame(list(records.values()), list(records)))
     if not chunks:
         raise InputError("it is empty")
-    return open_frame(pd.concat(chunks), first_row=1)
+    frame = pd.concat(chunks)
+    return open_frame(frame, frame.index)
 
 
-def open_frame(frame: Any, first_row: int = 0) -> Sheet:
+def _record(number: int, line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        hint = f". {NOT_UTF8}" * (is_undecoded(line) or "\0" in line)
+        raise InputError(f"row {number} is not JSON: {str(error).split(':')[0]}{hint}") from None
+    if not isinstance(record, dict):
+        raise InputError(f"row {number} is not a JSON object")
+    return record
+
+
+def open_frame(frame: Any, rows: Any = None) -> Sheet:
     """Rows go by their positions. An index counts as a column if it has a name, or holds times."""
     index = frame.index
     if isinstance(index, pd.DatetimeIndex) and index.name is None:
         index = index.rename("datetime")
     levels = [(name, index.get_level_values(at)) for at, name in enumerate(index.names) if name not in (None, *frame)]
-    rows = pd.RangeIndex(first_row, first_row + len(frame))
+    rows = pd.RangeIndex(len(frame)) if rows is None else rows
     named = [(name, pd.Series(values).set_axis(rows)) for name, values in [*levels, *frame.items()]]
     flat = [each for name, values in named for each in _flattened(_joined(name), values)]
     return _in_memory([name for name, _ in flat], pd.DataFrame(dict(enumerate(values for _, values in flat)), rows))

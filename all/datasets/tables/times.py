@@ -69,8 +69,8 @@ def arranged(readings: Sequence[Clock], arrange: Callable[[Clock | None], Arrang
     if len(readings) < 2:
         return arrange(readings[0] if readings else None)
     first, second = map(arrange, readings)
-    for each in (first, second):
-        if not each.gaps and not each.is_sorted:
+    for each, other in ((first, second), (second, first)):
+        if not each.gaps and (other.gaps or not each.is_sorted):
             return each
     if np.array_equal(first.last, second.last) and np.array_equal(first.order, second.order):  # type: ignore[arg-type]
         return first

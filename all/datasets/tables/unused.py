@@ -22,7 +22,7 @@ KEY = re.compile(
 BOOKKEEPING = re.compile(
     r"(actions?|rewards?|infos?|episode|total|cumulative|behaviou?r|policy|log|is|next|unnamed:)[_./].*"
     r"|(.*_)?(id|index|idx|row|no|number|count|seed|version|step|steps|time|timestamp|date|prob|probability|at)"
-    r"|returns?|logp|logprob|propensity|value|q|advantage|cost|success|discount|epsilon|weight|notes?|comments?|remarks?|"
+    r"|t|ts|returns?|logp|logprob|propensity|value|q|advantage|cost|success|discount|epsilon|weight|notes?|comments?|remarks?|"
 )
 
 
