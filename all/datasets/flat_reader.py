@@ -3,7 +3,7 @@
 import logging
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from all.datasets.steps import FLAGS, split_steps
 _log = logging.getLogger(__name__)
 
 
-def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
+def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str]) -> Log:
     wanted = [*(name for names in columns.names.values() for name in names), *(f"infos/{key}" for key in info_keys)]
     names = [*root.names(), *{name for name in wanted if "/" in name and name in root}]
     log = _read(names, lambda name: root.child(name).leaves(), columns, max_episode_steps, info_keys)
@@ -36,7 +36,7 @@ def read_flat_hdf5(root: Node, columns: Columns, max_episode_steps: int | None, 
     return log
 
 
-def read_npz(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
+def read_npz(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str]) -> Log:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
@@ -76,7 +76,7 @@ def _read(
     find: Callable[[str], Any],
     columns: Columns,
     max_episode_steps: int | None,
-    info_keys: Sequence[str],
+    info_keys: Collection[str],
 ) -> Log:
     columns.require_no_table_keys()
     found = assign(names, columns.names, columns.ignore)

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from all.core.spaces import LEAF_SPACES, space_tree, tree_space
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
 from all.datasets.log import Labels, Log
-from all.datasets.names import no_info
+from all.datasets.names import infos_among
 from all.datasets.needs import require_room
 from all.datasets.steps import EXTRAS
 
@@ -32,7 +32,7 @@ def minari_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
 
 
-def read_minari(file: Path, info_keys: Sequence[str] = ()) -> Log:
+def read_minari(file: Path, info_keys: Collection[str] = ()) -> Log:
     spaces = _stated_spaces(file.with_name(METADATA))
     with open_hdf5(file) as root:
         names = [name for name in root.names() if re.fullmatch(r"episode_\d+", name)]
@@ -50,7 +50,8 @@ def read_minari(file: Path, info_keys: Sequence[str] = ()) -> Log:
             for key, node in stored.items()
             if not node.is_group and node.shape[:1] == (lengths[0] + 1,)
         }
-        results = {key: _info(first, key, lengths[0]) for key in info_keys if key not in extras}
+        keys = infos_among(info_keys, first.child("infos").names() if "infos" in first else [])
+        results = {key: _info(first, key, lengths[0]) for key in keys if key not in extras}
         fields = (observations, actions, _Field(first, "rewards"), _Field(first, "terminations"), extras, results)
         arrays = tree_like(fields, _read(root, names, lengths, tree_leaves(fields)))
     labels = Labels(episodes=names, lengths=lengths)
@@ -79,8 +80,6 @@ class _Field:
 
 
 def _info(episode: Node, key: str, steps: int) -> _Field:
-    if f"infos/{key}" not in episode:
-        raise no_info(key, episode.child("infos").names() if "infos" in episode else [])
     field = _Field(episode, f"infos/{key}")
     field.extra_rows = int(row_count(episode.array(field.key)) > steps)  # the reset's, which some files leave out
     return field

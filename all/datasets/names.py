@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -82,15 +82,16 @@ def find(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return [at for name in wanted for at in _matches(names, name)]
 
 
-def info_columns(header: Sequence[str], keys: Sequence[str]) -> dict[str, int]:
+def info_columns(header: Sequence[str], keys: Collection[str]) -> dict[str, int]:
     found = {key: find(header, [key, f"info_{key}", f"infos_{key}", f"infos/{key}"]) for key in keys}
-    if absent := [key for key in keys if not found[key]]:
-        raise no_info(absent[0], header)
-    return {key: positions[0] for key, positions in found.items()}
+    return {key: found[key][0] for key in infos_among(keys, [key for key in keys if found[key]], header)}
 
 
-def no_info(key: str, present: Sequence[str]) -> InputError:
-    return InputError(f"it has no {key!r} for its steps; there are {_shown(present)}")
+def infos_among(keys: Collection[str], present: Collection[str], header: Sequence[str] | None = None) -> list[str]:
+    """Those that are present. The keys of a mapping have values to fall back on, and any others must be."""
+    if not isinstance(keys, Mapping) and (absent := [key for key in keys if key not in present]):
+        raise InputError(f"it has no {absent[0]!r} for its steps; there are {_shown(header or list(present))}")
+    return [key for key in keys if key in present]
 
 
 def _shown(header: Sequence[str]) -> str:

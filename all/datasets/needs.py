@@ -4,19 +4,19 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-import psutil
 
 from all.core import InputError
+from all.core.machine import usable_memory
 
 COPIES = 2  # the file's arrays, and the rows that are made from them
 INDEX_BYTES = 48  # for each row, while it is being placed
 
 
 def require_memory(size: int) -> None:
-    available = psutil.virtual_memory().available
+    available, bound = usable_memory()
     if size > available:
         raise InputError(
-            f"loading it takes about {size / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is free; "
+            f"loading it takes about {size / 1e9:,.1f} GB of memory, but {bound} {available / 1e9:,.1f} GB; "
             "use fewer episodes"
         )
 

@@ -3,7 +3,7 @@
 import os
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suf
 from all.datasets.legend import Legend, decoded
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
-from all.datasets.names import no_info
+from all.datasets.names import infos_among
 from all.datasets.rows import assemble
 from all.datasets.steps import EXTRAS
 
@@ -35,7 +35,7 @@ def read_dataset(
     max_episode_steps: int | None = None,
     *,
     legend: Legend | None = None,
-    info_keys: Sequence[str] = (),
+    info_keys: Collection[str] = (),
     amounts: bool = False,
 ) -> Dataset:
     """`source` is a path, the id of a Minari dataset on this machine, a DataFrame or a `Dataset`.
@@ -43,18 +43,18 @@ def read_dataset(
     `columns` is a TOML file of names, bounds and choices. The data must fit `spaces`, of observations and of
     actions, and then carries them. `max_episode_steps` splits flat arrays that do not mark their time limits.
     With another dataset's `legend`, it is read by that one's names and labels, and into its spaces. `info_keys`
-    become `extras`. With `amounts`, whole-numbered actions are not taken for choices. Nothing is downloaded.
+    become `extras`; those of a mapping may be absent. With `amounts`, whole-numbered actions are not taken for
+    choices. Nothing is downloaded.
     """
     is_path = isinstance(source, (str, os.PathLike))
     if not (is_path or isinstance(source, (Dataset, getattr(sys.modules.get("pandas"), "DataFrame", Dataset)))):
         kind = type(source).__name__
         raise InputError(f"a dataset must be a path, a Minari id, a pandas DataFrame or a Dataset, not a {kind}")
     wanted, name = read_columns(columns), os.fspath(source) if is_path else "the dataset"
-    keys, given = [info_keys] if isinstance(info_keys, str) else list(info_keys), spaces or (None, None)
+    keys, given = [info_keys] if isinstance(info_keys, str) else info_keys, spaces or (None, None)
     try:
         if isinstance(source, Dataset):
-            if absent := [key for key in keys if key not in source.extras]:
-                raise no_info(absent[0], list(source.extras))
+            infos_among(keys, source.extras)
             if columns is None and spaces is None and legend is None and not amounts:
                 return source
             wanted.require_no_names("a Dataset")
@@ -122,7 +122,7 @@ def _passed_over(source: Any) -> tuple[str, ...]:
     return (f"files that are not read as tables: {', '.join(others[:5])}{', ...' * (len(others) > 5)}",) * bool(others)
 
 
-def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Sequence[str]) -> Log:
+def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str]) -> Log:
     if path.name == DATA and path.with_name(METADATA).exists():
         columns.require_no_names("a Minari dataset")
         return read_minari(path, info_keys)
@@ -135,8 +135,7 @@ def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys
         columns.require_no_names("a file of separate episodes")
         if "episode_0" in root:
             return read_minari(path, info_keys)
-        if info_keys:
-            raise no_info(info_keys[0], [])
+        infos_among(info_keys, [])
         return read_d3rlpy(root)
 
 

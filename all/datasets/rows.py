@@ -40,10 +40,8 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
         log, action_space = infer_actions(log, step_labels, amounts)
     observations = fit(log.observations, observation_space, "observations", state_labels)
     actions = fit(log.actions, action_space, "actions", step_labels)
-    results = [
-        Column(values, role, step_labels).scalars().astype(np.float32, copy=False)
-        for role, values in [("rewards", log.rewards), *((f"infos/{key}", each) for key, each in log.infos.items())]
-    ]
+    results = [Column(log.rewards, "rewards", step_labels).scalars()]
+    results += [Column(values, f"infos/{key}", step_labels).numbers() for key, values in log.infos.items()]
     extras = _extras(log, observations, action_space, state_labels)
 
     sizes, ends = transitions[kept] + 1, np.cumsum(log.lengths)[kept]
@@ -51,7 +49,7 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
     steps = np.repeat(ends - log.lengths[kept], sizes) + positions(sizes)  # the step that starts from each row
     done, mask = np.zeros(len(steps), bool), np.ones(len(steps), np.float32)
     done[last], mask[last] = True, ~log.terminated[kept]
-    rewards, *infos = results = [values[steps - 1] for values in results]
+    rewards, *infos = results = [values[steps - 1].astype(np.float32, copy=False) for values in results]
     for values in results:
         values[last - sizes + 1] = 0
     actions = _take(actions, steps - done)

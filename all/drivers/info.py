@@ -31,10 +31,13 @@ class InfoFields:
         """The same of a dataset's columns."""
         self._unseen -= columns.keys()
         self.require_seen("the dataset")
-        return {
-            key: np.broadcast_to(columns.get(key, default), (rows, *default.shape)).astype(np.float32)
-            for key, default in self.defaults.items()
-        }
+        fields = {}
+        for key, default in self.defaults.items():
+            column = columns.get(key, np.broadcast_to(default, (rows, *default.shape)))
+            if column.size != rows * default.size:
+                raise InputError(f"the dataset's {key!r} has the shape {column.shape[1:]}, not {default.shape}")
+            fields[key] = column.reshape(rows, *default.shape).astype(np.float32)
+        return fields
 
     def require_seen(self, source: str = "the environment's info") -> None:
         if self._unseen:

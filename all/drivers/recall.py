@@ -9,7 +9,7 @@ from torch import Tensor
 from all.approximation.modes import Inference
 from all.core import StateArray, Stateful
 from all.core.tree import Tree, tree_map
-from all.nn.past import RememberingEncoder, states_of
+from all.nn.past import Past, RememberingEncoder, states_of
 
 
 class Recall(Stateful):
@@ -49,6 +49,13 @@ class Recall(Stateful):
             if every_core and name not in past.after:
                 reader(past)
         return result, {name: past.after[name] for name in self._readers if name in past.after}
+
+    def after_reading(self, device: torch.device, hidden: Tree, observation: Tree, starts: Tensor) -> dict[str, Tree]:
+        """Every core's state after these sequences, (time, batch). This changes nothing."""
+        past = Past(*tree_map(lambda leaf: leaf.to(device), (observation, hidden, starts)))
+        for reader in self._readers.values():
+            reader(past)
+        return past.after
 
     def with_actions(self, after: dict[str, Tree], actions: Tree) -> dict[str, Tree]:
         """The states that `read` gave, once the step's actions are known. This is tensor-only too."""

@@ -14,14 +14,17 @@ from all.core.tree import Tree, tree_leaves, tree_map
 from all.drivers.learner import Learner, Metrics
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.logged_sequences import MixedSequences
 from all.memory.mixed import MixedReplay
 from all.memory.prefetch import Prefetcher
+from all.memory.sequences import SequenceReplayBuffer
 from all.nn.returns import Reduction, Returns
 from all.parts import Kit
 from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
 VALUES_PER_SCALER_FIT = 1 << 22
+UPDATES_PER_REFRESH = 4  # of the states before logged sequences
 Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
 
 
@@ -64,6 +67,8 @@ class ReplayAgent(Learner):
 
     def learn(self) -> None:
         """One update."""
+        if self.recall and isinstance(self.memory, MixedSequences) and self.updates % UPDATES_PER_REFRESH == 0:
+            self.memory.logged.refresh(partial(self.recall.after_reading, self.device), self.config.minibatch_size)
         batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, self._transformed)
         self.updates += 1
         for update, when in self._phases:
@@ -112,7 +117,8 @@ class ReplayAgent(Learner):
         if "memory" not in vars(self):
             self.memory = kit.replay()
         if kit.task.offline_fraction is not None:
-            self.memory = MixedReplay(self.memory, kit.task.offline_fraction)
+            mixed = MixedSequences if isinstance(self.memory, SequenceReplayBuffer) else MixedReplay
+            self.memory = mixed(self.memory, kit.task.offline_fraction)
         self.augmenter = self.augmenter or kit.augmenter()
 
     def _connect(self) -> None:

@@ -18,7 +18,7 @@ class MixedReplay(Stateful):
 
     def __init__(self, online: ExperienceReplayBuffer, fraction: float = 0.5) -> None:
         self.online, self.fraction = online, fraction
-        self.logged = online.like(1)
+        self.logged = self._empty_log(1)
         self._from_log = 0
 
     @property
@@ -33,7 +33,7 @@ class MixedReplay(Stateful):
 
     def fill(self, rows: dict[str, Tree], frames: int) -> None:
         """As `ExperienceReplayBuffer.fill`, into a buffer of just the size needed."""
-        self.logged = self.online.like(int(np.count_nonzero(~rows["done"])))
+        self.logged = self._empty_log(int(np.count_nonzero(~rows["done"])))
         self.logged.fill(rows, frames)
 
     def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
@@ -49,24 +49,27 @@ class MixedReplay(Stateful):
         logged = self.logged.sample(self._from_log).fields
         online = self.online.sample(n - self._from_log).fields
         for name in ("states", "next_states"):
-            _allow_all_if_unmasked(logged[name], online[name], self._from_log)
-            _allow_all_if_unmasked(online[name], logged[name], n - self._from_log)
+            allow_all_if_unmasked(logged[name], online[name], self._from_log)
+            allow_all_if_unmasked(online[name], logged[name], n - self._from_log)
         return Batch(tree_map(lambda *parts: torch.cat(parts), logged, online))
 
     def update_priorities(self, td_errors: Tensor) -> None:
-        parts = td_errors[: self._from_log], td_errors[self._from_log :]
+        parts = td_errors[..., : self._from_log], td_errors[..., self._from_log :]
         for buffer, errors in zip((self.logged, self.online), parts, strict=True):
-            if len(errors):
+            if errors.numel():
                 buffer.update_priorities(errors)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "logged_size": self.logged.size}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.logged = self.online.like(state["logged_size"])
+        self.logged = self._empty_log(state["logged_size"])
         super().load_state_dict(state)
 
+    def _empty_log(self, size: int) -> ExperienceReplayBuffer:
+        return self.online.like(size)
 
-def _allow_all_if_unmasked(states: dict[str, Tree], others: dict[str, Tree], rows: int) -> None:
+
+def allow_all_if_unmasked(states: dict[str, Tree], others: dict[str, Tree], rows: int) -> None:
     if "action_mask" in others and "action_mask" not in states:
         states["action_mask"] = others["action_mask"].new_ones(rows, others["action_mask"].shape[1])

@@ -92,31 +92,12 @@ class ExperienceReplayBuffer(Stateful):
         Observations are single frames, which sampling stacks by `frames`. The buffer must be empty and large enough.
         """
         done, masks = rows["done"], rows["mask"]
-        times, starts, stops = np.arange(len(done)), np.flatnonzero(~done), np.flatnonzero(done | (masks == 0))
+        starts, stops = np.flatnonzero(~done), np.flatnonzero(done | (masks == 0))
         if self._rows or len(starts) > self.size:
             raise ValueError(f"fill needs an empty buffer with room for {len(starts)} transitions")
-        inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
-        flags: dict[str, Tree] = {name: rows[name] for name in ("reward", "done", "mask", "info") if name in rows}
-        choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
-        if frames > 1:
-            firsts = np.maximum.accumulate(np.where(np.append(True, done[:-1]), times, 0))
-            flags["age"] = np.minimum(times - firsts, frames - 1).astype(np.int16)
-        # Some formats lack the observation at a termination. Nothing needs it, so all get the one before.
-        seen = times - (done & (masks == 0))
-
-        def chunk(at: np.ndarray) -> dict[str, Tree]:
-            return {**_taken(inputs, seen[at]), **_taken(flags, at), "choice": _taken(choices, at - 1)}
-
-        example = chunk(times[:1])
-        example["observation"] = tree_map(partial(_stack_of, frames), example["observation"])
-        self._rows = Rows(len(done) + 1, 1, frames, self.compress, example, self.store_device)
-        size = max(1, CHUNK_BYTES // sum(leaf.nbytes for leaf in tree_leaves(example)))
-        for first in range(0, len(done), size):
-            self._rows.extend(chunk(times[first : first + size]))
+        self._take_rows(rows, frames)
         lengths = np.minimum(stops[np.searchsorted(stops, starts, "right")] - starts, self.n_steps)
         self._spans.append(np.stack([starts, lengths], 1))
-        self._open, self._latest = [0], {"observation": example["observation"], "done": [True]}
-        self._ages = np.zeros(1, np.int16)
 
     def store(self, state: State | None, action: Any, next_state: State) -> None:
         """Add a transition, or one for each environment. It need not follow the one before.
@@ -186,6 +167,29 @@ class ExperienceReplayBuffer(Stateful):
         self._rows = None  # first, so that two copies never coexist
         super().load_state_dict(state)
         self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"], self.store_device), 0
+
+    def _take_rows(self, rows: dict[str, Tree], frames: int) -> None:
+        done, masks, times = rows["done"], rows["mask"], np.arange(len(rows["done"]))
+        inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
+        flags: dict[str, Tree] = {name: rows[name] for name in ("reward", "done", "mask", "info") if name in rows}
+        choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
+        if frames > 1:
+            firsts = np.maximum.accumulate(np.where(np.append(True, done[:-1]), times, 0))
+            flags["age"] = np.minimum(times - firsts, frames - 1).astype(np.int16)
+        # Some formats lack the observation at a termination. Nothing needs it, so all get the one before.
+        seen = times - (done & (masks == 0))
+
+        def chunk(at: np.ndarray) -> dict[str, Tree]:
+            return {**_taken(inputs, seen[at]), **_taken(flags, at), "choice": _taken(choices, at - 1)}
+
+        example = chunk(times[:1])
+        example["observation"] = tree_map(partial(_stack_of, frames), example["observation"])
+        self._rows = Rows(len(done) + 1, 1, frames, self.compress, example, self.store_device)
+        size = max(1, CHUNK_BYTES // sum(leaf.nbytes for leaf in tree_leaves(example)))
+        for first in range(0, len(done), size):
+            self._rows.extend(chunk(times[first : first + size]))
+        self._open, self._latest = [0], {"observation": example["observation"], "done": [True]}
+        self._ages = np.zeros(1, np.int16)
 
     def _empty(self, size: int) -> "ExperienceReplayBuffer":
         return ExperienceReplayBuffer(size, self.device, self.store_device, compress=self.compress)

@@ -64,11 +64,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
         """As one flat batch, time-major."""
         rows, count, learned = self._rows, len(slots), self.learned
-        positions = self._spans.take(slots)[:, 0] + rows.width * np.arange(self.length + self.n_steps)[:, None]
-
-        def column(name: str, at: np.ndarray) -> Tree:
-            return tree_map(lambda x: torch.from_numpy(x).unflatten(0, at.shape), rows.take(name, at.ravel()))
-
+        positions, column = self._positions(slots), self._column
         live = positions[self.burn_in :]
         ended, masks, rewards = column("done", positions), column("mask", live), column("reward", live[1:])
         done = ended[self.burn_in :]
@@ -76,7 +72,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
         later = torch.arange(learned * count) + count * lengths[:learned].flatten()
 
         starts = episode_starts(ended)
-        past = {"hidden": tree_map(lambda ring: torch.from_numpy(ring.take(slots)), self._hidden)}
+        past = {"hidden": self._hidden_at(slots)}
         if self.burn_in:
             warm = slice(self.burn_in)
             past["burn_in"] = {"observation": column("observation", positions[warm]), "starts": starts[warm]}
@@ -123,6 +119,15 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
             "rings": [ring.state_dict() for ring in tree_leaves(self._hidden)],
         }
         return {**super().state_dict(), "hidden": hidden}
+
+    def _positions(self, slots: np.ndarray) -> np.ndarray:
+        return self._spans.take(slots)[:, 0] + self._rows.width * np.arange(self.length + self.n_steps)[:, None]
+
+    def _column(self, name: str, at: np.ndarray) -> Tree:
+        return tree_map(lambda x: torch.from_numpy(x).unflatten(0, at.shape), self._rows.take(name, at.ravel()))
+
+    def _hidden_at(self, slots: np.ndarray) -> Tree:
+        return tree_map(lambda ring: torch.from_numpy(ring.take(slots)), self._hidden)
 
     def _list_completed(self, follows: list[bool], runs_on: list[bool]) -> None:
         width, first = self._rows.width, self._rows.count - self.length - self.n_steps

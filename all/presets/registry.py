@@ -144,5 +144,6 @@ RECIPES: dict[str, Recipe] = {
     **_logged("crr", "critic-regularized regression", offline.CRR),
     **_logged("iql", "implicit Q-learning", offline.IQL, n_critics=2),
     **_logged("plas", "a policy in a VAE's latent action space", offline.PLAS, **_MIXED),
+    **_logged("rebrac", "TD3 with layer norm, and cloning in both losses", offline.ReBRAC, n_critics=2),
     **_logged("td3bc", "TD3 with behaviour cloning", offline.TD3BC, n_critics=2),
 }

@@ -105,7 +105,7 @@ class RunBuilder:
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         settings = picked(groups, values)
         frame_space, (_, environment, bodies, *_) = observation_space, settings
-        self._require_something_to_learn_from(settings[0], agent_type, core)
+        self._require_something_to_learn_from(settings[0], agent_type)
         if source and (source.is_atari or bodies.body):
             with forked_random(0), _one_copy(source, values) as one:
                 observation_space = frame_space = one.state_space
@@ -120,15 +120,13 @@ class RunBuilder:
             preset = TeamPreset.of(preset, one.players)
         return preset.resolved()
 
-    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type, core: str) -> None:
+    def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:
         if run.dataset is None:
             for name in ("updates", "columns", "offline_fraction"):
                 if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
                     raise InputError(f"{flag(name)} needs --dataset")
         elif not issubclass(agent_type, ReplayAgent):
             raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
-        elif core != "none":
-            raise InputError("a --dataset holds no states for a --core to start from; --frame-stack gives it a past")
         if not run.length:
             raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
         if run.steps and not self.source:

@@ -255,3 +255,22 @@ def test_plas(residual, action):
     metrics, y = agent.update(batch([0.0])), 1 + 0.5 * (1.5 + action)
     close(metrics["q_loss"], (y - 1) ** 2 + (y - 3) ** 2)
     close(metrics["policy_loss"], -1 - action)
+
+
+@pytest.mark.parametrize("is_logged", [0.0, 1.0])
+def test_rebrac(is_logged):
+    space = Box(0, 4, (1,))
+    heads = [MeanHead(lambda k, x=x: x, False) for x in (linear([[0, 1]], [9]), linear([[0, 2]], [4]))]
+    q = part(QContinuous, Critics([Torso(nn.Identity(), nn.Identity()) for _ in heads], heads), space=space)
+    # In half-widths, the policy gives 0. There the critics give 9 and 4.
+    policy = DeterministicPolicy(actor := constant(0), torch.optim.SGD(actor.parameters(), 1), space)
+    config = {"actor_penalty": 0.3, "critic_penalty": 8, "smoothing": 0}
+    agent, transition = replay_agent(offline.ReBRAC, config, q=q, policy=policy), rows([0.0], [4.0])
+    close(agent.update_policy(transition)["policy_loss"], 0.3 * 1**2 - 4 / 4)
+    close(actor.bias, [2 * 0.3 + 2 / 4])  # by the lesser critic's slope, and with no gradient through mean |Q|
+
+    actor.bias.data.zero_()
+    logged = {"logged_action": torch.tensor([[1.0]]), "is_logged": torch.tensor([is_logged])}
+    metrics = agent.update(transition.replace(next_states={**transition.fields["states"], **logged}))
+    y = 1 + 0.5 * (4 - is_logged * 8 * 0.5**2)
+    close(metrics["q_loss"], (y - 10) ** 2 + (y - 6) ** 2)

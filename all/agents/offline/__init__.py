@@ -10,6 +10,7 @@ from all.agents.offline.discrete_bcq import DiscreteBCQ
 from all.agents.offline.discrete_cql import DiscreteCQL
 from all.agents.offline.iql import IQL
 from all.agents.offline.plas import PLAS
+from all.agents.offline.rebrac import ReBRAC
 from all.agents.offline.td3bc import TD3BC
 
-__all__ = ["AWAC", "BC", "BCQ", "BEAR", "CQL", "CRR", "IQL", "PLAS", "TD3BC", "DiscreteBCQ", "DiscreteCQL"]
+__all__ = ["AWAC", "BC", "BCQ", "BEAR", "CQL", "CRR", "IQL", "PLAS", "TD3BC", "DiscreteBCQ", "DiscreteCQL", "ReBRAC"]

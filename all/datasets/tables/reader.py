@@ -1,7 +1,7 @@
 """From a table's columns to steps."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,7 @@ def read_table(
     source: Any,
     columns: Columns,
     max_episode_steps: int | None,
-    info_keys: Sequence[str],
+    info_keys: Collection[str],
     spaces: Spaces,
     legend: Legend | None,
     amounts: bool,

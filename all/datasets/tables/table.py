@@ -1,6 +1,6 @@
 """Which columns play which part, and those columns' cells from every file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ class Table:
     notes: tuple[str, ...]
 
 
-def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: Sequence[str]) -> Table:
+def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: Collection[str]) -> Table:
     sheets = open_sheets(source, columns, lambda header: len(_assign(header, columns, legend)[1]))
     header = sheets[0].header
     with within(sheets[0].name):

@@ -12,12 +12,14 @@ from all.core.random import forked_random
 from all.core.spaces import lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
+from all.datasets.steps import EXTRAS
 from all.presets.run_preset import RunPreset
 
 
 def fill(learner: Any, preset: RunPreset, dataset: Dataset) -> None:
     """Give a `ReplayAgent` the transitions that it would have stored, had it taken the dataset's actions itself."""
-    learner.fill(logged_rows(preset, dataset), preset.bodies.frame_stack)
+    rows = logged_rows(preset, dataset)
+    learner.fill(rows | ({"info": dataset.extras} if learner.info_keys else {}), preset.bodies.frame_stack)
 
 
 def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
@@ -30,7 +32,7 @@ def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
         "reward": dataset.rewards.astype(np.float32, copy=False),
         "done": dataset.done.astype(bool, copy=False),
         "mask": dataset.mask.astype(np.float32, copy=False),
-        **dataset.extras,
+        **{key: dataset.extras[key] for key in EXTRAS if key in dataset.extras},
     }
     if "action_mask" in rows:
         rows["action_mask"] = rows["action_mask"].astype(bool, copy=False)

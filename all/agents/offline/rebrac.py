@@ -1,0 +1,78 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from all.approximation import QContinuous, optimize
+from all.core import setting
+from all.core.tree import Tree
+from all.drivers.replay import Phase, ReplayAgent
+from all.memory import Batch
+from all.nn.layers import ActionRange
+from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
+from all.policies import DeterministicPolicy, GaussianNoise
+
+
+class ReBRAC(ReplayAgent):
+    """Revisited BRAC (arXiv 2305.09836): TD3 with layer norm in its critics, and the distance from the data in both
+    losses. Each Q regresses on r + γ·(min Q′(s′, a′) − β₂·|a′ − â′|²), where a′ is TD3's target action and â′ the
+    logged one, and π minimizes β₁·|π(s) − a|² − min Q / mean |min Q|.
+
+    β₁ is `actor_penalty`, and β₂ is `critic_penalty`. Distances are in half-widths.
+    """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        actor_penalty: float = setting(0.05, "β₁: weight of cloning against the normalized value", at_least=0)
+        critic_penalty: float = setting(0.01, "β₂: what leaving the log's next action costs in a target", at_least=0)
+        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
+        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+
+    capturable = True
+    uses = OwnCriticSettings, ActorSettings, NoiseSettings
+    q: QContinuous
+    policy: DeterministicPolicy
+
+    def build(self, kit: Kit) -> None:
+        self.q = kit.using(norm="layer").critics(kit.target(self.config.policy_delay))
+        self.policy, self.noise = kit.deterministic_policy(), kit.noise()
+        # As fields of states, logged actions reach the end of any return. Online rows have none, and so no penalty.
+        fields = {"logged_action": np.zeros(self.policy.space.shape), "is_logged": 0.0}
+        self.info_keys = fields  # type: ignore[misc]
+
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        super().__init__(config, **parts)
+        self._scaled = ActionRange(self.policy.space).to(self.device).inverse
+        self.smooth = GaussianNoise(self.policy.space, self.config.smoothing, self.config.smoothing_clip, self.device)
+
+    def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
+        info = {**rows.get("info", {}), "logged_action": rows["actions"], "is_logged": ~rows["done"]}
+        super().fill({**rows, "info": info}, frames)
+
+    def phases(self) -> list[Phase]:
+        return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
+
+    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+        following = batch.next_states
+        next_actions = self.smooth(self.policy.target(following))
+        distances = self._distances(next_actions, following["logged_action"]) * following["is_logged"]
+        next_returns = self.q.target_returns(following, next_actions).plus(-self.config.critic_penalty * distances)
+        targets = self.targets(batch, next_returns)
+        returns = self.q.returns(batch.states, batch.actions)
+        loss = batch.critic_loss(returns.loss(targets))
+        optimize(loss, self.q)
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+
+    def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
+        actions = self.policy(batch.states)
+        values = self.q.returns(batch.states, actions).mean.amin(0)
+        cloning_loss = batch.mean(self._distances(actions, batch.actions))
+        scale = batch.mean(values.detach().abs()).clamp(min=1e-8)
+        loss = self.config.actor_penalty * cloning_loss - batch.mean(values) / scale
+        optimize(loss, self.policy)
+        return {"policy_loss": loss, "cloning_loss": cloning_loss}
+
+    def _distances(self, actions: torch.Tensor, logged: torch.Tensor) -> torch.Tensor:
+        return (self._scaled(actions) - self._scaled(logged)).square().sum(-1)
