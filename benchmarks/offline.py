@@ -30,7 +30,7 @@ class Data(NamedTuple):
     targets: dict[str, float | None]  # by agent; `None` is there to compare with
 
 
-LEARNERS = ["td3bc", "iql", "cql", "bcq", "crr", "plas", "awac"]
+LEARNERS = ["td3bc", "iql", "cql", "bcq", "crr", "plas", "awac", "rebrac"]
 DATA = {
     "cartpole-noisy": Data("CartPole-v1", 0.7, 30_000, {"bc": 450, "bcq": 250, "cql": 250}),
     "cartpole-random": Data("CartPole-v1", 1.0, 30_000, {"cql": 120}),
@@ -90,7 +90,8 @@ def main() -> None:
     pairs = [(name, agent) for name, data in DATA.items() for agent in data.targets]
     runs = {f"{n}_{a}_{seed}": (train_ours, options.out, n, a, seed) for seed in range(SEEDS) for n, a in pairs}
     if options.d3rlpy:
-        runs |= {f"{n}_{a}_d3rlpy": (train_peer, options.out, n, a, options.d3rlpy) for n, a in pairs}
+        shared = [(n, a) for n, a in pairs if a != "rebrac"]
+        runs |= {f"{n}_{a}_d3rlpy": (train_peer, options.out, n, a, options.d3rlpy) for n, a in shared}
     with ProcessPoolExecutor(options.jobs) as pool:
         for job in [pool.submit(*run) for label, run in runs.items() if re.search(options.only, label)]:
             job.result()

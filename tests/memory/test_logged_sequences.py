@@ -25,7 +25,7 @@ def counted(lengths):
 
 
 def filled(name, data, **settings):
-    builder = RunBuilder(name).hyperparameters(dataset=data, **SHORT | settings)
+    builder = RunBuilder(name).hyperparameters(dataset=data, compile="off", **SHORT | settings)
     preset = builder.build((data.observation_space, data.action_space))
     learner = preset.learner()
     fill(learner, preset, data)
