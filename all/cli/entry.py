@@ -101,6 +101,7 @@ def build_parser() -> Parser:
 
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
+    export.add_argument("--by-name", action="store_true", help="an input or output for each column of the run's table")
 
     watch = command("watch", commands.watch, "show a run's policy at play, in a window or as a video")
     watch.add_argument("--video", metavar="FILE", help="write .mp4, .webm or .gif instead; it needs no display")

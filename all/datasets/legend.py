@@ -34,6 +34,14 @@ class Legend:
     observations: tuple[Field, ...] = ()  # one with labels is one-hot
     actions: tuple[Field, ...] = ()  # one with labels is the label's index
     parts: dict[str, list[str]] = field(default_factory=dict)  # the table's names for its reward, episode and so on
+    has_environment: bool = False  # the run also had an ENV, whose units come before the log's
+
+    def is_spoken_in(self, values: Any) -> bool:
+        """Whether an observation is in the log's terms, so that the answer should be too."""
+        is_named = bool(self.observations) and all(each.name for each in self.observations) and hasattr(values, "keys")
+        spaces = space_tree(self.observation_space)
+        is_environments = is_named and isinstance(spaces, dict) and set(values.keys()) == set(spaces)
+        return not self.has_environment or (is_named and not is_environments)
 
     def observation(self, values: Any) -> Tree:
         """The model's observation, from a value or a column of values for each name. Other names are passed over.
@@ -92,6 +100,7 @@ class Legend:
             "observations": described(self.observations),
             "actions": described(self.actions),
             "parts": self.parts,
+            "has_environment": self.has_environment,
         }
 
     @classmethod
@@ -102,7 +111,8 @@ class Legend:
                 for side in ("observations", "actions")
             )
             spaces = space_from_json(data["observation_space"]), space_from_json(data["action_space"])
-            return cls(*spaces, observations, actions, {role: list(names) for role, names in data["parts"].items()})
+            parts = {role: list(names) for role, names in data["parts"].items()}
+            return cls(*spaces, observations, actions, parts, bool(data["has_environment"]))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"the record of a log's columns is damaged: {type(error).__name__}: {error}") from error
 

@@ -1,7 +1,7 @@
 """The loop, the run folder, checkpoints and evaluation."""
 
 from all.experiments.evaluation import Evaluation
-from all.experiments.offline.estimation import Estimate
+from all.experiments.offline.verdict import Estimate
 from all.experiments.own_loop import LiveAgent, build
 from all.experiments.run import Run, train
 from all.serving.prediction import TrainedAgent, load

@@ -13,6 +13,7 @@ from all.core.settings import convert, flag
 from all.datasets import Dataset, read_dataset
 from all.environments.source import EnvironmentSettings, Source
 from all.experiments.inheritance import inherited_settings
+from all.experiments.offline.training_data import read_for_spaces
 from all.experiments.process import StopSignals, torch_for_run
 from all.experiments.together import Leader, follow, leading
 from all.experiments.training import Sitting, Training
@@ -75,8 +76,7 @@ def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
     if builder.source is None and asked.dataset is None:
         raise InputError(f"{builder.title} needs an environment to train in, or a dataset")
     if builder.source is None:
-        limit = EnvironmentSettings.pick(builder.settings).max_episode_steps
-        dataset = read_dataset(asked.dataset, asked.columns, None, limit)
+        dataset = read_for_spaces(builder)
     preset = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)
     # Gradients cross between ranks in the middle of an update, which a graph cannot hold.
     return preset.with_run(compile="off") if torchrun_ranks() else preset, dataset
@@ -151,7 +151,7 @@ def _prepare(
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
-    return {**objects, "agent": builder.agent, "env": builder.source}
+    return {**objects, "agent": builder.picked(preset.action_space).agent, "env": builder.source}
 
 
 def _require_unchanged(

@@ -13,7 +13,8 @@ from all.experiments.curves import learning_curve, save_figure
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.launch import carry_on, configured, start
 from all.experiments.offline.collecting import Collection, collect
-from all.experiments.offline.estimation import Estimate, Estimation, estimate, read_for
+from all.experiments.offline.estimation import Estimation, estimate, read_for
+from all.experiments.offline.verdict import Estimate
 from all.experiments.process import torch_for_run
 from all.experiments.training import Callback, Sitting
 from all.experiments.video import record_episode
@@ -121,15 +122,18 @@ class Run:
         """The saved policy's value, by fitted Q evaluation on logged data. It builds no environment."""
         wanted, seed = Estimation(updates=updates, discount_factor=discount_factor), RunSettings(seed=seed).seed
         preset, learner = load_learner(self._folder, best, "cpu", {"wrapper": (), "env_kwargs": None, **self._objects})
-        preset, data = read_for(preset, self.config["env"], dataset, columns)
+        data = read_for(preset, self.config["env"], dataset, columns)
         with torch_for_run(preset.run.threads, seed):
-            return estimate(preset, learner, data, wanted, quiet)
+            return estimate(preset, learner, data, wanted, seed, quiet)
 
-    def export(self, out: str | os.PathLike[str], best: bool = False) -> Path:
-        """Write the policy as .onnx or .pt2, to run without this library. It builds no environment."""
+    def export(self, out: str | os.PathLike[str], best: bool = False, by_name: bool = False) -> Path:
+        """Write the policy as .onnx or .pt2, to run without this library. It builds no environment.
+
+        With `by_name`, a policy that learned from a table has an input or an output for each column.
+        """
         path, given = Path(out).expanduser(), {"wrapper": (), "env_kwargs": None}
         preset, learner = load_learner(self._folder, best, "cpu", {**given, **self._objects})
-        export(preset, learner, self.config.get("masked", False), path)
+        export(preset, learner, self.config.get("masked", False), path, by_name)
         return path
 
     def resume(self, steps: int | None = None, device: str | None = None, **options: Any) -> "Run":

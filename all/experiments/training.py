@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,19 @@ from all.core import InputError, Interrupted, RunError, Stateful
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
 from all.core.saving import constant, decode
 from all.core.settings import convert
-from all.datasets import Dataset, read_dataset
+from all.datasets import Dataset
 from all.environments import VectorEnvironment
 from all.environments.source import Source
 from all.experiments.evaluation import evaluate, evaluation_environment
 from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction, sharing_cores
+from all.experiments.offline.holdout import Holdout, progress_line
 from all.experiments.offline.logged import fill
+from all.experiments.offline.training_data import training_data
 from all.experiments.process import StopSignals
 from all.experiments.reporting.journal import Journal
 from all.experiments.reporting.loggers import logger_kind
+from all.presets.auto import explanation
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE, Checkpoint
 from all.storage.files import write_json, write_tree
@@ -93,6 +96,8 @@ class Training:
         self._evaluation_environment: VectorEnvironment | None = None
         self._evaluated_at = self._saved_at = 0
         self._best: dict[str, Any] | None = None
+        self._holdout = Holdout(preset) if preset.run.holdout else None
+        self._legend: dict[str, Any] = {}  # for the record
 
     @property
     def steps(self) -> int:
@@ -114,10 +119,13 @@ class Training:
         if settings.dataset is not None:
             limit = preset.environment.max_episode_steps or (self._source.time_limit if self._source else None)
             spaces = preset.observation_space, preset.action_space
-            dataset = dataset or read_dataset(settings.dataset, settings.columns, spaces, limit)
-            fill(self.learner, preset, dataset)
+            dataset = training_data(settings, spaces, limit, self.learner.info_keys, dataset)
+            fill(self.learner, preset, self._holdout.split(dataset) if self._holdout else dataset)
             self._is_masked = "action_mask" in dataset.extras
-            self._notes.append(f"Dataset: {dataset.summary()}")
+            self._notes += [f"Dataset: {dataset.summary()}", *explanation(preset)]
+            self._notes += [self._holdout.note()] if self._holdout else []
+            if dataset.legend:
+                self._legend = {"legend": replace(dataset.legend, has_environment=bool(self._source)).to_json()}
         if self._source:
             self.interaction.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
             self._is_masked = bool(self.interaction.environment.reader.is_masked)
@@ -129,6 +137,7 @@ class Training:
         self._checkpoint, self._journal = Checkpoint(folder.checkpoint), Journal(folder, self._preset.run, players)
         self._restore()
         try:
+            record = record | self._legend
             write_json(folder.config, {**record, "masked": self._is_masked or record.get("masked", False)})
             self._journal.open(self.position, record, self._sitting.quiet)
             try:
@@ -183,7 +192,7 @@ class Training:
         steps, settings = self.position, self._preset.run
         self._journal.log(steps, self.learner)
         finished = steps >= settings.length
-        if finished and settings.eval_episodes and self._evaluated_at < steps:
+        if finished and (settings.eval_episodes or self._holdout) and self._evaluated_at < steps:
             if self._saved_at < steps:
                 self._save()  # an evaluation can be long, and can fail
             self._evaluate()
@@ -202,6 +211,8 @@ class Training:
 
     def _evaluate(self) -> None:
         settings, steps = self._preset.run, self.position
+        if self._holdout:
+            self._estimate(self._holdout)
         if not (settings.eval_episodes and self._source):
             return
         if self._evaluation_environment is None:
@@ -209,11 +220,6 @@ class Training:
             self._resources.callback(self._evaluation_environment.close)
         if self._source.is_ready_made:  # there is no second one, so evaluation takes over the training's
             self.interaction.cut_short([True] * self.interaction.environment.num_envs)
-
-        def abandon_on_stop() -> None:
-            if self._signals.received or time.monotonic() >= self._deadline:
-                raise _Abandoned
-
         seed = derive_seed(settings.seed, EVALUATION_SEED, steps)
         try:
             evaluation = evaluate(
@@ -223,7 +229,7 @@ class Training:
                 settings.eval_episodes,
                 seed,
                 settings.eval_max_steps,
-                abandon_on_stop,
+                self._abandon_on_stop,
             )
         except _Abandoned:
             return
@@ -232,6 +238,24 @@ class Training:
             self._best = {"mean": evaluation.mean, "step": steps, "weights": decode(self._weights())}
             write_tree(self._folder.best, self._best["weights"])
         self._call_back(self._sitting.on_evaluation, self._journal.evaluation(steps, evaluation))
+
+    def _estimate(self, holdout: Holdout) -> None:
+        steps, weights = self.position, decode(self._weights())
+        try:
+            row = holdout.estimate(self.learner, steps, self._abandon_on_stop)
+        except _Abandoned:
+            return
+        self._evaluated_at = steps
+        if row is holdout.best:
+            self._best = {"mean": row["value"], "step": steps, "weights": weights}
+            write_tree(self._folder.best, weights)
+        holdout.write(self._folder.estimates)
+        self._journal.estimate(row, progress_line(row))
+        self._call_back(self._sitting.on_evaluation, row)
+
+    def _abandon_on_stop(self) -> None:
+        if self._signals.received or time.monotonic() >= self._deadline:
+            raise _Abandoned
 
     def _weights(self) -> dict[str, Any]:
         weights = dict(self.learner.networks().state_dict())
@@ -253,6 +277,7 @@ class Training:
             "episodes": journal.episodes,
             "seconds": journal.seconds,
         }
+        counts |= {"estimate": self._holdout.best} if self._holdout else {}
         write_json(self._folder.summary, {**counts, "finished": finished, "evaluation": journal.last_evaluation})
         self._call_back(self._sitting.on_checkpoint, {"step": steps, "path": self._folder.path})
 
@@ -263,11 +288,14 @@ class Training:
             "random": random_state(),
             "evaluated_at": self._evaluated_at,
             "best": self._best and constant(str(self._best["step"]), self._best),
+            **({"holdout": self._holdout.state_dict()} if self._holdout else {}),
         }
 
     def _load(self, state: dict[str, Any]) -> None:
         self.interaction.load_state_dict(state)
         self._journal.load_state_dict(state["journal"])
+        if self._holdout:
+            self._holdout.load_state_dict(state["holdout"])
 
     def _start_afresh(self) -> None:
         self._folder.best.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from all.agents import ReplayAgent
 from all.core import InputError, State
@@ -20,6 +21,7 @@ from all.environments.games.seats import Seats
 from all.environments.source import EnvironmentSettings, Source
 from all.parts.cores import CoreSettings
 from all.parts.task import example_observation
+from all.presets.auto import AUTO, pick
 from all.presets.families import choose_family, numbers_for
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
@@ -48,12 +50,20 @@ class RunBuilder:
     def of(agent: Any) -> "RunBuilder":
         """For a name, a `module:Name` reference, an agent's class, or a builder."""
         if isinstance(agent, str):
-            agent = import_object(agent) if ":" in agent else choose("agent", agent, RECIPES)
+            agent = import_object(agent) if ":" in agent else choose("agent", agent, [*RECIPES, AUTO])
         return agent if isinstance(agent, RunBuilder) else RunBuilder(agent)
 
     @property
     def recipe(self) -> Recipe:
-        return recipe_for(self.agent)
+        """Until the spaces are known, `auto` has the settings of what it picks for one choice."""
+        return recipe_for(self.picked(Discrete(2)).agent)
+
+    def picked(self, action_space: Space) -> "RunBuilder":
+        """With `auto` replaced by the agent that it stands for. That is what a run records."""
+        if self.agent != AUTO:
+            return self
+        agent, _, numbers = pick(action_space, self.source is not None)
+        return replace(self, agent=agent, label=self.title, defaults={**numbers, **self.defaults})
 
     @property
     def title(self) -> str:
@@ -93,6 +103,8 @@ class RunBuilder:
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         observation_space, action_space = spaces
+        if self.agent == AUTO:
+            return self.picked(action_space).build(spaces)
         recipe = recipe_for(self.agent, action_space)
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source, observation_space, action_space)
@@ -125,11 +137,15 @@ class RunBuilder:
 
     def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:
         if run.dataset is None:
-            for name in ("updates", "columns", "offline_fraction"):
+            for name in ("updates", "columns", "offline_fraction", "holdout"):
                 if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
                     raise InputError(f"{flag(name)} needs --dataset")
         elif not issubclass(agent_type, ReplayAgent):
             raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
+        if run.holdout and self.source:
+            raise InputError("--holdout stands in for evaluation, and ENV gives that; leave one of them out")
+        if run.estimate_updates and not run.holdout:
+            raise InputError("--estimate-updates needs --holdout")
         if not run.length:
             raise InputError(f"{'--steps' if run.dataset is None else '--updates'} must be at least 1, not 0")
         if run.steps and not (self.source or self.own_loop):

@@ -1,7 +1,7 @@
 """Every setting of a run, resolved, and the agent that they describe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from all.core.errors import choose
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
+from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.source import AtariSettings, EnvironmentSettings
@@ -48,6 +49,7 @@ class RunPreset:
     bodies: BodySettings
     parts: PartSettings
     config: Any
+    legend: Legend | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
 
     @property
     def agent_type(self) -> type[Learner]:

@@ -41,6 +41,10 @@ class RunSettings(Settings):
     offline_fraction: float = setting(
         0.5, "share of each batch that comes from the dataset, once steps begin", at_least=0, at_most=1
     )
+    holdout: float = setting(
+        0.0, "share of the dataset kept aside, with no ENV, to estimate the policy and pick the best", at_least=0, below=1
+    )
+    estimate_updates: int | None = setting(None, "updates of each estimate on the held-out data", at_least=1)
     init: Any = setting(None, "a run's folder, whose weights and scalers this run starts from")
 
     def __post_init__(self) -> None:

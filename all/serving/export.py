@@ -25,10 +25,12 @@ from all.core.extras import optional
 from all.core.random import forked_random, random_state
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
+from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
 from all.serving.prediction import TrainedAgent
+from all.serving.spoken import described, spoken, with_words
 from all.serving.standalone import StandalonePolicy, input_dtype
 from all.storage.files import write_atomically
 
@@ -36,15 +38,18 @@ OPSET = 20  # the first with GELU
 CHECKED_STEPS = 4
 
 
-def export(preset: RunPreset, learner: Learner, masked: bool, path: Path) -> None:
+def export(preset: RunPreset, learner: Learner, masked: bool, path: Path, by_name: bool = False) -> None:
     """The file is written only once the traced policy has given the actions of `predict`."""
     is_onnx = _require_writable(path)
     try:
         with forked_random(0), torch.no_grad(), _quietly():
             policy = _standalone(preset, learner, masked)
             program = _traced(policy)
-            _require_same_actions(program.module(), policy, preset, learner)
-            content = _as_onnx(program, policy, preset) if is_onnx else _as_pt2(program)
+            _require_same_actions(program.module(), policy, replace(preset, legend=None), learner)
+            legend = preset.legend if preset.legend and not preset.legend.has_environment else None
+            if (outer := spoken(policy, legend, by_name)) is not policy:
+                program = _traced(outer)
+            content = _as_onnx(program, policy, preset, legend, by_name) if is_onnx else _as_pt2(program, legend)
     except Exception as error:  # users' networks and bodies can fail to trace in any way
         raise InputError(f"this {preset.name} policy cannot be exported: {_reason(error)}") from error
     try:
@@ -83,7 +88,7 @@ def _random_streams() -> Tree:
     return tree_map(lambda leaf: leaf.tolist() if isinstance(leaf, Tensor) else leaf, random_state())
 
 
-def _traced(policy: StandalonePolicy) -> ExportedProgram:
+def _traced(policy: Any) -> ExportedProgram:
     inputs, shapes, batch = policy.example_inputs(2), torch.export.ShapesCollection(), torch.export.Dim("batch")
     for leaf in tree_leaves(inputs):
         shapes[leaf] = {0: batch}
@@ -95,7 +100,7 @@ def _traced(policy: StandalonePolicy) -> ExportedProgram:
 
     def forward(observation: Tree, *others: Tensor) -> Any:
         with mock.patch.object(builtins, "len", symbolic_len):
-            return StandalonePolicy.forward(policy, observation, *others)
+            return type(policy).forward(policy, observation, *others)
 
     with mock.patch.object(policy, "forward", forward):
         return torch.export.export(policy, inputs, dynamic_shapes=shapes.dynamic_shapes(policy, inputs))
@@ -153,15 +158,15 @@ def _require_deaf_to_rewards(preset: RunPreset, policy: StandalonePolicy, observ
         raise InputError("a body shows rewards to the agent, and an exported policy is given none")
 
 
-def _as_pt2(program: ExportedProgram) -> bytes:
+def _as_pt2(program: ExportedProgram, legend: Legend | None) -> bytes:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # these hold this machine's paths
     file = io.BytesIO()
-    torch.export.save(program, file)
+    torch.export.save(program, file, extra_files={"columns": described(legend)} if legend else None)
     return file.getvalue()
 
 
-def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset) -> bytes:
+def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, legend: Legend | None, by_name: bool) -> bytes:
     others = ["action_mask"] * policy.takes_mask + ["state"] * policy.takes_state
     outputs = _names("action", space_tree(preset.action_space)) + ["next_state"] * policy.takes_state
     observations = space_tree(preset.observation_space)
@@ -169,6 +174,12 @@ def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPres
     if isinstance(observations, dict):
         keys = [name.removeprefix("observation.") for name in inputs]
         inputs = [name if key in others + outputs else key for name, key in zip(inputs, keys, strict=True)]
+    if legend and by_name:
+        inputs = [each.name for each in legend.observations]
+        outputs = [each.name for each in legend.actions]
+        # A column may itself be called `state`.
+        others = [f"policy_{name}" if name in inputs + outputs else name for name in others]
+        outputs += [f"next_{others[-1]}"] if policy.takes_state else []
     converted: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
     graph = converted.model.graph
     for node in graph.all_nodes():
@@ -178,7 +189,11 @@ def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPres
     for value, name in zip([*graph.inputs, *graph.outputs], inputs + others + outputs, strict=True):
         value.name, value.shape = name, value.shape.copy()
         value.shape[0] = "batch"
-    return converted.model_proto.SerializeToString()
+    model = converted.model_proto
+    if legend:
+        with_words(model, legend, by_name)
+        model.metadata_props.add(key="columns", value=described(legend))
+    return model.SerializeToString()
 
 
 def _names(root: str, tree: Tree) -> list[str]:

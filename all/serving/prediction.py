@@ -24,7 +24,7 @@ class TrainedAgent:
     """Acts on NumPy observations, and never learns."""
 
     def __init__(self, preset: RunPreset, learner: Learner, is_masked: bool = False) -> None:
-        self._is_masked = is_masked
+        self._is_masked, self.legend = is_masked, preset.legend
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
         self._preset, self._evaluator = preset, learner.for_evaluation()
         self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
@@ -49,8 +49,12 @@ class TrainedAgent:
         `state` carries earlier frames and a core's memory. Pass `None` at the start of an episode. In a batch whose
         episodes end at different times, also pass each episode's last observation, marked in `done`. `reward` and
         `info` matter only to bodies and agents that read them.
+
+        A policy that learned from a table also takes its columns by name, and answers with the log's own labels.
         """
         self._reader.is_masked, self._evaluator.fills_info = None, info is not None
+        legend = self.legend if self.legend and self.legend.is_spoken_in(observation) else None
+        observation = legend.observation(observation) if legend else observation
         states, is_batch = self._reader.from_caller(observation, reward, done, False, info or {}, action_mask)
         n = len(states)
         if self._is_masked and "action_mask" not in states:
@@ -78,7 +82,8 @@ class TrainedAgent:
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
         memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | ({"hidden": recall.hidden} if recall else {})
         state = {"rows": n, **memory} if memory else None
-        return (actions if is_batch else tree_map(lambda leaf: leaf[0], actions)), state
+        actions = actions if is_batch else tree_map(lambda leaf: leaf[0], actions)
+        return legend.action(actions) if legend else actions, state
 
 
 def load(

@@ -26,6 +26,7 @@ class RunFolder:
         self.config, self.summary = self.path / "config.json", self.path / "summary.json"
         self.episodes, self.evaluations = self.path / "episodes.csv", self.path / "evaluations.csv"
         self.policy, self.best = self.path / "policy.safetensors", self.path / "best.safetensors"
+        self.estimates = self.path / "estimates.csv"
         self.checkpoint = self.path / "checkpoint"
 
     @classmethod

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from all.core import InputError
 from all.core.imports import import_object, reference_to
 from all.core.spaces import space_from_json, space_to_json
+from all.datasets import Legend
 from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
@@ -52,7 +54,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
-        "agent": _reference(builder.agent),
+        "agent": _reference(builder.picked(preset.action_space).agent),
         "env": (builder.source.reference or UNRECORDED) if builder.source else "",
         **({"env_label": builder.env_label} if builder.env_label else {}),
         "preset": preset.family,
@@ -121,6 +123,7 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPrese
     require_known(settings, groups, record["name"])
     values = picked(groups, settings)
     preset = RunPreset(record["name"], record["preset"], recipe, *[*spaces, record["waits_for_fire"], *values])
+    preset = replace(preset, legend=Legend.from_json(record["legend"]) if "legend" in record else None)
     return TeamPreset.of(preset, players) if players else preset
 
 

@@ -10,7 +10,8 @@ class FQE(ReplayAgent):
     """Fitted Q evaluation (arXiv 1903.08738, algorithm 3): Q(s, a) regresses on r + γ·Q′(s′, π(s′)), for a fixed π.
 
     π never changes, so its actions are worked out once, and come in the batch as `next_actions`. Q′ is held within
-    `bounds`, which no true value can leave, so that errors cannot feed on themselves without limit.
+    `bounds`, which no true value can leave, so that errors cannot feed on themselves without limit. Each critic
+    of an ensemble has its own target, so they are separate estimates.
     """
 
     capturable = True
@@ -19,9 +20,9 @@ class FQE(ReplayAgent):
     bounds: tuple[float, float]
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
-        next_values = self.q.target_returns(batch.next_states, batch.next_actions).mean[0].clamp(*self.bounds)
-        values = self.q.returns(batch.states, batch.actions).mean[0]
+        next_values = self.q.target_returns(batch.next_states, batch.next_actions).mean.clamp(*self.bounds)
+        values = self.q.returns(batch.states, batch.actions).mean
         # Never Huber's loss, which would pull a skewed return's estimate from its mean towards its median.
-        loss = batch.mean(squared_error(values, batch.rewards + batch.discount * next_values))
+        loss = batch.critic_loss(squared_error(values, batch.rewards + batch.discount * next_values))
         optimize(loss, self.q)
         return {"q_loss": loss}

@@ -1,8 +1,8 @@
 """What a saved policy is worth, from logged data alone."""
 
-import dataclasses
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,30 +13,27 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from torch import Tensor
 from torch.nn import functional
 
-from all.agents.offline.fqe import FQE
-from all.approximation import FixedTarget, QContinuous, QNetwork
 from all.core import Settings, setting
+from all.core.random import derive_seed, forked_random
 from all.core.tree import Tree, tree_map
 from all.datasets import Dataset, read_dataset
 from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
 from all.experiments.offline.collecting import logged_space
+from all.experiments.offline.fitting import FittedValues
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.reenactment import LoggedStates
+from all.experiments.offline.straying import straying
+from all.experiments.offline.verdict import Estimate
 from all.experiments.reporting.progress import Progress
-from all.memory import ExperienceReplayBuffer
 from all.nn.layers import ActionRange
-from all.parts import Kit
-from all.parts.critics import ensemble
-from all.parts.networks import NetworkSettings
-from all.parts.optimizers import OptimizerSettings
-from all.parts.task import PartSettings, has_images
 from all.policies.layout import ActionLayout
-from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
+from all.presets.run_preset import RunPreset
 
-TARGET_PERIOD = 100  # updates; with each copy, values look one step further ahead
-HORIZONS, FEWEST_UPDATES, MOST_UPDATES = 4, 5_000, 200_000  # four horizons hold 98% of the discount's weight
-LARGEST_VALUE = 10  # what a typical reward, received for ever, is scaled to
+HORIZONS = 4  # these hold 98% of the discount's weight
+SHORTEST_PERIOD, USUAL_PERIOD = 10, 40  # updates; after each period, values look one step further ahead
+FEWEST_UPDATES, MOST_UPDATES = 5_000, 200_000
+LOGGED_STEPS = 10  # in each return of the log's own controller, which needs no correcting
 _log = logging.getLogger("all")
 
 
@@ -48,99 +45,111 @@ class Estimation(Settings):
     discount_factor: float | None = setting(None, "of the value; auto is the run's own", at_least=0, at_most=1)
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """Discounted returns from the dataset's first states: the policy's `value`, and the data's own."""
-
-    value: float
-    discount_factor: float
-    logged_value: float
-
-    def as_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    def __str__(self) -> str:
-        return (
-            f"estimated value {self.value:.4g}, against the data's own {self.logged_value:.4g}, "
-            f"at discount factor {self.discount_factor:g}"
-        )
-
-
-def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> tuple[RunPreset, Dataset]:
-    """The dataset, and the preset without those bodies that the data has been through, or that change its rewards."""
+def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
+    """In the policy's spaces, and by the names of the log that it learned from."""
     spec = gymnasium.registry.get(env)
     limit = preset.environment.max_episode_steps or (spec.max_episode_steps if spec else None)
-    bodies = replace(preset.bodies, clip_rewards=False, episodic_lives=False)
-    preset = replace(preset, observation_space=logged_space(preset), environment=EnvironmentSettings(), bodies=bodies)
-    return preset, read_dataset(source, columns, (preset.observation_space, preset.action_space), limit)
+    return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, legend=preset.legend)
 
 
-def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, quiet: bool) -> Estimate:
-    """Of the policy that evaluation plays, in the data's own rewards and over whole games."""
-    discount = preset.config.discount_factor if wanted.discount_factor is None else wanted.discount_factor
-    horizon = 1 / (1 - discount) if discount < 1 else float(dataset.lengths.max())
-    enough = round(HORIZONS * horizon) * TARGET_PERIOD
-    updates = wanted.updates or min(max(enough, FEWEST_UPDATES), MOST_UPDATES)
-    if updates < enough / 2:
-        message = "With %d updates the estimate looks at most %d steps ahead; this discount needs --updates %d."
-        _log.warning(message, updates, math.ceil(updates / TARGET_PERIOD), enough)
-
-    rows, frames = logged_rows(preset, dataset), preset.bodies.frame_stack
-    states, layout = LoggedStates(rows, dataset, frames), ActionLayout(preset.action_space)
-    encode = (lambda actions: actions) if isinstance(preset.action_space, Discrete) else _Vectors(layout)
-    actions, memories = states.reenact(learner.for_evaluation(), encode)
-    if memories is not None:  # a row's value depends on what the policy remembers there, so Q sees that too
-        rows["observation"] = rows["observation"], memories
-        frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
-        preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
-    rows["actions"] = encode(tree_map(torch.tensor, rows["actions"])).numpy()
-    rows["next_actions"] = actions.roll(-1, 0).numpy()
-
-    rewards = dataset.rewards[1:][~dataset.done[:-1]].astype(float)
-    scale = LARGEST_VALUE / horizon / (math.sqrt(np.square(rewards).mean()) or 1.0)
-    # A tenth wider than need be, since clipping the noise round a value that lies on a bound would bias it.
-    least, most = min(0.0, rewards.min()), max(0.0, rewards.max())
-    margin = (most - least) / 10
-    bounds = ((least - margin) * scale * horizon, (most + margin) * scale * horizon)
-    agent = _agent(preset, updates, FQE.Config(discount_factor=discount, reward_scale=scale), actions, dataset, bounds)
-    agent.fill(rows, frames)
-
-    progress = Progress(0, updates, quiet, updates)
+def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, seed: int, quiet: bool) -> Estimate:
+    estimator = Estimator(preset, dataset, wanted, seed)
+    progress = Progress(0, estimator.updates, quiet, estimator.updates)
     try:
-        for update in range(updates):
-            agent.learn_offline()
-            if update % TARGET_PERIOD == 0:
-                progress.update(update)
+        return estimator.estimate(learner, progress.update)
     finally:
-        progress.close(agent.updates)
-    values = torch.cat([agent.q.eval(states.at(part), actions[part]) for part in states.parts(states.firsts)])
-    return Estimate(values.double().mean().item() / scale, discount, float(dataset.returns(discount).mean()))
+        progress.close(estimator.updates)
 
 
-def _agent(
-    preset: RunPreset, updates: int, config: Any, actions: Tensor, dataset: Dataset, bounds: tuple[float, float]
-) -> FQE:
-    """It sees observations through the same kind of encoder as the policy, and has layers of its own."""
-    task = replace(preset.task(), schedule_steps=updates)
-    sees_images = has_images(task.observation_space, task.frames)
-    theirs = preset.parts[NetworkSettings]
-    is_wide = max(theirs.hidden, default=0) >= 256
-    hidden = (256,) if sees_images else (256, 256) if is_wide else (64, 64)
-    networks = replace(theirs, hidden=hidden, activation="relu", norm="none", observation_scaler="standard")
-    optimizer = OptimizerSettings(lr=3e-4 if sees_images or is_wide else 1e-3, final_lr_fraction=0.02)
-    kit, target = Kit(task, PartSettings([networks, optimizer]), config), FixedTarget(TARGET_PERIOD)
-    q: QNetwork | QContinuous
-    if isinstance(task.action_space, Discrete):
-        q = QNetwork(**ensemble(kit, 1, int(task.action_space.n), 0), target=target)
-    else:
-        q = QContinuous(**ensemble(kit, 1, 1, actions.shape[1]), target=target)
-    return FQE(
-        replace(config, minibatch_size=64 if sees_images else 256),
-        compile=updates >= UPDATES_THAT_REPAY_COMPILING,
-        q=q,
-        bounds=bounds if config.discount_factor < 1 else (-math.inf, math.inf),
-        memory=ExperienceReplayBuffer(dataset.transitions),
-    )
+class Estimator:
+    """Of the policy that evaluation plays, in the data's own rewards and over whole games.
+
+    Every policy is fitted with the same draws, so that chance tells them apart as little as it can. Updates
+    that are left to it stay within `budget`, unless the discount needs more.
+    """
+
+    def __init__(self, preset: RunPreset, dataset: Dataset, wanted: Estimation, seed: int, budget: int = MOST_UPDATES) -> None:
+        # Without those bodies that the data has been through, or that change its rewards.
+        bodies, space = replace(preset.bodies, clip_rewards=False, episodic_lives=False), logged_space(preset)
+        self._preset = replace(preset, observation_space=space, environment=EnvironmentSettings(), bodies=bodies)
+        self._dataset, self._seed = dataset, seed
+        self._discount = preset.config.discount_factor if wanted.discount_factor is None else wanted.discount_factor
+        self._horizon = 1 / (1 - self._discount) if self._discount < 1 else float(dataset.lengths.max())
+        self._steps = round(HORIZONS * self._horizon)
+        enough = self._steps * USUAL_PERIOD
+        most = min(max(budget, self._steps * SHORTEST_PERIOD), MOST_UPDATES)
+        self.updates = wanted.updates or min(max(enough, FEWEST_UPDATES), most)
+        self._period = max(SHORTEST_PERIOD, self.updates // self._steps)
+        if (ahead := math.ceil(self.updates / self._period)) < self._steps / 2:
+            message = "With %d updates the estimate looks at most %d steps ahead; this discount needs %d updates."
+            _log.warning(message, self.updates, ahead, enough)
+        self._logged: np.ndarray | None = None
+
+    def estimate(self, learner: Learner, tick: Callable[[int], None]) -> Estimate:
+        """`tick` is called often, with the number of updates so far."""
+        preset, dataset = self._preset, self._dataset
+        rows, layout = logged_rows(preset, dataset), ActionLayout(preset.action_space)
+        observations, vectors = rows["observation"], _Vectors(layout)
+        if self._logged is None:
+            with forked_random(derive_seed(self._seed, 0)):
+                self._logged = self._logged_values(rows, lambda _: tick(0))
+        with forked_random(derive_seed(self._seed, 1)):
+            states = LoggedStates(rows, dataset, preset.bodies.frame_stack)
+            chosen, memories = states.reenact(learner.for_evaluation(), vectors)
+            if memories is not None:  # a row's value depends on what the policy remembers there, so Q sees that too
+                rows["observation"] = observations, memories
+                frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
+                preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
+            logged = vectors(tree_map(torch.tensor, rows["actions"]))
+            choices = int(preset.action_space.n) if isinstance(preset.action_space, Discrete) else 0
+            actions, taken = (each.argmax(1) if choices else each for each in (chosen, logged))
+            rows |= {"actions": taken.numpy(), "next_actions": actions.roll(-1, 0).numpy()}
+            q = FittedValues(preset, rows, choices, self._discount, self._horizon)
+            q.fit(self.updates, self._period, tick)
+            values = q.of(states, states.firsts, actions)
+        distance, unsupported = straying(observations, np.flatnonzero(~dataset.done), chosen, logged)
+        return Estimate(
+            float(values.mean()),
+            self._discount,
+            float(self._logged.mean()),
+            float(dataset.returns(self._discount).mean()),
+            _interval(values - self._logged),
+            dataset.episodes,
+            distance / (len(layout.choices) + layout.size),
+            unsupported,
+        )
+
+    def _logged_values(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> np.ndarray:
+        """Each episode's own return, and where a time limit cut it, what the log's controller would have earned next."""
+        dataset, discount = self._dataset, self._discount
+        returns, shares = dataset.returns(discount), discount**dataset.lengths * dataset.mask[dataset.done]
+        if shares.mean() < 1e-6:
+            return returns
+        nothing = torch.zeros(len(dataset.done), dtype=torch.int64)
+        rows = {name: rows[name] for name in ("observation", "reward", "done", "mask")}
+        rows |= {"actions": nothing.numpy(), "next_actions": nothing.numpy()}
+        states = LoggedStates(rows, dataset, self._preset.bodies.frame_stack)
+        v = FittedValues(self._preset, rows, 1, discount, self._horizon)
+        if discount == 1:  # an endless sum has no value, so it looks just as far as the policy's does
+            v.fit(self.updates, self._period, tick)
+            return v.of(states, states.firsts, nothing)
+        n_steps = int(min(LOGGED_STEPS, np.median(dataset.lengths)))
+        v.fit(math.ceil(self.updates / n_steps), self._period, tick, n_steps)
+        return returns + shares * v.of(states, np.flatnonzero(dataset.done), nothing)
+
+
+def _interval(differences: np.ndarray) -> tuple[float, float]:
+    """From (members, episodes): the doubt about which episodes were logged, and that about the fit."""
+    count = differences.shape[1]
+    of_episodes = differences.mean(0).var(ddof=1) / count if count > 1 else 0.0
+    of_fit = differences.mean(1).var(ddof=1)
+    half = math.sqrt(_student(count - 1) ** 2 * of_episodes + _student(len(differences) - 1) ** 2 * of_fit)
+    return float(differences.mean() - half), float(differences.mean() + half)
+
+
+def _student(freedom: int) -> float:
+    """Close to the t distribution's 97.5% point, from two degrees of freedom on."""
+    return 1.96 + 2.3 / max(freedom, 1) + 4.4 / max(freedom, 1) ** 2
 
 
 class _Vectors:

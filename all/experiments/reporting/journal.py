@@ -75,6 +75,12 @@ class Journal(Stateful):
         self.progress.say(f"Evaluation at step {steps:,}: {evaluation}")
         return row
 
+    def estimate(self, row: dict[str, Any], line: str) -> None:
+        for name in ("value", "logged_value", "unsupported"):
+            self._logger.add_scalar(f"estimate/{name}", row[name], row["step"])
+        self._logger.send()
+        self.progress.say(line)
+
     def log(self, steps: int, learner: Learner) -> None:
         """One TensorBoard point for each curve. Episodes since the last point are averaged."""
         then, before = self._logged

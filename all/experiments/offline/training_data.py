@@ -1,0 +1,41 @@
+"""The dataset that a run learns from, read as its agent and its settings need."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from all.datasets import Dataset, Legend, read_dataset
+from all.datasets.log import Spaces
+from all.environments.source import EnvironmentSettings
+from all.presets.run_builder import RunBuilder
+from all.presets.run_settings import RunSettings
+from all.storage.folder import RunFolder
+from all.storage.record import read_record
+
+
+def read_for_spaces(builder: RunBuilder) -> Dataset:
+    """With no ENV. To an agent that takes only amounts, whole numbers are amounts."""
+    run, forms = RunSettings.pick(builder.settings), builder.recipe.forms
+    limit, legend = EnvironmentSettings.pick(builder.settings).max_episode_steps, inherited_legend(run)
+    amounts = "discrete" not in forms
+    if legend and isinstance(legend.action_space, Box):  # this log may go further than that one did
+        legend, amounts = replace(legend, action_space=None), True  # type: ignore[arg-type]
+    keys = next(iter(forms.values())).info_keys
+    return read_dataset(run.dataset, run.columns, None, limit, legend=legend, info_keys=keys, amounts=amounts)
+
+
+def training_data(run: RunSettings, spaces: Spaces, limit: int | None, keys: Collection[str], read: Any) -> Dataset:
+    """What is `read` already will do, unless the agent, once built, named other `keys` that it must have."""
+    if read and (isinstance(keys, Mapping) or read.extras.keys() >= ({keys} if isinstance(keys, str) else {*keys})):
+        return read
+    legend = read.legend if read else inherited_legend(run)
+    return read_dataset(run.dataset, run.columns, spaces, limit, legend=legend, info_keys=keys)
+
+
+def inherited_legend(run: RunSettings) -> Legend | None:
+    """Weights from `--init` expect their own log's columns, labels and units."""
+    stored = read_record(RunFolder(run.init).config).get("legend") if run.init else None
+    legend = Legend.from_json(stored) if stored else None
+    return legend if legend and (legend.observations or legend.actions) else None

@@ -1,0 +1,34 @@
+"""`auto`: the agent for a dataset, chosen from its actions."""
+
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+
+from all.presets.registry import action_kind
+from all.presets.run_preset import RunPreset
+
+AUTO = "auto"
+HOLDOUT = 0.2
+
+
+class Pick(NamedTuple):
+    agent: str
+    reason: str
+    numbers: dict[str, Any]
+
+
+def pick(action_space: Space, has_environment: bool) -> Pick:
+    """With an environment to evaluate in, nothing need be held out."""
+    numbers: dict[str, Any] = {} if has_environment else {"holdout": HOLDOUT}
+    kind = action_kind(action_space)
+    if kind == "continuous":
+        return Pick("iql", "the actions are amounts", numbers)
+    if kind == "discrete":
+        return Pick("cql", "the action is one choice", numbers)
+    return Pick("bc", f"no other offline agent takes {kind} actions; it copies the log, and cannot beat it", numbers)
+
+
+def explanation(preset: RunPreset) -> list[str]:
+    """A line on what `auto` picked, if this is its run."""
+    agent, reason, _ = pick(preset.action_space, True)
+    return [f"auto picked {agent}: {reason}"] if preset.name == AUTO else []
