@@ -166,7 +166,9 @@ def _as_pt2(program: ExportedProgram, legend: Legend | None) -> bytes:
     return file.getvalue()
 
 
-def _as_onnx(program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, legend: Legend | None, by_name: bool) -> bytes:
+def _as_onnx(
+    program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, legend: Legend | None, by_name: bool
+) -> bytes:
     others = ["action_mask"] * policy.takes_mask + ["state"] * policy.takes_state
     outputs = _names("action", space_tree(preset.action_space)) + ["next_state"] * policy.takes_state
     observations = space_tree(preset.observation_space)

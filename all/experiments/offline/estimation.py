@@ -52,7 +52,9 @@ def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
     return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, legend=preset.legend)
 
 
-def estimate(preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, seed: int, quiet: bool) -> Estimate:
+def estimate(
+    preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, seed: int, quiet: bool
+) -> Estimate:
     estimator = Estimator(preset, dataset, wanted, seed)
     progress = Progress(0, estimator.updates, quiet, estimator.updates)
     try:
@@ -68,7 +70,9 @@ class Estimator:
     that are left to it stay within `budget`, unless the discount needs more.
     """
 
-    def __init__(self, preset: RunPreset, dataset: Dataset, wanted: Estimation, seed: int, budget: int = MOST_UPDATES) -> None:
+    def __init__(
+        self, preset: RunPreset, dataset: Dataset, wanted: Estimation, seed: int, budget: int = MOST_UPDATES
+    ) -> None:
         # Without those bodies that the data has been through, or that change its rewards.
         bodies, space = replace(preset.bodies, clip_rewards=False, episodic_lives=False), logged_space(preset)
         self._preset = replace(preset, observation_space=space, environment=EnvironmentSettings(), bodies=bodies)
