@@ -89,7 +89,7 @@ def check(options: Namespace, rest: list[str]) -> str:
 
 def export(options: Namespace, rest: list[str]) -> str:
     run = _open(options)
-    return str(run.export(options.out, best=options.best))
+    return str(run.export(options.out, best=options.best, by_name=options.by_name))
 
 
 def list_all(options: Namespace, rest: list[str]) -> str:
@@ -116,6 +116,7 @@ def _report(result: Any, options: Namespace) -> str:
 def _outcome(path: Any) -> str:
     from all.core.ranks import torchrun_ranks
     from all.experiments import Evaluation, Run
+    from all.experiments.offline.holdout import verdict
 
     if (ranks := torchrun_ranks()) and ranks.rank:
         return ""
@@ -125,6 +126,8 @@ def _outcome(path: Any) -> str:
     if run.config["settings"].get("dataset"):
         work = f"{summary['updates']:,} updates" + (f" and {work}" if summary["steps"] else "")
     text = f"{path}: {'finished' if summary['finished'] else 'stopped'} after {work}"
+    if best := summary.get("estimate"):
+        return f"{text}\n{verdict(best)}"
     if last := summary["evaluation"]:
         return f"{text}; {Evaluation(last['returns'], last['lengths'], last['cut_short'])}"
     return f"{text}; reward per step {summary['reward_per_step']:.4g}" if "reward_per_step" in summary else text

@@ -124,7 +124,7 @@ class Estimator:
         )
 
     def _logged_values(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> np.ndarray:
-        """Each episode's own return, and where a time limit cut it, what the log's controller would have earned next."""
+        """Each episode's return, and where a time limit cut it, what the log's controller would have earned next."""
         dataset, discount = self._dataset, self._discount
         returns, shares = dataset.returns(discount), discount**dataset.lengths * dataset.mask[dataset.done]
         if shares.mean() < 1e-6:
