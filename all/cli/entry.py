@@ -98,8 +98,14 @@ def build_parser() -> Parser:
     estimate.add_argument("--updates", metavar="N", help="updates of fitted Q evaluation (default: auto)")
     estimate.add_argument("--discount-factor", metavar="X", help="of the value (default: the run's own)")
 
+    check = command("check", commands.check, "show what is understood of a dataset")
+    check.add_argument("--dataset", metavar="PATH", required=True, help="a file, a folder or a Minari id")
+    check.add_argument("--columns", metavar="FILE", help="a TOML file that says what a table's columns hold")
+    check.add_argument("--out", metavar="FILE", help="write such a file, to start from")
+
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
+    export.add_argument("--by-name", action="store_true", help="an input or output for each column of the run's table")
 
     watch = command("watch", commands.watch, "show a run's policy at play, in a window or as a video")
     watch.add_argument("--video", metavar="FILE", help="write .mp4, .webm or .gif instead; it needs no display")
@@ -127,7 +133,7 @@ def build_parser() -> Parser:
         subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
-    for subparser in (evaluate, estimate, compare, listing):
+    for subparser in (evaluate, estimate, check, compare, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.commands = list(subparsers.choices)
     return parser

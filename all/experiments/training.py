@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,20 @@ from all.core.errors import SimulatorFault
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
 from all.core.saving import constant
 from all.core.settings import convert
-from all.datasets import Dataset, read_dataset
+from all.datasets import Dataset
 from all.environments.source import Source
 from all.environments.stalls import Stalled
 from all.experiments.examiner import Examiner, is_worth_its_steps
 from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction, close_quietly, sharing_cores
+from all.experiments.offline.holdout import Holdout, progress_line
 from all.experiments.offline.logged import fill
+from all.experiments.offline.training_data import training_data
 from all.experiments.reporting.journal import Journal
 from all.experiments.reporting.loggers import logger_kind
 from all.experiments.save_clock import SaveClock
 from all.experiments.stopping import StopSignals
+from all.presets.auto import explanation
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE, Checkpoint
 from all.storage.files import write_json, write_tree
@@ -97,6 +100,8 @@ class Training:
         self._has_begun = self._is_masked = False
         self._evaluated_at = self._saved_at = self._longest_logged = 0
         self._best: dict[str, Any] | None = None
+        self._holdout = Holdout(preset) if preset.run.holdout else None
+        self._legend: dict[str, Any] = {}  # for the record
 
     @property
     def steps(self) -> int:
@@ -118,12 +123,15 @@ class Training:
         if settings.dataset is not None:
             limit = preset.environment.max_episode_steps or (self._source.time_limit if self._source else None)
             spaces = preset.observation_space, preset.action_space
-            dataset = dataset or read_dataset(settings.dataset, settings.columns, spaces, limit)
-            fill(self.learner, preset, dataset)
+            dataset = training_data(settings, spaces, limit, self.learner.info_keys, dataset)
+            fill(self.learner, preset, self._holdout.split(dataset) if self._holdout else dataset)
             self._is_masked = "action_mask" in dataset.extras
             ends = np.flatnonzero(dataset.done)
             self._longest_logged = int(np.diff(ends, prepend=-1).max()) - 1 if len(ends) > 1 else 0
-            self.notes.append(f"Dataset: {dataset.summary()}")
+            self.notes += [f"Dataset: {dataset.summary()}", *explanation(preset)]
+            self.notes += [self._holdout.note()] if self._holdout else []
+            if dataset.legend:
+                self._legend = {"legend": replace(dataset.legend, has_environment=bool(self._source)).to_json()}
         if self._source:
             self.interaction.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
             self._is_masked = bool(self.interaction.environment.reader.is_masked)
@@ -138,6 +146,7 @@ class Training:
         signals.nothing_to_save = False
         self._began_at, self._clock = self.position, SaveClock(self._preset.run)
         try:
+            record = record | self._legend
             write_record(folder.config, {**record, "masked": self._is_masked or record.get("masked", False)}, is_own)
             self._journal.open(self.position, record, self._sitting.quiet)
             try:
@@ -210,7 +219,8 @@ class Training:
         steps, settings = self.position, self._preset.run
         self._log()
         finished = steps >= settings.length
-        if finished and settings.eval_episodes != 0 and self._examiner and self._evaluated_at < steps:
+        is_judged = self._holdout or (settings.eval_episodes != 0 and self._examiner)
+        if finished and is_judged and self._evaluated_at < steps:
             if self._saved_at < steps:
                 self._save()  # an evaluation can be long
             self._evaluate()
@@ -232,6 +242,8 @@ class Training:
 
     def _evaluate(self) -> None:
         settings, steps, journal = self._preset.run, self.position, self._journal
+        if self._holdout:
+            self._estimate(self._holdout)
         if settings.eval_episodes == 0 or not self._examiner:
             return
         since = steps - (journal.last_evaluation["step"] if journal.last_evaluation else 0)
@@ -267,6 +279,26 @@ class Training:
             write_tree(self._folder.best, weights)
         self._call_back(self._sitting.on_evaluation, journal.evaluation(steps, evaluation))
 
+    def _estimate(self, holdout: Holdout) -> None:
+        steps, weights = self.position, copied(policy_of(self.learner))
+
+        def abandon_on_stop() -> None:
+            # One that opens a sitting would open the next too, so time does not stop it.
+            if self._signals.received or (time.monotonic() >= self._deadline and steps > self._began_at):
+                raise _Abandoned
+
+        try:
+            row = holdout.estimate(self.learner, steps, abandon_on_stop)
+        except _Abandoned:
+            return
+        self._evaluated_at = steps
+        if row is holdout.best:
+            self._best = {"mean": row["value"], "step": steps, "weights": weights}
+            write_tree(self._folder.best, weights)
+        holdout.write(self._folder.estimates)
+        self._journal.estimate(row, progress_line(row))
+        self._call_back(self._sitting.on_evaluation, row)
+
     def _rescue(self) -> None:
         if self.position > self._saved_at or self.interaction.pending is not None:
             self._save()
@@ -282,6 +314,8 @@ class Training:
             summary |= {"seconds": journal.seconds, "finished": finished, "evaluation": journal.last_evaluation}
             if journal.reward_per_step is not None:
                 summary["reward_per_step"] = journal.reward_per_step
+            if self._holdout:
+                summary["estimate"] = self._holdout.best
             write_json(self._folder.summary, summary)
         self._call_back(self._sitting.on_checkpoint, {"step": steps, "path": self._folder.path})
 
@@ -293,12 +327,15 @@ class Training:
             "random": random_state(),
             "evaluated_at": self._evaluated_at,
             "best": self._best and constant(str(self._best["step"]), self._best),
+            **({"holdout": self._holdout.state_dict()} if self._holdout else {}),
         }
 
     def _load(self, state: dict[str, Any]) -> None:
         restore_loose_tensors(self.learner, state["loose"])
         self.interaction.load_state_dict(state)
         self._journal.load_state_dict(state["journal"])
+        if self._holdout:
+            self._holdout.load_state_dict(state["holdout"])
 
     def _start_afresh(self) -> None:
         self._folder.best.unlink(missing_ok=True)

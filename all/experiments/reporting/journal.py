@@ -83,6 +83,12 @@ class Journal(Stateful):
         self.progress.say(f"Evaluation at step {steps:,}: {evaluation}")
         return row
 
+    def estimate(self, row: dict[str, Any], line: str) -> None:
+        for name in ("value", "logged_value", "unsupported"):
+            self._logger.add_scalar(f"estimate/{name}", row[name], row["step"])
+        self._logger.send()
+        self.progress.say(line)
+
     def earnings(self, steps: int, earned: float) -> None:
         """Told both totals now and then, it scores a task whose episodes never end."""
         (before, had), self._earnings = self._earnings or (steps, earned), (steps, earned)
