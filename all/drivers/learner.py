@@ -4,7 +4,7 @@ import inspect
 import math
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -17,8 +17,10 @@ from all.core import Agent, InputError, RunError, Settings, State, StateArray, s
 from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
+from all.drivers.curiosity import Curiosity
 from all.drivers.diagnosis import diagnose
 from all.drivers.evaluator import Evaluator
+from all.drivers.horizon import Horizon
 from all.drivers.info import InfoFields
 from all.drivers.recall import Recall
 from all.drivers.rewards import RewardScaler
@@ -29,6 +31,7 @@ from all.memory.batch import Batch, network_inputs
 from all.nn.past import RememberingEncoder, states_of
 from all.optim.optimizers import TraceableOptimizer
 from all.parts import Kit
+from all.policies.held import NOISE, HeldNoise
 from all.policies.layout import ActionLayout
 
 Metrics = dict[str, Tensor]
@@ -59,10 +62,17 @@ class Learner(Agent, metaclass=_ConnectsParts):
         """Agent"""
 
         discount_factor: float = setting(0.99, "γ, for each step", at_least=0, at_most=1)
-        reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return"] = setting(
-            "none", "how rewards are scaled for learning; return divides by the deviation of discounted returns"
+        adapt_discount: bool = setting(False, "let γ follow the episodes' length, unless --discount-factor is given")
+        reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return", "adaptive"] = setting(
+            "none",
+            "how rewards are scaled for learning; return divides by the deviation of discounted returns, and clips; "
+            "adaptive does not clip, and keeps returns within ±5",
         )
         reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)
+        held_noise: float = setting(
+            0.0, "share of the time in which exploration noise is held for several steps", at_least=0, at_most=1
+        )
+        curiosity: float = setting(0.0, "weight of a bonus for new observations; 0.1 if bare", alone=0.1, at_least=0)
         eval_exploration: float = setting(0.0, "chance of a random action in evaluation", at_least=0, at_most=1)
 
         def updates_in(self, steps: int, n_envs: int) -> float:
@@ -78,6 +88,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
     policy: Any
     memory: Any
     features: FeatureNetwork
+    # On the class, so that a run without them saves nothing under their names.
+    horizon: Horizon | None = None
+    held_noise: HeldNoise | None = None
+    novelty: Curiosity | None = None
 
     def __init__(
         self,
@@ -94,11 +108,17 @@ class Learner(Agent, metaclass=_ConnectsParts):
             self.build(kit)
             self._complete(kit)
             action_space = kit.action_space
+            if self.config.curiosity and self.config.is_inherited("curiosity", Learner.Config):
+                self.novelty = Curiosity(kit, self.config.curiosity)
         vars(self).update(parts)
         self._info = InfoFields(self.info_keys)
         self.steps = self.updates = self.offline_updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
+        if self.config.held_noise and self.action_layout:
+            self.held_noise = HeldNoise(self.action_layout, self.config.held_noise)
+        if self.config.adapt_discount:
+            self.horizon = Horizon(self.config.discount_factor)
         self.reward_scaler = RewardScaler(
             self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
         )
@@ -155,7 +175,13 @@ class Learner(Agent, metaclass=_ConnectsParts):
         """From here on, gradients, scalers' statistics and the count of steps are those of all `ranks`."""
         self._upkeep.share_with(ranks)
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._follow_horizon()
+
     def log(self, logger: Logger) -> None:
+        if self.horizon:
+            logger.add_schedule("discount_factor", self.horizon.discount_factor)
         for name, value in self.metrics.items():
             if name.endswith("loss"):
                 logger.add_loss(name.removesuffix("_loss"), value)
@@ -199,7 +225,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _decide(self, states: StateArray, info: dict[str, Tensor]) -> dict[str, Tree]:
         """With a core, `recall.advance` must follow, once the actions are final."""
-        inputs = self._transfer.up(network_inputs(states) | info)
+        noise = {NOISE: self.held_noise.draw(states.done)} if self.held_noise else {}
+        inputs = self._transfer.up(network_inputs(states) | info | noise)
         if self.recall:
             inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
             choice, self.recall.after = self._captured_decide(inputs)
@@ -217,8 +244,19 @@ class Learner(Agent, metaclass=_ConnectsParts):
         rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
+        if self.horizon:
+            self.horizon.observe(done.tolist(), masks.tolist())
+            self._follow_horizon()
         self.steps += done.tolist().count(False)
         self._move_schedules()
+
+    def _follow_horizon(self) -> None:
+        if self.horizon and self.horizon.discount_factor != self.config.discount_factor:
+            self._set_discount(self.horizon.discount_factor)
+
+    def _set_discount(self, discount_factor: float) -> None:
+        self.config = replace(self.config, discount_factor=discount_factor)
+        self.reward_scaler.discount_factor = discount_factor
 
     def _move_schedules(self) -> None:
         self._upkeep.move_schedules(self.offline_updates + self.steps)

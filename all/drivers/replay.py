@@ -20,6 +20,7 @@ from all.memory.prefetch import Prefetcher
 from all.memory.sequences import SequenceReplayBuffer
 from all.nn.returns import Reduction, Returns
 from all.parts import Kit
+from all.policies.held import NOISE
 from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
@@ -162,6 +163,10 @@ class ReplayAgent(Learner):
             self.noise.reset(states.done)
         return super()._cut(states)
 
+    def _set_discount(self, discount_factor: float) -> None:
+        super()._set_discount(discount_factor)
+        self.memory.set_returns(self.config.n_steps, discount_factor)
+
     def _transformed(self, batch: Batch) -> Batch:
         for transform in self.transforms():
             batch = transform(batch)
@@ -189,16 +194,19 @@ class ReplayAgent(Learner):
 
     def _choose(self, states: StateArray, info: dict[str, Tree]) -> dict[str, Tree]:
         choice = self._decide(states, info)
+        if self.novelty:
+            choice["is_new"] = self.novelty.visit(states)
+        held = self.held_noise and torch.from_numpy(self.held_noise.values)
         if self.config.random_start and self.action_layout and not self._has_started:
-            choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"))
+            choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"), held)
         elif self.noise:
-            choice["actions"] = self.noise(choice["actions"], states)
+            choice["actions"] = self.noise(choice["actions"], states if held is None else states.update(NOISE, held))
             self.noise.reset(states.done)
         return choice
 
     def _phase(self, update: Callable[[Batch], Any], batch: Batch) -> Any:
         batch = self.augmenter(batch) if self.augmenter else batch
-        metrics = update(batch)
+        metrics = update(self.novelty.rewarded(batch) if self.novelty else batch)
         if isinstance(metrics, dict) and "priorities" in metrics:
             priorities = metrics.pop("priorities")
             if self._prioritized:  # otherwise the compiler drops their computation

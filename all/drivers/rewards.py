@@ -7,13 +7,16 @@ import torch
 from all.core import Stateful
 from all.memory import Batch
 
+LARGEST_RETURN = 5
+
 
 class RewardScaler(Stateful):
     """Scales rewards on their way into an update. Memory and scores keep the raw ones.
 
     `clip` bounds them to ±1, `min-max` maps the range seen to [0, 1], `standard` is (r − μ) / (σ + 0.001), and `return`
     divides by the deviation of the running discounted return (arXiv 2005.12729). `rms` divides by the rewards' root
-    mean square, so that 0 stays 0 and ending an episode is worth what it was. Then comes `factor`.
+    mean square, so that 0 stays 0 and ending an episode is worth what it was. `adaptive` is `return` without its clipping, which
+    would undervalue rare rewards; instead it keeps every return seen within ±5 (arXiv 2502.15280). Then comes `factor`.
     """
 
     saved = ("count", "mean", "variance", "low", "high", "returns")
@@ -33,7 +36,7 @@ class RewardScaler(Stateful):
             total = 0.0
             if so_far is not None:
                 total = self.discount_factor * so_far + reward
-                self._add(total if self.kind == "return" else reward)
+                self._add(total if self.kind in ("return", "adaptive") else reward)
             self.returns[env] = None if done[env] else total * masks[env]
 
     def fit(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
@@ -55,7 +58,14 @@ class RewardScaler(Stateful):
             rewards = rewards / (math.sqrt(self.variance + self.mean**2) or 1.0)
         elif self.kind == "return":
             rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
+        elif self.kind == "adaptive":
+            rewards = rewards / self.unit
         return rewards * self.factor
+
+    @property
+    def unit(self) -> float:
+        """What `adaptive` divides by."""
+        return max(math.sqrt(self.variance), max(-self.low, self.high) / LARGEST_RETURN) or 1.0
 
     def transform(self, batch: Batch) -> Batch:
         """Each step's reward is scaled before an n-step return sums it."""

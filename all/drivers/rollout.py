@@ -11,6 +11,7 @@ from all.approximation.capture import Captured
 from all.core import StateArray, setting
 from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
+from all.drivers.curiosity import Curiosity
 from all.drivers.learner import Learner
 from all.functional import gae
 from all.functional.returns import transition_flags
@@ -18,6 +19,8 @@ from all.memory import Batch, Rollout
 from all.memory.sequences import SequenceRollout
 from all.parts import Kit
 from all.parts.cores import CoreSettings
+
+ROWS_PER_PREDICTOR_UPDATE = 256
 
 
 class RolloutAgent(Learner):
@@ -69,7 +72,7 @@ class RolloutAgent(Learner):
                 self.updates += 1
                 for name in self._run(self._update, batch):
                     totals[name] += self.metrics[name]
-        self.metrics = {name: total / (self.updates - first) for name, total in totals.items()}
+        self.metrics |= {name: total / (self.updates - first) for name, total in totals.items()}
         self._sequence_starts.clear()
         # Only now, since the stored log-probabilities and values came from the old statistics.
         self._upkeep.fit_scalers(rollout["states"]["observation"])
@@ -107,30 +110,46 @@ class RolloutAgent(Learner):
         super()._connect()
         self._sequence_starts: list[Tree] = []  # the cores' states before every `sequence_length`-th row
         self._update: Captured = self._capture(self.update)
+        if self.novelty:
+            self._learn_novelty = self._capture(self.novelty.learn)
 
     def _act(self, states: StateArray) -> Tree:
-        choice = self._add_row(states)
+        extras = {"is_new": self.novelty.visit(states)} if self.novelty else {}
+        choice = self._add_row(states, extras)
         if self.memory.ready:
             # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
             with torch_threads(self.learning_threads):
                 self.learn()
-            choice = self._add_row(states)
+            choice = self._add_row(states, extras)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)
         self._count(states)
         return choice["actions"]
 
-    def _add_row(self, states: StateArray) -> dict[str, Tree]:
+    def _add_row(self, states: StateArray, extras: dict[str, Tree]) -> dict[str, Tree]:
         info = self._info.read(states)
         choice = self._decide(states, info)
-        self.memory.append(states, **choice, **({"info": info} if info else {}))
+        self.memory.append(states, **choice, **extras, **({"info": info} if info else {}))
         if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
             self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
         return choice
 
+    def _novelty_bonus(self, novelty: Curiosity, rows: dict[str, Tree]) -> torch.Tensor:
+        """For reaching each row but the first. The predictor then learns from them."""
+        reached = {"states": rows["states"], "is_new": rows["is_new"]}
+        reached = tree_map(lambda leaf: leaf[1:].flatten(0, 1), reached)
+        batch = Batch(self._transfer.up(reached))
+        bonus = novelty.bonus(batch.states, batch.is_new).cpu()
+        size = min(len(bonus), ROWS_PER_PREDICTOR_UPDATE)
+        for chosen in torch.randperm(len(bonus))[: len(bonus) // size * size].split(size):
+            self._run(self._learn_novelty, Batch(tree_map(operator.itemgetter(chosen), reached)))
+        return bonus.view_as(rows["is_new"][1:])
+
     def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:
         """From T + 1 rows of N environments to T · N flat transitions."""
         rewards, done, mask = self.reward_scaler(rows.pop("reward")[1:]), rows.pop("done"), rows.pop("mask")
+        if self.novelty:
+            rewards = rewards + self._novelty_bonus(self.novelty, rows)
         advantages = gae(rewards, rows["values"], done, mask, self.config.discount_factor, self.config.lam)
         weights, bootstraps, _ = transition_flags(done, mask)
         transitions = {

@@ -14,6 +14,8 @@ class Scaler(nn.Module):
     `standard` is (x − μ) / (σ + `epsilon`), clipped to ±`clip`; `min-max` maps the range seen to [0, 1]. Statistics
     change only in `observe`, which an agent's driver calls with the observation's leaf at `path`, until `samples` have
     been seen. A target network shares its online network's scaler.
+
+    With an `epsilon` of 0, units never matter, and a column gives 0 until it has been seen to vary.
     """
 
     offset: Tensor
@@ -34,7 +36,7 @@ class Scaler(nn.Module):
         super().__init__()
         self.kind, self.epsilon, self.clip, self.samples, self.path = kind, epsilon, clip, samples, path
         self.register_buffer("offset", torch.zeros(tuple(shape)))
-        self.register_buffer("spread", torch.ones(tuple(shape)))
+        self.register_buffer("spread", torch.full(tuple(shape), 1.0 if epsilon else math.inf))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("statistics", torch.zeros((2, *shape)))
 
@@ -59,7 +61,7 @@ class Scaler(nn.Module):
         return scaled if self.clip == math.inf else scaled.clamp(-self.clip, self.clip)
 
     def inverse(self, x: Tensor) -> Tensor:
-        return x * self.spread + self.offset
+        return x * self.spread.nan_to_num(posinf=0) + self.offset
 
     @torch.no_grad()
     def observe(self, batch: Tensor) -> None:
@@ -74,15 +76,18 @@ class Scaler(nn.Module):
             low, high = batch.aminmax(dim=0)
             self._set(*((first.minimum(low), second.maximum(high)) if seen else (low, high)))
         else:
-            share, shifts = added / (seen + added), batch - first
-            mean = torch.add(first, shifts.mean(0), alpha=share)
-            self._set(mean, second.lerp((shifts * (batch - mean)).mean(0), share).clamp_(min=0))
+            # Only differences are summed, or a large offset would round the variation away.
+            share, shifts = added / (seen + added), batch - batch[0]
+            shift = shifts.mean(0)
+            variance, gap = (shifts - shift).square_().mean(0), batch[0] - first + shift
+            self._set(first + share * gap, second.lerp(variance, share) + share * (1 - share) * gap.square())
         self.count += added
 
     def _set(self, first: Tensor, second: Tensor) -> None:
         self.statistics[0], self.statistics[1] = first, second
         self.offset.copy_(first)
         if self.kind == "standard":
-            self.spread.copy_(second.sqrt() + self.epsilon)
+            spread = second.sqrt() + self.epsilon
+            self.spread.copy_(spread.where(spread > 0, math.inf))
         else:
             self.spread.copy_(torch.where(second > first, second - first, 1.0))

@@ -38,6 +38,10 @@ class ReplaySettings(Settings):
             )
         if core.core != "none" and self.augment:
             raise InputError("--augment draws anew for each row, so it cannot go with a --core; --frame-stack can")
+        if getattr(kit.config, "curiosity", 0) and (core.core != "none" or kit.task.offline_fraction is not None):
+            raise InputError(
+                "with replay, --curiosity cannot go with a --core or a --dataset; ppo takes it with a core"
+            )
         if self.augment_draws > 1 and not self.augment:
             raise InputError("--augment-draws needs --augment")
         if kit.settings[NetworkSettings].norm == "batch" and size < 2:

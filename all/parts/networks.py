@@ -24,7 +24,7 @@ from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotE
 from all.nn.images import IMAGE_ENCODERS
 from all.parts.cores import CoreSettings
 from all.parts.optimizers import OptimizerSettings
-from all.parts.task import PartSettings, Task, example_observation, has_images
+from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 
 EncoderName = Literal["auto", "mlp", "nature", "small", "shallow", "tiny", "impala", "hadamax"]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
@@ -41,8 +41,10 @@ class NetworkSettings(Settings):
     encoder: EncoderName = setting("auto", "convolutions for images; auto chooses by their size, mlp flattens them")
     conv_norm: bool = setting(False, "layer normalization after each convolution")
     model: Any = setting(None, "your own encoder, as module:Name: from the observation space to a torch module")
-    observation_scaler: Literal["none", "pixel", "min-max", "standard"] = setting(
-        "pixel", "pixel divides bytes by 255; the others do so too for images, and learn the statistics of vectors"
+    observation_scaler: Literal["none", "pixel", "min-max", "standard", "adaptive"] = setting(
+        "pixel",
+        "pixel divides bytes by 255; the others do so too for images, and learn the statistics of vectors; "
+        "adaptive is standard with no epsilon, so that units never matter",
     )
     pixel_samples: int = setting(0, "standardize each pixel by this many first observations; 0 is off", at_least=0)
 
@@ -122,6 +124,8 @@ class Networks:
             return Scaler.standard(
                 torch.zeros(leaf.shape), white, epsilon=0.05 * white, clip=math.inf, samples=samples, path=path
             )
+        if kind == "adaptive" and not (is_bytes and is_image and not is_grid(leaf, self.task.frames)):
+            return Scaler(leaf.shape, epsilon=0, path=path)
         if kind == "pixel" or (is_image and is_bytes):
             return Scale(1 / white) if is_bytes else nn.Identity()
         return Scaler(leaf.shape, kind, path=path)

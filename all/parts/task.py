@@ -15,6 +15,7 @@ from all.core.tree import Tree, tree_map, tree_paths
 from all.nn.encoders import ImageLayout
 
 Group = TypeVar("Group", bound=Settings)
+SMALLEST_PICTURE = 18  # pixels a side
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class PartSettings:
 
 def has_images(space: Space, frames: int = 1) -> bool:
     return any(ImageLayout.of(leaf, frames) for _, leaf in tree_paths(space_tree(space)))
+
+
+def is_grid(leaf: Any, frames: int = 1) -> bool:
+    """An image this small is a board of codes, whatever its bounds say."""
+    layout = ImageLayout.of(leaf, frames)
+    return layout is not None and min(layout.height, layout.width) < SMALLEST_PICTURE
 
 
 def example_observation(space: Space) -> Tree:

@@ -9,8 +9,9 @@ from torch import Tensor, distributions
 from torch.nn import functional
 
 from all.core.tree import Tree
+from all.policies.held import normal
 from all.policies.layout import ActionLayout
-from all.policies.selectors import ILLEGAL, ArgMax, Multinomial, Normal, masked
+from all.policies.selectors import ILLEGAL, ArgMax, Multinomial, masked
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -18,13 +19,15 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Categorical(distributions.Categorical):
     """Illegal actions have probability exactly 0."""
 
-    def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
+    def __init__(self, logits: Tensor, mask: Tensor | None = None, noise: Tensor | None = None) -> None:
+        self._noise = noise
         self.logits = self._param = masked(logits, mask).log_softmax(-1)
         self._num_events = logits.shape[-1]
         distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return Multinomial().select(self.logits.detach().expand(*sample_shape, *self.logits.shape))
+        logits = self.logits.detach().expand(*sample_shape, *self.logits.shape)
+        return Multinomial().select(logits, noise=None if sample_shape else self._noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         if value.shape != self.batch_shape:
@@ -50,13 +53,15 @@ class Categorical(distributions.Categorical):
 class Gaussian:
     """Independent normal distributions along the last axis."""
 
-    def __init__(self, mean: Tensor, log_deviation: Tensor) -> None:
+    def __init__(self, mean: Tensor, log_deviation: Tensor, noise: Tensor | None = None) -> None:
+        self._noise = noise
         self.mean = self.mode = mean
         self.log_deviation = log_deviation
         self.stddev = log_deviation.exp()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return Normal()(self.mean.expand(*sample_shape, *self.mean.shape), self.stddev)
+        mean = self.mean.expand(*sample_shape, *self.mean.shape)
+        return mean + self.stddev * normal(None if sample_shape else self._noise, mean)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.rsample(sample_shape).detach()

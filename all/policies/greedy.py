@@ -5,6 +5,7 @@ from torch import Tensor
 from all.approximation import Approximation
 from all.core import State, Stateful
 from all.optim import LinearScheduler
+from all.policies.held import NOISE
 from all.policies.selectors import EpsilonGreedy, best_legal
 
 
@@ -33,7 +34,7 @@ class GreedyPolicy(Stateful):
         """As `sample`, from values that are already at hand."""
         if values.shape[-1] != self.num_actions:
             raise ValueError(f"expected values of {self.num_actions} actions, but q gave shape {tuple(values.shape)}")
-        return self.selector.select(values, states.get("action_mask"))
+        return self.selector.select(values, states.get("action_mask"), states.get(NOISE))
 
     def __call__(self, states: State) -> Any:
         """As `sample`, but a lone state gives an `int`, and the action does not depend on the state's `mask`."""

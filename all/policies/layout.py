@@ -51,15 +51,15 @@ class ActionLayout:
         indices, values = (torch.cat(parts[is_box], -1) if parts[is_box] else None for is_box in (False, True))
         return indices, values
 
-    def random(self, n: int, mask: Tensor | None = None) -> Tree:
-        """`n` uniformly drawn legal actions. Unbounded values are drawn within ±1."""
+    def random(self, n: int, mask: Tensor | None = None, noise: Tensor | None = None) -> Tree:
+        """`n` uniformly drawn legal actions. Unbounded values are drawn within ±1. `noise` is `HeldNoise`'s."""
         indices = values = None
         if self.choices:
-            scores = masked(torch.rand(n, sum(self.choices)), mask)
+            scores = masked(torch.rand(n, sum(self.choices)) if noise is None else noise[:, : sum(self.choices)], mask)
             indices = torch.stack([control.argmax(-1) for control in scores.split(self.choices, -1)], -1)
         if self.size:
             low, high = (
                 torch.from_numpy(np.nan_to_num(end, posinf=1, neginf=-1)) for end in (self.box.low, self.box.high)
             )
-            values = torch.lerp(low, high, torch.rand(n, self.size))
+            values = torch.lerp(low, high, torch.rand(n, self.size) if noise is None else noise[:, -self.size :])
         return self.join(indices, values)

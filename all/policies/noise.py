@@ -13,6 +13,7 @@ from all.core.spaces import centre_and_half_width
 from all.core.state import Device
 from all.core.tree import Tree
 from all.optim import LinearScheduler
+from all.policies.held import NOISE, normal
 from all.policies.layout import ActionLayout
 
 
@@ -59,11 +60,13 @@ class GaussianNoise(Noise):
 
     def __call__(self, actions: Tree, states: State | None = None) -> Tree:
         indices, values = self.layout.split(actions)
-        noisy = values + self.half_width * self.draw(values).clamp(-self.clip, self.clip)
+        noisy = values + self.half_width * self.draw(values, None if states is None else states.get(NOISE)).clamp(
+            -self.clip, self.clip
+        )
         return self.layout.join(indices, torch.clamp(noisy, self.low, self.high))
 
-    def draw(self, like: Tensor) -> Tensor:
-        return self.deviation * torch.randn(like.shape, device=like.device)
+    def draw(self, like: Tensor, noise: Tensor | None = None) -> Tensor:
+        return self.deviation * normal(noise, like)
 
 
 class OUNoise(GaussianNoise):
@@ -76,7 +79,7 @@ class OUNoise(GaussianNoise):
         self.theta = theta
         self.state = torch.zeros((), device=self.low.device)
 
-    def draw(self, like: Tensor) -> Tensor:
+    def draw(self, like: Tensor, noise: Tensor | None = None) -> Tensor:
         self.state = (1 - self.theta) * self.state + super().draw(like)
         return self.state
 

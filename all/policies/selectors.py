@@ -1,6 +1,7 @@
 """Ways to choose among actions, given a network's outputs. In a mask, 1 means legal.
 
 Calling a selector checks the mask. `select` does not, so that it can be captured; environments check theirs.
+Its `noise` stands in for fresh uniform draws.
 """
 
 from collections.abc import Mapping
@@ -55,8 +56,8 @@ class Multinomial(Selector):
             raise ValueError(f"temperature must be above 0, not {temperature}")
         self.temperature = temperature
 
-    def select(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
-        return masked(_perturbed(logits, self.temperature), mask).argmax(-1)
+    def select(self, logits: Tensor, mask: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
+        return masked(_perturbed(logits, self.temperature, noise), mask).argmax(-1)
 
 
 class EpsilonGreedy(Selector):
@@ -71,10 +72,10 @@ class EpsilonGreedy(Selector):
         self.epsilon = epsilon if isinstance(epsilon, (LinearScheduler, int, float)) else torch.as_tensor(epsilon)
         self.selector = selector or ArgMax()
 
-    def select(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
+    def select(self, logits: Tensor, mask: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
         epsilon = self.epsilon.tensor if isinstance(self.epsilon, LinearScheduler) else self.epsilon
         epsilon = epsilon.to(logits.device) if isinstance(epsilon, Tensor) else epsilon
-        draws = torch.rand(*logits.shape[:-1], logits.shape[-1] + 1, device=logits.device)
+        draws = torch.rand(*logits.shape[:-1], logits.shape[-1] + 1, device=logits.device) if noise is None else noise
         anything = masked(draws[..., 1:], mask).argmax(-1)
         return torch.where(draws[..., 0] < epsilon, anything, self.selector.select(logits, mask))
 
@@ -115,7 +116,8 @@ class Hybrid(Stateful):
         return {"action": action, "logits": logits, "mean": mean, "deviation": deviation}
 
 
-def _perturbed(logits: Tensor, temperature: float) -> Tensor:
+def _perturbed(logits: Tensor, temperature: float, noise: Tensor | None = None) -> Tensor:
     """With Gumbel noise added, sorting draws from the softmax without replacement."""
-    uniform = torch.rand(logits.shape, device=logits.device).clamp_(min=1e-20)
+    uniform = torch.rand(logits.shape, device=logits.device) if noise is None else noise[:, : logits.shape[-1]]
+    uniform = uniform.clamp(min=1e-20)
     return (logits if temperature == 1 else logits / temperature) - (-uniform.log()).log()

@@ -14,6 +14,7 @@ from all.core import State
 from all.core.tree import Tree
 from all.nn import RLNetwork, TanhActionBound
 from all.policies.distributions import Categorical, squashed_draw
+from all.policies.held import NOISE, normal
 from all.policies.layout import ActionLayout
 
 LOG_DEVIATION_RANGE = -20, 2
@@ -85,11 +86,13 @@ class _TanhGaussian(RLNetwork):
         self.bound, self.limits = TanhActionBound(space), limits
 
     def forward(self, state: State, deterministic: bool = False) -> Any:
-        return self.draw(self.outputs(state), deterministic)
+        return self.draw(self.outputs(state), state, deterministic)
 
-    def draw(self, outputs: Tensor, deterministic: bool) -> tuple[Tensor, Any]:
+    def draw(self, outputs: Tensor, state: State, deterministic: bool) -> tuple[Tensor, Any]:
         means, log_deviations = outputs.split(outputs.shape[-1] // 2, -1)
-        u, log_probs = (means, None) if deterministic else squashed_draw(means, log_deviations.clamp(*self.limits))
+        if deterministic:
+            return self.bound(means), None
+        u, log_probs = squashed_draw(means, log_deviations.clamp(*self.limits), normal(state.get(NOISE), means))
         return self.bound(u), log_probs
 
 
@@ -107,4 +110,4 @@ class _Hybrid(_TanhGaussian):
     def forward(self, state: State, deterministic: bool = False) -> Any:
         outputs, count, mask = self.outputs(state), len(self.combinations), state.get("action_mask")
         choice = Categorical(outputs[..., :count], None if mask is None else mask[..., self.mask_entries].all(-1))
-        return choice, *self.draw(outputs[..., count:], deterministic)
+        return choice, *self.draw(outputs[..., count:], state, deterministic)

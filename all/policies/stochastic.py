@@ -13,6 +13,7 @@ from all.core.tree import Tree
 from all.nn import RLNetwork
 from all.nn.layers import ActionRange
 from all.policies.distributions import Categorical, Factored, Gaussian
+from all.policies.held import NOISE
 from all.policies.layout import ActionLayout
 
 
@@ -49,7 +50,7 @@ class StochasticPolicy(_DistributionPolicy):
 
 class _Softmax(RLNetwork):
     def forward(self, state: State) -> Categorical:
-        return Categorical(self.outputs(state), state.get("action_mask"))
+        return Categorical(self.outputs(state), state.get("action_mask"), state.get(NOISE))
 
 
 class _Gaussian(RLNetwork):
@@ -58,11 +59,12 @@ class _Gaussian(RLNetwork):
         self.range = ActionRange(space)
 
     def forward(self, state: State) -> Any:
-        return self.gaussian(self.outputs(state))
+        return self.gaussian(self.outputs(state), state)
 
-    def gaussian(self, outputs: Tensor) -> Gaussian:
+    def gaussian(self, outputs: Tensor, state: State) -> Gaussian:
         offsets, log_variances = outputs.chunk(2, -1)
-        return Gaussian(self.range.centre + offsets, log_variances / 2 + self.range.half_width.clamp(min=1e-8).log())
+        log_deviations = log_variances / 2 + self.range.half_width.clamp(min=1e-8).log()
+        return Gaussian(self.range.centre + offsets, log_deviations, state.get(NOISE))
 
 
 class _Factored(_Gaussian):
@@ -74,5 +76,8 @@ class _Factored(_Gaussian):
         choices, mask = self.layout.choices, state.get("action_mask")
         *logits, rest = self.outputs(state).split([*choices, 2 * self.layout.size], -1)
         masks = [None] * len(choices) if mask is None else mask.split(choices, -1)
-        controls = [Categorical(*control) for control in zip(logits, masks, strict=True)]
-        return Factored(self.layout, controls, self.gaussian(rest) if self.layout.size else None)
+        noises = (
+            state[NOISE][:, : sum(choices)].split(choices, -1) if choices and NOISE in state else [None] * len(choices)
+        )
+        controls = [Categorical(*control) for control in zip(logits, masks, noises, strict=True)]
+        return Factored(self.layout, controls, self.gaussian(rest, state) if self.layout.size else None)

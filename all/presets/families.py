@@ -1,13 +1,17 @@
 """The numbers in `tables/`, one file for each family of environments.
 
-A table may extend another. Its section `every` applies to all agents, and the others to those whose recipe lists them.
-Within a section, `on.NAME` applies to the environment of that name alone, `with.core` to agents that have any
-core, and `with.NAME` to those that have that one.
+A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
+others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
+of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget.
+`with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the environment of that name.
+
+`general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
 
 import functools
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +19,16 @@ from gymnasium import Space
 
 from all.core import InputError
 from all.core.errors import choose
-from all.environments.source import Source
-from all.parts.task import has_images
+from all.core.spaces import leaf_spaces
+from all.drivers.horizon import discount_for
+from all.environments.source import EnvironmentSettings, Source
+from all.parts.cores import CoreSettings
+from all.parts.task import has_images, is_grid
 from all.presets.registry import Recipe, action_kind
+from all.presets.run_settings import RunSettings
+
+GENERAL = "general"
+SHORT_RUN, LONG_RUN = 20_000, 200_000  # steps
 
 
 @functools.cache
@@ -26,9 +37,7 @@ def tables() -> dict[str, dict[str, Any]]:
     return {file.stem: tomllib.loads(file.read_text("utf-8")) for file in files}
 
 
-def choose_family(
-    requested: str | None, source: Source | None, observation_space: Space | None, action_space: Space
-) -> str:
+def choose_family(requested: str | None, source: Source | None) -> str:
     if requested:
         family = choose("preset", requested, tables())
         if source and not source.is_atari and "atari" in lineage(family):
@@ -36,16 +45,7 @@ def choose_family(
         return family
     if source and source.is_atari:
         return "atari"
-    if source and source.game and source.game.is_turn_based:
-        return "turn_based"
-    if source and source.game and source.name.startswith("mpe/"):
-        return "particles"
-    if observation_space is not None and has_images(observation_space):
-        return "pixels"
-    for family in ("box2d", "mujoco"):
-        if source and f".{family}." in source.entry_point:
-            return family
-    return "continuous" if action_kind(action_space) in ("continuous", "hybrid") else "classic_control"
+    return "turn_based" if source and source.game and source.game.is_turn_based else GENERAL
 
 
 def lineage(family: str) -> list[str]:
@@ -55,20 +55,51 @@ def lineage(family: str) -> list[str]:
 
 
 def numbers_for(
-    recipe: Recipe, family: str, action_space: Space, environment_name: str = "", core: str = "none"
+    recipe: Recipe, family: str, spaces: tuple[Space, Space], source: Source | None, chosen: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A section may also be narrowed to one kind of action space, as in `sac.discrete`."""
+    """`chosen` are the user's own settings, on which some defaults depend."""
+    core = CoreSettings.pick(chosen).core
+    inputs = _kind_of_observation(spaces[0])
+    traits = [action_kind(spaces[1]), *["online"] * (not recipe.offline), inputs]
+    cores = ["with.none"] if core == "none" else ["with.core", f"with.{core}"]
+    name = "on." + re.sub(r"-v\d+$", "", source.name if source else "")
+    if family != GENERAL:
+        return _layered(recipe, lineage(family), [*traits, name, *cores])
+    base = (
+        "pixels" if inputs == "images" else "continuous" if traits[0] in ("continuous", "hybrid") else "classic_control"
+    )
+    usual = _layered(recipe, lineage(_benchmark_family(source) or base), [*traits, name, *cores])["steps"]
+    steps = RunSettings.pick({"steps": usual, **chosen}).steps
+    traits += ["short"] * (steps <= SHORT_RUN) + ["long"] * (steps >= LONG_RUN)
+    numbers = _layered(recipe, [*lineage(base), GENERAL], [*traits, *cores]) | {"steps": usual}
+    limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)
+    if numbers.get("adapt_discount") and limit:
+        numbers["discount_factor"] = discount_for(limit)
+    return numbers
+
+
+def _kind_of_observation(space: Space) -> str:
+    pictures = [leaf for leaf in leaf_spaces(space) if has_images(leaf)]
+    return "vectors" if not pictures else "grids" if all(map(is_grid, pictures)) else "images"
+
+
+def _benchmark_family(source: Source | None) -> str | None:
+    if source and source.game and source.name.startswith("mpe/"):
+        return "particles"
+    return next((family for family in ("box2d", "mujoco") if source and f".{family}." in source.entry_point), None)
+
+
+def _layered(recipe: Recipe, families: list[str], traits: list[str]) -> dict[str, Any]:
     numbers = dict(recipe.numbers)
-    unversioned = re.sub(r"-v\d+$", "", environment_name)
-    for table in map(tables().get, lineage(family)):
-        for name in ("every", *recipe.sections):
-            section = (table or {}).get(name, {})
-            for layer in (
-                section,
-                section.get(action_kind(action_space), {}),
-                section.get("on", {}).get(unversioned, {}),
-                section.get("with", {}).get("none" if core == "none" else "core", {}),
-                section.get("with", {}).get(core, {}),
-            ):
-                numbers |= {key: value for key, value in layer.items() if not isinstance(value, dict)}
+
+    def apply(section: Mapping[str, Any]) -> None:
+        numbers.update({key: value for key, value in section.items() if not isinstance(value, dict)})
+        for trait in traits:
+            group, _, name = trait.partition(".")
+            if inner := section.get(group, {}).get(name) if name else section.get(group):
+                apply(inner)
+
+    for family in families:
+        for name in ("every", *["online"] * (not recipe.offline), *recipe.sections):
+            apply(tables()[family].get(name, {}))
     return numbers

@@ -19,7 +19,6 @@ from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.games.seats import Seats
 from all.environments.source import EnvironmentSettings, Source
-from all.parts.cores import CoreSettings
 from all.parts.task import example_observation
 from all.presets.auto import AUTO, pick
 from all.presets.families import choose_family, numbers_for
@@ -107,12 +106,13 @@ class RunBuilder:
             return self.picked(action_space).build(spaces)
         recipe = recipe_for(self.agent, action_space)
         agent_type = recipe.form_for(action_space, self.title)
-        family = choose_family(self.family, source, observation_space, action_space)
+        family = choose_family(self.family, source)
         groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
         known = {name for group in groups for name in group.types()}
         chosen = {name: value for name, value in chosen.items() if name in known or name not in self.optional}
-        core = CoreSettings.pick({**self.defaults, **chosen}).core
-        values = numbers_for(recipe, family, action_space, source.name if source else "", core) | dict(self.defaults)
+        values = numbers_for(recipe, family, spaces, source, {**self.defaults, **chosen}) | dict(self.defaults)
+        if recipe.lenders:  # a user's captured update may read γ from its config, and would freeze it
+            values["adapt_discount"] = False
         require_known(chosen, groups, self.title)
         values |= _implied(chosen) | chosen
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
@@ -197,6 +197,8 @@ def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if "minibatches" in chosen:
         implied["minibatch_size"] = None
+    if "discount_factor" in chosen or chosen.get("dataset") is not None:
+        implied["adapt_discount"] = False
     if chosen.get("dataset") is not None:
         implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
     if RunSettings.pick(chosen).eval_every == 0:

@@ -1,0 +1,35 @@
+"""The discount factor, from how long episodes last and how they end."""
+
+from all.core import Stateful
+
+LONGEST_HORIZON, USUAL_DISCOUNT = 200, 0.99
+ROWS_PER_CHECK = 100
+
+
+def discount_for(length: int) -> float:
+    """For episodes that a time limit ends. The horizon 1 / (1 − γ) is a fifth of their length (arXiv 2310.16828), or
+    for short ones half, up to 50. A longer one would rest values on states beyond the limit, which are never reached,
+    and they would drift."""
+    return round(1 - 1 / min(max(length / 5, min(length / 2, 50), 2), LONGEST_HORIZON), 4)
+
+
+class Horizon(Stateful):
+    """Watches the training's episodes. Once one has terminated, a reward may wait at the end, so γ is at least 0.99."""
+
+    saved = ("_rows", "_starts", "_longest", "_has_terminated", "discount_factor")
+
+    def __init__(self, discount_factor: float) -> None:
+        self.discount_factor = self._first = discount_factor
+        self._rows = self._longest = 0
+        self._starts: list[int] = []  # the row at which each environment's episode began
+        self._has_terminated = False
+
+    def observe(self, done: list[bool], masks: list[float]) -> None:
+        self._starts = self._starts or [0] * len(done)
+        if True in done or (self._longest and self._rows % ROWS_PER_CHECK == 0):
+            self._longest = max(self._longest, self._rows - min(self._starts))
+            self._has_terminated |= 0 in masks
+            self._starts = [self._rows + 1 if ended else start for start, ended in zip(self._starts, done, strict=True)]
+            least = max(USUAL_DISCOUNT, self._first) if self._has_terminated else 0
+            self.discount_factor = max(discount_for(self._longest), least)
+        self._rows += 1

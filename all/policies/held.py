@@ -1,0 +1,45 @@
+"""Exploration noise that persists in time. Fresh noise at every step cancels itself out, and never gets far."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from all.core import Stateful
+from all.policies.layout import ActionLayout
+
+NOISE = "exploration_noise"  # the field of a state that is acted on
+STEPS_HELD, STEPS_PER_SPELL = 16, 250  # on average
+
+
+class HeldNoise(Stateful):
+    """Uniform draws for each environment: one for each discrete choice, a coin, and one for each continuous value.
+
+    Time passes in spells, which also end with the episode. In `share` of them draws are held for some steps, and in the
+    others they are fresh at every step. Each step's draws are uniform either way, so an action made from them has the
+    policy's own distribution, and its likelihood keeps its form (as in arXiv 2312.11091 and 2006.01782).
+    """
+
+    saved = ("values", "_holds", "_ended")
+
+    def __init__(self, layout: ActionLayout, share: float) -> None:
+        self._size, self._share = sum(layout.choices) + 1 + layout.size, share
+        self.values, self._holds, self._ended = np.zeros((), np.float32), np.zeros((), bool), np.ones((), bool)
+
+    def draw(self, done: Tensor) -> Tensor:
+        """For a row with these flags."""
+        draws = torch.rand(len(done), 3 + self._size).numpy()
+        starts = self._ended | (draws[:, 0] < 1 / STEPS_PER_SPELL)
+        self._holds, self._ended = np.where(starts, draws[:, 1] < self._share, self._holds), done.numpy()
+        keeps = self._holds & ~starts & (draws[:, 2] >= 1 / STEPS_HELD)
+        self.values = np.where(keeps[:, None], self.values, draws[:, 3:])
+        return torch.from_numpy(self.values)
+
+
+def normal(noise: Tensor | None, like: Tensor) -> Tensor:
+    """Standard normal values for a batch of continuous actions: those of `noise`, or else fresh ones."""
+    if noise is None:
+        return torch.randn(like.shape, device=like.device)
+    own = noise[:, noise.shape[1] - math.prod(like.shape[1:]) :]
+    return (math.sqrt(2) * (2 * own - 1).clamp(min=-1 + 1e-7).erfinv()).reshape(like.shape)
