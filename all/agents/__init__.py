@@ -14,6 +14,7 @@ from all.agents.td3 import TD3
 from all.agents.tqc import TQC
 from all.agents.vpg import VPG
 from all.agents.vsarsa import VSarsa
+from all.agents.xqc import XQC, HybridXQC
 from all.core import Agent
 from all.drivers.replay import ReplayAgent
 from all.drivers.rollout import RolloutAgent
@@ -29,9 +30,11 @@ __all__ = [
     "TD3",
     "TQC",
     "VPG",
+    "XQC",
     "Agent",
     "DiscreteSAC",
     "HybridSAC",
+    "HybridXQC",
     "IndependentMultiagent",
     "ReplayAgent",
     "RolloutAgent",

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,3 +26,13 @@ class Inference:
         finally:
             for layer in training:
                 layer["training"] = True
+
+
+@contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Gradients still flow."""
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train()

@@ -30,8 +30,8 @@ def settings_help(builder: RunBuilder) -> str:
     else:
         kind, agent_type = next(iter(recipe.forms.items()))
         space = Discrete(2) if kind == "discrete" else Box(-1, 1)
-        family = choose_family(builder.family, None, None, space)
-        values = {**numbers_for(recipe, family, space), **builder.settings}
+        family = choose_family(builder.family, None)
+        values = {**numbers_for(recipe, family, (Box(-1, 1), space), None, {}), **builder.settings}
         environment = AtariSettings if "atari" in lineage(family) else EnvironmentSettings
         heading = f"Defaults are those of the preset {family}. Name an ENV to see its own settings and defaults."
     sections: dict[Any, list[str]] = {}

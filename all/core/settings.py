@@ -23,8 +23,8 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 
 def setting(default: Any, help: str, *, alone: float | None = None, **bounds: float) -> Any:
-    """A field with its help line, and any of the bounds `at_least`, `above`, `at_most` and `below`. `alone` is the number
-    that its flag means when none follows."""
+    """A field with its help line, and any of the bounds `at_least`, `above`, `at_most` and `below`. `alone` is the
+    number that its flag means when none follows."""
     metadata = {"help": help, "alone": alone, "bounds": [(*_BOUNDS[kind], limit) for kind, limit in bounds.items()]}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -57,10 +57,6 @@ class Settings:
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """An instance from those of `values` that are fields of this class."""
         return cls(**{name: values[name] for name in cls.types() if name in values})
-
-    def is_inherited(self, name: str, base: Any) -> bool:
-        """Whether this field is `base`'s, and not a subclass's own that has the same name."""
-        return self.__dataclass_fields__[name] is base.__dataclass_fields__[name]
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.types()}

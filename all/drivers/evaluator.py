@@ -12,7 +12,7 @@ from all.memory.batch import network_inputs
 class Evaluator(Agent):
     """Acts with a learner's weights, and changes nothing in it, not even torch's random stream.
 
-    It takes the best action unless `deterministic` is turned off, when it acts as the learner would.
+    It takes the best action unless `deterministic` is off, when it acts as the learner would.
     """
 
     unsaved = ("_layout", "fills_info")
@@ -23,7 +23,7 @@ class Evaluator(Agent):
         self._device, self._layout = learner.device, learner.action_layout
         self.recall = learner.recall and learner.recall.fresh()
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
-        self.deterministic = True
+        self.deterministic = not learner.acts_by_sampling
         with forked_random():
             self.random = new_generator()
 
@@ -40,9 +40,7 @@ class Evaluator(Agent):
                 actions = self._choose(StateArray(inputs, rows.shape))
             actions = tree_map(torch.Tensor.cpu, actions)
             if self.exploration:
-                coins = torch.rand(len(rows)) < self.exploration
-                random = self._layout.random(len(rows), rows.to("cpu").get("action_mask"))
-                actions = tree_map(lambda a, b: b.where(coins.view(-1, *[1] * (a.ndim - 1)), a), actions, random)
+                actions = self._layout.sometimes_random(actions, self.exploration, rows)
         if self.recall:
             self.recall.advance(actions, rows.done)
         return actions if state.shape else tree_map(lambda leaf: leaf[0], actions)

@@ -12,11 +12,15 @@ from all.core.state import STANDARD_FIELDS
 
 
 class InfoFields:
-    """`wanted` names numbers, or maps each name to the value, of any shape, that it has where `info` lacks it."""
+    """`wanted` names numbers, or maps each name to the value, of any shape, that it has where `info` lacks it.
 
-    def __init__(self, wanted: Collection[str]) -> None:
+    `costs` are numbers too, which may be absent where they are 0.
+    """
+
+    def __init__(self, wanted: Collection[str], costs: Collection[str] = ()) -> None:
         wanted = [wanted] if isinstance(wanted, str) else wanted
         defaults = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, 0.0)
+        defaults = {**dict.fromkeys(costs, 0.0), **defaults}
         if taken := defaults.keys() & {*STANDARD_FIELDS, "action_mask", "past", "hidden"}:
             raise InputError(f"info_keys cannot hold {', '.join(sorted(taken))}: a state uses that name itself")
         self.defaults = {key: np.asarray(value, np.float32) for key, value in defaults.items()}

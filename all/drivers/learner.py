@@ -3,8 +3,10 @@
 import inspect
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -22,8 +24,10 @@ from all.drivers.diagnosis import diagnose
 from all.drivers.evaluator import Evaluator
 from all.drivers.horizon import Horizon
 from all.drivers.info import InfoFields
+from all.drivers.limits import Limit
 from all.drivers.recall import Recall
 from all.drivers.rewards import RewardScaler
+from all.drivers.teaching import BATCH_SIZE, FIRST_UPDATES, Teaching
 from all.drivers.transfer import Transfer
 from all.drivers.upkeep import Upkeep
 from all.logging import Logger
@@ -31,6 +35,7 @@ from all.memory.batch import Batch, network_inputs
 from all.nn.past import RememberingEncoder, states_of
 from all.optim.optimizers import TraceableOptimizer
 from all.parts import Kit
+from all.parts.guidance import GuidanceSettings
 from all.policies.held import NOISE, HeldNoise
 from all.policies.layout import ActionLayout
 
@@ -72,7 +77,6 @@ class Learner(Agent, metaclass=_ConnectsParts):
         held_noise: float = setting(
             0.0, "share of the time in which exploration noise is held for several steps", at_least=0, at_most=1
         )
-        curiosity: float = setting(0.0, "weight of a bonus for new observations; 0.1 if bare", alone=0.1, at_least=0)
         eval_exploration: float = setting(0.0, "chance of a random action in evaluation", at_least=0, at_most=1)
 
         def updates_in(self, steps: int, n_envs: int) -> float:
@@ -83,7 +87,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     uses: ClassVar[tuple[type[Settings], ...]] = ()
     info_keys: ClassVar[Collection[str]] = ()
     saved: ClassVar[tuple[str, ...]] = ("steps", "updates", "offline_updates", "metrics")
-    unsaved: ClassVar[tuple[str, ...]] = ("action_layout",)
+    unsaved: ClassVar[tuple[str, ...]] = ("action_layout", "acts_by_sampling")
 
     policy: Any
     memory: Any
@@ -92,6 +96,9 @@ class Learner(Agent, metaclass=_ConnectsParts):
     horizon: Horizon | None = None
     held_noise: HeldNoise | None = None
     novelty: Curiosity | None = None
+    teaching: Teaching | None = None
+    limits: Mapping[str, Limit] = MappingProxyType({})
+    acts_by_sampling = False  # in evaluation and once loaded
 
     def __init__(
         self,
@@ -108,10 +115,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
             self.build(kit)
             self._complete(kit)
             action_space = kit.action_space
-            if self.config.curiosity and self.config.is_inherited("curiosity", Learner.Config):
-                self.novelty = Curiosity(kit, self.config.curiosity)
         vars(self).update(parts)
-        self._info = InfoFields(self.info_keys)
+        if kit:
+            self._guide(kit)
+        self._info = InfoFields(self.info_keys, self.limits)
         self.steps = self.updates = self.offline_updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
@@ -182,6 +189,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def log(self, logger: Logger) -> None:
         if self.horizon:
             logger.add_schedule("discount_factor", self.horizon.discount_factor)
+        for key, limit in self.limits.items():
+            logger.add_info(f"multiplier/{key}", limit.multiplier)
         for name, value in self.metrics.items():
             if name.endswith("loss"):
                 logger.add_loss(name.removesuffix("_loss"), value)
@@ -198,10 +207,38 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def _complete(self, kit: Kit) -> None:
         """Add the parts that the driver needs, and `build` left out."""
 
+    def _guide(self, kit: Kit) -> None:
+        own = kit.settings[GuidanceSettings]
+        if own.curiosity:
+            self.novelty = Curiosity(kit, own.curiosity)
+        if own.teacher:
+            self.teaching = Teaching(kit, own.teacher)
+        if own.cost:
+            terms = kit.task.schedule_steps, self.config.discount_factor
+            self.limits = {key: Limit(limit, *terms) for key, limit in zip(own.cost, own.cost_limit, strict=True)}
+
+    def _teachers_actions(self, states: StateArray) -> Tree:
+        """While a teacher leads. When it stops, the policy clones it."""
+        teaching = self.teaching
+        actions = teaching.watch(states, self.steps) if teaching else None
+        if teaching and actions is None and not teaching.has_cloned:
+            teaching.has_cloned = True
+            for _ in range(FIRST_UPDATES):
+                self._imitate(teaching)
+        return actions
+
+    def _imitate(self, teaching: Teaching) -> None:
+        if teaching.influence.value and len(teaching.lessons):
+            self._run(self._imitation, teaching.lessons.sample(BATCH_SIZE))
+
     def _cut(self, states: StateArray) -> Tree:
         actions = self._decide(states, self._info.read(states))["actions"]
         self.memory.cut()
         self.reward_scaler.returns = []
+        for limit in self.limits.values():
+            limit.cut()
+        if self.teaching:
+            self.teaching.lessons.cut()
         if self.recall:
             self.recall.advance(actions, states.done)
         return actions
@@ -221,6 +258,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
             nn.ModuleList([self.networks(), *(each.model for each in self._upkeep.approximations)]), RememberingEncoder
         )
         self.recall = Recall(remembering) if remembering else None
+        if self.teaching:
+            self._imitation = self._capture(partial(self.teaching.imitate, self))
         self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
 
     def _decide(self, states: StateArray, info: dict[str, Tensor]) -> dict[str, Tree]:
@@ -239,11 +278,13 @@ class Learner(Agent, metaclass=_ConnectsParts):
         # Critics' cores advance too, so that their states can be stored for learning.
         return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
 
-    def _count(self, states: StateArray) -> None:
+    def _count(self, states: StateArray, info: dict[str, Tensor]) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
         rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
+        for key, limit in self.limits.items():
+            limit.observe(self._upkeep.of_every_rank(info[key])[0].tolist(), done.tolist(), masks.tolist(), self.steps)
         if self.horizon:
             self.horizon.observe(done.tolist(), masks.tolist())
             self._follow_horizon()
@@ -256,7 +297,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _set_discount(self, discount_factor: float) -> None:
         self.config = replace(self.config, discount_factor=discount_factor)
-        self.reward_scaler.discount_factor = discount_factor
+        for scaler in (self.reward_scaler, *(limit.scaler for limit in self.limits.values())):
+            scaler.discount_factor = discount_factor
 
     def _move_schedules(self) -> None:
         self._upkeep.move_schedules(self.offline_updates + self.steps)

@@ -5,15 +5,16 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from all.core import StateArray, setting
 from all.core.saving import find
-from all.core.tree import Tree, tree_leaves, tree_map
+from all.core.tree import Tree, tree_map
 from all.drivers.learner import Learner, Metrics
+from all.drivers.limits import penalized
 from all.memory import Batch, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.hindsight import Hindsight
 from all.memory.logged_sequences import MixedSequences
 from all.memory.mixed import MixedReplay
 from all.memory.prefetch import Prefetcher
@@ -24,7 +25,6 @@ from all.policies.held import NOISE
 from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
-VALUES_PER_SCALER_FIT = 1 << 22
 UPDATES_PER_REFRESH = 4  # of the states before logged sequences
 Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
 
@@ -60,7 +60,12 @@ class ReplayAgent(Learner):
 
     def transforms(self) -> Sequence[Callable[[Batch], Batch]]:
         """What is done to a batch, in order, once it is gathered. These are not captured, and treat each row alone."""
-        return [self.reward_scaler.transform]
+        scaler = self.reward_scaler
+        return [
+            *[scaler.make_room_for] * bool(self.hindsight),
+            scaler.transform,
+            *[self._penalized] * bool(self.limits),
+        ]
 
     def targets(self, batch: Batch, next_returns: Returns) -> Returns:
         """r + γ^n·mask·Z, from the critics' returns Z of the next states, reduced as the config says."""
@@ -77,24 +82,23 @@ class ReplayAgent(Learner):
                 metrics = self._run(update, batch)
                 if "priorities" in metrics:
                     self.memory.update_priorities(metrics["priorities"])
+        if self.teaching:
+            self._imitate(self.teaching)
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        return getattr(getattr(self.memory, "online", self.memory), "hindsight", None)
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
-        if self.info_keys:
+        if self._info.defaults:
             rows = {**rows, "info": self._info.logged(rows.get("info", {}), len(rows["done"]))}
         if self.config.bootstrap:
             rows = {**rows, "critic_masks": self._critic_masks(len(rows["done"])).numpy()}
         self.memory.fill(rows, frames)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.fit(*(rows[name].tolist() for name in ("reward", "done", "mask")))
-        if self._upkeep.scalers:
-            acted_on = np.flatnonzero(~rows["done"])
-            values = len(acted_on) * frames * sum(leaf[0].size for leaf in tree_leaves(rows["observation"]))
-            # Each part is spread over the whole log, since a scaler may stop at its first samples.
-            parts = -(-values // VALUES_PER_SCALER_FIT)
-            for part in range(parts):
-                stacks = tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"])
-                self._upkeep.fit_scalers(stacks)
+        self._upkeep.fit_scalers_to_log(rows, frames)
 
     def learn_offline(self) -> None:
         """One update that no step called for. Schedules count it as one."""
@@ -149,7 +153,7 @@ class ReplayAgent(Learner):
             self.memory.append(states, **choice)
         self._update_scalers(states)
         before = self.steps
-        self._count(states)
+        self._count(states, info)
         self._has_started = self._has_started or self._has_enough()
         if self._has_started:
             steps, updates = self._frequency
@@ -166,6 +170,9 @@ class ReplayAgent(Learner):
     def _set_discount(self, discount_factor: float) -> None:
         super()._set_discount(discount_factor)
         self.memory.set_returns(self.config.n_steps, discount_factor)
+
+    def _penalized(self, batch: Batch) -> Batch:
+        return batch.replace(rewards=penalized(batch.rewards, batch.info, self.limits))
 
     def _transformed(self, batch: Batch) -> Batch:
         for transform in self.transforms():
@@ -197,7 +204,9 @@ class ReplayAgent(Learner):
         if self.novelty:
             choice["is_new"] = self.novelty.visit(states)
         held = self.held_noise and torch.from_numpy(self.held_noise.values)
-        if self.config.random_start and self.action_layout and not self._has_started:
+        if (taught := self._teachers_actions(states)) is not None:
+            choice["actions"] = taught
+        elif self.config.random_start and self.action_layout and not self._has_started:
             choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"), held)
         elif self.noise:
             choice["actions"] = self.noise(choice["actions"], states if held is None else states.update(NOISE, held))
@@ -212,9 +221,3 @@ class ReplayAgent(Learner):
             if self._prioritized:  # otherwise the compiler drops their computation
                 metrics["priorities"] = priorities.reshape(batch.draws, -1).mean(0)
         return metrics
-
-
-def _stacked(rows: np.ndarray, frames: int, column: np.ndarray) -> torch.Tensor:
-    """Each frame in every place of a stack, which gives each place the statistics of single frames."""
-    chosen = torch.from_numpy(column[rows])
-    return chosen if frames == 1 else torch.cat([chosen if chosen.ndim > 1 else chosen.unsqueeze(1)] * frames, 1)

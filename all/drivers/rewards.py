@@ -15,8 +15,9 @@ class RewardScaler(Stateful):
 
     `clip` bounds them to ±1, `min-max` maps the range seen to [0, 1], `standard` is (r − μ) / (σ + 0.001), and `return`
     divides by the deviation of the running discounted return (arXiv 2005.12729). `rms` divides by the rewards' root
-    mean square, so that 0 stays 0 and ending an episode is worth what it was. `adaptive` is `return` without its clipping, which
-    would undervalue rare rewards; instead it keeps every return seen within ±5 (arXiv 2502.15280). Then comes `factor`.
+    mean square, so that 0 stays 0 and ending an episode is worth what it was. `adaptive` is `return` without its
+    clipping, which would undervalue rare rewards; instead it keeps every return seen within ±5 (arXiv 2502.15280). Then
+    comes `factor`.
     """
 
     saved = ("count", "mean", "variance", "low", "high", "returns")
@@ -66,6 +67,19 @@ class RewardScaler(Stateful):
     def unit(self) -> float:
         """What `adaptive` divides by."""
         return max(math.sqrt(self.variance), max(-self.low, self.high) / LARGEST_RETURN) or 1.0
+
+    @property
+    def worth(self) -> float | None:
+        """One scaled reward in the environment's units, where scaling is a division."""
+        units = {"none": 1, "adaptive": self.unit, "return": math.sqrt(self.variance) or 1}
+        units["rms"] = math.sqrt(self.variance + self.mean**2) or 1
+        return units[self.kind] / self.factor if self.kind in units else None
+
+    def make_room_for(self, batch: Batch) -> Batch:
+        """For rewards that the environment never gave, as if the largest came at every step."""
+        largest = float(batch.fields.get("step_rewards", batch.rewards).abs().max())
+        self.high = max(self.high, largest / max(1 - self.discount_factor, 1e-3))
+        return batch
 
     def transform(self, batch: Batch) -> Batch:
         """Each step's reward is scaled before an n-step return sums it."""

@@ -13,6 +13,8 @@ from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
 from all.drivers.curiosity import Curiosity
 from all.drivers.learner import Learner
+from all.drivers.limits import penalized
+from all.drivers.teaching import Teaching
 from all.functional import gae
 from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
@@ -72,11 +74,27 @@ class RolloutAgent(Learner):
                 self.updates += 1
                 for name in self._run(self._update, batch):
                     totals[name] += self.metrics[name]
+                if self.teaching:
+                    self._imitate(self.teaching)
         self.metrics |= {name: total / (self.updates - first) for name, total in totals.items()}
         self._sequence_starts.clear()
         # Only now, since the stored log-probabilities and values came from the old statistics.
         self._upkeep.fit_scalers(rollout["states"]["observation"])
         return self.metrics
+
+    def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
+        """Take logged episodes as demonstrations, and fit the observation scalers to them."""
+        assert self.teaching
+        self.teaching.fill({name: column for name, column in rows.items() if name != "info"}, frames)
+        self._upkeep.fit_scalers_to_log(rows, frames)
+
+    def learn_offline(self) -> None:
+        """One step of cloning the demonstrations."""
+        assert self.teaching
+        self._imitate(self.teaching)
+        self.updates += 1
+        self.offline_updates += 1
+        self._move_schedules()
 
     def minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:
         """One shuffled pass. The last minibatch is padded to the same shape with rows of weight 0."""
@@ -105,6 +123,8 @@ class RolloutAgent(Learner):
 
     def _complete(self, kit: Kit) -> None:
         self.sequence_length = min(kit.settings[CoreSettings].sequence_length, self.config.n_steps)
+        if kit.task.offline_fraction is not None:
+            self.teaching = Teaching(kit, None)
 
     def _connect(self) -> None:
         super()._connect()
@@ -114,7 +134,13 @@ class RolloutAgent(Learner):
             self._learn_novelty = self._capture(self.novelty.learn)
 
     def _act(self, states: StateArray) -> Tree:
+        info = self._info.read(states)
+        if (taught := self._teachers_actions(states)) is not None:
+            self._upkeep.fit_scalers(states.observation)
+            self._count(states, info)
+            return taught
         extras = {"is_new": self.novelty.visit(states)} if self.novelty else {}
+        extras |= {"info": info} if info else {}
         choice = self._add_row(states, extras)
         if self.memory.ready:
             # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
@@ -123,13 +149,12 @@ class RolloutAgent(Learner):
             choice = self._add_row(states, extras)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)
-        self._count(states)
+        self._count(states, info)
         return choice["actions"]
 
     def _add_row(self, states: StateArray, extras: dict[str, Tree]) -> dict[str, Tree]:
-        info = self._info.read(states)
-        choice = self._decide(states, info)
-        self.memory.append(states, **choice, **extras, **({"info": info} if info else {}))
+        choice = self._decide(states, extras.get("info", {}))
+        self.memory.append(states, **choice, **extras)
         if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
             self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
         return choice
@@ -148,6 +173,9 @@ class RolloutAgent(Learner):
     def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:
         """From T + 1 rows of N environments to T · N flat transitions."""
         rewards, done, mask = self.reward_scaler(rows.pop("reward")[1:]), rows.pop("done"), rows.pop("mask")
+        info = {key: rows["states"][key][1:] for key in self._info.defaults}
+        if self.limits:
+            rewards = penalized(rewards, info, self.limits)
         if self.novelty:
             rewards = rewards + self._novelty_bonus(self.novelty, rows)
         advantages = gae(rewards, rows["values"], done, mask, self.config.discount_factor, self.config.lam)
@@ -160,6 +188,6 @@ class RolloutAgent(Learner):
             "advantages": advantages,
             "returns": advantages + rows["values"][:-1],
         }
-        if self.info_keys:
-            transitions["info"] = {key: rows["states"][key][1:] for key in self._info.defaults}
+        if info:
+            transitions["info"] = info
         return tree_map(lambda leaf: leaf.flatten(0, 1), transitions)

@@ -1,7 +1,9 @@
 """What a driver does for an agent's parts, so that no `update` has to."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,9 +11,11 @@ from all.approximation import Approximation, FixedTarget, PolyakTarget
 from all.core import InputError
 from all.core.ranks import Ranks
 from all.core.saving import find
-from all.core.tree import Tree, tree_at
+from all.core.tree import Tree, tree_at, tree_leaves, tree_map
 from all.nn import Scaler
 from all.optim import LinearScheduler
+
+VALUES_PER_SCALER_FIT = 1 << 22
 
 
 class Upkeep:
@@ -50,3 +54,18 @@ class Upkeep:
             if not isinstance(leaf, Tensor):
                 raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
             scaler.observe(self._ranks.concatenate(leaf) if self._ranks and scaler.count < scaler.samples else leaf)
+
+    def fit_scalers_to_log(self, rows: dict[str, Tree], frames: int) -> None:
+        if self.scalers:
+            acted_on = np.flatnonzero(~rows["done"])
+            values = len(acted_on) * frames * sum(leaf[0].size for leaf in tree_leaves(rows["observation"]))
+            # Each part is spread over the whole log, since a scaler may stop at its first samples.
+            parts = -(-values // VALUES_PER_SCALER_FIT)
+            for part in range(parts):
+                self.fit_scalers(tree_map(partial(_stacked, acted_on[part::parts], frames), rows["observation"]))
+
+
+def _stacked(rows: np.ndarray, frames: int, column: np.ndarray) -> Tensor:
+    """Each frame in every place of a stack, which gives each place the statistics of single frames."""
+    chosen = torch.from_numpy(column[rows])
+    return chosen if frames == 1 else torch.cat([chosen if chosen.ndim > 1 else chosen.unsqueeze(1)] * frames, 1)

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from all.core import State
@@ -33,6 +34,12 @@ class Batch:
 
     def __init__(self, fields: dict[str, Tree], draws: int = 1) -> None:
         self.fields, self.draws = fields, draws
+
+    @property
+    def both_states(self) -> State:
+        """The observations of `states` and then of `next_states`, as one batch."""
+        pair = (self.fields[name]["observation"] for name in ("states", "next_states"))
+        return states_of({"observation": tree_map(lambda *leaves: torch.cat(leaves), *pair)})
 
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean over rows."""

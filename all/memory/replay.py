@@ -12,6 +12,7 @@ from all.core.random import new_generator
 from all.core.state import Device, as_array
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory.batch import Batch, network_inputs
+from all.memory.hindsight import DESIRED, Hindsight
 from all.memory.ring import Ring
 from all.memory.rows import Rows, split_frames
 
@@ -28,6 +29,7 @@ class ExperienceReplayBuffer(Stateful):
 
     saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages", "_random", "_spans")
     unsaved: ClassVar[tuple[str, ...]] = ("_rows",)
+    hindsight: Hindsight | None = None
     stride = 1  # rows from one stored item to the next
 
     def __init__(self, size: int, device: Device = "cpu", store_device: Any = None, *, compress: bool = False) -> None:
@@ -84,6 +86,7 @@ class ExperienceReplayBuffer(Stateful):
         """An empty buffer of the same kind."""
         other = self._empty(size)
         other.set_returns(self.n_steps, self.discount_factor)
+        other.hindsight = self.hindsight
         return other
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
@@ -132,19 +135,30 @@ class ExperienceReplayBuffer(Stateful):
         return self._draw(n)
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
-        """What was drawn, with every value as it was stored."""
+        """What was drawn, with every value as it was stored, but for what `hindsight` changes."""
         rows, spans = self._rows, self._spans.take(slots)
         starts, lengths = spans[:, 0], spans[:, 1]
+        if self.hindsight:
+            draws = self._random.random(len(slots)) / self.hindsight.share
+            chosen = draws < 1
+            new = self.hindsight.relabel(rows, starts[chosen], lengths[chosen], self.n_steps, draws[chosen])
+            lengths[chosen] = new.lengths
         seconds = starts + rows.width
         ends = seconds if self.n_steps == 1 else starts + rows.width * lengths
         states, next_states = rows.inputs(starts, ends)
         for name in ("reward", "done", "mask"):
             next_states[name] = rows.columns[name].take(ends)
+        if self.hindsight:
+            states["observation"][DESIRED][chosen] = next_states["observation"][DESIRED][chosen] = new.goals
+            next_states["reward"][chosen] = new.rewards[np.arange(len(new.lengths)), new.lengths - 1]
+            next_states["mask"][chosen] = new.masks
         fields = {**rows.take("choice", seconds), "states": states, "next_states": next_states, "weights": weights}
         if self.n_steps == 1:
             fields |= {"rewards": next_states["reward"], "discount": self._discounts[1] * next_states["mask"]}
         else:  # rows beyond a transition's end, which may not exist yet, are weighted by 0
             rewards = fields["step_rewards"] = rows.take("reward", starts[:, None] + rows.width * self._offsets)
+            if self.hindsight:
+                rewards[chosen] = new.rewards
             shares = fields["step_weights"] = self._reward_weights.take(lengths, 0)
             discount = self._discounts.take(lengths) * next_states["mask"]
             fields |= {"rewards": np.vecdot(rewards, shares), "discount": discount}

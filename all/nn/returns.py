@@ -33,6 +33,10 @@ class Returns:
         index = actions.long()[..., None, None]
         return self._map(lambda x: x.gather(-2, index.expand(*x.shape[:-2], 1, x.shape[-1])).squeeze(-2))
 
+    def rows(self, which: slice) -> Self:
+        """Part of the batch, of every critic."""
+        return self._map(lambda x: x[:, which])
+
     def only_action(self) -> Self:
         """Without an action axis of length one."""
         return self._map(lambda x: x.squeeze(-2))

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from all.core import InputError, Settings, setting
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
+from all.memory.hindsight import Hindsight
 from all.memory.sequences import SequenceReplayBuffer
 from all.parts.cores import CoreSettings
 from all.parts.footprint import fits_on_gpu, require_room_for_replay, require_room_for_rows
+from all.parts.guidance import GuidanceSettings
 from all.parts.networks import NetworkSettings
 
 if TYPE_CHECKING:
@@ -38,10 +40,6 @@ class ReplaySettings(Settings):
             )
         if core.core != "none" and self.augment:
             raise InputError("--augment draws anew for each row, so it cannot go with a --core; --frame-stack can")
-        if getattr(kit.config, "curiosity", 0) and (core.core != "none" or kit.task.offline_fraction is not None):
-            raise InputError(
-                "with replay, --curiosity cannot go with a --core or a --dataset; ppo takes it with a core"
-            )
         if self.augment_draws > 1 and not self.augment:
             raise InputError("--augment-draws needs --augment")
         if kit.settings[NetworkSettings].norm == "batch" and size < 2:
@@ -78,6 +76,8 @@ def replay(kit: "Kit") -> ExperienceReplayBuffer:
     if own.prioritized:
         alpha = own.priority_exponent
         memory = PrioritizedReplayBuffer(size, alpha, beta, **storage)
+    if share := kit.settings[GuidanceSettings].hindsight:
+        memory.hindsight = Hindsight(share)
     if core.core != "none":
         memory = SequenceReplayBuffer(size, core.sequence_length, own.burn_in, alpha, beta, compress=compress)
     return memory

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -18,11 +18,13 @@ from all.core import InputError, Settings, setting
 from all.core.imports import import_object
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_map, tree_paths
+from all.memory.hindsight import ACHIEVED, DESIRED
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS
 from all.parts.cores import CoreSettings
+from all.parts.guidance import GuidanceSettings, has_goals
 from all.parts.optimizers import OptimizerSettings
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 
@@ -56,6 +58,8 @@ class Networks:
         self.task, self.settings = task, settings
         self._leaves = dict(tree_paths(space_tree(task.observation_space)))
         self._scalers = {path: self._scaler(path, leaf) for path, leaf in self._leaves.items()}
+        if settings[GuidanceSettings].hindsight and has_goals(task.observation_space):
+            self._scalers[DESIRED,] = self._scalers[ACHIEVED,]  # any that was achieved may be replayed as desired
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
@@ -178,6 +182,21 @@ def orthogonal(layers: nn.Sequential, last_gain: float = math.sqrt(2)) -> Any:
             layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
     return layers
+
+
+def to_unit_norm(model: nn.Module) -> Callable[[nn.Module], None]:
+    """Scales each unit's incoming weights to norm 1, now, and gives the projection that does so again. A user's own
+    layers are left."""
+    users = {layer for own in model.modules() if isinstance(own, _UsersEncoder) for layer in own.modules()}
+    weights = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in users]
+
+    @torch.no_grad()
+    def project(model: nn.Module) -> None:
+        for weight in weights:
+            weight.mul_(weight.square().sum(1, keepdim=True).add_(1e-12).rsqrt_())
+
+    project(model)
+    return project
 
 
 class _UsersEncoder(nn.Module):

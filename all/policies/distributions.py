@@ -39,7 +39,11 @@ class Categorical(distributions.Categorical):
 
     def greatest_entropy(self) -> Tensor:
         """That of a uniform choice among the legal actions."""
-        return (self.logits > ILLEGAL / 2).sum(-1).log()
+        return self.is_legal.sum(-1).log()
+
+    @property
+    def is_legal(self) -> Tensor:
+        return self.logits > ILLEGAL / 2
 
     @property
     def probs(self) -> Tensor:

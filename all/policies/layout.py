@@ -9,6 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from all.core import State
 from all.core.spaces import all_choices, space_tree
 from all.core.tree import Tree, tree_leaves, tree_like, tree_map
 from all.policies.selectors import masked
@@ -63,3 +64,8 @@ class ActionLayout:
             )
             values = torch.lerp(low, high, torch.rand(n, self.size) if noise is None else noise[:, -self.size :])
         return self.join(indices, values)
+
+    def sometimes_random(self, actions: Tree, chance: float, states: State) -> Tree:
+        coins = torch.rand(len(states)) < chance
+        random = self.random(len(states), states.to("cpu").get("action_mask"))
+        return tree_map(lambda a, b: b.where(coins.view(-1, *[1] * (a.ndim - 1)), a), actions, random)

@@ -2,7 +2,7 @@
 
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget.
+of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `goals`; `taught`.
 `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
@@ -55,7 +55,12 @@ def lineage(family: str) -> list[str]:
 
 
 def numbers_for(
-    recipe: Recipe, family: str, spaces: tuple[Space, Space], source: Source | None, chosen: Mapping[str, Any]
+    recipe: Recipe,
+    family: str,
+    spaces: tuple[Space, Space],
+    source: Source | None,
+    chosen: Mapping[str, Any],
+    has_goals: bool = False,
 ) -> dict[str, Any]:
     """`chosen` are the user's own settings, on which some defaults depend."""
     core = CoreSettings.pick(chosen).core
@@ -63,7 +68,7 @@ def numbers_for(
     traits = [action_kind(spaces[1]), *["online"] * (not recipe.offline), inputs]
     cores = ["with.none"] if core == "none" else ["with.core", f"with.{core}"]
     name = "on." + re.sub(r"-v\d+$", "", source.name if source else "")
-    if family != GENERAL:
+    if GENERAL not in lineage(family):
         return _layered(recipe, lineage(family), [*traits, name, *cores])
     base = (
         "pixels" if inputs == "images" else "continuous" if traits[0] in ("continuous", "hybrid") else "classic_control"
@@ -71,7 +76,9 @@ def numbers_for(
     usual = _layered(recipe, lineage(_benchmark_family(source) or base), [*traits, name, *cores])["steps"]
     steps = RunSettings.pick({"steps": usual, **chosen}).steps
     traits += ["short"] * (steps <= SHORT_RUN) + ["long"] * (steps >= LONG_RUN)
-    numbers = _layered(recipe, [*lineage(base), GENERAL], [*traits, *cores]) | {"steps": usual}
+    is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
+    traits += ["goals"] * has_goals + ["taught"] * bool(is_taught)
+    numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}
     limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)
     if numbers.get("adapt_discount") and limit:
         numbers["discount_factor"] = discount_for(limit)

@@ -15,6 +15,7 @@ from all.core.spaces import leaf_spaces
 from all.drivers.learner import Learner
 from all.parts import CriticSettings, ReplaySettings, RolloutSettings
 from all.parts.cores import CoreSettings
+from all.parts.guidance import GuidanceSettings
 from all.parts.networks import NetworkSettings
 from all.parts.optimizers import OptimizerSettings
 
@@ -45,7 +46,7 @@ class Recipe:
         own = (CriticSettings, ReplaySettings) if "replay" in self.sections else (RolloutSettings,)
         forms = [each[key] for each in (self.lenders, self.forms) for key in each if kind in (None, key)]
         groups = [NetworkSettings, CoreSettings, OptimizerSettings, *(group for form in forms for group in form.uses)]
-        return list(dict.fromkeys([*groups, *own]))
+        return list(dict.fromkeys([*groups, *own, *[GuidanceSettings] * (not self.offline)]))
 
     def form_for(self, space: Space, name: str) -> type[Learner]:
         kind = action_kind(space)
@@ -107,6 +108,9 @@ _MIXED: dict[str, Any] = {"n_critics": 2, "target_reduction": "mix"}
 _ONE_STEP = {"n_steps": 1, "epochs": 1, "minibatches": 1}
 _RAINBOW = {"q_head": "categorical", "noisy": True, "dueling": True, "prioritized": True, "n_steps": 3}
 _TQC = {"n_critics": 2, "q_head": "qr", "n_quantiles": 25}
+_XQC = {"n_critics": 2, "q_head": "categorical", "n_atoms": 101, "v_min": -5, "v_max": 5, "norm": "batch"}
+_XQC |= {"reward_scaler": "adaptive", "initial_temperature": 0.01}
+_XQC_FORMS = agents.XQC, agents.HybridXQC
 _SOFT, _BOTH = (agents.SAC, agents.DiscreteSAC, agents.HybridSAC), "continuous discrete"
 
 RECIPES: dict[str, Recipe] = {
@@ -136,6 +140,9 @@ RECIPES: dict[str, Recipe] = {
     "vpg": _recipe("REINFORCE with a baseline", agents.VPG, "any", "actor-critic vpg", lam=1.0),
     "vqn": _recipe("one-step Q-learning", agents.PQN, "discrete", "online-q vqn", **_ONE_STEP),
     "vsarsa": _recipe("one-step Sarsa", agents.VSarsa, "discrete", "online-q vsarsa", **_ONE_STEP),
+    "xqc": _recipe(
+        "SAC with normalized, categorical critics, for few steps", _XQC_FORMS, "continuous hybrid", "replay xqc", **_XQC
+    ),
     **_logged("awac", "advantage-weighted actor-critic", offline.AWAC, n_critics=2),
     **_logged("bc", "behaviour cloning", offline.BC, "any"),
     **_logged("bcq", "batch-constrained Q-learning", (offline.BCQ, offline.DiscreteBCQ), _BOTH, **_MIXED),

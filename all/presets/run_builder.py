@@ -17,10 +17,15 @@ from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import flag
 from all.environments import GymEnvironment, VectorEnvironment
+from all.environments.copies import Copies
 from all.environments.games.seats import Seats
+from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
+from all.parts.cores import CoreSettings
+from all.parts.guidance import has_goals
 from all.parts.task import example_observation
 from all.presets.auto import AUTO, pick
+from all.presets.bodies import BodySettings
 from all.presets.families import choose_family, numbers_for
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
@@ -94,11 +99,13 @@ class RunBuilder:
 
         With no environment, `spaces` are those of the observations and of the actions.
         """
-        source, chosen = self.source, dict(self.settings)
+        source, chosen, can_relabel = self.source, dict(self.settings), False
         if source:
             # The spaces choose the table, and the table may shape the observations, as a frame size does.
             with forked_random(0), _one_copy(source, chosen) as one:
                 spaces = one.state_space, one.action_space
+                if isinstance(one, Copies):
+                    can_relabel = has_goals(one.state_space) and judges_goals(one.first)
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         observation_space, action_space = spaces
@@ -110,11 +117,15 @@ class RunBuilder:
         groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
         known = {name for group in groups for name in group.types()}
         chosen = {name: value for name, value in chosen.items() if name in known or name not in self.optional}
-        values = numbers_for(recipe, family, spaces, source, {**self.defaults, **chosen}) | dict(self.defaults)
+        bodies = BodySettings.pick(chosen)
+        can_relabel &= CoreSettings.pick(chosen).core == "none" and bodies.frame_stack == 1 and not bodies.body
+        values = numbers_for(recipe, family, spaces, source, {**self.defaults, **chosen}, can_relabel) | dict(
+            self.defaults
+        )
         if recipe.lenders:  # a user's captured update may read γ from its config, and would freeze it
             values["adapt_discount"] = False
         require_known(chosen, groups, self.title)
-        values |= _implied(chosen) | chosen
+        values |= _implied(chosen, issubclass(agent_type, ReplayAgent)) | chosen
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         if self.own_loop:
             values |= self._for_copies(EnvironmentSettings.pick(chosen).n_envs, values)
@@ -140,8 +151,10 @@ class RunBuilder:
             for name in ("updates", "columns", "offline_fraction", "holdout"):
                 if name in self.settings and getattr(run, name) != getattr(RunSettings, name):
                     raise InputError(f"{flag(name)} needs --dataset")
-        elif not issubclass(agent_type, ReplayAgent):
-            raise InputError(f"{self.title} learns from its own actions alone, not from a --dataset; bc and cql can")
+        elif not (issubclass(agent_type, ReplayAgent) or run.steps):
+            raise InputError(
+                f"{self.title} starts from a --dataset, but then needs an ENV and --steps; bc and cql do not"
+            )
         if run.holdout and self.source:
             raise InputError("--holdout stands in for evaluation, and ENV gives that; leave one of them out")
         if run.estimate_updates and not run.holdout:
@@ -192,13 +205,15 @@ class Family(ModuleType):
         return list(RECIPES)
 
 
-def _implied(chosen: Mapping[str, Any]) -> dict[str, Any]:
+def _implied(chosen: Mapping[str, Any], replays: bool) -> dict[str, Any]:
     """What the user's choices mean for settings that they left alone."""
     implied: dict[str, Any] = {}
     if "minibatches" in chosen:
         implied["minibatch_size"] = None
     if "discount_factor" in chosen or chosen.get("dataset") is not None:
         implied["adapt_discount"] = False
+    if chosen.get("cost") and "n_steps" not in chosen and replays:
+        implied["n_steps"] = 1
     if chosen.get("dataset") is not None:
         implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
     if RunSettings.pick(chosen).eval_every == 0:

@@ -19,6 +19,7 @@ from all.environments import VectorEnvironment
 from all.environments.source import AtariSettings, EnvironmentSettings
 from all.parts import Kit
 from all.parts.cores import CoreSettings
+from all.parts.guidance import GuidanceSettings
 from all.parts.networks import NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
 from all.presets.bodies import BodySettings
@@ -88,6 +89,11 @@ class RunPreset:
         """Refuse settings that cannot work together."""
         kit, kind = self.kit(), action_kind(self.action_space)
         kit.check()
+        guidance = self.parts[GuidanceSettings]
+        if (guidance.hindsight or guidance.teacher) and (
+            self.bodies.body or getattr(self.environment, "raw_frames", 0)
+        ):
+            raise InputError("--hindsight and --teacher need the environment's own observations, so no --body")
         for agent in filter(None, (kit.lender, self.agent_type)):
             agent.check(kit)
         read = {name for group in self.recipe.uses(kind) for name in group.types()} | self.config.types().keys()
@@ -147,7 +153,11 @@ def settings_types(
 
 def picked(groups: list[type[Settings]], values: Mapping[str, Any]) -> list[Any]:
     """The last fields of a preset, from the groups that `settings_types` gave."""
-    run, environment, bodies, *parts, config = (group.pick(values) for group in groups)
+    # A user's agent may have its own `curiosity` or `cost_limit`, which then turns on nothing of ours.
+    ours = {name: value for name, value in values.items() if name not in groups[-1].types()}
+    run, environment, bodies, *parts, config = (
+        each.pick(ours if each is GuidanceSettings else values) for each in groups
+    )
     return [run, environment, bodies, PartSettings(parts), config]
 
 

@@ -46,6 +46,13 @@ class RunSettings(Settings):
         "steps after which an evaluation episode is cut short; auto is 30,000, or follows your simulator's episodes",
         at_least=1,
     )
+    eval_env: Any = setting(None, "the environment in which evaluation plays, if not the training's")
+    eval_env_kwargs: dict[str, Any] | None = setting(
+        None, "JSON object of arguments for evaluation's environment; without --eval-env, they go over --env-kwargs"
+    )
+    best_by: str | None = setting(
+        None, "the measure that picks the best policy, such as success; -KEY takes the lowest; auto is the return"
+    )
     log: tuple[Any, ...] = setting((), "loggers beside TensorBoard: wandb, mlflow, or your own as module:Name")
     log_info: tuple[str, ...] = setting((), "keys of the environment's info whose means are logged")
     dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")

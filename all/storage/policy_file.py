@@ -16,6 +16,7 @@ from all.storage.migration import own_state_of
 
 OWN = "__own__"
 _DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
+_DRIVERS |= {"held_noise", "horizon", "novelty", "teaching", "limits"}
 
 
 def policy_of(agent: Any) -> dict[str, Any]:

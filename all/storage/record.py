@@ -35,6 +35,9 @@ OBJECT_SETTINGS = (
     "env_kwargs",
     "dataset",
     "log",
+    "teacher",
+    "eval_env",
+    "eval_env_kwargs",
 )
 _PACKAGES = ("all-rl", "torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "pettingzoo")
 _log = logging.getLogger("all")
@@ -46,7 +49,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         name: list(value) if isinstance(value, tuple) else value for name, value in preset.hyperparameters.items()
     }
     for name in OBJECT_SETTINGS:
-        if name == "env_kwargs":
+        if name.endswith("env_kwargs"):
             settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
         elif name == "dataset":
             settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED

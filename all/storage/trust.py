@@ -15,11 +15,12 @@ from typing import Any
 
 from all.core import InputError
 
-CODE_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "log", "columns")
+CODE_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "log", "columns", "teacher", "eval_env")
 # Classes of these modules do what their role says. Any callable of a trusted package would not be safe.
 _BUILT_IN = {
     "agent": r"all\.agents",
     "env": r"gymnasium\.envs",
+    "eval_env": r"gymnasium\.envs",
     "wrapper": r"gymnasium\.wrappers|all\.environments\.wrappers",
     "body": r"all\.bodies",
     "optimizer": r"torch\.optim|all\.optim",

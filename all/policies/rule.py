@@ -1,0 +1,73 @@
+"""A user's function from one observation to one action, as a policy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from all.core import Agent, InputError, State
+from all.core.imports import import_object
+from all.core.spaces import choices, lowest, space_tree
+from all.core.tree import Tree, tree_map
+from all.policies.layout import ActionLayout
+
+
+class RulePolicy(Agent):
+    """It gets and gives values as the environment does. `exploration` is the chance of a random action instead."""
+
+    def __init__(self, rule: Any, observation_space: Space, action_space: Space) -> None:
+        self._rule: Callable[[Any], Any] = import_object(rule)
+        if not callable(self._rule) or isinstance(self._rule, type):
+            raise InputError(f"a rule must be a function from an observation to an action, not {self._rule!r:.60}")
+        self._observations, self._actions = space_tree(observation_space), space_tree(action_space)
+        self._action_space, self._layout = action_space, ActionLayout(action_space)
+        self.name, self.exploration = getattr(self._rule, "__name__", "rule"), 0.0
+
+    def for_evaluation(self) -> "RulePolicy":
+        return self
+
+    def act(self, state: State) -> Tree:
+        observations = tree_map(torch.Tensor.numpy, state.observation)
+        rows = [self._action(observations, row, done) for row, done in enumerate(state.done.tolist())]
+        actions = tree_map(lambda *leaves: torch.from_numpy(np.stack(leaves)), *rows)
+        return self._layout.sometimes_random(actions, self.exploration, state) if self.exploration else actions
+
+    def _action(self, observations: Tree, row: int, done: bool) -> Tree:
+        if done:  # this action is ignored, and a rule may not expect a last observation
+            return tree_map(lambda leaf: _as_chosen(leaf, 0 if isinstance(leaf, Box) else lowest(leaf)), self._actions)
+        observation = tree_map(lambda leaf, values: _as_given(leaf, values[row]), self._observations, observations)
+        try:
+            action = self._rule(observation)
+        except Exception as error:
+            raise InputError(f"the rule {self.name} raised {type(error).__name__}: {error}") from error
+        try:
+            return tree_map(_checked, self._actions, action)
+        except (TypeError, ValueError, KeyError, IndexError):
+            raise InputError(
+                f"the rule {self.name} gave {action!r:.60}, which is not in {self._action_space}"
+            ) from None
+
+
+def _as_given(space: Any, value: np.ndarray) -> Any:
+    return int(value) if isinstance(space, Discrete) else value.astype(space.dtype)
+
+
+def _checked(space: Any, action: Any) -> np.ndarray:
+    values = np.asarray(action, float).reshape(space.shape)
+    numbers = values - lowest(space)
+    is_choice = not choices(space) or np.all(
+        (numbers >= 0) & (numbers % 1 == 0) & (numbers.ravel() < choices(space)).all()
+    )
+    if not (np.isfinite(values).all() and is_choice):
+        raise ValueError
+    return _as_chosen(space, values)
+
+
+def _as_chosen(space: Any, values: Any) -> np.ndarray:
+    """Agents give floats for any Box, and number their choices from 0."""
+    if isinstance(space, Box):
+        return np.asarray(np.clip(values, space.low, space.high), np.float32)
+    return np.asarray(values - lowest(space), np.int64)
