@@ -9,6 +9,9 @@ from all.presets.run_preset import RunPreset
 
 AUTO = "auto"
 HOLDOUT = 0.2
+# At the paper's weight, cql only takes the noise out of a log's rule. Longer returns keep a lower weight's values near
+# those that the log has seen: from one-step returns, it ran a machine until it broke.
+BOLDER_CQL = {"conservative_weight": 0.1, "n_steps": 5}
 
 
 class Pick(NamedTuple):
@@ -24,7 +27,7 @@ def pick(action_space: Space, has_environment: bool) -> Pick:
     if kind == "continuous":
         return Pick("iql", "the actions are amounts", numbers)
     if kind == "discrete":
-        return Pick("cql", "the action is one choice", numbers)
+        return Pick("cql", "the action is one choice", numbers | BOLDER_CQL)
     return Pick("bc", f"no other offline agent takes {kind} actions; it copies the log, and cannot beat it", numbers)
 
 
