@@ -1,10 +1,9 @@
 """Logged episodes, from the files that people have to the rows that replay holds."""
 
 from all.datasets.checking import check_dataset
-from all.datasets.columns import code_files
 from all.datasets.dataset import Dataset
 from all.datasets.legend import Legend
 from all.datasets.minari_writer import write_minari
 from all.datasets.reading import read_dataset
 
-__all__ = ["Dataset", "Legend", "check_dataset", "code_files", "read_dataset", "write_minari"]
+__all__ = ["Dataset", "Legend", "check_dataset", "read_dataset", "write_minari"]

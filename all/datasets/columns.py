@@ -114,12 +114,6 @@ def read_columns(path: str | os.PathLike[str] | None) -> Columns:
         raise InputError(f"{path}: {error}") from None
 
 
-def code_files(columns: str | os.PathLike[str] | None) -> list[Path]:
-    """The files that reading a dataset with this columns file would import. This imports nothing."""
-    reward = read_columns(columns).reward
-    return [reward[0]] if reward else []
-
-
 def _checked(content: dict[str, Any], folder: Path) -> Columns:
     names, limits, options = dict[str, list[str]](), dict[str, Any](), dict[str, Any]()
     for written, value in content.items():

@@ -1,6 +1,6 @@
 """Experience as sequences, for agents with a core. They run across episode ends, where the core's state is cleared."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
     shared with the next. `append` takes the cores' state before each row, as `hidden`. `alpha` 0 draws uniformly.
     """
 
-    saved = ("_kept",)
+    saved: ClassVar[tuple[str, ...]] = ("_kept",)
     unsaved = ("_rows", "_hidden")
 
     def __init__(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from all.datasets import code_files, read_dataset
+from all.datasets import read_dataset
 
 KNOWN = "observation_t,observation_mode,action,reward,terminated\n"
 KNOWN += "1,idle,{},1,0\n2,heat,{},2,1\n3,idle,{},3,0\n4,idle,{},4,0\n"
@@ -40,7 +40,7 @@ def test_unknown_names_get_guesses_and_stay_text(command):
     assert (status, "2 episodes" in output, "It guesses reward, action" in output) == (0, True, True)
     keys = tomllib.loads(Path("columns.toml").read_text())
     assert (keys["observation"], keys["episode"], keys["terminated"]) == (["temp", odd], ["Batch"], ["failed"])
-    assert code_files("columns.toml") == []
+    assert keys["reward"] == ["score.py:x"]  # in a list, it is a column and no function
 
 
 def test_what_cannot_be_guessed_is_left_to_fill_in(command):

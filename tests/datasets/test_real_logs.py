@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from all.core import InputError
-from all.datasets import Dataset, code_files, read_dataset
+from all.datasets import Dataset, read_dataset
 from tests.datasets import formats
 
 PLAIN = "observation,action,reward,terminated\n1,0,1,0\n2,1,2,1\n3,1,3,0\n4,0,4,0\n"
@@ -264,18 +264,14 @@ def test_damaged_tables_are_refused(tmp_path, name):
 def test_a_reward_can_be_a_function_of_the_table(read, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "goal.py").write_text(
-        "open(__file__ + '.ran', 'w').close()\n"
         "def near(table):\n    return -abs(table['temp'].shift(-1) - 20) - table.price\n"
         "def wrong(table):\n    return table['heat']\n"
         "def short(table):\n    return [1]\n"
     )
     text = "step;temp;action;price\n2;19,5;0;0\n1;;1;0,25\n0;22;0;1\n"
     columns = 'observation = "temp"\nmissing = "hold"\nreward = "goal.py:{}"'
-    (tmp_path / "mine.toml").write_text(columns.format("near"))
-    assert (code_files(tmp_path / "mine.toml"), code_files(None)) == ([tmp_path / "goal.py"], [])
-    assert not (tmp_path / "goal.py.ran").exists()
     assert read(text, columns.format("near")).rewards.tolist() == [0, -3, -0.75]
-    for name, message in [("wrong", "line 5: KeyError: 'heat'"), ("short", "each of the 3 rows"), ("naer", "'near'")]:
+    for name, message in [("wrong", "line 4: KeyError: 'heat'"), ("short", "each of the 3 rows"), ("naer", "'near'")]:
         with pytest.raises(InputError, match=message):
             read(text, columns.format(name))
 
