@@ -20,19 +20,23 @@ CLONING = {"hidden": [16], "lr": 0.02, "updates": 200, "quiet": True}
 
 @pytest.mark.parametrize(("continuous", "patient", "value"), [(False, 1, 4), (False, 0, 1), (True, 1, 4)])
 def test_the_estimate_is_the_policys_value_and_not_the_datas(continuous, patient, value, tmp_path):
-    """Patience earns 0.8 for ever, through time limits, which at γ = 0.8 is worth 4. Greed earns 1 and ends."""
+    """Patience earns 0.8 for ever, through time limits, which at γ = 0.8 is worth 4. Greed earns 1 and ends.
+
+    The log's controller tosses a coin: it earns 0.9 before the time limit, and 1.5 for ever.
+    """
     task = TimeLimitTask(continuous)
     run = train("bc", dataset=logged(task, 200, behaviour(continuous, patient)), out=tmp_path, **CLONING)
-    updates = 1_600 if patient else 400
+    updates = 600 if patient else 200
     estimate = run.estimate(logged(task, 400, behaviour(continuous, 0.5)), updates=updates, discount_factor=0.8)
     assert estimate.value == pytest.approx(value, rel=0.1)
-    assert estimate.logged_value == pytest.approx(0.9, abs=0.02)
+    assert (estimate.logged_return, estimate.logged_value) == pytest.approx((0.9, 1.5), rel=0.1)
+    assert estimate.verdict == ("better" if patient else "worse")
 
 
 def test_a_policy_with_a_core_is_valued_with_what_it_remembers(tmp_path):
     """It is always right, three steps in. A value that knew only the observation would be half of that."""
     run = train("ppo", partial(Recall, 2), core="gru", steps=5_000, eval_every=0, out=tmp_path, quiet=True)
-    estimate = run.estimate(logged(Recall(2), 600), updates=600, discount_factor=0.5)
+    estimate = run.estimate(logged(Recall(2), 600), updates=300, discount_factor=0.5)
     assert estimate.value == pytest.approx(0.25, rel=0.1)
 
 
@@ -65,10 +69,11 @@ def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
 def test_a_looping_state_is_worth_two_on_the_command_line(command, tmp_path):
     (tmp_path / "loop.csv").write_text("observation,action,reward\n" + "1,0,1\n1,1,1\n" * 20)
     assert command("train bc --dataset loop.csv --updates 1 --out run")[0] == 0
-    status, output, _ = command("estimate run --dataset loop.csv --discount-factor 0.5 --updates 800 --json")
-    assert status == 0
-    assert json.loads(output) == pytest.approx({"value": 2, "discount_factor": 0.5, "logged_value": 2}, rel=0.03)
-    assert "needs --updates 40000" in command("estimate run --dataset loop.csv --discount-factor 0.99 --updates 1")[2]
+    status, output, _ = command("estimate run --dataset loop.csv --discount-factor 0.5 --updates 200 --json")
+    found = json.loads(output)
+    assert (status, found["discount_factor"]) == (0, 0.5)
+    assert (found["value"], found["logged_value"]) == pytest.approx((2, 2), rel=0.03)
+    assert "needs 16000 updates" in command("estimate run --dataset loop.csv --discount-factor 0.99 --updates 1")[2]
 
 
 @pytest.mark.parametrize(("action", "tolerance"), [(70, 1), (100, 3)])

@@ -20,6 +20,7 @@ from all.datasets import Dataset, read_dataset
 from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
 from all.experiments.offline.collecting import logged_space
+from all.experiments.offline.doubt import beyond_limits, interval
 from all.experiments.offline.fitting import FittedValues
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.reenactment import LoggedStates
@@ -110,14 +111,15 @@ class Estimator:
             rows |= {"actions": taken.numpy(), "next_actions": actions.roll(-1, 0).numpy()}
             q = FittedValues(preset, rows, choices, self._discount, self._horizon)
             q.fit(self.updates, self._period, tick)
-            values = q.of(states, states.firsts, actions)
-        distance, unsupported = straying(observations, np.flatnonzero(~dataset.done), chosen, logged)
+            values, steps = q.of(states, states.firsts, actions), np.flatnonzero(~dataset.done)
+            advantages = q.of(states, steps, actions) - q.of(states, steps, taken)
+        distance, unsupported = straying(observations, steps, chosen, logged)
         return Estimate(
             float(values.mean()),
             self._discount,
             float(self._logged.mean()),
             float(dataset.returns(self._discount).mean()),
-            _interval(values - self._logged),
+            interval(values - self._logged, advantages, dataset, self._discount),
             dataset.episodes,
             distance / (len(layout.choices) + layout.size),
             unsupported,
@@ -126,7 +128,7 @@ class Estimator:
     def _logged_values(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> np.ndarray:
         """Each episode's return, and where a time limit cut it, what the log's controller would have earned next."""
         dataset, discount = self._dataset, self._discount
-        returns, shares = dataset.returns(discount), discount**dataset.lengths * dataset.mask[dataset.done]
+        returns, shares = dataset.returns(discount), beyond_limits(dataset, discount)
         if shares.mean() < 1e-6:
             return returns
         nothing = torch.zeros(len(dataset.done), dtype=torch.int64)
@@ -140,20 +142,6 @@ class Estimator:
         n_steps = int(min(LOGGED_STEPS, np.median(dataset.lengths)))
         v.fit(math.ceil(self.updates / n_steps), self._period, tick, n_steps)
         return returns + shares * v.of(states, np.flatnonzero(dataset.done), nothing)
-
-
-def _interval(differences: np.ndarray) -> tuple[float, float]:
-    """From (members, episodes): the doubt about which episodes were logged, and that about the fit."""
-    count = differences.shape[1]
-    of_episodes = differences.mean(0).var(ddof=1) / count if count > 1 else 0.0
-    of_fit = differences.mean(1).var(ddof=1)
-    half = math.sqrt(_student(count - 1) ** 2 * of_episodes + _student(len(differences) - 1) ** 2 * of_fit)
-    return float(differences.mean() - half), float(differences.mean() + half)
-
-
-def _student(freedom: int) -> float:
-    """Close to the t distribution's 97.5% point, from two degrees of freedom on."""
-    return 1.96 + 2.3 / max(freedom, 1) + 4.4 / max(freedom, 1) ** 2
 
 
 class _Vectors:

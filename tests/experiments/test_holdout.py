@@ -1,0 +1,114 @@
+"""Choosing a policy from a log alone. benchmarks/logs.py plays what `auto` chose."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from all import Run, load, train
+from all.datasets import Dataset
+from all.experiments.offline.doubt import interval
+from all.experiments.offline.estimation import Estimator
+from all.experiments.offline.straying import straying
+from all.experiments.offline.verdict import Estimate
+from all.storage.policy_file import copied, policy_of, read_weights
+from tests.experiments.runs import stop
+
+BRIEF = {"updates": 30, "eval_every": 10, "estimate_updates": 10, "discount_factor": 0.5, "quiet": True}
+
+
+def valves(rows=300):
+    """The valve should be at 100 when it is cold, and at 0 when it is not. The log's controller draws lots."""
+    random = np.random.default_rng(0)
+    temp, flow, valve = random.uniform(10, 30, rows), random.uniform(0, 2, rows), random.choice([0, 50, 100], rows)
+    columns = {"episode": np.arange(rows) // 6, "observation_temp": temp, "observation_flow": flow, "action": valve}
+    return pd.DataFrame({**columns, "reward": valve == np.where(temp < 20, 100, 0)}).astype({"reward": float})
+
+
+def test_auto_beats_the_log_and_says_so(command):
+    valves(3_000).to_csv("log.csv", index=False)
+    status, output, messages = command(
+        "train auto --dataset log.csv --out run --updates 300 --lr 0.01 --estimate-updates 600 --discount-factor 0.5"
+    )
+    assert status == 0
+    assert "auto picked cql" in messages and "Held out for estimates: 500 transitions" in messages
+    assert output.endswith("The policy looks better than the log's controller.\n")
+    best = Run("run").summary["estimate"]
+    assert (best["value"], best["logged_value"]) == pytest.approx((2, 2 / 3), abs=0.3)
+    assert load("run", best=True).predict({"temp": [12, 28], "flow": [1, 1]})[0].tolist() == [100, 0]
+
+    valves(3_000).iloc[:, ::-1].to_csv("other.csv", index=False)
+    first, second = (command(f"estimate run --dataset {name}.csv --updates 20 --json") for name in ("log", "other"))
+    assert json.loads(first[1]) == json.loads(second[1])
+
+
+def test_best_is_the_highest_estimate_that_the_log_supports(tmp_path, monkeypatch):
+    said, weights = iter([(1, 0), (9, 0.5), (2, 0), (0, 0)]), []
+
+    def estimate(self, learner, tick):
+        value, unsupported = next(said)
+        weights.append(copied(policy_of(learner)))
+        return Estimate(value, 0.5, 0, 0, (-1, 1), 10, 0, unsupported)
+
+    monkeypatch.setattr(Estimator, "estimate", estimate)
+    run = train("auto", dataset=valves(), out=tmp_path, **{**BRIEF, "updates": 40})
+    assert run.summary["estimate"]["step"] == 30
+    assert pd.read_csv(tmp_path / "estimates.csv").value.tolist() == [1, 9, 2, 0]
+    kept = read_weights(tmp_path / "best.safetensors")
+    assert [all(map(torch.equal, kept.values(), [each[name] for name in kept])) for each in weights] == [0, 0, 1, 0]
+
+
+def test_it_resumes_exactly_and_without_the_log(tmp_path):
+    valves().to_csv(log := tmp_path / "log.csv", index=False)
+    train("auto", dataset=log, out=tmp_path / "whole", **BRIEF)
+    stopped = train("auto", dataset=log, out=tmp_path / "parts", on_evaluation=stop, **BRIEF)
+    assert not stopped.summary["finished"]
+    log.unlink()
+    stopped.resume(quiet=True)
+    for name in ("estimates.csv", "best.safetensors", "policy.safetensors"):
+        assert (tmp_path / "parts" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "agent"), [({"action": np.linspace(0, 1, 300)}, "iql"), ({"action_2": np.arange(300) % 2}, "bc")]
+)
+def test_auto_picks_by_the_kind_of_action(change, agent, tmp_path):
+    log = valves().assign(**change).rename(columns={"action": "action_1"})
+    run = train("auto", dataset=log, out=tmp_path, **{**BRIEF, "updates": 2})
+    assert (run.config["agent"], run.summary["estimate"]["step"]) == (agent, 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("dqn CartPole-v1 --holdout 0.2", "--holdout needs --dataset"),
+        ("bc CartPole-v1 --dataset log.csv --holdout 0.2", "leave one of them out"),
+        ("bc --dataset log.csv --estimate-updates 5", "--estimate-updates needs --holdout"),
+    ],
+)
+def test_settings_that_cannot_apply_are_refused(line, words, command):
+    valves().to_csv("log.csv", index=False)
+    status, _, message = command(f"train {line} --out run")
+    assert (status, words in message, Path("run").exists()) == (2, True, False)
+
+
+def test_an_action_is_unsupported_where_similar_states_never_had_it():
+    states = np.linspace(-1, 1, 1_000, dtype="float32")[:, None]
+    logged, steps = torch.from_numpy(np.sign(states)), np.arange(1_000)
+    assert straying(states, steps, logged, logged) == (0, 0)
+    # Both actions are in the log, but each on its own side. Only the 50 states round the middle have both nearby.
+    assert straying(states, steps, -logged, logged) == pytest.approx((1, 0.95), abs=0.005)
+
+
+def test_the_interval_spans_both_forms_of_the_difference():
+    """Two steps with an advantage of 1 give 1.5 at γ = 0.5. Going on so past the time limit gives 2."""
+    steps = np.arange(8)
+    data = Dataset.from_arrays(steps, steps % 2, steps, timeouts=steps % 2 == 1, next_observations=steps + 1)
+    lucky = np.tile([103.0, -97, 3, 3], (4, 1))
+    assert interval(lucky, np.ones((4, 8)), data, 0.5) == pytest.approx((2, 3))
+    # Members that give 0, 2, 2 and 4 have a deviation of 1.633, and t is 3.18 at three degrees of freedom.
+    disagreeing = np.ones((4, 8)) * [[0], [1], [1], [2]]
+    assert interval(lucky, disagreeing, data, 0.5) == pytest.approx((2 - 5.2, 3 + 5.2), abs=0.1)
