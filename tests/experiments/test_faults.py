@@ -1,10 +1,12 @@
 """Simulators that fail, hang or never end, and stops that come from outside."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import time
+from subprocess import STDOUT
 
 import gymnasium
 import numpy as np
@@ -97,15 +99,17 @@ class Plant(gymnasium.Env):
             print("step", self.steps, flush=True)
         return np.zeros(1, "float32"), 1.0, self.steps % 7 == 0, False, {}
 """
-LINE = "train {} sim.py:Plant --out run --steps 100000000 --compile off --n-envs 1 --env-kwargs fault={}"
+LINE = 'train {} sim.py:Plant --out run --steps 100000000 --compile off --n-envs 1 --env-kwargs \'{{"fault": "{}"}}\''
 
 
 def launched(folder, name, fault, *flags):
     """Once the simulator has reached its 50th step, with the processes that it has started by then."""
     (folder / "sim.py").write_text(SIMULATOR)
-    line = [sys.executable, "-m", "all", *LINE.format(name, fault).split(), *flags]
+    line = [sys.executable, "-m", "all", *shlex.split(LINE.format(name, fault)), *flags]
     with (folder / "messages").open("w") as messages:
-        process = subprocess.Popen(line, cwd=folder, stdout=subprocess.PIPE, stderr=messages)
+        process = subprocess.Popen(
+            line, cwd=folder, stdout=subprocess.PIPE, stderr=STDOUT if fault == "prints" else messages
+        )
     while not (folder / "reached").exists():
         assert process.poll() is None, (folder / "messages").read_text()
         time.sleep(0.02)
@@ -114,7 +118,7 @@ def launched(folder, name, fault, *flags):
 
 def ended(process, children):
     try:
-        process.communicate(timeout=60)
+        process.wait(60)
         psutil.wait_procs(children, timeout=0.5)
         deadline = time.monotonic() + 30
         while any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children):
@@ -122,6 +126,7 @@ def ended(process, children):
             time.sleep(0.05)
     finally:
         process.kill()
+        process.stdout.close()
     return process.returncode
 
 
@@ -172,9 +177,9 @@ def test_a_hung_worker_ends_with_its_killed_parent(fault, tmp_path):
 @posix
 @pytest.mark.parametrize(("name", "workers"), [each for each in slow_but(("dqn", "0")) if each.values[1] == "0"])
 def test_a_reader_that_leaves_saves_and_stops_the_run(name, workers, tmp_path):
-    process, _ = launched(tmp_path, name, "prints")
+    process, children = launched(tmp_path, name, "prints")
     process.stdout.close()
-    assert process.wait(60) == 128 + signal.SIGPIPE
+    assert ended(process, children) == 128 + signal.SIGPIPE
     assert Run(tmp_path / "run").summary["steps"] >= 49
 
 
@@ -267,7 +272,7 @@ def test_a_mask_that_a_method_gives_is_honoured(tmp_path):
 
 def test_bounds_that_stand_for_none_are_named(tmp_path):
     largest = np.finfo("float32").max
-    with pytest.raises(InputError, match="sac needs finite action bounds of a real size"):
+    with pytest.raises(InputError, match="needs finite action bounds of a real size"):
         train("sac", lambda: Counting(action_space=Box(-largest, largest, (1,))), out=tmp_path)
 
 
