@@ -9,9 +9,9 @@ from all.presets.run_preset import RunPreset
 
 AUTO = "auto"
 HOLDOUT = 0.2
-# At the paper's weight, cql only takes the noise out of a log's rule. Longer returns keep a lower weight's values near
-# those that the log has seen: from one-step returns, it ran a machine until it broke.
-BOLDER_CQL = {"conservative_weight": 0.1, "n_steps": 5}
+# At the paper's weight of 1, cql only takes the noise out of a log's rule. At 0.1 it gains more, but from a short log
+# it may run a machine until it breaks. Longer returns keep values near those that the log has seen.
+BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
 
 
 class Pick(NamedTuple):
