@@ -9,6 +9,9 @@ from all.presets.run_preset import RunPreset
 
 AUTO = "auto"
 HOLDOUT = 0.2
+# At the paper's weight of 1, cql only takes the noise out of a log's rule. At 0.1 it gains more, but from a short log
+# it may run a machine until it breaks. Longer returns keep values near those that the log has seen.
+BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
 
 
 class Pick(NamedTuple):
@@ -24,7 +27,7 @@ def pick(action_space: Space, has_environment: bool) -> Pick:
     if kind == "continuous":
         return Pick("iql", "the actions are amounts", numbers)
     if kind == "discrete":
-        return Pick("cql", "the action is one choice", numbers)
+        return Pick("cql", "the action is one choice", numbers | BOLDER_CQL)
     return Pick("bc", f"no other offline agent takes {kind} actions; it copies the log, and cannot beat it", numbers)
 
 
