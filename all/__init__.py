@@ -8,10 +8,12 @@ from all.installation import require_sole_owner
 require_sole_owner()
 
 _HOMES = {
+    "Rule": "all.experiments",
     "Run": "all.experiments",
     "State": "all.core",
     "StateArray": "all.core",
     "build": "all.experiments",
+    "check": "all.experiments",
     "load": "all.experiments",
     "train": "all.experiments",
 }

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete
 
 
 class Simulator(gymnasium.Env):
-    """`begin` gives the first state, as a list. `advance` changes it, and gives the reward and whether it terminated."""
+    """`begin` gives the first state. `advance` changes it, and gives the reward and whether it terminated."""
 
     length: int
     grid: ClassVar[list[Any]]

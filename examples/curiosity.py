@@ -13,7 +13,7 @@ class Curious(DQN):
 
     @dataclass(frozen=True)
     class Config(DQN.Config):
-        curiosity: float = setting(0.1, "bonus for a state that is as surprising as the average", at_least=0)
+        bonus: float = setting(0.1, "bonus for a state that is as surprising as the average", at_least=0)
 
     def build(self, kit):
         super().build(kit)
@@ -26,7 +26,7 @@ class Curious(DQN):
         loss = batch.mean(surprise)
         optimize(loss, self.predictor)
 
-        bonus = self.config.curiosity * (surprise / (loss + 1e-8)).detach()
+        bonus = self.config.bonus * (surprise / (loss + 1e-8)).detach()
         return {**super().update(batch.replace(rewards=batch.rewards + bonus)), "predictor_loss": loss}
 
 

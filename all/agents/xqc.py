@@ -45,7 +45,7 @@ class XQC(ReplayAgent):
             part.projection = to_unit_norm(part.model)
             for norm in find(part.model, nn.BatchNorm1d):
                 norm.momentum = 0.01
-        self.q.target_network.reset()  # type: ignore[attr-defined]
+        self.q.target_network.reset()
 
     def phases(self) -> list[Phase]:
         return [(self.update, 1), (self.update_policy, self.config.policy_delay)]

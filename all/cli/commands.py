@@ -37,13 +37,13 @@ def sweep(options: Namespace, rest: list[str]) -> str:
 def compare(options: Namespace, rest: list[str]) -> str:
     from all.studies.analysis import compare
 
-    return _report(compare(options.folders), options)
+    return _report(compare(options.folders, options.measure), options)
 
 
 def plot(options: Namespace, rest: list[str]) -> str:
     from all.studies.analysis import plot
 
-    plot(options.folders, options.out, **_given(options, "x", "y"))
+    plot(options.folders, options.out, **_given(options, "x", "y", "measure"))
     return options.out
 
 
@@ -54,7 +54,18 @@ def watch(options: Namespace, rest: list[str]) -> str:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     scores = watch(
         options.folder,
-        **_given(options, "video", "episodes", "seed", "best", "eval_max_steps", "trust", "allow_changes"),
+        **_given(
+            options,
+            "video",
+            "episodes",
+            "seed",
+            "best",
+            "eval_max_steps",
+            "trust",
+            "allow_changes",
+            "env",
+            "env_kwargs",
+        ),
     )
     return f"{options.video}: {scores}" if options.video else str(scores or "")
 
@@ -65,13 +76,23 @@ def resume(options: Namespace, rest: list[str]) -> str:
 
 
 def evaluate(options: Namespace, rest: list[str]) -> str:
-    asked = _given(options, "episodes", "seed", "best", "device", "opponents")
+    asked = _given(options, "episodes", "seed", "baseline")
+    if rule := _rule(options):
+        return _report(rule.evaluate(**asked, trust=options.trust), options)
+    asked |= _given(options, "best", "device", "opponents", "sampled", "greedy", "env", "env_kwargs")
     return _report(_open(options).evaluate(**asked), options)
 
 
+def report(options: Namespace, rest: list[str]) -> str:
+    return str(_open(options).report(options.out, **_given(options, "baseline", "episodes", "seed", "best")))
+
+
 def collect(options: Namespace, rest: list[str]) -> str:
-    run = _open(options)
-    dataset = run.collect(options.steps, options.out, **_given(options, "noise", "seed", "best"))
+    rule = _rule(options)
+    player = (
+        rule.player if rule else _open(options).player(options.best, env=options.env, env_kwargs=options.env_kwargs)
+    )
+    dataset = player.collect(options.steps, options.out, **_given(options, "noise", "seed"))
     return f"{options.out}: {dataset.summary()}"
 
 
@@ -82,14 +103,29 @@ def estimate(options: Namespace, rest: list[str]) -> str:
 
 
 def check(options: Namespace, rest: list[str]) -> str:
+    from all.core import InputError
     from all.datasets import check_dataset
+    from all.experiments import check
 
-    return _report(check_dataset(options.dataset, options.columns, options.out), options)
+    settings = split_settings(rest, options.parser)
+    if (options.env is None) == (options.dataset is None):
+        options.parser.error("give either ENV or --dataset")
+    if options.dataset:
+        if rest:
+            options.parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        return _report(check_dataset(options.dataset, options.columns, options.out), options)
+    if options.columns or options.out:
+        options.parser.error("--columns and --out need --dataset")
+    found = check(options.env, **settings)
+    if found.faults:
+        options.partial_result = _report(found, options)
+        raise InputError("; ".join(found.faults))
+    return _report(found, options)
 
 
 def export(options: Namespace, rest: list[str]) -> str:
     run = _open(options)
-    return str(run.export(options.out, best=options.best, by_name=options.by_name))
+    return str(run.export(options.out, **_given(options, "best", "by_name", "sampled", "greedy", "outputs")))
 
 
 def list_all(options: Namespace, rest: list[str]) -> str:
@@ -102,6 +138,12 @@ def _open(options: Namespace) -> Any:
     from all.experiments import Run
 
     return Run(options.folder, trust=options.trust, allow_changes=options.allow_changes)
+
+
+def _rule(options: Namespace) -> Any:
+    from all.experiments.players import Rule, is_rule
+
+    return Rule(options.folder, options.env, env_kwargs=options.env_kwargs) if is_rule(options.folder) else None
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -129,5 +171,5 @@ def _outcome(path: Any) -> str:
     if best := summary.get("estimate"):
         return f"{text}\n{verdict(best)}"
     if last := summary["evaluation"]:
-        return f"{text}; {Evaluation(last['returns'], last['lengths'], last['cut_short'])}"
+        return f"{text}; {Evaluation.from_dict(last)}"
     return f"{text}; reward per step {summary['reward_per_step']:.4g}" if "reward_per_step" in summary else text

@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tolerate_any_encoding()
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and options.command not in (commands.train, commands.sweep):
+    if rest and options.command not in (commands.train, commands.sweep, commands.check):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     handler = _StandardError()
     logging.getLogger("all").addHandler(handler)
@@ -98,14 +98,29 @@ def build_parser() -> Parser:
     estimate.add_argument("--updates", metavar="N", help="updates of fitted Q evaluation (default: auto)")
     estimate.add_argument("--discount-factor", metavar="X", help="of the value (default: the run's own)")
 
-    check = command("check", commands.check, "show what is understood of a dataset")
-    check.add_argument("--dataset", metavar="PATH", required=True, help="a file, a folder or a Minari id")
+    check = command("check", commands.check, "try an environment, or show what is understood of a dataset")
+    check.epilog = "With ENV, settings of `all train auto` may follow, such as --env-kwargs and --steps."
+    check.add_argument("env", metavar="ENV", nargs="?", help="an environment to play at random for some seconds")
+    check.add_argument("--dataset", metavar="PATH", help="a file, a folder or a Minari id")
     check.add_argument("--columns", metavar="FILE", help="a TOML file that says what a table's columns hold")
     check.add_argument("--out", metavar="FILE", help="write such a file, to start from")
 
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
     export.add_argument("--by-name", action="store_true", help="an input or output for each column of the run's table")
+
+    export.add_argument("--outputs", metavar="NAME", nargs="+", help="further outputs: values, probabilities")
+
+    report = command("report", commands.report, "write one HTML page about a run")
+    report.add_argument("--out", metavar="FILE", required=True, help="ending in .html")
+    report.add_argument("--episodes", metavar="N", help="episodes to score (default: 10)")
+    for subparser in (evaluate, report):
+        subparser.add_argument(
+            "--baseline", metavar="RULE|DIR", help="a rule, as file.py:name, or a run, to play the same seeds"
+        )
+    for subparser in (evaluate, export):
+        subparser.add_argument("--sampled", action="store_true", help="draw actions (default: as the run recorded)")
+        subparser.add_argument("--greedy", action="store_true", help="take the best action")
 
     watch = command("watch", commands.watch, "show a run's policy at play, in a window or as a video")
     watch.add_argument("--video", metavar="FILE", help="write .mp4, .webm or .gif instead; it needs no display")
@@ -118,18 +133,23 @@ def build_parser() -> Parser:
     plot.add_argument("--y", metavar="RETURNS", help="training or evaluation (default: training, where there are any)")
     for subparser in (compare, plot):
         subparser.add_argument("folders", metavar="DIR", nargs="+", help="runs, or folders that hold them")
-    for subparser in (resume, evaluate, watch, collect, estimate, export):
+        subparser.add_argument("--measure", metavar="KEY", help="success, a --cost or a --log-info key, for the return")
+    for subparser in (resume, estimate, export, report):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
-    for subparser in (train, resume, evaluate, watch, collect, estimate, export):
+    for subparser in (evaluate, watch, collect):
+        subparser.add_argument("folder", metavar="DIR|RULE", help="the run's folder, or a rule as file.py:name")
+        subparser.add_argument("--env", metavar="ENV", help="where to play (default: the run's own)")
+        subparser.add_argument("--env-kwargs", metavar="JSON", help="arguments for it, over the run's own")
+    for subparser in (train, resume, evaluate, watch, collect, estimate, export, report):
         subparser.add_argument("--trust", action="store_true", help="let someone else's run import the code it names")
         subparser.add_argument(
             "--allow-changes",
             action="store_true",
             help="go on though the run's network, factory or dataset has changed",
         )
-    for subparser in (watch, collect, estimate):
+    for subparser in (watch, collect, estimate, report):
         subparser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
-    for subparser in (evaluate, watch, collect, estimate, export):
+    for subparser in (evaluate, watch, collect, estimate, export, report):
         subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
@@ -157,6 +177,8 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             result = options.command(options, rest)
     except (InputError, RunError) as error:
+        if result := getattr(options, "partial_result", None):
+            print(result, flush=True)
         _report(error, f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
     if result:

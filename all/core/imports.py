@@ -56,7 +56,7 @@ def reference_to(value: Any) -> str | None:
     return f"{_portable_source(module)}:{name}"
 
 
-def is_users(kind: type) -> bool:
+def is_users(kind: Any) -> bool:
     return kind.__module__.partition(".")[0] not in ("all", "torch")
 
 

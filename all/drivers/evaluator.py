@@ -15,7 +15,7 @@ class Evaluator(Agent):
     It takes the best action unless `deterministic` is off, when it acts as the learner would.
     """
 
-    unsaved = ("_layout", "fills_info")
+    unsaved = ("_layout", "fills_info", "observer")
 
     def __init__(self, learner: Any, info: InfoFields) -> None:
         self._info, self.fills_info = info, True
@@ -24,6 +24,7 @@ class Evaluator(Agent):
         self.recall = learner.recall and learner.recall.fresh()
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = not learner.acts_by_sampling
+        self.observer: Any = None  # is shown the states that the networks get
         with forked_random():
             self.random = new_generator()
 
@@ -49,4 +50,6 @@ class Evaluator(Agent):
         return self
 
     def _choose(self, states: StateArray) -> Tree:
+        if self.observer:
+            self.observer(states)
         return self._exploit(states) if self.deterministic else self._decide(states)["actions"]

@@ -98,6 +98,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     novelty: Curiosity | None = None
     teaching: Teaching | None = None
     limits: Mapping[str, Limit] = MappingProxyType({})
+    _saved_worth: float | None = None
     acts_by_sampling = False  # in evaluation and once loaded
 
     def __init__(
@@ -167,6 +168,17 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def for_evaluation(self) -> Evaluator:
         return Evaluator(self, self._info)
+
+    @property
+    def reward_worth(self) -> float | None:
+        """What 1 of the critics' values is in the environment's units, if that can be said."""
+        scaler = self.reward_scaler
+        worth = None if scaler.needs_statistics and not scaler.count else scaler.worth
+        return self._saved_worth or (worth and worth * (1 + sum(each.multiplier for each in self.limits.values())))
+
+    def take_facts(self, worth: float | None, sampled: bool) -> None:
+        """A loaded policy has no history of rewards."""
+        self._saved_worth, self.acts_by_sampling = worth, sampled
 
     def networks(self) -> nn.ModuleDict:
         """The online networks, with their scalers, under their parts' names: all that acting needs."""

@@ -203,7 +203,7 @@ class ReplayAgent(Learner):
         choice = self._decide(states, info)
         if self.novelty:
             choice["is_new"] = self.novelty.visit(states)
-        held = self.held_noise and torch.from_numpy(self.held_noise.values)
+        held = torch.from_numpy(self.held_noise.values) if self.held_noise else None
         if (taught := self._teachers_actions(states)) is not None:
             choice["actions"] = taught
         elif self.config.random_start and self.action_layout and not self._has_started:

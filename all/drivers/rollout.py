@@ -139,7 +139,7 @@ class RolloutAgent(Learner):
             self._upkeep.fit_scalers(states.observation)
             self._count(states, info)
             return taught
-        extras = {"is_new": self.novelty.visit(states)} if self.novelty else {}
+        extras: dict[str, Tree] = {"is_new": self.novelty.visit(states)} if self.novelty else {}
         extras |= {"info": info} if info else {}
         choice = self._add_row(states, extras)
         if self.memory.ready:

@@ -52,7 +52,7 @@ class Teaching(Stateful):
         self.lessons.fill(rows, frames)
 
     def watch(self, states: StateArray, steps: int) -> Tree:
-        """Label these states. While the rule leads, gives its actions, some of them random so that it shows recoveries."""
+        """Label these states. While the rule leads, gives its actions, with some random ones to recover from."""
         if not (self._rule and (self.influence.value or not self.has_cloned)):
             return None
         actions = self._rule.act(states)
@@ -65,7 +65,8 @@ class Teaching(Stateful):
         policy, states = agent.policy, agent.features(batch.states)
         indices, values = self._layout.split(batch.actions)
         if isinstance(policy, GreedyPolicy):  # DQfD's margin (arXiv 1704.03732), in scaled returns
-            policy, q = policy.q, masked(policy.q(states), states.get("action_mask"))
+            policy = policy.q
+            q = masked(policy(states), states.get("action_mask"))
             is_label = torch.arange(q.shape[1], device=q.device) == indices
             errors = (q + MARGIN * ~is_label).amax(1) - q.gather(1, indices)[:, 0]
         elif isinstance(policy, DeterministicPolicy):

@@ -14,6 +14,7 @@ from all.core.state import Device
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.environments.conversion import StateReader
 from all.environments.copies import Copies
+from all.environments.text import readable
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.wrapper_stack import Columns, WrapperStack
 
@@ -91,7 +92,7 @@ def _require_lasting_observations(env: AsyncVectorEnv, name: str) -> None:
         observation, info = trial.reset(seed=0)
         if trial.has_wrapper_attr("action_masks"):
             info = {"action_mask": trial.get_wrapper_attr("action_masks")(), **info}
-        reader = StateReader(trial.observation_space, trial.action_space)
+        reader = StateReader(readable(trial.observation_space), trial.action_space)
         state = reader.from_rows([(observation, 0, False, False, info)])
         last = trial.step(_legal_action(trial.action_space, state["action_mask"][0] if reader.is_masked else None))[0]
         kept = copy.deepcopy(last)

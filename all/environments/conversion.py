@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from all.core import InputError, State, StateArray
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
 from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
+from all.environments.text import FLAGS, as_flags
 
 LARGEST = 1e15  # scalers and losses sum squares, and float32 ends at 3e38
 _FLAG_TYPES = frozenset({bool, np.bool_})
@@ -30,7 +31,7 @@ class _Leaf:
     def __init__(self, root: str, path: tuple[Any, ...], space: Any) -> None:
         self.path, self.name, self.space = path, path_name(root, path), space
         self.shape, self.dtype = space.shape, tensor_dtype(space)
-        self.is_float = self.dtype.kind == "f"
+        self.is_float, self._is_text = self.dtype.kind == "f", isinstance(space, MultiBinary) and self.shape == (FLAGS,)
         if not isinstance(space, Box):
             self.low = lowest(space)
             self.high = self.low + np.reshape(choices(space), space.shape) - 1
@@ -45,9 +46,10 @@ class _Leaf:
 
     def as_array(self, value: Any) -> np.ndarray:
         try:
-            return np.asarray(value)
+            array = np.asarray(value)
         except ValueError:
             raise Misfit(f"{self.name} has the wrong shape: expected {self.shape}, got a ragged sequence") from None
+        return as_flags(array) if self._is_text and array.dtype.kind == "U" else array
 
     def checked(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         array = self.as_array(value)

@@ -24,6 +24,7 @@ class Group:
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("the factory gives the same environment each time; pass that instance itself")
         self._ended = [False] * len(self.envs)
+        self._attributes: dict[str, Any] = {}
         first = self.envs[0]
         self._has_masks = first.has_wrapper_attr("action_masks") and callable(first.get_wrapper_attr("action_masks"))
 
@@ -35,6 +36,8 @@ class Group:
             if self._rebuild and chosen and chosen["seed"] is not None:
                 self.envs[index].close()
                 self.envs[index] = self._factories[index]()
+                for pair in self._attributes.items():
+                    self.envs[index].set_wrapper_attr(*pair)
         return [None if chosen is None else self._reset(index, **chosen) for index, chosen in enumerate(options)]
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
@@ -53,6 +56,10 @@ class Group:
                 self._ended[index] = row[2] or row[3]
                 rows.append((*row[:4], self._masked(index, row[4])) if self._has_masks and not row[2] else row)
         return rows
+
+    def set_attr(self, pairs: Sequence[tuple[str, Any]]) -> list[bool]:
+        self._attributes.update(pairs)
+        return [env.set_wrapper_attr(*pair, force=False) for env, pair in zip(self.envs, pairs, strict=True)]
 
     def close(self) -> None:
         for env in self.envs:
@@ -96,6 +103,10 @@ class Workers:
         self.send("step", actions)
         return self.receive()
 
+    def set_attr(self, pairs: Sequence[Any]) -> list[bool]:
+        self.send("set_attr", pairs)
+        return self.receive()
+
     def send(self, method: str, entries: Sequence[Any]) -> None:
         for worker, share in zip(self._workers, self._shares, strict=True):
             worker.send(method, entries[share])
@@ -136,6 +147,15 @@ class Copies(VectorEnvironment):
         """The first environment itself, where there are no workers."""
         assert isinstance(self.group, Group)
         return self.group.envs[0]
+
+    def lend(self) -> gymnasium.Env:
+        """The first environment, which is then the caller's to close."""
+        self._borrowed = True
+        return self.first
+
+    def set_attr(self, name: str, value: Any) -> None:
+        if not all(self.group.set_attr([(name, value)] * self.num_envs)):
+            raise InputError(f"{self.name} has no attribute {name!r} to set")
 
     def close(self) -> None:
         if not self._borrowed:

@@ -34,7 +34,7 @@ class GoalJudge:
 
 
 class _Batched:
-    """The convention asks for batches, but many of these functions take one goal only, and answer a batch with one value."""
+    """The convention asks for batches, but many of these functions take one goal, and give a batch one value."""
 
     def __init__(self, function: Callable[..., Any], dtype: type) -> None:
         self._function, self._dtype, self._takes_batches = function, dtype, True
@@ -42,7 +42,9 @@ class _Batched:
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         if self._takes_batches and len(achieved) > 1:
             try:
-                values = np.asarray(self._function(achieved, desired, np.full(len(achieved), {})), self._dtype)
+                values: np.ndarray = np.asarray(
+                    self._function(achieved, desired, np.full(len(achieved), {})), self._dtype
+                )
             except Exception:  # a real fault comes again below
                 values = np.zeros(0)
             self._takes_batches = values.shape == (len(achieved),)

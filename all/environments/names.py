@@ -1,7 +1,11 @@
 """From what a user calls an environment to something that builds it."""
 
+import contextlib
+import importlib
 import re
 import sys
+import warnings
+from importlib import metadata
 from typing import Any
 
 import gymnasium
@@ -36,8 +40,14 @@ def look_up(name: str) -> tuple[str, Any]:
         return str(reference_to(f"{source}:{spec.id}")), spec
     if name not in gymnasium.registry:
         import ale_py  # noqa: F401  registers the games
+    if name.casefold() not in map(str.casefold, _ids()):
+        _load_plugins(name)
     ids = _ids()
-    chosen = choose("environment", name, ids)
+    try:
+        chosen = choose("environment", name, ids)
+    except InputError as error:
+        hint = f"if a package registers it, write package:{name}"
+        raise InputError(f"{error} Or, {hint}" if str(error).endswith("?") else f"{error}; {hint}") from None
     return (chosen if is_game_name(chosen, ids[chosen]) else ids[chosen].id), ids[chosen]
 
 
@@ -67,6 +77,16 @@ def require_environment(built: Any, name: str) -> gymnasium.Env:
 def folder_name(name: str) -> str:
     """`name` with only characters that every file system accepts."""
     return re.sub(r"[^A-Za-z0-9._-]+", "_", name).strip("._")[-80:] or "environment"
+
+
+def _load_plugins(name: str) -> None:
+    """Installed suites announce themselves by an entry point. One that is broken must not hide the others."""
+    for plugin in metadata.entry_points(group="gymnasium.envs"):
+        with contextlib.suppress(Exception):
+            importlib.import_module(plugin.module.removesuffix(".__init__"))
+            if name not in gymnasium.registry and plugin.attr:
+                with warnings.catch_warnings(action="ignore"):  # importing may have registered them already
+                    plugin.load()()
 
 
 def _ids() -> dict[str, EnvSpec]:

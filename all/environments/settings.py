@@ -14,6 +14,9 @@ class EnvironmentSettings(Settings):
     max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
     wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
     env_workers: int = setting(0, "processes that run the environments; 0 runs them in this one", at_least=0)
+    single_copy: bool = setting(
+        False, "build the environment once, for evaluation too; it is on where building a second one fails"
+    )
     replay_actions: Literal["auto", "on", "off"] = setting(
         "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
     )

@@ -1,5 +1,7 @@
 """Builds batches of an environment, however it was given: by name, as a factory, or ready-made."""
 
+import weakref
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,6 +33,7 @@ class Source:
     def __init__(self, env: Any) -> None:
         self.reference: str | None = None  # how another process can build it
         self.game: GameSource | None = None
+        self._only: gymnasium.Env | None = None
         self.settings_type: type[EnvironmentSettings]
         if is_game(env) or (isinstance(env, str) and env.casefold().startswith(PREFIX)):
             self._become_game(env)
@@ -85,6 +88,29 @@ class Source:
         meanings = atari.raw_game(self.given.kwargs["game"]).get_action_meanings()  # type: ignore[attr-defined]
         return len(meanings) > 2 and meanings[1] == "FIRE"
 
+    def one_of(self, batch: VectorEnvironment, settings: EnvironmentSettings) -> AbstractContextManager[gymnasium.Env]:
+        """A Gymnasium environment like those of `batch`, in this process."""
+        if not isinstance(batch, Copies):
+            raise InputError(f"{self.name} hides its single environments; pass a factory")
+        return closing(_make(self.given, self.name, settings)) if batch.background_threads else nullcontext(batch.first)
+
+    @property
+    def has_single_copy(self) -> bool:
+        return self._only is not None
+
+    def keep_only(self, env: gymnasium.Env) -> None:
+        """From here on, build no other. It is closed when nothing needs it."""
+        self._only, self.is_ready_made = env, True
+        weakref.finalize(self, env.close)
+
+    def refuses_a_second(self, settings: EnvironmentSettings) -> bool:
+        """Whether building another fails while one exists, as where there is one licence or one device."""
+        try:
+            _make(self.given, self.name, settings).close()
+        except (Exception, SystemExit):
+            return True
+        return False
+
     def build_for_rendering(self, settings: EnvironmentSettings) -> Any:
         """One environment, in this process, that can draw itself. For Atari, that takes the emulator's raw frames."""
         kwargs = (
@@ -101,6 +127,10 @@ class Source:
         settings = replace(settings, **self.resolve(settings))
         options: dict[str, Any] = {"device": device, "replay_actions": settings.replay_actions == "on"}
         try:
+            if settings.single_copy and not self.is_ready_made:
+                self.keep_only(_make(self.given, self.name, settings))
+            if self._only:
+                return Copies(self.name, [lambda: self._only], borrowed=True, **options)  # type: ignore[list-item, return-value]
             if self.is_ready_made:
                 return self._adapt(settings, options)
             if isinstance(settings, AtariSettings):

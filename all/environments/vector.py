@@ -18,6 +18,7 @@ from all.core.tree import Tree, tree_leaves
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.environments.history import ActionHistory
 from all.environments.stalls import Stalled, timed
+from all.environments.text import readable
 
 Seeds = dict[int, int | None]
 _log = logging.getLogger("all")
@@ -52,7 +53,7 @@ class VectorEnvironment(Stateful, ABC):
         replay_actions: bool = False,
     ) -> None:
         self.name, self.num_envs, self.device = name, num_envs, torch.device(device)
-        self.state_space = self.observation_space = state_space
+        self.state_space = self.observation_space = state_space = readable(state_space)
         self.action_space = action_space
         self.reader, self.writer = StateReader(state_space, action_space), ActionWriter(action_space)
         self.history = ActionHistory(num_envs) if replay_actions else None
@@ -119,6 +120,10 @@ class VectorEnvironment(Stateful, ABC):
         self._ending = [bool(old or new) for old, new in zip(self._ending, which, strict=True)]
         self._state = self._state.update("done", self._state.done | torch.tensor(self._ending))
         return self.state
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """In every simulator."""
+        raise InputError(f"the attributes of {self.name} cannot be set; pass a factory of single environments")
 
     def close(self) -> None:
         """Release the simulators."""

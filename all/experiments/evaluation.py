@@ -1,7 +1,7 @@
 import logging
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 from all.core.random import forked_random
@@ -10,6 +10,7 @@ from all.environments.games.seats import Seats
 from all.environments.settings import GameSettings
 from all.environments.source import Source
 from all.experiments.interaction import Episode, Interaction
+from all.experiments.measures import SUCCESS, name_of
 from all.experiments.opponents import Opponents
 from all.presets.run_preset import RunPreset
 
@@ -19,11 +20,32 @@ _log = logging.getLogger("all")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Unclipped scores of whole episodes. `cut_short` of them reached the step limit instead of an end."""
+    """Unclipped scores of whole episodes. `cut_short` of them reached the step limit instead of an end.
+
+    `measures` has each episode's success, costs and `log_info` values. `sampled` says that actions were drawn.
+    """
 
     returns: list[float]
     lengths: list[int]
     cut_short: int = 0
+    _: KW_ONLY
+    measures: dict[str, list[float]] = field(default_factory=dict)
+    limits: dict[str, float] = field(default_factory=dict)
+    sampled: bool = False
+
+    @staticmethod
+    def joined(parts: Sequence["Evaluation"]) -> "Evaluation":
+        measures: dict[str, list[float]] = {name: [] for part in parts for name in part.measures}
+        for part in parts:
+            for name, values in measures.items():
+                values += part.measures.get(name, [0.0] * part.episodes if name == SUCCESS else [])
+        returns, lengths = [x for part in parts for x in part.returns], [x for part in parts for x in part.lengths]
+        cut_short = sum(part.cut_short for part in parts)
+        return replace(parts[0], returns=returns, lengths=lengths, cut_short=cut_short, measures=measures)
+
+    @staticmethod
+    def from_dict(row: Mapping[str, Any]) -> "Evaluation":
+        return Evaluation(**{each.name: row[each.name] for each in fields(Evaluation) if each.name in row})
 
     @property
     def episodes(self) -> int:
@@ -41,20 +63,49 @@ class Evaluation:
     def reward_per_step(self) -> float:
         return sum(self.returns) / max(sum(self.lengths), 1)
 
+    @property
+    def means(self) -> dict[str, float]:
+        return {name: statistics.fmean(values) for name, values in self.measures.items()}
+
+    @property
+    def success(self) -> float | None:
+        """The share of episodes that ended with `info["is_success"]`, where the environment gives that."""
+        return self.means.get(SUCCESS)
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """The mean episode sum of each."""
+        return {name: self.means[name] for name in self.limits}
+
+    @property
+    def excesses(self) -> dict[str, float]:
+        """By how much each cost that is over its limit is so, as a share of that limit."""
+        over = {name: cost - self.limits[name] for name, cost in self.costs.items()}
+        return {name: excess / (abs(self.limits[name]) or 1) for name, excess in over.items() if excess > 0}
+
     def as_dict(self) -> dict[str, Any]:
-        return {
-            "episodes": self.episodes,
-            "mean": self.mean,
-            "std": self.std,
-            "reward_per_step": self.reward_per_step,
-            **vars(self),
-        }
+        row = {"episodes": self.episodes, "mean": self.mean, "std": self.std, "reward_per_step": self.reward_per_step}
+        row |= {name: getattr(self, name) for name in ("returns", "lengths", "cut_short")}
+        others = {name: getattr(self, name) for name in ("measures", "costs", "limits", "sampled")}
+        return row | self.means | {name: value for name, value in others.items() if value}
 
     def __str__(self) -> str:
-        text = f"mean return {self.mean:.2f} ± {self.std:.2f} over {self.episodes} episodes"
-        if self.cut_short < self.episodes:
-            return text
-        return f"reward per step {self.reward_per_step:.4g}, as no episode ended; {text} of {max(self.lengths):,} steps"
+        text = f"mean return {number(self.mean)} ± {number(self.std)} over {self.episodes} episodes"
+        if self.cut_short == self.episodes:
+            text = (
+                f"reward per step {self.reward_per_step:.4g}, as no episode ended; "
+                f"{text} of {max(self.lengths):,} steps"
+            )
+        for name, mean in self.means.items():
+            text += f"; success {mean:.0%}" if name == SUCCESS else f"; {name} {number(mean)}"
+            if name in self.limits:
+                text += f", {'OVER' if name in self.excesses else 'within'} its limit of {self.limits[name]:g}"
+        return text + "; actions sampled" * self.sampled
+
+
+def number(value: float) -> str:
+    """Rewards come in any units."""
+    return f"{value:.3g}" if 0 < abs(value) < 0.1 else f"{value:.2f}"
 
 
 @dataclass(frozen=True)
@@ -71,7 +122,7 @@ class GameEvaluation(Evaluation):
         return {name: statistics.fmean(x for who, x in pairs if who == name) for name in dict.fromkeys(self.played_by)}
 
     def as_dict(self) -> dict[str, Any]:
-        return {**super().as_dict(), "players": self.players}
+        return {**super().as_dict(), "played_by": self.played_by, "opponents": self.opponents, "players": self.players}
 
     def __str__(self) -> str:
         text = super().__str__() + (" against random players" if self.opponents == "random" else "")
@@ -100,11 +151,12 @@ def evaluate(
     max_steps: int,
     after_step: Callable[[], bool | None] = lambda: None,
     is_endless: bool = False,
+    preset: RunPreset | None = None,
 ) -> Evaluation:
     """Play `episodes` with `agent.for_evaluation()`, inside the bodies that `wrap` gives.
 
     Each environment plays a fixed share of them. Taking the first to finish would favour short episodes. `after_step`
-    may give `True` to cut all short now.
+    may give `True` to cut all short now. `preset` says what else to measure.
     """
     n = environment.num_envs
     quotas = [len(range(env, episodes, n)) for env in range(n)]
@@ -114,7 +166,7 @@ def evaluate(
         if isinstance(environment, Seats) and environment.has_opponents:
             environment.opponents = Opponents(agent, wrap, environment, in_training=False)
         environment.reset(seed)
-        interaction = Interaction(agent.for_evaluation(), wrap, environment)
+        interaction = Interaction(agent.for_evaluation(), wrap, environment, preset)
         is_over = False
         while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
             finished = interaction.step()
@@ -136,7 +188,17 @@ def evaluate(
         )
     counted = [episode for own in played for episode in own]
     results = [episode.score for episode in counted], [episode.length for episode in counted], cut_short
+    names = dict.fromkeys(name for episode in counted for name in episode.measures)
+    # An environment may mention success only when it comes.
+    others: dict[str, Any] = {
+        "measures": {
+            name: [each.measures.get(name, 0.0) for each in counted if name == SUCCESS or name in each.measures]
+            for name in names
+        },
+        "limits": {name_of(key): limit for key, limit in preset.limits.items()} if preset else {},
+        "sampled": getattr(agent, "acts_by_sampling", False),
+    }
     if isinstance(environment, Seats):
         played_by = [environment.player_of(episode.env) for episode in counted]
-        return GameEvaluation(*results, played_by, environment.settings.opponents)
-    return Evaluation(*results)
+        return GameEvaluation(*results, played_by, environment.settings.opponents, **others)
+    return Evaluation(*results, **others)

@@ -3,14 +3,18 @@
 That budget counts steps and not seconds, so that the machine's speed never changes a run's results.
 """
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from all.core.imports import is_users
 from all.core.random import forked_random
+from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.source import Source
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.interaction import Interaction, close_quietly
+from all.experiments.measures import measure_named, signed_measure
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import EVALUATION_EPISODES, RunSettings
 
@@ -25,38 +29,93 @@ class Plan(NamedTuple):
 
 class Examiner:
     def __init__(self, preset: RunPreset, source: Source, learner: Any) -> None:
-        self._preset, self._source, self._learner = preset, source, learner
+        run = preset.run
+        self._preset, self._learner = preset.in_another(run.eval_env, run.eval_env_kwargs), learner
+        self._source = source if run.eval_env is None else Source(run.eval_env)
+        if run.eval_env is not None or run.eval_env_kwargs:  # a wrong one must not wait for the first evaluation
+            with forked_random(0):
+                close_quietly(evaluation_environment(self._source, self._preset, 1))
         self._environments: dict[int, VectorEnvironment] = {}  # by the number of episodes that they were built for
 
     def play(
-        self, training: Interaction, longest: int, seed: int, is_out_of_time: Callable[[], bool]
+        self,
+        training: Interaction,
+        longest: int,
+        recent: Sequence[float],
+        seed: int,
+        is_out_of_time: Callable[[], bool],
     ) -> tuple[Evaluation, bool]:
-        """Also gives whether it played for whole episodes."""
+        """Also gives whether it played for whole episodes. `recent` are the latest returns of training.
+
+        The learner is left acting in the way that was scored: greedily, unless sampling is clearly better.
+        """
         preset, source = self._preset, self._source
         plan = plan_evaluation(preset.run, longest, preset.environment.max_episode_steps or source.time_limit)
         if plan.episodes not in self._environments:
             self.close()
             with forked_random(seed):  # a resumed run builds them at another step
                 self._environments[plan.episodes] = evaluation_environment(source, preset, plan.episodes)
-        if source.is_ready_made:  # there is no second one, so evaluation takes over the training's
+        if (
+            source.is_ready_made and preset.run.eval_env is None
+        ):  # there is no second one, so evaluation takes over the training's
             training.cut_short([True] * training.environment.num_envs)
         environment = self._environments[plan.episodes]
-        evaluation = evaluate(
-            self._learner,
-            preset.wrap,
-            environment,
-            plan.episodes,
-            seed,
-            plan.max_steps,
-            is_out_of_time,
-            plan.is_endless,
-        )
+
+        def scored(sampled: bool) -> Evaluation:
+            if can_sample:
+                learner.acts_by_sampling = sampled
+            terms = plan.episodes, seed, plan.max_steps, is_out_of_time, plan.is_endless
+            return evaluate(learner, preset.wrap, environment, *terms, preset)
+
+        # A user's own `decide` may change the agent, and evaluation must not.
+        learner = self._learner
+        can_sample = isinstance(learner, Learner) and not (source.game or is_users(learner.decide))
+        before = can_sample and learner.acts_by_sampling
+        try:
+            evaluation = scored(False)
+            is_stuck = evaluation.cut_short and not plan.is_endless
+            if can_sample and recent and (is_stuck or _is_clearly_above(recent, evaluation.returns, recent, 1)):
+                drawn = scored(True)
+                if _is_clearly_above(drawn.returns, evaluation.returns, recent, 2) and not drawn.excesses:
+                    evaluation = drawn
+            before = evaluation.sampled
+        finally:
+            if can_sample:
+                learner.acts_by_sampling = before
         ran_out_of_time = max(evaluation.lengths) < plan.max_steps
         return evaluation, not (evaluation.cut_short and (plan.is_endless or ran_out_of_time))
 
     def close(self) -> None:
         while self._environments:
             close_quietly(self._environments.popitem()[1])
+
+
+def rank(evaluation: Evaluation, is_whole: bool, best_by: str | None) -> list[float]:
+    """The greater is the better policy. Returns of whole episodes and of pieces cannot be compared."""
+    chosen = evaluation.mean if best_by is None else signed_measure(evaluation.as_dict(), best_by, evaluation.limits)
+    return [float(is_whole), -sum(evaluation.excesses.values()), chosen, evaluation.mean]
+
+
+def last_words(preset: RunPreset, last: dict[str, Any] | None, training: Any) -> Iterator[str]:
+    """What must not be missed about a finished run."""
+    for key in sorted(training.measures.unseen_costs) if training.measures else ():
+        yield f"The environment's info has given no {key!r}, so --cost {key} has limited nothing."
+    if not last:
+        return
+    evaluation, best_by = Evaluation.from_dict(last), preset.run.best_by
+    for name in evaluation.excesses:
+        cost, limit = evaluation.costs[name], evaluation.limits[name]
+        yield f"The last policy is over its limit: {name} is {cost:.4g}, not {limit:g} or less. Try --best."
+    if evaluation.sampled:
+        yield "This policy does clearly better when it samples its actions, so eval, predict and export will."
+    if best_by and measure_named(best_by) not in last:
+        yield f"The last evaluation measured no {best_by.removeprefix('-')}, on which --best-by depends."
+
+
+def _is_clearly_above(ours: Sequence[float], theirs: Sequence[float], recent: Sequence[float], errors: float) -> bool:
+    """By so many standard errors. A few returns say little of their own spread, so training's stands in."""
+    variance = sum(statistics.pvariance(each if len(each) > 2 else recent) / len(each) for each in (ours, theirs))
+    return statistics.fmean(ours) - statistics.fmean(theirs) > errors * variance**0.5
 
 
 def plan_evaluation(settings: RunSettings, longest: int, time_limit: int | None) -> Plan:

@@ -9,12 +9,17 @@ import torch
 
 from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
+from all.core.ranks import torchrun_ranks
 from all.core.threads import torch_threads, usable_cores
 from all.drivers.learner import CUT
 from all.environments import VectorEnvironment
+from all.environments.copies import Copies
 from all.environments.games.seats import PlayerStates, Seats
 from all.environments.stalls import Stalled, timed
+from all.experiments.measures import Measures, success_of
 from all.experiments.opponents import Opponents
+from all.experiments.overlap import Overlap
+from all.presets.run_preset import RunPreset
 
 _log = logging.getLogger("all")
 
@@ -23,6 +28,7 @@ class Episode(NamedTuple):
     env: int
     score: float
     length: int
+    measures: dict[str, float] = {}  # noqa: RUF012
 
 
 class _StepCounter(Agent):
@@ -43,20 +49,27 @@ class _StepCounter(Agent):
 
 
 class Interaction(Stateful):
-    """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies."""
+    """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies, and
+    `preset` says what else to measure."""
 
     saved = ("_bodies", "_scores", "_ended", "pending")
     unsaved = ("_counter",)
 
-    def __init__(self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment) -> None:
+    def __init__(
+        self, agent: Any, wrap: Callable[[Any], Any], environment: VectorEnvironment, preset: RunPreset | None = None
+    ) -> None:
         self.environment = environment
         self.agent, self._counter = agent, _StepCounter(agent, environment.num_envs)
         self._bodies = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
         self._earned = 0.0
+        costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
+        self.measures = Measures(costs, means, environment.num_envs) if costs or means else None
         self.pending: Any = None  # actions that the agent has given, and a fault has kept from being taken
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
+        can_overlap = isinstance(agent, ReplayAgent) and agent.device.type == "cpu" and not torchrun_ranks()
+        self._overlap = Overlap(agent) if can_overlap and isinstance(environment, Copies) else None
         if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
             environment.opponents = Opponents(agent, wrap, environment, in_training=True)
 
@@ -77,10 +90,18 @@ class Interaction(Stateful):
         """One call of the agent and of the environments. Gives the episodes that it finished."""
         # In a game, rewards and even the end may come before a player's first turn.
         episodes = self._score(self.environment.state) if self.environment.is_fresh and self.pending is None else []
-        if not self._deferring:
-            return episodes + self._advance(None)
-        with self._deferring() as learn:
-            return episodes + self._advance(learn)
+        if self._deferring:
+            with self._deferring() as learn:
+                self._choose()
+                state = self._advance(learn)
+        elif self._overlap:
+            state = self._overlap.advance(self._choose, self._advance)
+        else:
+            self._choose()
+            state = self._advance()
+        if self.measures:
+            self.measures.observe(state, self._ended)
+        return episodes + self._score(state)
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
         """End these environments' episodes now, as a time limit would."""
@@ -90,7 +111,7 @@ class Interaction(Stateful):
         return {**super().state_dict(), "steps": self.steps, "lengths": list(self.lengths)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+        super().load_state_dict({"measures": self.measures and self.measures.state_dict(), **state})
         self._counter.steps, self._counter.lengths = state["steps"], list(state["lengths"])
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
         if self.pending is not None and self.environment.lost_episodes:
@@ -102,11 +123,13 @@ class Interaction(Stateful):
             else:
                 self.pending = self._bodies.act(last.update(CUT, True))
 
-    def _advance(self, meanwhile: Callable[[], None] | None) -> list[Episode]:
+    def _choose(self) -> None:
         if self.pending is None:
             self.pending = self._bodies.act(self.environment.state)
+
+    def _advance(self, meanwhile: Callable[[], None] | None = None) -> State:
         state, self.pending = self.environment.step(self.pending, meanwhile), None
-        return self._score(state)
+        return state
 
     def _score(self, state: State) -> list[Episode]:
         self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
@@ -119,7 +142,8 @@ class Interaction(Stateful):
                 zip(done, self.environment.waiting or self._ended, strict=True)
             ):
                 if ended and not ended_before:
-                    episodes.append(Episode(env, self._scores[env], self.lengths[env]))
+                    measures = success_of(state, env) | (self.measures.close(env) if self.measures else {})
+                    episodes.append(Episode(env, self._scores[env], self.lengths[env], measures))
                     self._earned += self._scores[env]
                     self._scores[env], self.lengths[env] = 0.0, 0
         self._ended = done

@@ -208,7 +208,11 @@ def _prepare(
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
-    return {**objects, "agent": builder.picked(preset.action_space).agent, "env": builder.source}
+    return {
+        **objects,
+        "agent": builder.picked((preset.observation_space, preset.action_space)).agent,
+        "env": builder.source,
+    }
 
 
 def _require_unchanged(

@@ -12,9 +12,11 @@ from all.core import InputError, State
 from all.core.random import forked_random, random_state, set_random_state
 from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, StateReader
+from all.environments.text import readable
 from all.experiments.inheritance import inherit
 from all.experiments.launch import configured, objects_of
 from all.experiments.run import Run
+from all.parts.guidance import GuidanceSettings
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
 from all.storage.files import write_json, write_tree
@@ -28,9 +30,12 @@ class LiveAgent:
     """Learns as it acts. `learner` is the agent inside the bodies."""
 
     def __init__(self, builder: RunBuilder, observation_space: Space, action_space: Space) -> None:
+        observation_space = readable(observation_space)
         self._builder, self._preset = builder, builder.build((observation_space, action_space))
         if self._preset.run.dataset is not None:
             raise InputError("learn from the dataset with train(...), then pass that run here as init=DIR")
+        if self._preset.parts[GuidanceSettings].hindsight:
+            raise InputError("hindsight asks the environment for rewards, so it needs train(...)")
         with forked_random(self._preset.run.seed):
             self.learner = self._preset.learner()
             self._agent = self._preset.wrap(self.learner, noops=False)

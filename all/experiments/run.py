@@ -1,21 +1,22 @@
 import os
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError
-from all.core.devices import running_on
 from all.core.random import derive_seed
+from all.core.saving import find
 from all.core.settings import convert
 from all.datasets import Dataset
-from all.environments.settings import GameSettings
+from all.drivers.learner import Learner
 from all.experiments.curves import learning_curve, save_figure
-from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.evaluation import Evaluation
 from all.experiments.launch import carry_on, configured, start
-from all.experiments.offline.collecting import Collection, collect
 from all.experiments.offline.estimation import Estimation, estimate, read_for
 from all.experiments.offline.verdict import Estimate
+from all.experiments.players import Player
 from all.experiments.process import torch_for_run
+from all.experiments.report import require_page, write_report
 from all.experiments.training import Callback, Sitting
 from all.experiments.video import record_episode
 from all.presets.run_settings import RunSettings
@@ -66,24 +67,52 @@ class Run:
         device: Any = "cpu",
         opponents: str = "self",
         trust: bool = False,
+        *,
+        sampled: bool = False,
+        greedy: bool = False,
+        env: Any = None,
+        env_kwargs: Any = None,
+        baseline: Any = None,
     ) -> Evaluation:
-        """Play new episodes with the saved policy. Nothing in the folder changes.
+        """Play new episodes with the saved policy, where the run's evaluations did. Nothing in the folder changes.
 
-        In a game, `opponents="random"` plays each seat in turn against random legal moves.
+        `env_kwargs` go over the run's own. A `baseline`, which is a rule or another run, plays the same seeds. In a
+        game, `opponents="random"` plays each seat in turn against random legal moves.
         """
-        episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
-        if episodes < 1:
-            raise InputError(f"--episodes must be at least 1, not {episodes}")
-        preset, learner = load_learner(self._folder, best, device, self._given(trust=trust))
-        source = restore_source(self.config, self._objects)
-        if GameSettings(opponents=opponents).opponents != "self" and not isinstance(preset.environment, GameSettings):  # type: ignore[arg-type]
-            raise InputError(f"--opponents needs a game of several players, and {source.name} is none")
-        with (
-            running_on(device),
-            torch_for_run(preset.run.threads, seed),
-            closing(evaluation_environment(source, preset, episodes, opponents)) as environment,
-        ):
-            return evaluate(learner, preset.wrap, environment, episodes, derive_seed(seed), preset.run.longest_episode)
+        player = self.player(best, device, trust, sampled, greedy, env, env_kwargs, for_evaluation=True)
+        return player.evaluate(episodes, seed, opponents, baseline, trust or self._objects["trust"])
+
+    def report(
+        self, out: str | os.PathLike[str], baseline: Any = None, episodes: int = 10, seed: int = 0, best: bool = False
+    ) -> Path:
+        """Write one HTML page: scores beside any `baseline`, curves, one episode and the settings."""
+        path, has_environment = require_page(out), self.config["env"] or self._objects.get("env")
+        player = self.player(best, for_evaluation=True) if has_environment or baseline else None
+        scores = player.evaluate(episodes, seed, baseline=baseline, trust=self._objects["trust"]) if player else None
+        write_report(path, self, player, scores, RunSettings(seed=seed).seed)
+        return path
+
+    def player(
+        self,
+        best: bool = False,
+        device: Any = "cpu",
+        trust: bool = False,
+        sampled: bool = False,
+        greedy: bool = False,
+        env: Any = None,
+        env_kwargs: Any = None,
+        for_evaluation: bool = False,
+    ) -> Player:
+        """The saved policy, with an environment to play in."""
+        given = self._given(trust=trust) | (
+            {} if env is None else {"env": env, "env_kwargs": None, "eval_env": None, "eval_env_kwargs": None}
+        )
+        preset, learner = load_learner(self._folder, best, device, given)
+        _choose_acting(learner, sampled, greedy)
+        player = Player(preset, learner, restore_source(self.config, given))
+        if for_evaluation:
+            player = player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
+        return player.elsewhere(None, env_kwargs)
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> Any:
         """The learning curve, as a matplotlib figure. With `file` (.png, .svg or .pdf), it is saved there too."""
@@ -114,12 +143,7 @@ class Run:
         quiet: bool = False,
     ) -> Dataset:
         """Play `steps` transitions into a new Minari folder. `noise` is the chance of a random legal action."""
-        wanted, seed = Collection(steps=steps, noise=noise), RunSettings(seed=seed).seed
-        preset, learner = load_learner(self._folder, best, "cpu", self._objects)
-        if isinstance(preset.environment, GameSettings):
-            raise InputError("a dataset holds the episodes of one agent, so a game cannot be collected")
-        source = restore_source(self.config, self._objects)
-        return collect(preset, learner, source, Path(out).expanduser(), wanted, seed, quiet)
+        return self.player(best).collect(steps, out, noise, seed, quiet)
 
     def estimate(
         self,
@@ -139,15 +163,32 @@ class Run:
             return estimate(preset, learner, data, wanted, seed, quiet)
 
     def export(
-        self, out: str | os.PathLike[str], best: bool = False, trust: bool = False, by_name: bool = False
+        self,
+        out: str | os.PathLike[str],
+        best: bool = False,
+        trust: bool = False,
+        by_name: bool = False,
+        *,
+        sampled: bool = False,
+        greedy: bool = False,
+        outputs: Sequence[str] = (),
     ) -> Path:
         """Write the policy as .onnx or .pt2, to run without this library. It builds no environment.
 
-        With `by_name`, a policy that learned from a table has an input or an output for each column.
+        With `by_name`, a policy that learned from a table has an input or an output for each column. `outputs` may add
+        `values` and `probabilities`.
         """
         path = Path(out).expanduser()
         preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._given(trust=trust)})
-        export(preset, learner, self.config.get("masked", False), path, by_name)
+        _choose_acting(learner, sampled, greedy)
+        export(
+            preset,
+            learner,
+            self.config.get("masked", False),
+            path,
+            by_name,
+            convert("outputs", tuple[str, ...], outputs),
+        )
         return path
 
     def resume(
@@ -172,6 +213,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def _choose_acting(learner: Any, sampled: bool, greedy: bool) -> None:
+    if sampled and greedy:
+        raise InputError("--sampled and --greedy contradict each other")
+    for each in find(learner, Learner) if sampled or greedy else ():  # type: ignore[type-abstract]
+        each.acts_by_sampling = sampled
 
 
 def train(

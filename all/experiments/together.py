@@ -56,7 +56,7 @@ class Leader(Training):
             for rank, (episodes, _) in enumerate(reports)
             for step, episode in episodes
         ]
-        for step, episode in sorted(finished):
+        for step, episode in sorted(finished, key=lambda pair: (pair[0], pair[1].env)):
             self._call_back(self._sitting.on_episode, self._journal.episode(step, episode))
         for _, signal in reports:
             self._signals.received = self._signals.received or signal

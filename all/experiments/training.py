@@ -1,5 +1,6 @@
 """One sitting of a run: from its start or its checkpoint, to its end or to a stop."""
 
+import logging
 import math
 import shlex
 import time
@@ -11,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from all.agents import ReplayAgent
 from all.core import InputError, Interrupted, RunError, Stateful
 from all.core.errors import SimulatorFault
 from all.core.random import derive_seed, forked_random, random_state, set_random_state
-from all.core.saving import constant
+from all.core.saving import constant, find
 from all.core.settings import convert
 from all.datasets import Dataset
+from all.environments.goals import GoalJudge
 from all.environments.source import Source
 from all.environments.stalls import Stalled
-from all.experiments.examiner import Examiner, is_worth_its_steps
+from all.experiments.events import Curriculum, Event
+from all.experiments.examiner import Examiner, is_worth_its_steps, last_words, rank
 from all.experiments.inheritance import inherit
 from all.experiments.interaction import Interaction, close_quietly, sharing_cores
 from all.experiments.offline.holdout import Holdout, progress_line
@@ -42,6 +46,7 @@ Callback = Callable[[dict[str, Any]], Any]
 TRAINING_SEED, EVALUATION_SEED = 0, 1
 LOG_EVERY = 1_000  # steps; a short run logs 20 times
 REDRAW_EVERY = 0.25  # seconds
+_log = logging.getLogger("all")
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class _Abandoned(Exception):
 class _NoInteraction(Stateful):
     """Holds the agent, as an `Interaction` does, where there is a dataset and no environment."""
 
-    steps, earned, environment, pending = 0, 0.0, None, None
+    steps, earned, environment, pending, measures = 0, 0.0, None, None, None
 
     def __init__(self, agent: Any) -> None:
         self.agent = agent
@@ -93,8 +98,14 @@ class Training:
             environment = preset.require_fit(source.build(preset.environment))
             resources.callback(close_quietly, environment)
             resources.callback(self._examiner.close)
-            self.interaction = Interaction(self.learner, preset.wrap, environment)
+            self.interaction = Interaction(self.learner, preset.wrap, environment, preset)
+            for learner in find(self.learner, ReplayAgent):  # type: ignore[type-abstract]
+                if learner.hindsight:
+                    learner.hindsight.judge = GoalJudge(
+                        resources.enter_context(source.one_of(environment, preset.environment))
+                    )
             resources.enter_context(sharing_cores(self.learner, environment))
+        self._curriculum = Curriculum(self.interaction.environment)
         self.subject = source.name if source else _dataset_name(preset.run.dataset)
         self.notes: list[str] = []  # to tell when training starts
         self._has_begun = self._is_masked = False
@@ -115,6 +126,7 @@ class Training:
     def begin(self, dataset: Dataset | None = None) -> None:
         """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
         preset, settings, self._has_begun = self._preset, self._preset.run, True
+        self.notes += explanation(preset)
         self.notes += [inherit(self.learner, preset, settings.init)] if settings.init else []
         if isinstance(settings.dataset, str) and settings.dataset == UNRECORDED:
             raise InputError(
@@ -128,7 +140,7 @@ class Training:
             self._is_masked = "action_mask" in dataset.extras
             ends = np.flatnonzero(dataset.done)
             self._longest_logged = int(np.diff(ends, prepend=-1).max()) - 1 if len(ends) > 1 else 0
-            self.notes += [f"Dataset: {dataset.summary()}", *explanation(preset)]
+            self.notes += [f"Dataset: {dataset.summary()}"]
             self.notes += [self._holdout.note()] if self._holdout else []
             if dataset.legend:
                 self._legend = {"legend": replace(dataset.legend, has_environment=bool(self._source)).to_json()}
@@ -170,6 +182,9 @@ class Training:
             if signals.received:
                 raise Interrupted(signals.received, self._advice())
             self._journal.progress.say(f"Stopped. {self._advice()}")
+        else:
+            for warning in last_words(self._preset, self._journal.last_evaluation, self.interaction):
+                _log.warning(warning)
 
     def _train(self) -> None:
         settings = self._preset.run
@@ -237,7 +252,7 @@ class Training:
     def _call_back(self, callback: Callback | None, event: dict[str, Any]) -> None:
         if callback:
             with forked_random():  # what a callback draws must not change the run
-                answer = callback(event)
+                answer = callback(Event(event, self._curriculum))
             self._stop_requested |= isinstance(answer, (bool, np.bool_)) and not answer
 
     def _evaluate(self) -> None:
@@ -263,7 +278,9 @@ class Training:
 
         try:
             seed = derive_seed(settings.seed, EVALUATION_SEED, steps)
-            evaluation, is_whole = self._examiner.play(self.interaction, journal.longest, seed, is_out_of_time)
+            evaluation, is_whole = self._examiner.play(
+                self.interaction, journal.longest, journal.latest_returns, seed, is_out_of_time
+            )
         except _Abandoned:
             return
         except Exception as error:
@@ -271,11 +288,10 @@ class Training:
                 self._rescue()
             raise
         self._evaluated_at = steps
-        # Returns of whole episodes and of pieces cannot be compared.
-        best = self._best
-        if best is None or (is_whole, evaluation.mean) >= (best.get("is_whole", True), best["mean"]):
+        best, standing = self._best, rank(evaluation, is_whole, settings.best_by)
+        if best is None or standing >= best.get("rank", [1, 0, best["mean"], best["mean"]]):
             weights = copied(policy_of(self.learner))
-            self._best = {"mean": evaluation.mean, "is_whole": is_whole, "step": steps, "weights": weights}
+            self._best = {"mean": evaluation.mean, "rank": standing, "step": steps, "weights": weights}
             write_tree(self._folder.best, weights)
         self._call_back(self._sitting.on_evaluation, journal.evaluation(steps, evaluation))
 
@@ -325,6 +341,7 @@ class Training:
             "loose": loose_tensors(self.learner),
             "journal": self._journal.state_dict(),
             "random": random_state(),
+            **({"curriculum": self._curriculum.state_dict()} if self._curriculum.attributes else {}),
             "evaluated_at": self._evaluated_at,
             "best": self._best and constant(str(self._best["step"]), self._best),
             **({"holdout": self._holdout.state_dict()} if self._holdout else {}),
@@ -332,8 +349,12 @@ class Training:
 
     def _load(self, state: dict[str, Any]) -> None:
         restore_loose_tensors(self.learner, state["loose"])
+        if "curriculum" in state:
+            self._curriculum.load_state_dict(state["curriculum"])
         self.interaction.load_state_dict(state)
         self._journal.load_state_dict(state["journal"])
+        if (self._journal.last_evaluation or {}).get("sampled"):
+            self.learner.acts_by_sampling = True
         if self._holdout:
             self._holdout.load_state_dict(state["holdout"])
 

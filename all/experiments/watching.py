@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +10,18 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
+from all.experiments.players import Rule, is_rule
 from all.experiments.process import torch_for_run
+from all.experiments.run import Run
 from all.experiments.video import film, recorder
 from all.presets.run_settings import RunSettings
-from all.serving.prediction import load_learner
-from all.storage.folder import RunFolder
-from all.storage.record import read_record, restore_source
 
 VIDEO_STEPS = 2_000
 WINDOW_HEIGHT = 600  # pixels; a smaller picture is enlarged by a whole factor, up to this
 
 
 def watch(
-    folder: str | os.PathLike[str],
+    folder: Any,
     video: str | os.PathLike[str] | None = None,
     episodes: int = 1,
     seed: int = 0,
@@ -29,20 +29,24 @@ def watch(
     eval_max_steps: int | None = None,
     trust: bool = False,
     allow_changes: bool = False,
+    env: Any = None,
+    env_kwargs: Any = None,
 ) -> Evaluation | None:
-    """Play in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
+    """Play a run, or a rule in `env`, in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
 
     Gives the scores, or `None` if the window was closed first.
     """
     episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
     if episodes < 1:
         raise InputError(f"--episodes must be at least 1, not {episodes}")
-    run = RunFolder(folder)
-    record = read_record(run.config)
-    preset, learner = load_learner(run, best, "cpu", {"trust": trust, "allow_changes": allow_changes})
+    if is_rule(folder):
+        preset, learner, source = Rule(folder, env, env_kwargs=env_kwargs).player
+    else:
+        run = Run(folder, trust=trust, allow_changes=allow_changes)
+        preset, learner, source = run.player(best, env=env, env_kwargs=env_kwargs)
     if eval_max_steps is None:
         eval_max_steps = min(preset.run.longest_episode, VIDEO_STEPS) if video else preset.run.longest_episode
-    limit, source = RunSettings(eval_max_steps=eval_max_steps).longest_episode, restore_source(record, {})
+    limit = RunSettings(eval_max_steps=eval_max_steps).longest_episode
     title = f"{preset.name} on {source.name}"
     screen = recorder(Path(video).expanduser()) if video else lambda rate: Window(title, rate)
     try:

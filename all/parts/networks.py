@@ -132,7 +132,7 @@ class Networks:
             return Scaler(leaf.shape, epsilon=0, path=path)
         if kind == "pixel" or (is_image and is_bytes):
             return Scale(1 / white) if is_bytes else nn.Identity()
-        return Scaler(leaf.shape, kind, path=path)
+        return Scaler(leaf.shape, "min-max" if kind == "min-max" else "standard", path=path)
 
     def _leaf_encoder(self, path: tuple[Any, ...], leaf: Any) -> nn.Module:
         if not isinstance(leaf, (Box, MultiBinary)):

@@ -1,17 +1,30 @@
-"""`auto`: the agent for a dataset, chosen from its actions."""
+"""`auto`: the agent that the spaces, the budget and any dataset call for."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
+from all.parts.cores import CoreSettings
+from all.parts.guidance import has_goals
 from all.presets.registry import action_kind
 from all.presets.run_preset import RunPreset
+from all.presets.run_settings import RunSettings
 
 AUTO = "auto"
 HOLDOUT = 0.2
+USUAL_STEPS, FEW_STEPS = 100_000, 50_000
 # At the paper's weight of 1, cql only takes the noise out of a log's rule. At 0.1 it gains more, but from a short log
 # it may run a machine until it breaks. Longer returns keep values near those that the log has seen.
 BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
+FEW_STEP_DQN = {"norm": "layer", "q_head": "categorical", "n_atoms": 51, "n_steps": 3, "dueling": True}
+FEW_STEP_DQN |= {
+    "update_frequency": 1,
+    "target_update_frequency": 100,
+    "replay_start_size": 500,
+    "exploration_fraction": 0.3,
+}
 
 
 class Pick(NamedTuple):
@@ -20,7 +33,27 @@ class Pick(NamedTuple):
     numbers: dict[str, Any]
 
 
-def pick(action_space: Space, has_environment: bool) -> Pick:
+def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environment: bool) -> Pick:
+    """`settings` are the user's, or all of a resolved run's: both give the same answer."""
+    run, kind = RunSettings.pick({"steps": USUAL_STEPS, **settings}), action_kind(spaces[1])
+    if run.dataset is not None:
+        return _for_a_log(spaces[1], has_environment)
+    budget, is_amount = {"steps": run.steps}, kind in ("continuous", "hybrid")
+    if CoreSettings.pick(settings).core != "none":
+        return Pick("ppo", "it trains a recurrent network fastest", budget)
+    if kind == "multi-discrete":
+        return Pick("ppo", "the action is several choices at once", budget)
+    if has_goals(spaces[0]):
+        return Pick("sac" if is_amount else "ddqn", "there are goals, and hindsight needs a replay buffer", budget)
+    if run.steps <= FEW_STEPS:
+        reason = f"{run.steps:,} steps are few, so each is learned from many times"
+        return Pick("xqc", reason, budget) if is_amount else Pick("ddqn", reason, budget | FEW_STEP_DQN)
+    if isinstance(spaces[0], Discrete) and not is_amount:
+        return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget)
+    return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)
+
+
+def _for_a_log(action_space: Space, has_environment: bool) -> Pick:
     """With an environment to evaluate in, nothing need be held out."""
     numbers: dict[str, Any] = {} if has_environment else {"holdout": HOLDOUT}
     kind = action_kind(action_space)
@@ -33,5 +66,5 @@ def pick(action_space: Space, has_environment: bool) -> Pick:
 
 def explanation(preset: RunPreset) -> list[str]:
     """A line on what `auto` picked, if this is its run."""
-    agent, reason, _ = pick(preset.action_space, True)
+    agent, reason, _ = pick((preset.observation_space, preset.action_space), preset.hyperparameters, True)
     return [f"auto picked {agent}: {reason}"] if preset.name == AUTO else []

@@ -8,14 +8,14 @@ from types import ModuleType
 from typing import Any
 
 from gymnasium import Space
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from all.agents import ReplayAgent
 from all.core import InputError, State
 from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.core.settings import flag
+from all.core.settings import convert, flag
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.games.seats import Seats
@@ -60,13 +60,13 @@ class RunBuilder:
     @property
     def recipe(self) -> Recipe:
         """Until the spaces are known, `auto` has the settings of what it picks for one choice."""
-        return recipe_for(self.picked(Discrete(2)).agent)
+        return recipe_for(self.picked((Box(0, 1), Discrete(2))).agent)
 
-    def picked(self, action_space: Space) -> "RunBuilder":
+    def picked(self, spaces: tuple[Space, Space]) -> "RunBuilder":
         """With `auto` replaced by the agent that it stands for. That is what a run records."""
         if self.agent != AUTO:
             return self
-        agent, _, numbers = pick(action_space, self.source is not None)
+        agent, _, numbers = pick(spaces, self.settings, self.source is not None)
         return replace(self, agent=agent, label=self.title, defaults={**numbers, **self.defaults})
 
     @property
@@ -102,15 +102,13 @@ class RunBuilder:
         source, chosen, can_relabel = self.source, dict(self.settings), False
         if source:
             # The spaces choose the table, and the table may shape the observations, as a frame size does.
-            with forked_random(0), _one_copy(source, chosen) as one:
-                spaces = one.state_space, one.action_space
-                if isinstance(one, Copies):
-                    can_relabel = has_goals(one.state_space) and judges_goals(one.first)
+            with forked_random(0):
+                spaces, can_relabel = _look_at(source, chosen)
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         observation_space, action_space = spaces
         if self.agent == AUTO:
-            return self.picked(action_space).build(spaces)
+            return self.picked(spaces).build(spaces)
         recipe = recipe_for(self.agent, action_space)
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source)
@@ -126,6 +124,7 @@ class RunBuilder:
             values["adapt_discount"] = False
         require_known(chosen, groups, self.title)
         values |= _implied(chosen, issubclass(agent_type, ReplayAgent)) | chosen
+        values |= _measured(values)
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         if self.own_loop:
             values |= self._for_copies(EnvironmentSettings.pick(chosen).n_envs, values)
@@ -172,9 +171,7 @@ class RunBuilder:
             fixed |= {name: value for name, value in usual.items() if values.get(name) is None}
         if source.is_ready_made:
             if "n_envs" in self.settings and settings.n_envs != fixed["n_envs"]:
-                raise InputError(
-                    f"n_envs is {settings.n_envs}, but {fixed['n_envs']} were passed ready-made; pass a factory"
-                )
+                raise InputError(f"n_envs is {settings.n_envs}, but {fixed['n_envs']} exist, and no more can be built")
             if "eval_every" not in self.settings:
                 fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
             fixed |= self._for_copies(fixed["n_envs"], values)
@@ -216,9 +213,34 @@ def _implied(chosen: Mapping[str, Any], replays: bool) -> dict[str, Any]:
         implied["n_steps"] = 1
     if chosen.get("dataset") is not None:
         implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
-    if RunSettings.pick(chosen).eval_every == 0:
+    run = RunSettings.pick(chosen)
+    if run.eval_every == 0:
         implied["eval_episodes"] = 0
     return implied
+
+
+def _measured(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The key that picks the best policy is logged."""
+    run, costs = RunSettings.pick(values), convert("cost", tuple[str, ...], values.get("cost", ()))
+    key = (run.best_by or "return").removeprefix("-").removesuffix("/final")
+    return (
+        {} if key in ("return", "success", "is_success", *costs, *run.log_info) else {"log_info": (*run.log_info, key)}
+    )
+
+
+def _look_at(source: Source, chosen: dict[str, Any]) -> tuple[tuple[Space, Space], bool]:
+    """Its spaces, and whether it can judge goals. `chosen` learns if no second copy can be built."""
+    with _one_copy(source, chosen) as one:
+        if not isinstance(one, Copies):
+            return (one.state_space, one.action_space), False
+        is_in_doubt = not (source.is_ready_made or source.is_quick or "single_copy" in chosen)
+        if is_in_doubt and source.refuses_a_second(source.settings_type.pick(chosen)):
+            source.keep_only(one.lend())
+        if source.has_single_copy:
+            chosen["single_copy"] = True
+            if source.settings_type.pick(chosen).env_workers or RunSettings.pick(chosen).eval_env_kwargs:
+                raise InputError(f"{source.name} is built once, so --env-workers and --eval-env-kwargs cannot apply")
+        return (one.state_space, one.action_space), has_goals(one.state_space) and judges_goals(one.first)
 
 
 def _one_copy(source: Source, values: Mapping[str, Any]) -> contextlib.closing[VectorEnvironment]:

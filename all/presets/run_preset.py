@@ -61,6 +61,18 @@ class RunPreset:
         groups = (self.run, self.environment, self.bodies, *self.parts, self.config)
         return {name: value for group in groups for name, value in group.values().items()}
 
+    @property
+    def limits(self) -> dict[str, float]:
+        own = self.parts[GuidanceSettings]
+        return dict(zip(own.cost, own.cost_limit, strict=True))
+
+    def in_another(self, env: Any, env_kwargs: dict[str, Any] | None) -> "RunPreset":
+        """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments."""
+        own = self.environment.env_kwargs if env is None else None
+        return replace(
+            self, environment=replace(self.environment, env_kwargs={**(own or {}), **(env_kwargs or {})} or None)
+        )
+
     def learner(self) -> Learner:
         """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
         return self.agent_type(self.config, kit=self.kit(), compile=self.run.compile == "on")
@@ -90,9 +102,8 @@ class RunPreset:
         kit, kind = self.kit(), action_kind(self.action_space)
         kit.check()
         guidance = self.parts[GuidanceSettings]
-        if (guidance.hindsight or guidance.teacher) and (
-            self.bodies.body or getattr(self.environment, "raw_frames", 0)
-        ):
+        has_bodies = bool(self.bodies.body) | getattr(self.environment, "raw_frames", False)
+        if (guidance.hindsight or guidance.teacher) and has_bodies:
             raise InputError("--hindsight and --teacher need the environment's own observations, so no --body")
         for agent in filter(None, (kit.lender, self.agent_type)):
             agent.check(kit)

@@ -5,7 +5,7 @@ import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from all.core import InputError, StateArray
+from all.core.errors import choose
 from all.core.extras import optional
 from all.core.random import forked_random, random_state
 from all.core.spaces import space_tree
@@ -29,6 +30,7 @@ from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
+from all.serving.inspection import READINGS
 from all.serving.prediction import TrainedAgent
 from all.serving.spoken import described, spoken, with_words
 from all.serving.standalone import StandalonePolicy, input_dtype
@@ -38,8 +40,14 @@ OPSET = 20  # the first with GELU
 CHECKED_STEPS = 4
 
 
-def export(preset: RunPreset, learner: Learner, masked: bool, path: Path, by_name: bool = False) -> None:
-    """The file is written only once the traced policy has given the actions of `predict`."""
+def export(
+    preset: RunPreset, learner: Learner, masked: bool, path: Path, by_name: bool = False, outputs: Sequence[str] = ()
+) -> None:
+    """The file is written only once the traced policy has given the greedy actions of `predict`."""
+    outputs, sampled = (
+        [choose("--outputs", name, READINGS) for name in outputs],
+        getattr(learner, "acts_by_sampling", False),
+    )
     is_onnx = _require_writable(path)
     try:
         with forked_random(0), torch.no_grad(), _quietly():
@@ -47,7 +55,9 @@ def export(preset: RunPreset, learner: Learner, masked: bool, path: Path, by_nam
             program = _traced(policy)
             _require_same_actions(program.module(), policy, replace(preset, legend=None), learner)
             legend = preset.legend if preset.legend and not preset.legend.has_environment else None
-            if (outer := spoken(policy, legend, by_name)) is not policy:
+            if sampled or outputs:
+                policy = StandalonePolicy(preset, learner, masked, sampled, outputs).eval()
+            if (outer := spoken(policy, legend, by_name)) is not policy or sampled or outputs:
                 program = _traced(outer)
             content = _as_onnx(program, policy, preset, legend, by_name) if is_onnx else _as_pt2(program, legend)
     except Exception as error:  # users' networks and bodies can fail to trace in any way
@@ -113,7 +123,9 @@ def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: RunPr
         observations, state, memory = _observations(preset, policy, rows), None, policy.example_inputs(rows)[1:]
         _require_deaf_to_rewards(preset, policy, observations)
         for observation in observations:
-            expected, state = agent.predict(tree_map(Tensor.numpy, observation), state, *memory[: policy.takes_mask])
+            expected, state = agent.predict(
+                tree_map(Tensor.numpy, observation), state, memory[0] if policy.takes_mask else None, deterministic=True
+            )
             actions = exported(observation, *memory)
             if policy.takes_state:
                 actions, memory = actions[0], (*memory[:-1], actions[1])
@@ -188,7 +200,7 @@ def _as_onnx(
         node.metadata_props.clear()  # these hold this machine's paths
     for index, value in enumerate(value for node in graph for value in node.outputs):
         value.name = f"/{index}"  # so that no key of an observation clashes with one
-    for value, name in zip([*graph.inputs, *graph.outputs], inputs + others + outputs, strict=True):
+    for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *others, *outputs, *policy.outputs], strict=True):
         value.name, value.shape = name, value.shape.copy()
         value.shape[0] = "batch"
     model = converted.model_proto

@@ -5,6 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from all.core import InputError
 from all.core.random import forked_random
 from all.core.saving import find
@@ -15,12 +17,15 @@ from all.environments.settings import GameSettings
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
+from all.serving.inspection import probabilities, values
+from all.storage.checkpoint import STATE
 from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
+from all.storage.migration import restore_reward_scaler
 from all.storage.policy_file import load_policy
 from all.storage.record import read_record, require_trust, restore_preset
 
-WITHOUT_ENVIRONMENT = {"env": None, "wrapper": (), "env_kwargs": None}
+WITHOUT_ENVIRONMENT = {"env": None, "wrapper": (), "env_kwargs": None, "eval_env": None, "eval_env_kwargs": None}
 
 
 class TrainedAgent:
@@ -30,6 +35,7 @@ class TrainedAgent:
         self._is_masked, self.legend = is_masked, preset.legend
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
         self._preset, self._evaluator = preset, learner.for_evaluation()
+        self._learner, self.sampled = learner, learner.acts_by_sampling
         self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
         self._reader, self._writer = (
             StateReader(self.observation_space, self.action_space),
@@ -41,7 +47,7 @@ class TrainedAgent:
         observation: Any,
         state: Any = None,
         action_mask: Any = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         *,
         done: Any = False,
         reward: Any = 0.0,
@@ -54,15 +60,43 @@ class TrainedAgent:
         `info` matter only to bodies and agents that read them.
 
         A policy that learned from a table also takes its columns by name, and answers with the log's own labels.
+        It acts greedily, unless its run found sampling clearly better (`sampled`) or `deterministic` says otherwise.
         """
+        self._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
+        return self._act(observation, state, action_mask, done, reward, info)
+
+    def values(self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None) -> np.ndarray:
+        """Expected discounted returns, in the environment's reward units: one for each action where the agent has
+        Q-values of discrete actions, and otherwise one for the observation. `state` is what `predict` would get."""
+        return self._read(values, observation, state, action_mask, info)
+
+    def probabilities(
+        self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None
+    ) -> np.ndarray:
+        """The chance of each discrete action when the policy samples."""
+        return self._read(probabilities, observation, state, action_mask, info)
+
+    def _read(self, reading: Any, observation: Any, state: Any, action_mask: Any, info: Any) -> np.ndarray:
+        found: list[Any] = []
+        self._evaluator.observer = lambda states: found.append(reading(self._learner, states).cpu().numpy())
+        try:
+            self._act(observation, state, action_mask, False, 0.0, info)
+        finally:
+            self._evaluator.observer = None
+        if not found:
+            raise InputError("a body answered this observation without asking the agent")
+        return found[0] if self._was_batch else found[0][0]
+
+    def _act(
+        self, observation: Any, state: Any, action_mask: Any, done: Any, reward: Any, info: Any
+    ) -> tuple[Any, Any]:
         self._reader.is_masked, self._evaluator.fills_info = None, info is not None
         legend = self.legend if self.legend and self.legend.is_spoken_in(observation) else None
         observation = legend.observation(observation) if legend else observation
         states, is_batch = self._reader.from_caller(observation, reward, done, False, info or {}, action_mask)
-        n = len(states)
+        n, self._was_batch = len(states), is_batch
         if self._is_masked and "action_mask" not in states:
             raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")
-        self._evaluator.deterministic = deterministic
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         core: Any = SimpleNamespace(act=self._evaluator.act)
         agent, recall = self._preset.wrap(core, noops=False), self._evaluator.recall
@@ -125,7 +159,7 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
     untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
     untrained |= {"optimizer": "sgd", "critic_optimizer": None}
-    given = {**given, **untrained, "log": (), "columns": None}
+    given = {**given, **untrained, "log": (), "columns": None, "teacher": None}
     require_trust(folder.config, given)
     record = read_record(folder.config)
     preset = restore_preset(record, given)
@@ -136,7 +170,11 @@ def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, An
         require_same_computations(record["computations"], computations(preset), False, own_code(record))
     with forked_random(preset.run.seed):  # a user's network may draw constants, and not save them
         learner = preset.learner()
-    load_policy(learner, file)
-    for schedule in find(learner, LinearScheduler):
-        schedule.seek(preset.task().schedule_steps)  # so that sampling explores as little as training did at its end
+    facts = load_policy(learner, file)
+    if isinstance(learner, Learner):
+        if not facts and learner.reward_scaler.needs_statistics:
+            restore_reward_scaler(learner.reward_scaler, folder.checkpoint / STATE)
+        learner.take_facts(facts.get("reward_worth"), facts.get("sampled_at") is not None)
+    for schedule in find(learner, LinearScheduler):  # so that sampling explores as it did when scored, or at the end
+        schedule.seek(facts.get("sampled_at") or preset.task().schedule_steps)
     return preset, learner

@@ -45,7 +45,11 @@ class SpokenPolicy(nn.Module):
         elif self._is_shifted:
             observation = (observation - torch.tensor(self._offsets, dtype=torch.float64)).float()
         result = self.policy(observation, *others)
-        return (self._action(result[0]), result[1]) if self.policy.takes_state else self._action(result)
+        return (
+            (self._action(result[0]), *result[1:])
+            if self.policy.takes_state or self.policy.outputs
+            else self._action(result)
+        )
 
     def _action(self, action: Tree) -> Tree:
         fields = self._legend.actions

@@ -1,6 +1,7 @@
 """All that `predict` does, as one module of tensor operations."""
 
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,18 +18,23 @@ from all.drivers.learner import Learner
 from all.memory.batch import network_inputs
 from all.parts.task import example_observation
 from all.presets.run_preset import RunPreset
+from all.serving.inspection import READINGS
 from all.serving.traced_bodies import TracedBody, where_started
 
 
 class StandalonePolicy(nn.Module):
-    """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`. All are batch first.
+    """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`. The readings that
+    `outputs` names follow. All are batch first.
 
     Whatever bodies, the frame stack and cores remember lies side by side in `state`, in which a row of zeros starts an
     episode. So a caller needs to know nothing but its width.
     """
 
-    def __init__(self, preset: RunPreset, learner: Learner, masked: bool) -> None:
+    def __init__(
+        self, preset: RunPreset, learner: Learner, masked: bool, sampled: bool = False, outputs: Sequence[str] = ()
+    ) -> None:
         super().__init__()
+        self.sampled, self.outputs = sampled, outputs
         if not isinstance(learner, Learner):
             raise InputError("each of its players has a policy of its own; --share-policy trains one")
         if getattr(preset.environment, "raw_frames", False):
@@ -57,12 +63,13 @@ class StandalonePolicy(nn.Module):
     def forward(self, observation: Tree, *others: Tensor) -> Any:
         mask = others[0] if self.takes_mask else None
         if not self.takes_state:
-            return self._step(observation, mask, None)[0]
+            actions, _, readings = self._step(observation, mask, None)
+            return (actions, *readings) if readings else actions
         parts = zip(others[-1].split(self._widths, 1), tree_leaves(self._layout), strict=True)
         memory = [part.reshape(-1, *like.shape[1:]).to(like.dtype, copy=True) for part, like in parts]
-        actions, memory = self._step(observation, mask, tree_like(self._layout, memory))
+        actions, memory, readings = self._step(observation, mask, tree_like(self._layout, memory))
         columns = zip(tree_leaves(memory), self._widths, strict=True)
-        return actions, torch.cat([leaf.reshape(-1, width).float() for leaf, width in columns], 1)
+        return actions, torch.cat([leaf.reshape(-1, width).float() for leaf, width in columns], 1), *readings
 
     def _example_inputs(self, rows: int) -> tuple[Tree, Any]:
         observation = tree_map(
@@ -70,7 +77,7 @@ class StandalonePolicy(nn.Module):
         )
         return observation, torch.ones(rows, self.choices, dtype=torch.bool) if self.takes_mask else None
 
-    def _step(self, observation: Tree, mask: Tensor | None, memory: Tree) -> tuple[Tree, Tree]:
+    def _step(self, observation: Tree, mask: Tensor | None, memory: Tree) -> tuple[Tree, Tree, list[Tensor]]:
         observation = tree_map(
             lambda space, leaf: leaf.to(_torch_dtype(tensor_dtype(space))), self._observations, observation
         )
@@ -80,6 +87,12 @@ class StandalonePolicy(nn.Module):
         before = memory or {}
         after: dict[str, Tree] = {"started": torch.ones(states.shape, dtype=torch.bool)}
         started: Any = before.get("started")
+
+        readings: list[Tensor] = []
+
+        def choose(states: StateArray) -> Tree:
+            readings.extend(READINGS[name](self._learner, states) for name in self.outputs)
+            return self._learner.decide(states)["actions"] if self.sampled else self._learner.exploit(states)
 
         def ask(states: StateArray, depth: int = 0) -> Tree:
             if depth < len(self.bodies):
@@ -93,12 +106,12 @@ class StandalonePolicy(nn.Module):
                 inputs["observation"], after["frames"] = self._stacked(states, before.get("frames"), started)
             recall = self._learner.recall
             if not recall:
-                return self._learner.exploit(StateArray(inputs, states.shape))
-            actions, hidden = recall.read(self._learner.exploit, {**inputs, "hidden": before.get("hidden", {})})
+                return choose(StateArray(inputs, states.shape))
+            actions, hidden = recall.read(choose, {**inputs, "hidden": before.get("hidden", {})})
             after["hidden"] = recall.with_actions(hidden, actions)
             return actions
 
-        return tree_map(_in_own_units, self._actions, ask(states)), after
+        return tree_map(_in_own_units, self._actions, ask(states)), after, readings
 
     def _stacked(self, states: StateArray, earlier: Tree, started: Tensor) -> tuple[Tree, Tree]:
         """What `FrameStack` gives, and all of it but the oldest frame."""

@@ -3,6 +3,7 @@
 Version 1 kept the agent inside its bodies, and named every entry after the private attribute that held it.
 """
 
+import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,13 @@ def upgraded_checkpoint(state: dict[str, Any], interaction: Any = None, journal:
     else:
         new["agent"] = old["_agent"]
     if "journal" in new:
-        new["journal"] = {"longest": 0, "reward_per_step": None, **_renamed(journal, new["journal"])}
+        new["journal"] = {
+            "longest": 0,
+            "reward_per_step": None,
+            "latest_returns": [],
+            "recent_measures": {},
+            **_renamed(journal, new["journal"]),
+        }
     if "ranks" in new:
         new["ranks"] = {rank: own and upgraded_checkpoint(own, interaction) for rank, own in new["ranks"].items()}
     return _renamed(interaction, {**new, "loose": {}})
@@ -84,3 +91,9 @@ def _renamed(live: Any, saved: Any) -> Any:
         if name in saved or key in saved:
             saved[key] = _renamed(getattr(live, name), saved.pop(name if name in saved else key))
     return saved
+
+
+def restore_reward_scaler(scaler: Any, checkpoint: Path) -> None:
+    """A policy file of version 1 lacks the scale of its values, but its checkpoint has the latest."""
+    with contextlib.suppress(InputError, KeyError):
+        scaler.load_state_dict(upgraded_checkpoint(read_tree(checkpoint))["agent"]["reward_scaler"])

@@ -14,7 +14,7 @@ from all.storage.checkpoint import STATE
 from all.storage.files import read_tree
 from all.storage.migration import own_state_of
 
-OWN = "__own__"
+OWN, FACTS = "__own__", "__facts__"
 _DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
 _DRIVERS |= {"held_noise", "horizon", "novelty", "teaching", "limits"}
 
@@ -27,16 +27,20 @@ def policy_of(agent: Any) -> dict[str, Any]:
         if isinstance(tensor, Tensor) and tensor.isnan().any():
             raise RunError(f"the weights {name} are no longer finite")
     own = {"agents": [_acting_state(each) for each in _users_agents(agent)], "loose": loose_tensors(agent)}
+    if isinstance(agent, Learner):
+        worth, sampled_at = agent.reward_worth, agent.offline_updates + agent.steps if agent.acts_by_sampling else None
+        weights[FACTS] = {"reward_worth": worth, "sampled_at": sampled_at}
     return {**weights, OWN: own} if any(own.values()) else weights
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
-    return {name: value for name, value in read_tree(file).items() if name != OWN}
+    return {name: value for name, value in read_tree(file).items() if name not in (OWN, FACTS)}
 
 
-def load_policy(agent: Any, file: Path) -> None:
+def load_policy(agent: Any, file: Path) -> dict[str, Any]:
+    """Gives what one scaled reward was worth and, if the policy acts by sampling, at which step it was saved."""
     weights, users = read_tree(file), _users_agents(agent)
-    own = weights.pop(OWN, None)
+    own, facts = weights.pop(OWN, None), weights.pop(FACTS, {})
     if own is None and len(users) == 1:
         own = own_state_of(file.parent / "checkpoint" / STATE, _acting_state(users[0]))
     try:
@@ -48,6 +52,7 @@ def load_policy(agent: Any, file: Path) -> None:
             f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
         ) from None
     restore_loose_tensors(agent, own["loose"] if own else {})
+    return facts
 
 
 def copied(tree: Any) -> Any:

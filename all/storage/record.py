@@ -16,6 +16,7 @@ from all.datasets import Legend
 from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
+from all.presets.auto import explanation
 from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
@@ -60,9 +61,10 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
-        "agent": _reference(builder.picked(preset.action_space).agent),
+        "agent": _reference(builder.picked((preset.observation_space, preset.action_space)).agent),
         "env": (builder.source.reference or UNRECORDED) if builder.source else "",
         **({"env_label": builder.env_label} if builder.env_label else {}),
+        **({"auto": line} if (line := "".join(explanation(preset))) else {}),
         "preset": preset.family,
         "settings": settings,
         "chosen": sorted(builder.settings.keys() & settings.keys()),

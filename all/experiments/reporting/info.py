@@ -1,12 +1,9 @@
 """`--log-info`: numbers from the environment's `info`."""
 
-import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from all.core import StateArray, Stateful
+from all.experiments.measures import numbers_in
 
 
 class InfoMeans(Stateful):
@@ -26,9 +23,8 @@ class InfoMeans(Stateful):
     def observe(self, states: StateArray) -> None:
         done = states.done.tolist()
         for key in self.keys:
-            first, *path = [key] if key in states else key.split(".")
-            for value, ended in zip(states.get(first, ()), done, strict=False):
-                if (number := _number_at(value, path)) is not None:
+            for number, ended in zip(numbers_in(states, key), done, strict=False):
+                if number is not None:
                     self._seen.add(key)
                     for tag in (f"env/{key}", f"env/{key}/final")[: 1 + ended]:
                         total, count = self._totals.get(tag, (0.0, 0))
@@ -37,10 +33,3 @@ class InfoMeans(Stateful):
     def take(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}
         return {tag: total / count for tag, (total, count) in totals.items()}
-
-
-def _number_at(value: Any, path: Sequence[str]) -> float | None:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    value = value.item() if hasattr(value, "item") and np.prod(np.shape(value)) == 1 else value
-    return float(value) if isinstance(value, numbers.Real) else None

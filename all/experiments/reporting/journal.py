@@ -12,19 +12,31 @@ from all.core import Stateful
 from all.drivers.learner import Learner
 from all.experiments.evaluation import Evaluation
 from all.experiments.interaction import Episode
+from all.experiments.measures import SUCCESS
 from all.experiments.reporting.info import InfoMeans
 from all.experiments.reporting.loggers import Loggers
 from all.experiments.reporting.progress import Progress
 from all.presets.run_settings import RunSettings
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 
+LATEST_RETURNS = 20
 _log = logging.getLogger("all")
 
 
 class Journal(Stateful):
     """Load its state before `open`, which drops whatever was written after that state was saved."""
 
-    saved = ("episodes", "evaluations", "last_evaluation", "longest", "reward_per_step", "_recent", "_earlier_seconds")
+    saved = (
+        "episodes",
+        "evaluations",
+        "last_evaluation",
+        "longest",
+        "reward_per_step",
+        "latest_returns",
+        "_recent",
+        "_recent_measures",
+        "_earlier_seconds",
+    )
 
     def __init__(self, folder: RunFolder, settings: RunSettings, players: Sequence[str]) -> None:
         self._folder, self._settings, self._players = folder, settings, players
@@ -34,6 +46,8 @@ class Journal(Stateful):
         self.reward_per_step: float | None = None  # of late, while no episode has ended
         self.last_evaluation: dict[str, Any] | None = None
         self._recent: list[tuple[int, float, int]] = []  # the episodes that TensorBoard has yet to get
+        self._recent_measures: dict[str, list[float]] = {}
+        self.latest_returns: list[float] = []
         self._earlier_seconds = 0.0
         self._started = time.monotonic()
         self._earnings: tuple[int, float] | None = None
@@ -55,10 +69,15 @@ class Journal(Stateful):
         self.progress = Progress(steps, self._settings.length, quiet, self._settings.offline_updates)
 
     def episode(self, steps: int, episode: Episode) -> dict[str, Any]:
-        row: dict[str, Any] = dict(zip(EPISODE_COLUMNS, (steps, *episode, self.seconds), strict=True))
+        row: dict[str, Any] = dict(zip(EPISODE_COLUMNS, (steps, *episode[:3], self.seconds), strict=True))
         if self._players:
             row["player"] = self._player_of(episode.env)
-        self._episodes.append(row)
+        # An environment may mention success only when it comes.
+        measures = {SUCCESS: 0.0} | episode.measures if SUCCESS in self._episodes.columns else episode.measures
+        self._episodes.append(row := row | measures, measures)
+        self.latest_returns = [*self.latest_returns[1 - LATEST_RETURNS :], episode.score]
+        for name, value in measures.items():
+            self._recent_measures.setdefault(name, []).append(value)
         self.episodes += 1
         self.longest, self.reward_per_step = max(self.longest, episode.length), None
         self._recent.append((episode.env, episode.score, episode.length))
@@ -67,8 +86,10 @@ class Journal(Stateful):
 
     def evaluation(self, steps: int, evaluation: Evaluation) -> dict[str, Any]:
         row = {"step": steps, **evaluation.as_dict(), "min": min(evaluation.returns), "max": max(evaluation.returns)}
-        self._evaluations.append({**row, "seconds": self.seconds})
+        self._evaluations.append({**row, "seconds": self.seconds}, evaluation.means)
         self.evaluations += 1
+        for name, mean in evaluation.means.items():
+            self._logger.add_eval(name, mean, steps)
         if evaluation.cut_short < evaluation.episodes:
             self.longest = max(self.longest, *evaluation.lengths)
         else:
@@ -101,7 +122,7 @@ class Journal(Stateful):
         if steps == before:
             return
         self._logged, self._logger.step = (time.monotonic(), steps), steps
-        curves = defaultdict(list)
+        curves = defaultdict(list, {f"train/{name}": values for name, values in self._recent_measures.items()})
         for env, score, length in self._recent:
             curves["train/return"].append(score)
             curves["train/length"].append(length)
@@ -112,7 +133,7 @@ class Journal(Stateful):
             means["train/reward_per_step"] = self.reward_per_step
         for tag, mean in (means | (self.info.take() if self.info else {})).items():
             self._logger.add_scalar(tag, mean, steps)
-        self._recent = []
+        self._recent, self._recent_measures = [], {}
         self._logger.add_scalar("speed/steps_per_second", (steps - before) / max(time.monotonic() - then, 1e-9), steps)
         learner.log(self._logger)
         self._logger.send()

@@ -42,9 +42,9 @@ class Comparison:
         return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
 
 
-def compare(folders: Folders) -> Comparison:
+def compare(folders: Folders, measure: str | None = None) -> Comparison:
     """Compare the agents whose runs lie in or under `folders`, with stratified-bootstrap 95% intervals."""
-    groups = read_groups(folders)
+    groups = read_groups(folders, measure)
     by_environment, shared = environments(groups), shared_environments(groups)
     normalized = all(by_environment[env][0].has_human_score for env in shared or by_environment)
     scores = {

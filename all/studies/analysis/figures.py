@@ -39,7 +39,13 @@ class Panel:
     bands: dict[str, Band]
 
 
-def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "steps", y: str = "auto") -> Any:
+def plot(
+    folders: Folders,
+    out: str | os.PathLike[str] | None = None,
+    x: str = "steps",
+    y: str = "auto",
+    measure: str | None = None,
+) -> Any:
     """A matplotlib figure of the runs in or under `folders`. With `out` (.png, .svg or .pdf), it is saved there too.
 
     `x` is `steps` or `seconds`. `y` is `training` or `evaluation`; `auto` is training, if every run has episodes.
@@ -47,16 +53,16 @@ def plot(folders: Folders, out: str | os.PathLike[str] | None = None, x: str = "
     from all.experiments.figure import Figure
 
     path = None if out is None else figure_path(out)
-    figure = draw(*panels_of(folders, x, y), Figure)
+    figure = draw(*panels_of(folders, x, y, measure), Figure)
     if path:
         save_figure(figure, path)
     return figure
 
 
-def panels_of(folders: Folders, x: str, y: str) -> tuple[list[Panel], list[str]]:
+def panels_of(folders: Folders, x: str, y: str, measure: str | None = None) -> tuple[list[Panel], list[str]]:
     """And the agents' names."""
     x, y = choose("--x", x, ("steps", "seconds")), choose("--y", y, ("auto", "training", "evaluation"))
-    groups = read_groups(folders)
+    groups = read_groups(folders, measure)
     if y == "auto":
         y = (
             "training"
@@ -72,7 +78,7 @@ def panels_of(folders: Folders, x: str, y: str) -> tuple[list[Panel], list[str]]
     }
     by_environment = environments(groups)
     panels = [
-        Panel(env, _x_label(x, runs), f"{y.capitalize()} return", _bands(curves, env))
+        Panel(env, _x_label(x, runs), f"{y.capitalize()} {(measure or 'return').replace('$', '')}", _bands(curves, env))
         for env, runs in by_environment.items()
     ]
     shared = {env: by_environment[env] for env in shared_environments(groups)}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.experiments.measures import measure_named
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 from all.storage.record import read_record
@@ -24,13 +25,17 @@ _log = logging.getLogger("all")
 
 
 class Result:
-    """What one run has written so far."""
+    """What one run has written so far. A `measure` takes the place of its returns."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, measure: str | None = None) -> None:
         folder = RunFolder(path)
         record = read_record(folder.config)
         self.path, self.agent, self.settings = path, record["name"], record["settings"]
         self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
+        self.measure = measure and measure_named(measure)
+        if self.measure:
+            self.episodes = [{**row, "return": row[self.measure]} for row in self.episodes if self.measure in row]
+            self.evaluations = [{**row, "mean": row[self.measure]} for row in self.evaluations if self.measure in row]
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}
         self.env = (record["env"] or "").rpartition(":")[2] or Path(self.settings.get("dataset") or "dataset").stem
         self.is_atari = "sticky_actions" in self.settings
@@ -41,7 +46,7 @@ class Result:
 
     @property
     def has_human_score(self) -> bool:
-        return self.is_atari and self.env in RANDOM_AND_HUMAN
+        return self.is_atari and self.env in RANDOM_AND_HUMAN and not self.measure
 
     @property
     def score(self) -> float:
@@ -61,16 +66,17 @@ class Result:
 Groups = dict[str, dict[str, list[Result]]]  # by agent, then by environment
 
 
-def read_groups(folders: Folders) -> Groups:
+def read_groups(folders: Folders, measure: str | None = None) -> Groups:
     """Every run in or under `folders` that has a score."""
     roots = [folders] if isinstance(folders, (str, os.PathLike)) else list(folders)
     if not roots:
         raise InputError("name at least one folder of runs")
     paths = {path.resolve(): path for root in roots for path in _require_runs(Path(root).expanduser())}
-    results = [Result(path) for path in paths.values()]
+    results = [Result(path, measure) for path in paths.values()]
     empty = [result for result in results if not (result.episodes or result.evaluations)]
     if len(empty) == len(results):
-        raise InputError(f"no run in {', '.join(map(str, roots))} has a finished episode or an evaluation yet")
+        lack = f"with {measure}" if measure else "yet"
+        raise InputError(f"no run in {', '.join(map(str, roots))} has a finished episode or an evaluation {lack}")
     if empty:
         _log.warning("Left out, for having no finished episode: %s.", listed(result.path for result in empty))
     results = [result for result in results if result not in empty]

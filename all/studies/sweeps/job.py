@@ -12,7 +12,9 @@ from typing import Any
 
 from all.core import InputError, Interrupted, RunError
 from all.core.frames import own_frames
+from all.core.settings import convert
 from all.experiments.launch import configured, require_resumable, start
+from all.experiments.measures import signed_measure
 from all.experiments.training import Sitting
 from all.presets.run_builder import RunBuilder
 from all.storage.files import read_json
@@ -50,8 +52,10 @@ class Job:
 
     @property
     def evaluations(self) -> list[float]:
-        file = RunFolder(self.folder).evaluations
-        return [row["mean"] for row in read_table(file)] if file.exists() else []
+        """By the measure that `--best-by` names, turned so that more is better."""
+        file, best_by = RunFolder(self.folder).evaluations, self.settings.get("best_by") or "return"
+        costs = convert("cost", tuple[str, ...], self.settings.get("cost", ()))
+        return [signed_measure(row, best_by, costs) for row in read_table(file)] if file.exists() else []
 
     @property
     def failure(self) -> str:

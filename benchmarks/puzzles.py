@@ -1,0 +1,57 @@
+"""A task with goals and a task with a limit, whose best scores are known."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+
+
+class BitFlip(gymnasium.Env):
+    """Flip one bit a step until all match the goal (arXiv 1707.01495, section 3.1)."""
+
+    def __init__(self, bits: int = 12) -> None:
+        self.bits, self.action_space = bits, Discrete(bits)
+        self.observation_space = Dict(
+            dict.fromkeys(("observation", "achieved_goal", "desired_goal"), MultiBinary(bits))
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        (self.state, self.goal), self.time = self.np_random.integers(2, size=(2, self.bits), dtype=np.int8), 0
+        return self._observation(), {}
+
+    def step(self, action: Any) -> Any:
+        self.state[action] ^= 1
+        self.time += 1
+        reward = float(self.compute_reward(self.state, self.goal, {}))
+        return self._observation(), reward, reward == 0, self.time >= self.bits, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1) - 1.0
+
+    def _observation(self) -> dict[str, Any]:
+        return {"observation": self.state, "achieved_goal": self.state, "desired_goal": self.goal}
+
+
+class Furnace(gymnasium.Env):
+    """For 20 steps, a power a earns price·a and makes unit·a² of heat. The price is 1 or 2, at random.
+
+    Under a limit of 5·unit, the best power is price / √10, which earns 50 / √10.
+    """
+
+    observation_space, action_space = Box(1, 2, (1,)), Box(0, 1, (1,))
+    BEST = 50 / 10**0.5
+
+    def __init__(self, unit: float = 1.0) -> None:
+        self.unit = unit
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.prices = self.np_random.permutation([1.0, 2.0] * 10).tolist()
+        return np.array(self.prices[-1:], np.float32), {}
+
+    def step(self, action: Any) -> Any:
+        power, price = float(action[0]), self.prices.pop()
+        observation = np.array(self.prices[-1:] or [1], np.float32)
+        return observation, price * power, False, not self.prices, {"heat": self.unit * power**2}
