@@ -104,7 +104,9 @@ def critics(kit: "Kit", target: TargetNetwork | None = None) -> Any:
     training["target"] = target or kit.target()
     if isinstance(space, Discrete):
         return QNetwork(**training)
-    return QContinuous(**training, space=space if isinstance(space, Box) else layout.box, hybrid=bool(layout.choices))
+    return QContinuous(
+        **training, space=space if isinstance(space, Box) else layout.box, hybrid=not isinstance(space, Box)
+    )
 
 
 def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:

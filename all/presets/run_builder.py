@@ -99,11 +99,14 @@ class RunBuilder:
 
         With no environment, `spaces` are those of the observations and of the actions.
         """
-        source, chosen, can_relabel = self.source, dict(self.settings), False
+        source, chosen, can_relabel, one = self.source, dict(self.settings), False, None
         if source:
             # The spaces choose the table, and the table may shape the observations, as a frame size does.
-            with forked_random(0):
-                spaces, can_relabel = _look_at(source, chosen)
+            with forked_random(0), _one_copy(source, chosen) as one:
+                spaces = one.state_space, one.action_space
+                if isinstance(one, Copies):
+                    can_relabel = has_goals(one.state_space) and judges_goals(one.first)
+                    chosen |= _count_copies(source, one, chosen)
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
         observation_space, action_space = spaces
@@ -141,7 +144,7 @@ class RunBuilder:
             frame_space = bodies.frame_space(observation_space, first, environment)
         fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
         preset = RunPreset(self.title, family, recipe, observation_space, action_space, frame_space, fires, *settings)
-        if source and isinstance(one, Seats) and not environment.share_policy:
+        if isinstance(one, Seats) and not environment.share_policy:
             preset = TeamPreset.of(preset, one.players)
         return preset.resolved()
 
@@ -228,19 +231,14 @@ def _measured(values: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _look_at(source: Source, chosen: dict[str, Any]) -> tuple[tuple[Space, Space], bool]:
-    """Its spaces, and whether it can judge goals. `chosen` learns if no second copy can be built."""
-    with _one_copy(source, chosen) as one:
-        if not isinstance(one, Copies):
-            return (one.state_space, one.action_space), False
-        is_in_doubt = not (source.is_ready_made or source.is_quick or "single_copy" in chosen)
-        if is_in_doubt and source.refuses_a_second(source.settings_type.pick(chosen)):
-            source.keep_only(one.lend())
-        if source.has_single_copy:
-            chosen["single_copy"] = True
-            if source.settings_type.pick(chosen).env_workers or RunSettings.pick(chosen).eval_env_kwargs:
-                raise InputError(f"{source.name} is built once, so --env-workers and --eval-env-kwargs cannot apply")
-        return (one.state_space, one.action_space), has_goals(one.state_space) and judges_goals(one.first)
+def _count_copies(source: Source, one: Copies, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """If no second copy can be built while `one` exists, that one is kept for the whole run."""
+    settings = source.settings_type.pick(chosen)
+    if not (source.is_ready_made or source.is_quick or "single_copy" in chosen) and source.refuses_a_second(settings):
+        source.keep_only(one.lend())
+    if source.has_single_copy and (settings.env_workers or RunSettings.pick(chosen).eval_env_kwargs):
+        raise InputError(f"{source.name} is built once, so --env-workers and --eval-env-kwargs cannot apply")
+    return {"single_copy": True} if source.has_single_copy else {}
 
 
 def _one_copy(source: Source, values: Mapping[str, Any]) -> contextlib.closing[VectorEnvironment]:

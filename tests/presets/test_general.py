@@ -1,0 +1,169 @@
+"""The defaults know no units and no names."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
+
+from all import Run, build, load, train
+from all.drivers.horizon import Horizon, discount_for
+from all.drivers.rewards import RewardScaler
+from all.nn import Scaler
+from all.presets.run_builder import RunBuilder
+from tests.agents.forms import forms, is_offline, small
+from tests.experiments.runs import outcome, start, stop
+from tests.tasks import Counting
+
+ACTIONS = {"discrete": Discrete(3), "continuous": Box(-1, 1, (2,))}
+ONLINE = [each for each in forms(distinct=True) if not is_offline(each.values[0])]
+
+
+def actions_in_units(name, kind, columns, reward):
+    agent = build(name, Box(-np.inf, np.inf, (4,)), ACTIONS[kind], steps=60, **small(name) | {"n_envs": 1})
+    random, actions = np.random.default_rng(0), []
+    torch.manual_seed(0)
+    for step in range(60):
+        observation = np.array([*random.normal(3, 1, 2), 7, step > 55]) * columns
+        ends = step % 9 == 8, step % 23 == 22
+        actions.append(agent.act(observation, (1 + random.random() * (step > 3)) * reward, *ends).tolist())
+    assert agent.learner.updates
+    return actions, [weight.tolist() for weight in agent.learner.networks().parameters()]
+
+
+@pytest.mark.parametrize(("name", "kind"), ONLINE)
+def test_units_change_no_action_and_no_weight(name, kind):
+    plain = actions_in_units(name, kind, 1.0, 1.0)
+    assert actions_in_units(name, kind, 2.0 ** np.array([20, -20, 9, -13]), 2.0**14) == plain
+    assert actions_in_units(name, kind, 2.0 ** np.array([-20, 3, -20, 20]), 2.0**-14) == plain
+
+
+def test_a_large_offset_hides_no_variation():
+    values = torch.randn(3_000, 3) * torch.tensor([1, 1e-6, 0]) + torch.tensor([101_325, 0, 0.1])
+    scaler = Scaler((3,), epsilon=0)
+    assert scaler(values).abs().max() == 0
+    for part in values.split(50):
+        scaler.observe(part)
+    expected = (values.double() - values.double().mean(0)) / values.double().std(0)
+    assert scaler(values)[:, :2].numpy() == pytest.approx(expected[:, :2].numpy(), abs=0.05)
+    assert scaler(values + 1)[:, 2].abs().max() == 0
+
+
+def test_a_rare_reward_is_not_clipped_and_its_return_stays_within_five():
+    scaler = RewardScaler("adaptive", discount_factor=0.5)
+    scaler.fit([0.0] * 999 + [80.0, 40.0], [False] * 1000 + [True], [1.0] * 1001)
+    assert scaler(np.array([80.0, 800.0])).tolist() == [5, 50]
+
+
+@pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])
+def test_the_discount_follows_the_time_limit(length, discount):
+    assert discount_for(length) == discount
+    assert (
+        RunBuilder("ppo").env(Counting).hyperparameters(max_episode_steps=length).build().config.discount_factor
+        == discount
+    )
+
+
+def test_and_the_episodes_where_no_limit_is_declared():
+    horizon = Horizon(0.99)
+    for row in range(42):
+        horizon.observe([row % 21 == 20], [1.0])
+        assert horizon.discount_factor == (0.99 if row < 20 else 0.9)
+    for _ in range(559):  # an episode that goes on
+        horizon.observe([False], [1.0])
+    assert horizon.discount_factor == discount_for(558)
+    horizon = Horizon(0.9)
+    for row in range(5):
+        horizon.observe([row == 4], [float(row < 4)])
+    assert horizon.discount_factor == 0.99
+
+
+def test_values_on_short_truncated_episodes_settle_at_the_discounted_sum(tmp_path):
+    settings = {"env_kwargs": {"length": 8, "truncates": True}, "n_steps": 16, "n_envs": 4, "hidden": [8], "lr": 1e-2}
+    train("ppo", Counting, out=tmp_path, steps=1_500, quiet=True, **settings)
+    assert load(tmp_path).values([[0.0], [5.0]]) == pytest.approx([1 / (1 - 0.75)] * 2, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_a_discount_that_has_moved_resumes_exactly_and_a_chosen_one_stays(name, tmp_path):
+    settings = {"env_kwargs": {"length": 8, "truncates": True}, "replay_actions": "on", "max_episode_steps": None}
+    whole = start(tmp_path / "whole", name, Counting, **settings)
+    part = start(tmp_path / "part", name, Counting, on_checkpoint=stop, **settings)
+    assert outcome(part.resume(quiet=True)) == outcome(whole)
+    assert not RunBuilder(name).env(Counting).hyperparameters(discount_factor=0.9).build().config.adapt_discount
+
+
+@pytest.mark.parametrize(
+    ("name", "env"),
+    [("dqn", "MountainCar-v0"), ("ppo", "Pendulum-v1"), ("ppo", "LunarLander-v3"), ("sac", "Hopper-v5")],
+)
+def test_only_the_budget_comes_from_a_name(name, env):
+    def settings(env, **chosen):
+        preset = RunBuilder(name).env(env).hyperparameters(max_episode_steps=200, **chosen).build()
+        return {
+            key: value for key, value in preset.hyperparameters.items() if not key.startswith(("eval_", "replay_act"))
+        }
+
+    named = settings(env)
+    assert settings(lambda: gymnasium.make(env), steps=named["steps"]) == named
+
+
+@pytest.mark.parametrize(
+    ("actions", "steps", "agent"),
+    [
+        (Discrete(2), 10_000, "ddqn"),
+        (Box(-1, 1), 10_000, "xqc"),
+        (Box(-1, 1), 1_000_000, "ppo"),
+        (MultiDiscrete([2, 2]), 10_000, "ppo"),
+    ],
+)
+def test_auto_says_and_records_what_it_picked(actions, steps, agent, tmp_path, capsys):
+    run = train(
+        "auto", lambda: Counting(action_space=actions), out=tmp_path, steps=steps, compile="off", on_episode=stop
+    )
+    assert f"auto picked {agent}: " in capsys.readouterr().err
+    assert (run.config["name"], run.config["agent"]) == ("auto", agent)
+    assert run.config["auto"].startswith(f"auto picked {agent}")
+    assert actions.contains(load(tmp_path).predict([0.0])[0])
+
+
+class Orders(gymnasium.Env):
+    """A text says which action pays, unless a grid holds the code 1, which turns that round."""
+
+    observation_space = Dict(mission=Text(20), image=Box(0, 255, (3, 3, 2), np.uint8))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.order, self.code = self.np_random.integers(2, size=2)
+        return self.told(self.order, self.code), {}
+
+    def step(self, action):
+        return self.told(0, 0), float(action == self.order ^ self.code), True, False, {}
+
+    @staticmethod
+    def told(order, code):
+        return {"mission": ["go left", "Go right"][order], "image": np.full((3, 3, 2), code, np.uint8)}
+
+
+def test_text_and_grids_of_codes_are_learned_from(tmp_path):
+    train("ppo", Orders, out=tmp_path, steps=1_200, n_steps=16, lr=5e-3, hidden=[32], quiet=True)
+    policy, cases = load(tmp_path), [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert [policy.predict(Orders.told(*case))[0] for case in cases] == [0, 1, 1, 0]
+    assert Run(tmp_path).evaluate().mean == 1
+
+
+def test_a_plugin_registers_its_environments_and_an_unknown_id_gets_a_hint(command, tmp_path, monkeypatch):
+    status, _, messages = command("train ppo Suite-Pump-v0")
+    assert (status, "write package:Suite-Pump-v0" in messages) == (2, True)
+    (tmp_path / "suite.py").write_text(
+        "import gymnasium\ndef register():\n gymnasium.register('Suite-Pump-v0', 'tests.tasks:Counting')"
+    )
+    (about := tmp_path / "suite-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: suite\nVersion: 1")
+    (about / "entry_points.txt").write_text("[gymnasium.envs]\n__root__ = suite:register")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        assert command("train ppo Suite-Pump-v0 --steps 8")[0] == 0
+    finally:
+        gymnasium.registry.pop("Suite-Pump-v0", None)
