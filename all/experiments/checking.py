@@ -1,5 +1,6 @@
 """`all check ENV`: a few random episodes, before anyone spends hours."""
 
+import copy
 import itertools
 import statistics
 import time
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 
 from all.core import InputError, RunError
 from all.core.random import forked_random
-from all.core.spaces import space_tree
+from all.core.spaces import leaf_spaces, space_tree
 from all.core.tree import path_name, tree_at, tree_leaves, tree_map, tree_paths
 from all.environments import VectorEnvironment
+from all.environments.copies import Copies, Group
 from all.experiments.launch import configured
 from all.policies.layout import ActionLayout
 from all.presets.auto import explanation
@@ -82,9 +85,11 @@ def check(env: Any, **settings: Any) -> Check:
     found = Check(source.name, *spaces, explanation(preset)[0].replace("picked", "would pick"), preset.run.steps)
     one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")
     with closing(source.build(one)) as environment, forked_random(0):
+        is_precise = any(leaf.dtype == np.float64 for leaf in leaf_spaces(preset.observation_space))
+        exact = _keep_exact_observations(environment) if is_precise else []
         try:
             states, actions = _play(environment, found)
-            _describe_observations(preset, states, found)
+            _describe_observations(preset, states, exact, found)
             _describe_rewards(states, found)
             found.repeats_from_seed = _repeats(environment, states, actions, found.seconds_per_step or 0)
             found.projected_seconds = preset.run.steps * (
@@ -99,6 +104,19 @@ def check(env: Any, **settings: Any) -> Check:
     if not found.episode_lengths:
         found.advice.append("no episode ended, so runs are scored by reward per step; --max-episode-steps sets a limit")
     return found
+
+
+def _keep_exact_observations(environment: VectorEnvironment) -> list[Any]:
+    """States hold float32, in which a small variation beside a large value is already gone."""
+    kept: list[Any] = []
+    if isinstance(environment, Copies) and isinstance(environment.group, Group):
+        environment.group.envs[0] = TransformObservation(environment.first, lambda x: _noted(x, kept), None)
+    return kept
+
+
+def _noted(observation: Any, kept: list[Any]) -> Any:
+    kept.append(copy.deepcopy(observation))
+    return observation
 
 
 def _play(environment: VectorEnvironment, found: Check) -> tuple[list[Any], list[Any]]:
@@ -120,11 +138,14 @@ def _play(environment: VectorEnvironment, found: Check) -> tuple[list[Any], list
     return states, actions
 
 
-def _describe_observations(preset: RunPreset, states: list[Any], found: Check) -> None:
+def _describe_observations(preset: RunPreset, states: list[Any], exact: list[Any], found: Check) -> None:
     for path, space in tree_paths(space_tree(preset.observation_space)):
         if not isinstance(space, Box):
             continue  # every step checks these
-        values = np.stack([tree_at(state.observation, path)[0].numpy().ravel() for state in states])
+        rows = [tree_at(state.observation, path)[0] for state in states]
+        if exact and space.dtype == np.float64:
+            rows = [tree_at(each, path) for each in exact]
+        values = np.stack([np.ravel(np.asarray(row)) for row in rows])
         low, high, name = values.min(0).astype(float), values.max(0).astype(float), path_name("observation", path)
         least, most = (bound.ravel().astype(values.dtype).astype(float) for bound in (space.low, space.high))
         names = [f"{name}[{index}]" for index in range(len(low))] if 1 < len(low) <= MOST_COLUMNS else [name]

@@ -19,10 +19,12 @@ SMALL = {"steps": 40, "hidden": [4], "eval_episodes": 0, "replay_start_size": 30
 WINDOWS = """
 import multiprocessing, os, signal
 from gymnasium.envs.classic_control import CartPoleEnv
+from all.environments import stalls
 
 def make():
     if multiprocessing.parent_process() and hasattr(signal, "pthread_kill"):
         del signal.pthread_kill
+        stalls.BREAK_OFF = None
         os.kill = lambda *_: os._exit(1)
     return CartPoleEnv()
 """

@@ -36,7 +36,7 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
                     settings_types(
                         recipe, recipe.forms[kind], GameSettings if family == "turn_based" else AtariSettings
                     ),
-                    numbers_for(recipe, family, space),
+                    numbers_for(recipe, family, (Box(-1, 1), space), None, {}),
                 )
                 assert numbers.keys() <= {name for group in groups for name in group.pick(numbers).values()}
 
