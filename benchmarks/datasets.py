@@ -1,11 +1,12 @@
-"""How long datasets take to load from HDF5, and whether files written by d3rlpy itself are read as it reads them.
+"""How long datasets take to load, and whether files written by d3rlpy itself are read as it reads them.
 
-    python benchmarks/datasets.py [--transitions 1e6 1e7] [--layouts d4rl minari d3rlpy] [--episode-steps 200 1000]
+    python benchmarks/datasets.py [--transitions 1e6 1e7] [--layouts d4rl minari d3rlpy csv]
+        [--episode-steps 200 1000]
     python benchmarks/datasets.py --d3rlpy-python PATH
 
-Steps have 17 observations and 6 actions, as HalfCheetah's do. Each file is loaded by a new process, which reports
-its CPU time and how far its peak memory rose. Ten million transitions need 2 GB of disk and 4 GB of memory. Linux
-only. d3rlpy pins an old Gymnasium, so PATH is the Python of an environment of its own.
+Steps have 17 observations and 6 actions, as HalfCheetah's do; in CSV they have 4 and 1. Each file is loaded by a new
+process, which reports its CPU time and how far its peak memory rose. Ten million transitions need 2 GB of disk and
+4 GB of memory. Linux only. d3rlpy pins an old Gymnasium, so PATH is the Python of an environment of its own.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -87,9 +89,19 @@ def write(layout: str, folder: Path, transitions: int, length: int) -> Path:
     return path
 
 
+def write_csv(folder: Path, transitions: int, length: int) -> Path:
+    numbers = np.random.default_rng(0).standard_normal((length + 1, 6))
+    rows = [f",{step}," + ",".join(f"{number:.6g}" for number in row) + "\n" for step, row in enumerate(numbers)]
+    with (folder / "data.csv").open("w") as file:
+        file.write("episode,step,observation_0,observation_1,observation_2,observation_3,action,reward\n")
+        for episode in range(transitions // length):
+            file.write(str(episode).join(["", *rows]))
+    return folder / "data.csv"
+
+
 def measure(layout: str, transitions: int, length: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        path = write(layout, Path(folder), transitions, length)
+        path = (write_csv if layout == "csv" else partial(write, layout))(Path(folder), transitions, length)
         output = subprocess.run([sys.executable, "-c", MEASURE, path], check=True, stdout=subprocess.PIPE).stdout
     loaded, seconds, megabytes = json.loads(output)
     print(f"| {layout} | {length:,} | {loaded:,} | {seconds:.1f} | {megabytes:,.0f} |", flush=True)
@@ -115,7 +127,7 @@ def check_d3rlpy(python: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    layouts = ["d4rl", "minari", "d3rlpy"]
+    layouts = ["d4rl", "minari", "d3rlpy", "csv"]
     parser.add_argument("--transitions", type=float, nargs="+", default=[1e6, 1e7])
     parser.add_argument("--layouts", nargs="+", choices=layouts, default=layouts)
     parser.add_argument("--episode-steps", type=int, nargs="+", default=[200, 1000])
@@ -125,7 +137,7 @@ def main() -> None:
         return check_d3rlpy(options.d3rlpy_python)
     print("| Layout | Steps an episode | Transitions | CPU seconds | Peak MB |\n|---|---|---|---|---|")
     for layout in options.layouts:
-        for length in options.episode_steps[-1:] if layout == "d4rl" else options.episode_steps:
+        for length in options.episode_steps[-1:] if layout in ("d4rl", "csv") else options.episode_steps:
             for transitions in options.transitions:
                 measure(layout, int(transitions), length)
 

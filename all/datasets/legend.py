@@ -121,7 +121,7 @@ def folded(label: Any) -> str:
     """What two spellings of one label have in common."""
     if isinstance(label, (float, np.floating)):
         return str(int(label)) if float(label).is_integer() else str(np.float32(label))
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).removesuffix(".")
+    return " ".join(unicodedata.normalize("NFKC", str(label)).rstrip("\0").casefold().split()).removesuffix(".")
 
 
 def indexes(labels: Sequence[Any], values: np.ndarray) -> np.ndarray:

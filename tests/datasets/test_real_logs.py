@@ -122,7 +122,14 @@ def test_tabs_do_not_say_which_mark_is_decimal(read):
 
 @pytest.mark.parametrize(
     ("cell", "decimal"),
-    [("-1,234.5", "."), ("-1.234,5", ","), ("−1\u00a0234,5", ","), ("(1,234.5)", "."), ("1'234.5-", ".")],
+    [
+        ("-1,234.5", "."),
+        ("-1.234,5", ","),
+        ("−1\u00a0234,5", ","),
+        ("(1,234.5)", "."),
+        ("1'234.5-", "."),
+        ("－１２３４．５", "."),
+    ],
 )
 def test_numbers_as_people_write_them(read, cell, decimal):
     for columns in (None, f'decimal = "{decimal}"'):
@@ -154,7 +161,7 @@ def test_a_stray_quote_among_needed_ones_is_named(read):
 
 
 def test_words_are_categories(read):
-    text = beside(PLAIN, "observation_mode", "idle", "heating", " Idle", "idle")
+    text = beside(PLAIN, "observation_mode", "idle", "heating", " Idle", "idle\0")
     assert read(text).observations[:2].tolist() == [[1, 0, 1], [2, 1, 0]]
     listed = read(text, 'categories.observation_mode = ["idle", "cooling", "heating"]')
     assert listed.observations[:2].tolist() == [[1, 1, 0, 0], [2, 0, 0, 1]]

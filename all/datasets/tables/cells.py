@@ -17,6 +17,7 @@ MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref
 NO_LABEL = ("", "nan", "null", "n/a", "#n/a", "\\n")  # `none` and `NA` may well be labels
 MOST_CATEGORIES = 100
 _SPACES = "[ \u00a0\u202f\u2009'’]"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 102 of 10²
 _DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -54,7 +55,7 @@ class Cells:
         cells = pd.Series([], dtype=str) if self.is_numeric else self.distinct[1]
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = cells[np.array([isinstance(cell, str) for cell in cells], bool)]
-        return cells.astype(str).str.strip()
+        return cells.astype(str).str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
 
     def spread(self, values: Any) -> np.ndarray:
         """From a number for each distinct cell to one for each row."""
@@ -141,6 +142,8 @@ def _typed_number(cell: Any) -> float:
 
 def _numbers(text: Any, mark: str) -> Any:
     other, own = ("\\.", ",") if mark == "," else (",", "\\.")
+    is_wide = text.str.contains("[０-９]")
+    text = text.mask(is_wide, text[is_wide].str.translate(_FULL_WIDTH))
     text = text.str.replace("−", "-").str.replace(r"^\((\d.*)\)$", r"-\1", regex=True)
     text = text.str.replace(r"^(\d.*)-$", r"-\1", regex=True)
     is_grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(({other}|{_SPACES})\d{{3}})+({own}\d*)?")
