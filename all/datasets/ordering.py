@@ -133,11 +133,13 @@ def _breaks(steps: np.ndarray, inside: np.ndarray, last: np.ndarray, clock: Cloc
 
 
 def _pace(steps: np.ndarray) -> tuple[float, bool]:
+    """The usual step, and whether most are near it. It reorders `steps`, so as to copy no long log again."""
     if not len(steps):
         return np.inf, True
     middle = (len(steps) - 1) // 2
-    usual = float(np.partition(steps, middle)[middle])
-    return usual, bool(np.mean(abs(steps - usual) <= STEADY * usual) >= 0.5)
+    steps.partition(middle)
+    usual = float(steps[middle])
+    return usual, bool(np.mean((steps >= (1 - STEADY) * usual) & (steps <= (1 + STEADY) * usual)) >= 0.5)
 
 
 def _unsure(clock: Clock, problem: str, cure: str = "") -> InputError:

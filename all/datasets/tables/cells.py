@@ -47,7 +47,7 @@ class Cells:
             codes, cells = pd.factorize(self.values)
         except TypeError:  # some cells are lists
             codes, cells = pd.factorize(self.values.map(str, na_action="ignore"))
-        return codes, pd.Series(cells)
+        return codes.astype(np.int32), pd.Series(cells)
 
     @cached_property
     def text(self) -> Any:
@@ -130,7 +130,7 @@ class Cells:
         text = cells.astype(str).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
         self.refuse(np.append(text == "", True)[codes], "is empty")
         padded = text.str.pad(text.str.len().max()) if text.str.fullmatch(r"\d+").all() else text
-        return pd.factorize(padded, sort=True)[0][codes]
+        return pd.factorize(padded, sort=True)[0].astype(np.int32)[codes]
 
 
 def _typed_number(cell: Any) -> float:

@@ -134,7 +134,7 @@ def _arrange(table: Table, columns: Columns, ended: np.ndarray, labels: Labels) 
     ids = np.zeros(len(ended), int)
     for index, at in enumerate(table.parts.get("episodes", [])):
         own = table.cells[at].ids()
-        ids = np.unique(ids * (own.max() + 1) + own, return_inverse=True)[1] if index else own
+        ids = np.unique(ids.astype(int) * (own.max() + 1) + own, return_inverse=True)[1] if index else own
     candidates = [[table.cells[at] for at in candidate] for candidate in table.times]
     readings = clocks(candidates, replace(columns, time=table.named.get("time")), table.mark)
     is_chained = "next_observations" in table.parts

@@ -156,7 +156,7 @@ def _gather(
     if not pieces:
         raise InputError("there are no rows below its header")
     whole = pd.concat(pieces).reindex(columns=list(wanted))
-    labels = Labels(rows=np.asarray(whole.index), files=tuple(files) if sheets[0].name else ())
+    labels = Labels(rows=np.asarray(whole.index, np.int32), files=tuple(files) if sheets[0].name else ())
     return dict(whole.reset_index(drop=True).items()), labels
 
 
