@@ -17,6 +17,7 @@ MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref
 NO_LABEL = ("", "nan", "null", "n/a", "#n/a", "\\n")  # `none` and `NA` may well be labels
 MOST_CATEGORIES = 100
 _SPACES = "[ \u00a0\u202f\u2009'’]"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 102 of 10²
 _DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -46,7 +47,7 @@ class Cells:
             codes, cells = pd.factorize(self.values)
         except TypeError:  # some cells are lists
             codes, cells = pd.factorize(self.values.map(str, na_action="ignore"))
-        return codes, pd.Series(cells)
+        return codes.astype(np.int32), pd.Series(cells)
 
     @cached_property
     def text(self) -> Any:
@@ -54,7 +55,7 @@ class Cells:
         cells = pd.Series([], dtype=str) if self.is_numeric else self.distinct[1]
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = cells[np.array([isinstance(cell, str) for cell in cells], bool)]
-        return cells.astype(str).str.strip()
+        return cells.astype(str).str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
 
     def spread(self, values: Any) -> np.ndarray:
         """From a number for each distinct cell to one for each row."""
@@ -129,7 +130,7 @@ class Cells:
         text = cells.astype(str).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
         self.refuse(np.append(text == "", True)[codes], "is empty")
         padded = text.str.pad(text.str.len().max()) if text.str.fullmatch(r"\d+").all() else text
-        return pd.factorize(padded, sort=True)[0][codes]
+        return pd.factorize(padded, sort=True)[0].astype(np.int32)[codes]
 
 
 def _typed_number(cell: Any) -> float:
@@ -141,6 +142,8 @@ def _typed_number(cell: Any) -> float:
 
 def _numbers(text: Any, mark: str) -> Any:
     other, own = ("\\.", ",") if mark == "," else (",", "\\.")
+    is_wide = text.str.contains("[０-９]")
+    text = text.mask(is_wide, text[is_wide].str.translate(_FULL_WIDTH))
     text = text.str.replace("−", "-").str.replace(r"^\((\d.*)\)$", r"-\1", regex=True)
     text = text.str.replace(r"^(\d.*)-$", r"-\1", regex=True)
     is_grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(({other}|{_SPACES})\d{{3}})+({own}\d*)?")
