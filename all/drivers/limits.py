@@ -11,6 +11,7 @@ from all.drivers.rewards import RewardScaler
 ADJUSTMENTS = 200  # in a run
 PROPORTIONAL, INTEGRAL, DERIVATIVE, SMOOTHING = 0.3, 0.06, 0.3, 0.3
 GREATEST_CONTROL = 6.0
+MARGIN = 0.02  # or every other run would end just over its limit
 
 
 class Limit(Stateful):
@@ -22,7 +23,7 @@ class Limit(Stateful):
     saved = ("multiplier", "_running", "_finished", "_smoothed", "_integral", "_adjusted_at")
 
     def __init__(self, limit: float, run_steps: int, discount_factor: float) -> None:
-        self.limit, self._interval = limit, run_steps / ADJUSTMENTS
+        self.limit, self._interval = limit - MARGIN * abs(limit), run_steps / ADJUSTMENTS
         self.scaler = RewardScaler("adaptive", 1.0, discount_factor)
         self.multiplier = self._integral = 0.0
         self._running: list[float | None] = []  # `None` where the next row starts an episode

@@ -54,7 +54,9 @@ class Check:
     def __str__(self) -> str:
         lines = [f"{self.environment}: {self.steps:,} random steps", f"Actions: {self.action_space}"]
         for each in self.observations:
-            declared = " to ".join("no bound" if end is None else f"{end:.6g}" for end in each["declared"])
+            declared = (
+                "unbounded" if each["declared"] == [None, None] else "{} to {}".format(*map(_bound, each["declared"]))
+            )
             lines.append(f"{each['name']}: {each['low']:.6g} to {each['high']:.6g} (declared: {declared})")
         if self.rewards:
             lines.append(
@@ -199,6 +201,10 @@ def _learning_seconds(preset: RunPreset, states: list[Any]) -> float:
             )
         )
     return (time.perf_counter() - began) / (rows * n)
+
+
+def _bound(end: float | None) -> str:
+    return "no bound" if end is None else f"{end:.6g}"
 
 
 def _duration(seconds: float) -> str:

@@ -73,10 +73,11 @@ class Examiner:
         before = can_sample and learner.acts_by_sampling
         try:
             evaluation = scored(False)
-            is_stuck = evaluation.cut_short and not plan.is_endless
-            if can_sample and recent and (is_stuck or _is_clearly_above(recent, evaluation.returns, recent, 1)):
+            is_suspect = evaluation.excesses or (evaluation.cut_short and not plan.is_endless)
+            if can_sample and recent and (is_suspect or _is_clearly_above(recent, evaluation.returns, recent, 1)):
                 drawn = scored(True)
-                if _is_clearly_above(drawn.returns, evaluation.returns, recent, 2) and not drawn.excesses:
+                is_better = evaluation.excesses or _is_clearly_above(drawn.returns, evaluation.returns, recent, 2)
+                if is_better and not drawn.excesses:
                     evaluation = drawn
             before = evaluation.sampled
         finally:

@@ -73,6 +73,9 @@ class ActorCriticSettings(Settings):
     initial_deviation: float = setting(
         1.0, "of continuous actions at the start, in half-widths of their range", above=0
     )
+    final_deviation: float | None = setting(
+        None, "a bound on that deviation at the end, to which it is led; auto leaves it to learning", above=0
+    )
 
     def check(self, kit: "Kit") -> None:
         own = {name for group in kit.settings for name, value in group.values().items() if value}
@@ -132,5 +135,8 @@ def actor_critic(kit: "Kit") -> tuple[FeatureNetwork, Any, VNetwork]:
         policy = GaussianPolicy(**kit.training(actor), space=space)
     else:
         policy = StochasticPolicy(**kit.training(actor), space=space)
+    if layout.size and own.final_deviation:
+        bound = kit.schedule(math.log(2 * own.initial_deviation), math.log(own.final_deviation), "log_deviation_bound")
+        policy.deviation_bound, policy.projection = bound, lambda _: actor[-1].log_deviation.clamp_(max=bound.tensor)  # type: ignore[operator]
     shared = Identity() if torso is None else FeatureNetwork(**kit.training(torso))
     return shared, policy, VNetwork(**critic_kit.training(orthogonal(critic, last_gain=1)))

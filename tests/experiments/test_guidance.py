@@ -79,7 +79,7 @@ def test_the_multiplier_finds_the_limit_in_any_units():
         return multipliers, penalized(np.ones(1), {"c": np.array([unit])}, {"c": limit}).item()
 
     assert history(2.0**-10) == history(2.0**10)
-    assert history(1.0)[0][-1] == pytest.approx(3, rel=0.02)
+    assert history(1.0)[0][-1] == pytest.approx(8 / (0.98 * 2) - 1, rel=0.02)
 
 
 def test_best_is_within_the_limit_and_an_excess_is_said(command, tmp_path):
