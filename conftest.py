@@ -18,7 +18,8 @@ from all.cli import main
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(tmp_path_factory, request, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache" / str(id(request.node))))
     torch.manual_seed(0)
 
 

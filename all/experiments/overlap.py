@@ -46,7 +46,8 @@ class Overlap:
 
 
 def _with_threads(count: int, function: Callable[[], None]) -> None:
-    """Each thread has its own count, and sums depend on it."""
+    """Each thread has these settings of its own, and results depend on them."""
+    torch.set_flush_denormal(True)
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
     function()

@@ -26,8 +26,9 @@ from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
 from all.presets.run_settings import RunSettings
 
-# Compiling takes 10 to 30 s the first time, and saves about 1 ms an update and a tenth of that for each action.
-UPDATES_THAT_REPAY_COMPILING = 10_000
+# Compiling takes 10 to 30 s the first time, and a moment from then on.
+# It saves about 1 ms an update, and a tenth of that for each action.
+UPDATES_THAT_REPAY_COMPILING = 4_000
 WORTH_OF_A_LONG_UPDATE = 3  # with a core or with images, compiling takes longer, but saves far more
 MOST_THREADS = 8
 

@@ -14,6 +14,8 @@ from torch import Tensor
 from all.approximation.approximation import Approximation
 from all.approximation.capture.cpu import inductor_graph
 from all.approximation.capture.cuda import cuda_graph
+from all.approximation.capture.recording import Recording
+from all.approximation.capture.shelf import shelved_graph
 from all.approximation.capture.tracing import Graph, trace
 from all.core.random import forked_random
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
@@ -78,6 +80,8 @@ class Captured:
 
     def _capture(self, inputs: Tree) -> None:
         def flat(*leaves: Tensor) -> list[Tensor]:
+            for approximation in self._approximations:
+                approximation.unsettled_steps = 0
             outputs = self._function(tree_like(inputs, leaves))
             self._arrange = arranger(outputs)
             return [output.detach() for output in tree_leaves(outputs)]
@@ -86,7 +90,15 @@ class Captured:
         examples = [leaf.clone(memory_format=torch.contiguous_format) for leaf in tree_leaves(inputs)]
         try:
             with forked_random():
-                graph = (cuda_graph if examples[0].is_cuda else inductor_graph)(trace(flat, examples), examples)
+                recording = Recording(flat, examples) if examples[0].is_cpu else None
+                graph = recording and shelved_graph(recording)
+                if not graph:
+                    traced = trace(flat, examples)
+                    graph = (
+                        cuda_graph(traced, examples)
+                        if examples[0].is_cuda
+                        else inductor_graph(traced, examples, recording)
+                    )
             guards: Any = torch._C._dynamo.guards.TensorGuards
             self._is_like_examples = guards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
             self._graph, self._signature = graph, _signature(examples)

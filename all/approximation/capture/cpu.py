@@ -1,12 +1,13 @@
 """A trace as C++ kernels, compiled by inductor and called with as little Python as can be."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from all.approximation.capture.scratch import keeping_scratch
+from all.approximation.capture.recording import Recording
+from all.approximation.capture.scratch import keeping_scratch, runner
+from all.approximation.capture.shelf import shelve
 from all.approximation.capture.tracing import Graph, Trace
 from all.core.threads import usable_cores
 
@@ -20,7 +21,7 @@ _INDUCTOR_OPTIONS = {
 }
 
 
-def inductor_graph(trace: Trace, examples: list[Tensor]) -> Graph:
+def inductor_graph(trace: Trace, examples: list[Tensor], recording: Recording | None = None) -> Graph:
     from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -44,12 +45,6 @@ def inductor_graph(trace: Trace, examples: list[Tensor]) -> Graph:
         wrapped: Any = compile_fx(trace.module, inputs, inner_compile=keep_kernel)
     # torch's wrappers cost as much as a small graph. They have work to do only if they changed its inputs or outputs.
     call = keeping_scratch(kernels[0], held) if kernels else lambda tensors: wrapped(*tensors)
-
-    def run(leaves: list[Tensor]) -> Sequence[Tensor]:
-        for draw, tensor in draws:
-            draw(tensor)
-        outputs = call(leaves + held)
-        # An output that is an input, or a view of one, would change under its reader.
-        return [output.clone() for output in outputs] if returns_input else outputs
-
-    return run
+    if kernels and recording:
+        shelve(recording, trace, kernels[0])
+    return runner(call, held, draws, returns_input)

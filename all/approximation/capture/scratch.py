@@ -16,6 +16,19 @@ KEPT_SCRATCH_BYTES = 256 << 10  # larger buffers are better freed, so that later
 ALLOCATE, VIEW = "empty_strided_cpu", "reinterpret_tensor"
 
 
+def runner(call: Graph, held: list[Tensor], draws: list[Any], returns_input: bool) -> Graph:
+    """`call` with the tensors that it holds, of which `draws` are filled first."""
+
+    def run(leaves: list[Tensor]) -> Sequence[Tensor]:
+        for draw, tensor in draws:
+            draw(tensor)
+        outputs = call(leaves + held)
+        # An output that is an input, or a view of one, would change under its reader.
+        return [output.clone() for output in outputs] if returns_input else outputs
+
+    return run
+
+
 def keeping_scratch(call: Any, held: list[Tensor]) -> Graph:
     """`call`, which from its second time on uses those tensors again that hold neither an input nor an output.
 

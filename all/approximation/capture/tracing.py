@@ -12,6 +12,7 @@ from all.approximation.capture.rewrites import CPU_REWRITES
 Graph = Callable[[list[Tensor]], Sequence[Tensor]]
 aten = torch.ops.aten
 _DRAWS = {aten.rand.default: Tensor.uniform_, aten.randn.default: Tensor.normal_}
+FILLS = {fill.__name__: fill for fill in _DRAWS.values()}
 
 
 @dataclass

@@ -1,0 +1,99 @@
+"""Compiled graphs that are kept between runs must never be stale."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from all.approximation import capture
+from all.approximation.capture import Captured, Compiler
+from all.approximation.capture.recording import Recording
+
+
+def digest(scale=2.0, literal=1.0, activation=torch.relu, rows=3, is_shared=False):
+    weight = torch.randn(4)
+    other = weight if is_shared else torch.randn(4)
+
+    def function(x):
+        weight.add_(1)
+        return [activation(x * weight * scale + other) + torch.tensor([literal])]
+
+    before, recording = weight.clone(), Recording(function, [torch.randn(rows, 4)])
+    assert weight.equal(before)
+    return recording.digest
+
+
+def test_the_digest_follows_the_computation_and_not_the_values():
+    assert digest() == digest()
+    changes = [{}, {"scale": 2.5}, {"literal": 3.0}, {"activation": torch.tanh}, {"rows": 2}, {"is_shared": True}]
+    assert len({digest(**change) for change in changes}) == len(changes)
+
+
+def test_a_kept_graph_uses_the_new_tensors_and_a_damaged_one_is_rebuilt(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("all.approximation.capture.shelf._CHOSEN_CACHE", None)
+    compiled, compile = [], capture.inductor_graph
+    monkeypatch.setattr(capture, "inductor_graph", lambda *all: compiled.append(1) or compile(*all))
+
+    def agrees(start):
+        def results(is_compiled):
+            total = torch.full((3,), start)
+            captured = Captured(
+                lambda x: total.add_(x * torch.tensor([1.0, 2, 3]) + torch.rand(3)) * 2, Compiler(is_compiled)
+            )
+            torch.manual_seed(0)
+            outputs = [captured(torch.ones(3)) for _ in range(3)]
+            assert captured.is_compiled == is_compiled
+            return torch.stack([*outputs, total])
+
+        return results(True).allclose(results(False))
+
+    assert (agrees(1.0), agrees(5.0), len(compiled)) == (True, True, 1)
+    (file,) = tmp_path.rglob("graph.py")
+    file.write_text(file.read_text().replace("return", "return None,"))
+    assert (agrees(7.0), agrees(9.0), len(compiled)) == (True, True, 2)
+
+
+AGENT = """
+import torch, helper
+from all.agents import DQN
+
+class Own(DQN):
+    capturable = True
+
+    def update(self, batch):
+        return super().update(batch.replace(rewards=helper.shaped(batch.rewards) * 1.0))
+
+def net(space):
+    return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+"""
+RUN = """
+import sys
+from all import load, train
+for how in ("on", "off"):
+    train("own.py:Own", "CartPole-v1", model="own.py:net", out=f"runs/{how}", compile=how, steps=60, hidden=[8],
+          replay_start_size=10, update_frequency=1, lr=0.01, eval_episodes=0, reward_scaler="none", quiet=True)
+    print(load(f"runs/{how}").values([0.1] * 4)[0])
+print(int("torch._inductor" in sys.modules))
+"""
+
+
+@pytest.mark.slow
+def test_each_edit_takes_effect_and_no_edit_needs_no_compiler(tmp_path):
+    def run():
+        shutil.rmtree(tmp_path / "runs", ignore_errors=True)
+        done = subprocess.run([sys.executable, "-B", "-c", RUN], cwd=tmp_path, capture_output=True, check=True)
+        captured, eager, has_compiled = map(float, done.stdout.split())
+        assert captured == pytest.approx(eager, abs=1e-3)
+        return round(captured, 2), has_compiled
+
+    (tmp_path / "own.py").write_text(AGENT)
+    (tmp_path / "helper.py").write_text("def shaped(rewards): return rewards + 1")
+    seen = [run()]
+    assert run() == (seen[0][0], 0)
+    for file, old, new in [("own.py", "* 1.0", "* -1.0"), ("helper.py", "+ 1", "- 9"), ("own.py", "ReLU", "Sigmoid")]:
+        (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+        seen.append(run())
+    assert len(set(seen)) == 4
