@@ -16,7 +16,7 @@ from all.storage.files import read_tree
 from examples.curiosity import Curious
 from tests.agents.forms import small
 from tests.agents.test_capture import interpreted
-from tests.experiments.test_resume import QUICK, outcome, stop
+from tests.experiments.runs import QUICK, outcome, stop
 from tests.tasks import Counting, Echo
 
 SPACES = {
