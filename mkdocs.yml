@@ -9,8 +9,11 @@ validation:
   omitted_files: warn
 nav:
   - A first run: index.md
+  - Your own simulator: simulator.md
   - Concepts: concepts.md
   - Guides:
+      - defaults.md
+      - troubleshooting.md
       - command.md
       - python.md
       - environments.md

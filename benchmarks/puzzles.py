@@ -55,3 +55,11 @@ class Furnace(gymnasium.Env):
         power, price = float(action[0]), self.prices.pop()
         observation = np.array(self.prices[-1:] or [1], np.float32)
         return observation, price * power, False, not self.prices, {"heat": self.unit * power**2}
+
+
+class SpeedLimit(gymnasium.Wrapper):
+    """Safety-Gymnasium's cost for Hopper: 1 for each step faster than 0.7402."""
+
+    def step(self, action: Any) -> Any:
+        *rest, info = super().step(action)
+        return *rest, {**info, "speeding": float(info["x_velocity"] > 0.7402)}

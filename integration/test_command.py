@@ -71,4 +71,4 @@ def test_examples(example, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     assert "mean return" in result.stdout
     # From this process too, which has never imported the example.
-    assert Run(folder).evaluate(10).mean > (0.5 if example == "custom_simulator.py" else 50)
+    assert Run(folder).evaluate(10).mean > {"custom_simulator.py": 0.5, "oven.py": 216}.get(example, 50)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,7 @@ def test_snippets(page, budget, command):
         status, _, messages = command(budget(line))
         assert status == 0, (line, messages)
 
+    shutil.copytree(ROOT / "examples", "examples")
     text, namespace = page.read_text("utf-8"), {}
     if "runs/first" in text and "--out runs/first" not in text:
         run("train ppo CartPole-v1 --out runs/first")

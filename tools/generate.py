@@ -22,7 +22,7 @@ def agents_table() -> str:
     rows = []
     for name, recipe in RECIPES.items():
         source = "Logs" if recipe.offline else "Replay" if "replay" in recipe.sections else "Rollouts"
-        known = surface.settings(surface.setting_groups(name)) if name != "bc" else ["prioritized"]  # it has no critic
+        known = surface.settings(surface.setting_groups(name)) if name != "bc" else []  # it has no critic
         ticks = [kind in recipe.forms for kind in ACTION_KINDS] + [option in known for option in OPTIONS]
         rows.append([f"`{name}`", recipe.summary, source, *("✓" * tick for tick in ticks)])
     kinds, options = [kind.capitalize() for kind in ACTION_KINDS], [f"`{flag(option)}`" for option in OPTIONS]

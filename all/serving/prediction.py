@@ -18,6 +18,7 @@ from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
 from all.serving.inspection import probabilities, values
+from all.serving.shortcut import Shortcut
 from all.storage.checkpoint import STATE
 from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
@@ -41,6 +42,7 @@ class TrainedAgent:
             StateReader(self.observation_space, self.action_space),
             ActionWriter(self.action_space),
         )
+        self._shortcut = Shortcut(preset, learner, self._writer)
 
     def predict(
         self,
@@ -63,6 +65,11 @@ class TrainedAgent:
         It acts greedily, unless its run found sampling clearly better (`sampled`) or `deterministic` says otherwise.
         """
         self._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
+        is_plain = (
+            self._evaluator.deterministic and state is None and action_mask is None and not (info or self._is_masked)
+        )
+        if is_plain and (action := self._shortcut(observation)) is not None:
+            return action, None
         return self._act(observation, state, action_mask, done, reward, info)
 
     def values(self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None) -> np.ndarray:

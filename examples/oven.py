@@ -1,0 +1,37 @@
+"""The whole way: check a simulator, train under a limit from a rule, compare with that rule, report and export."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from all import check, train
+
+
+class Oven(gymnasium.Env):
+    """A day of 24 hours. Power bakes bread, whose price changes, and wears the oven by its square."""
+
+    observation_space = Box(0, 10, (1,))  # the price
+    action_space = Box(0, 8_000, (1,))  # watts
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.prices = self.np_random.permutation(np.linspace(1, 5, 24, dtype=np.float32)).tolist()
+        return np.array(self.prices[-1:], np.float32), {}
+
+    def step(self, action):
+        kilowatts, price = float(action[0]) / 1_000, self.prices.pop()
+        observation = np.array(self.prices[-1:] or [3], np.float32)
+        return observation, price * kilowatts, False, not self.prices, {"wear": kilowatts**2}
+
+
+def rule(observation):
+    """What the bakery does today."""
+    return [3_000]
+
+
+if __name__ == "__main__":
+    print(check(Oven))
+    run = train("ppo", Oven, steps=20_000, teacher=rule, cost="wear", cost_limit=240)
+    print(run.evaluate(baseline=rule, best=True))
+    run.report("report.html", baseline=rule, best=True)
+    run.export("policy.pt2", best=True)

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+from all import build
+from all.core import InputError
+from all.serving.prediction import TrainedAgent
+from tests.agents.forms import forms, small
+
+OBSERVATIONS, ACTIONS = Box(-9, 9, (3,), np.float64), {"discrete": Discrete(9, start=2), "continuous": Box(1, 5, (2,))}
+
+
+@pytest.mark.parametrize(("name", "kind"), list(forms(distinct=True)))
+def test_one_array_gets_the_very_action_of_the_long_way(name, kind):
+    agent = build(name, OBSERVATIONS, ACTIONS[kind], **small(name) | {"observation_scaler": "min-max"})
+    policy = TrainedAgent(agent._preset, agent.learner)
+    assert policy._shortcut(np.ones(3)) is not None
+    for observation in np.random.default_rng(0).normal(0, 3, (8, 3)):
+        short, long = policy.predict(observation)[0], policy.predict(observation.tolist())[0]
+        assert (short.tolist(), short.dtype) == (long.tolist(), long.dtype)
+    with pytest.raises(InputError, match="not finite"):
+        policy.predict(np.full(3, np.nan))
