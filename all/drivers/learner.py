@@ -290,8 +290,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
         # Critics' cores advance too, so that their states can be stored for learning.
         return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
 
-    def _observe(self, states: StateArray, info: dict[str, Tensor]) -> int:
-        """Take a row's statistics, before it is learned from. Gives its steps: an episode's last row is none."""
+    def _count(self, states: StateArray, info: dict[str, Tensor]) -> None:
+        """An action on an episode's last row is ignored, so it is no step."""
         rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
@@ -300,10 +300,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         if self.horizon:
             self.horizon.observe(done.tolist(), masks.tolist())
             self._follow_horizon()
-        return done.tolist().count(False)
-
-    def _count(self, steps: int) -> None:
-        self.steps += steps
+        self.steps += done.tolist().count(False)
         self._move_schedules()
 
     def _follow_horizon(self) -> None:

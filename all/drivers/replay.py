@@ -153,7 +153,7 @@ class ReplayAgent(Learner):
             self.memory.append(states, **choice)
         self._update_scalers(states)
         before = self.steps
-        self._count(self._observe(states, info))
+        self._count(states, info)
         self._has_started = self._has_started or self._has_enough()
         if self._has_started:
             steps, updates = self._frequency

@@ -28,17 +28,21 @@ class RewardScaler(Stateful):
         self.needs_statistics = kind not in ("none", "clip")
         self.count, self.mean, self.variance = 0, 0.0, 0.0
         self.low, self.high = 0.0, 0.0
-        self.returns: list[float | None] = []  # `None` where the next row starts an episode, and so has no reward
+        # Where the next row starts an episode, and so has no reward, there is `None` or a list of what to go on from.
+        self.returns: list[Any] = []
 
     def observe(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
         """Count one row of each environment."""
         self.returns = self.returns or [None] * len(rewards)
         for env, (reward, so_far) in enumerate(zip(rewards, self.returns, strict=True)):
-            total = 0.0
-            if so_far is not None:
+            if so_far is None or isinstance(so_far, list):
+                total = sum(so_far or (), 0.0)
+            else:
                 total = self.discount_factor * so_far + reward
                 self._add(total if self.kind in ("return", "adaptive") else reward)
-            self.returns[env] = None if done[env] else total * masks[env]
+            # Values bootstrap beyond a time limit, so the returns that must span them go on too.
+            ended = [total * masks[env]] if self.kind == "adaptive" else None
+            self.returns[env] = ended if done[env] else total * masks[env]
 
     def fit(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
         """Count whole episodes, one after another."""
@@ -60,18 +64,20 @@ class RewardScaler(Stateful):
         elif self.kind == "return":
             rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
         elif self.kind == "adaptive":
-            rewards = rewards / self.unit
+            rewards = rewards / (
+                self.unit or float(abs(rewards).max()) or 1.0
+            )  # a rollout's last row is yet to be counted
         return rewards * self.factor
 
     @property
     def unit(self) -> float:
-        """What `adaptive` divides by."""
-        return max(math.sqrt(self.variance), max(-self.low, self.high) / LARGEST_RETURN) or 1.0
+        """What `adaptive` divides by. It is 0 until a reward has come."""
+        return max(math.sqrt(self.variance), max(-self.low, self.high) / LARGEST_RETURN)
 
     @property
     def worth(self) -> float | None:
         """One scaled reward in the environment's units, where scaling is a division."""
-        units = {"none": 1, "adaptive": self.unit, "return": math.sqrt(self.variance) or 1}
+        units = {"none": 1, "adaptive": self.unit or 1, "return": math.sqrt(self.variance) or 1}
         units["rms"] = math.sqrt(self.variance + self.mean**2) or 1
         return units[self.kind] / self.factor if self.kind in units else None
 

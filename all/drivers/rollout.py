@@ -135,10 +135,9 @@ class RolloutAgent(Learner):
 
     def _act(self, states: StateArray) -> Tree:
         info = self._info.read(states)
-        steps = self._observe(states, info)
         if (taught := self._teachers_actions(states)) is not None:
             self._upkeep.fit_scalers(states.observation)
-            self._count(steps)
+            self._count(states, info)
             return taught
         extras: dict[str, Tree] = {"is_new": self.novelty.visit(states)} if self.novelty else {}
         extras |= {"info": info} if info else {}
@@ -150,7 +149,7 @@ class RolloutAgent(Learner):
             choice = self._add_row(states, extras)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)
-        self._count(steps)
+        self._count(states, info)
         return choice["actions"]
 
     def _add_row(self, states: StateArray, extras: dict[str, Tree]) -> dict[str, Tree]:

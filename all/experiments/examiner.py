@@ -67,9 +67,11 @@ class Examiner:
             terms = plan.episodes, seed, plan.max_steps, is_out_of_time, plan.is_endless
             return evaluate(learner, preset.wrap, environment, *terms, preset)
 
-        # A user's own `decide` may change the agent, and evaluation must not.
+        # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
         learner = self._learner
-        can_sample = isinstance(learner, Learner) and not (source.game or is_users(learner.decide))
+        can_sample = isinstance(learner, Learner) and not (
+            source.game or is_users(learner.decide) or is_users(learner.exploit)
+        )
         before = can_sample and learner.acts_by_sampling
         try:
             evaluation = scored(False)

@@ -60,8 +60,12 @@ def quantile_huber(
 def project(probabilities: Tensor, support: Tensor, atoms: Tensor) -> Tensor:
     """Move the mass at each point of `support` to its two nearest, evenly spaced `atoms` (arXiv 1707.06887, eq. 7)."""
     spacing = (atoms[-1] - atoms[0]) / (len(atoms) - 1)
-    distances = (support.clamp(atoms[0], atoms[-1]).unsqueeze(-1) - atoms).abs() / spacing
-    return ((1 - distances).clamp(min=0) * probabilities.unsqueeze(-1)).sum(-2)
+    places = ((support - atoms[0]) / spacing).clamp(0, len(atoms) - 1)
+    below = places.floor().nan_to_num().clamp(max=len(atoms) - 2)
+    upper = probabilities * (places - below)
+    index, lower = below.long().expand_as(upper), probabilities - upper
+    projected = upper.new_zeros((*upper.shape[:-1], len(atoms)))
+    return projected.scatter_add(-1, torch.cat([index, index + 1], -1), torch.cat([lower, upper], -1))
 
 
 def fraction_gradient(at_fractions: Tensor, at_midpoints: Tensor) -> Tensor:

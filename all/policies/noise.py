@@ -52,6 +52,8 @@ class Persistence(Noise):
 class GaussianNoise(Noise):
     """Draws noise, clips it to ±`clip`, adds it, and clips the action. Discrete parts of an action are untouched."""
 
+    takes_held_noise = True
+
     def __init__(self, space: Space, deviation: float = 0.1, clip: float = math.inf, device: Device = "cpu") -> None:
         self.layout, self.deviation, self.clip = ActionLayout(space), deviation, clip
         box: Box = self.layout.box
@@ -60,18 +62,19 @@ class GaussianNoise(Noise):
 
     def __call__(self, actions: Tree, states: State | None = None) -> Tree:
         indices, values = self.layout.split(actions)
-        noisy = values + self.half_width * self.draw(values, None if states is None else states.get(NOISE)).clamp(
-            -self.clip, self.clip
-        )
+        held = states.get(NOISE) if states is not None and self.takes_held_noise else None
+        drawn = self.draw(values) if held is None else self.deviation * normal(held, values)
+        noisy = values + self.half_width * drawn.clamp(-self.clip, self.clip)
         return self.layout.join(indices, torch.clamp(noisy, self.low, self.high))
 
-    def draw(self, like: Tensor, noise: Tensor | None = None) -> Tensor:
-        return self.deviation * normal(noise, like)
+    def draw(self, like: Tensor) -> Tensor:
+        return self.deviation * normal(None, like)
 
 
 class OUNoise(GaussianNoise):
     """Ornstein-Uhlenbeck noise, x ← (1 − θ)·x + σ·z, with a state for each environment (arXiv 1509.02971)."""
 
+    takes_held_noise = False  # it persists by itself
     saved = ("state",)
 
     def __init__(self, space: Space, deviation: float = 0.2, theta: float = 0.15, **options: Any) -> None:
@@ -79,7 +82,7 @@ class OUNoise(GaussianNoise):
         self.theta = theta
         self.state = torch.zeros((), device=self.low.device)
 
-    def draw(self, like: Tensor, noise: Tensor | None = None) -> Tensor:
+    def draw(self, like: Tensor) -> Tensor:
         self.state = (1 - self.theta) * self.state + super().draw(like)
         return self.state
 

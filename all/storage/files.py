@@ -16,6 +16,7 @@ from all.core.replacing import replace_file
 
 FORMAT_VERSION = 2
 PARTIAL = ".partial"
+FACTS = "__facts__"  # a tree's key for plain values that describe it, which only those who ask get back
 
 
 class Damaged(InputError):
@@ -94,13 +95,15 @@ def write_tree(path: Path, tree: Any, backup: Path | None = None) -> None:
             return items if isinstance(value, list) else {"tuple": items}
         return value
 
-    layout = json.dumps(pack(tree, ""))
+    facts = {FACTS: json.dumps(tree[FACTS])} if isinstance(tree, dict) and FACTS in tree else {}
+    layout = json.dumps(pack({key: item for key, item in tree.items() if key != FACTS} if facts else tree, ""))
+    crc32 = _checksum(layout + facts.get(FACTS, ""), tensors)
     # One key, because safetensors writes several in a random order, and equal weights should give equal files.
-    header = json.dumps({"format_version": FORMAT_VERSION, "crc32": _checksum(layout, tensors), "layout": layout})
+    header = json.dumps({"format_version": FORMAT_VERSION, "crc32": crc32, "layout": layout, **facts})
     write_atomically(path, safetensors.torch.save(tensors, {"all": header}), backup)
 
 
-def read_tree(path: Path) -> Any:
+def read_tree(path: Path, with_facts: bool = False) -> Any:
     if not path.is_file():
         raise Damaged(f"{path} is missing")
     try:
@@ -108,7 +111,7 @@ def read_tree(path: Path) -> Any:
             header = json.loads(file.metadata()["all"])
             require_known_format(path, header["format_version"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(header["layout"], tensors) != header["crc32"]:
+        if _checksum(header["layout"] + header.get(FACTS, ""), tensors) != header["crc32"]:
             raise ValueError("its checksum does not match")
     except InputError:
         raise
@@ -126,7 +129,7 @@ def read_tree(path: Path) -> Any:
 
     tree = unpack(json.loads(header["layout"]))
     tensors.clear()  # `unpack` is in a cycle, and would keep the file mapped, which Windows cannot replace
-    return tree
+    return {**tree, FACTS: json.loads(header[FACTS])} if with_facts and FACTS in header else tree
 
 
 def _checksum(layout: str, tensors: dict[str, Tensor]) -> int:

@@ -11,10 +11,10 @@ from all.core.imports import is_users
 from all.core.saving import encode, find, parts_in, restore, saved_names
 from all.drivers.learner import Learner
 from all.storage.checkpoint import STATE
-from all.storage.files import read_tree
+from all.storage.files import FACTS, read_tree
 from all.storage.migration import own_state_of
 
-OWN, FACTS = "__own__", "__facts__"
+OWN = "__own__"
 _DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
 _DRIVERS |= {"held_noise", "horizon", "novelty", "teaching", "limits"}
 
@@ -34,12 +34,12 @@ def policy_of(agent: Any) -> dict[str, Any]:
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
-    return {name: value for name, value in read_tree(file).items() if name not in (OWN, FACTS)}
+    return {name: value for name, value in read_tree(file).items() if name != OWN}
 
 
 def load_policy(agent: Any, file: Path) -> dict[str, Any]:
     """Gives what one scaled reward was worth and, if the policy acts by sampling, at which step it was saved."""
-    weights, users = read_tree(file), _users_agents(agent)
+    weights, users = read_tree(file, with_facts=True), _users_agents(agent)
     own, facts = weights.pop(OWN, None), weights.pop(FACTS, {})
     if own is None and len(users) == 1:
         own = own_state_of(file.parent / "checkpoint" / STATE, _acting_state(users[0]))

@@ -82,7 +82,7 @@ def test_a_short_minibatch_is_padded_with_weight_zero():
 
 
 def test_a_rollout_gives_weight_zero_between_episodes_and_real_values_after_a_lost_life():
-    agent = watched_ppo(n_envs=1, n_steps=4, minibatches=1, epochs=1, discount_factor=0.5)
+    agent = watched_ppo(n_envs=1, n_steps=4, minibatches=1, epochs=1, discount_factor=0.5, observation_scaler="none")
     for states in (row(1), row(2, mask=[0]), row(3, done=[True], mask=[1]), row(4), row(5)):
         agent.act(states)
     (batch,) = agent.batches

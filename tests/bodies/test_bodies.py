@@ -60,7 +60,7 @@ def test_held_environments_are_neither_stepped_nor_counted():
     environment.reset()
     interaction = Interaction(Recorder(0), lambda agent: RepeatActions(agent, 3), environment)
     episodes = [episode for _ in range(40) for episode in interaction.step()]
-    assert set(episodes) == {(0, 4, 2), (1, 7, 3)}
+    assert {episode[:3] for episode in episodes} == {(0, 4, 2), (1, 7, 3)}
     assert environment.steps == sum(len(env.actions) for env in envs)
 
 
@@ -105,7 +105,7 @@ def test_the_step_after_a_lost_life_ends_the_game():
     agent, environment = Recorder(0), GymEnvironment(TwoLives).duplicate(1)
     environment.reset()
     interaction = Interaction(agent, EpisodicLives, environment)
-    assert [episode for _ in range(5) for episode in interaction.step()] == [(0, 3, 3)]
+    assert [episode for _ in range(5) for episode in interaction.step()] == [(0, 3, 3, {})]
     assert (seen(agent), seen(agent, "mask")) == ([0, 1, 2, 3, 0], [1, 1, 0, 0, 1])
 
 

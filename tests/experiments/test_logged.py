@@ -99,7 +99,7 @@ def test_scalers_are_fitted_to_the_dataset(cartpole):
     fill(learner, preset, cartpole)
     [scaler], acted_on = learner._upkeep.scalers, cartpole.observations[~cartpole.done]
     close(scaler.offset, acted_on.mean(0))
-    close(scaler.spread, acted_on.std(0) + 0.001)
+    close(scaler.spread, acted_on.std(0))
     assert (learner.reward_scaler.count, learner.reward_scaler.mean) == (cartpole.transitions, 1)
 
 
@@ -163,7 +163,7 @@ class Contrary(Body):
 @pytest.mark.parametrize(
     ("agent", "env", "settings", "message"),
     [
-        ("ppo", "CartPole-v1", {}, "not from a --dataset"),
+        ("ppo", "CartPole-v1", {}, "needs an ENV and --steps"),
         ("dqn", None, {"steps": 10}, "--steps needs an ENV"),
         ("dqn", "Acrobot-v1", {}, "observation"),
         ("dqn", None, {"updates": 0}, "--updates must be at least 1"),

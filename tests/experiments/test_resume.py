@@ -74,8 +74,8 @@ def test_so_do_noise_scalers_bodies_and_other_optimizers(name, env, settings, tm
 
 def test_so_do_batches_that_were_drawn_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr("all.memory.prefetch.STALE_SHARE", 0.5)  # or so small a buffer is drawn one batch at a time
-    assert_resumes_exactly(tmp_path)
-    stopped = start(tmp_path / "first", on_checkpoint=stop)
+    assert_resumes_exactly(tmp_path, held_noise=0)
+    stopped = start(tmp_path / "first", on_checkpoint=stop, held_noise=0)
     agent = Checkpoint(stopped.path / "checkpoint").load()["agent"]
     assert agent["prefetcher"]["waiting"]
 

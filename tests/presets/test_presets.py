@@ -27,6 +27,7 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
     assert tables()[family].keys() <= {
         "extends",
         "every",
+        "online",
         *(name for each in RECIPES.values() for name in each.sections),
     }
     for recipe in RECIPES.values():
@@ -44,12 +45,10 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
 @pytest.mark.parametrize(
     ("env", "family"),
     [
-        ("CartPole-v1", "classic_control"),
-        ("Pendulum-v1", "continuous"),
-        ("LunarLander-v3", "box2d"),
-        ("Hopper-v5", "mujoco"),
+        ("CartPole-v1", "general"),
+        ("Hopper-v5", "general"),
         ("Pong", "atari"),
-        (lambda: Echo(Box(0, 255, (9, 9, 3), np.uint8), Discrete(2)), "pixels"),
+        ("pettingzoo:tictactoe", "turn_based"),
     ],
 )
 def test_the_environment_chooses_the_table(env, family):
