@@ -5,6 +5,7 @@
     simulators   the ten of simulators.py, as the share of the way from random play to a tuned rule
     few-steps    the same with `auto` and 15,000 steps, and standard tasks at small budgets
     standard     Gymnasium's tasks, registered under other names, and other people's suites
+    scores       the rows of scores.py, under other names
     guided       goals, limits and teachers
 
 Each result is kept as it comes, and a repeat runs only what is missing. `--peer` adds Stable-Baselines3's defaults with
@@ -78,6 +79,17 @@ SUITES = {
         Row("minigrid:MiniGrid-MultiRoom-N4-S5-v0", "ppo", 2_000_000, {"curiosity": True}),
         Row("highway_env:highway-fast-v0", "auto", 20_000),
     ],
+    "scores": [
+        *(Row("CartPole-v1", agent, 50_000) for agent in ("dqn", "ddqn", "c51", "qrdqn", "iqn", "fqf", "rainbow")),
+        *(Row("CartPole-v1", agent, 100_000) for agent in ("ppo", "pqn", "sac", "vpg", "vac", "vqn", "vsarsa")),
+        Row("CartPole-v1", "a2c", 200_000),
+        *(Row("Acrobot-v1", agent, 60_000) for agent in ("dqn", "rainbow")),
+        Row("MountainCar-v0", "dqn", 80_000),
+        *(Row("Pendulum-v1", agent, 15_000) for agent in ("ddpg", "td3", "sac", "tqc")),
+        Row("LunarLander-v3", "ppo", 1_000_000),
+        Row("Hopper-v5", "ppo", 1_000_000),
+        Row("HalfCheetah-v5", "sac", 100_000),
+    ],
     "guided": [
         Row("BitFlip", "dqn", 10_000),
         Row("BitFlip", "dqn", 150_000, {"env_kwargs": {"bits": 30}}),
@@ -145,7 +157,9 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
     if isinstance(env, str) and ":" not in env:
         env = functools.partial(gymnasium.make, replace(spec := look_up(env)[1], id="Unknown-v0"))
         options["max_episode_steps"] = spec.max_episode_steps
-    scores = train(row.agent, env, eval_every=0, eval_episodes=100, **options).summary["evaluation"]
+    scores = train(row.agent, env, eval_every=0, eval_episodes=10 if "-v5" in row.env else 100, **options).summary[
+        "evaluation"
+    ]
     limits = {name: cost / scores["limits"][name] for name, cost in scores.get("costs", {}).items()}
     return {"score": scores.get("success", scores["mean"]), **limits}
 

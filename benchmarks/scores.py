@@ -1,4 +1,4 @@
-"""Trains default presets on standard tasks, and writes their scores and learning curves.
+"""Trains the tuned presets on standard tasks, and writes their scores and learning curves.
 
     python benchmarks/scores.py --out runs/scores [--only REGEX] [--jobs N]
 
@@ -53,12 +53,23 @@ ROWS = [
 ]
 
 
+def tuned_preset(task: str) -> str:
+    names = {"LunarLander": "box2d", "Hopper": "mujoco", "HalfCheetah": "mujoco", "Pendulum": "continuous"}
+    return next((preset for name, preset in names.items() if name in task), "classic_control")
+
+
 def folder(out: Path, row: Row, seed: int) -> Path:
     return out / f"{row.task}_{row.label}_{seed}".replace(" ", "-")
 
 
 def train_one(out: Path, row: Row, seed: int) -> None:
-    options = {"seed": seed, "threads": 1, "eval_every": 0, "eval_episodes": row.episodes}
+    options = {
+        "preset": tuned_preset(row.task),
+        "seed": seed,
+        "threads": 1,
+        "eval_every": 0,
+        "eval_episodes": row.episodes,
+    }
     train(row.agent, row.env, out=folder(out, row, seed), resume=True, quiet=True, **options, **dict(row.settings))
 
 
