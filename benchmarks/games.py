@@ -21,6 +21,7 @@ GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of simple_spread
 
 def trained(agent: str, game: str, out: Path, seed: int):
     options = {"share_policy": True, "seed": seed, "eval_every": 0, "resume": True, "quiet": True}
+    options |= {"preset": "particles"} if game == SPREAD else {}
     return load(train(agent, f"pettingzoo:{game}", out=out / f"{game.split('/')[1]}_{agent}_{seed}", **options).path)
 
 

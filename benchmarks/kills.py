@@ -148,8 +148,8 @@ def main() -> int:
         plan = [("rainbow", "CartPole-v1", {**REPLAY, **long, "compile": "off"}, 100)]
     if options.mode == "mixed":
         flaky = {"wrapper": [f"{Path(__file__).resolve()}:Unreliable"], "replay_actions": "on", "compile": "off"}
-        flaky |= {"steps": 16_000, "checkpoint_every": 0, "checkpoint_seconds": 0.05, "eval_every": 500}
-        plan = [(*case[:2], {**case[2], **flaky, "seed": seed}, 40) for seed in range(5) for case in CASES[:5]]
+        flaky |= {"steps": 12_000, "checkpoint_every": 0, "checkpoint_seconds": 0.05, "eval_every": 500}
+        plan = [(*case[:2], {**case[2], **flaky, "seed": seed}, 50) for seed in range(10) for case in CASES[:2]]
     done = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
     print("| Agent | Environment | Compile | Kills | During a save | Episodes | Identical |\n" + "|---" * 7 + "|")
     failed = False
