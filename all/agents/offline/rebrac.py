@@ -24,8 +24,9 @@ class ReBRAC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        actor_penalty: float = setting(0.05, "β₁: weight of cloning against the normalized value", at_least=0)
-        critic_penalty: float = setting(0.01, "β₂: what leaving the log's next action costs in a target", at_least=0)
+        # The paper tunes both for each dataset. Much less than this lets values diverge on a log with no noise.
+        actor_penalty: float = setting(0.2, "β₁: weight of cloning against the normalized value", at_least=0)
+        critic_penalty: float = setting(0.2, "β₂: what leaving the log's next action costs in a target", at_least=0)
         smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
         smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
