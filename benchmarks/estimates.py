@@ -27,7 +27,7 @@ def main(out: Path) -> None:
         played = statistics.mean((1 - DISCOUNT**length) / (1 - DISCOUNT) for length in lengths)
         estimate = run.estimate(data, discount_factor=DISCOUNT, quiet=True)
         print(f"| {run.path.name} | {statistics.mean(lengths):.0f} | {played:.1f} | {estimate.value:.1f} |", flush=True)
-    print(f"The log's own discounted return is {estimate.logged_value:.1f}.")
+    print(f"The log's own discounted return is {estimate.logged_return:.1f}.")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def shortened(line):
     if "--resume" in line or (line.startswith("resume") and "--steps" not in line):
         return line if line.startswith("resume") else f"{line} {extra}"
     if line.startswith("train") and "--dataset" in line:
-        extra = f"--updates 10 {extra if '--steps' in line else ''}"
+        extra = f"--updates 10 {extra if '--steps' in line else '--estimate-updates 10' * ('auto' in line)}"
     return f"{line} {extra.replace(' --hidden 8', '') if '.toml' in line else extra} {'--n-envs 1' * ('Pong' in line)}"
 
 
