@@ -29,7 +29,7 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     unused = dict.fromkeys({"agent", "env", *CODE_SETTINGS} - {"model"})
     require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
-    names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (record["name"] == agent)
+    names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (agent in (record["name"], record["agent"]))
     settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
