@@ -76,6 +76,15 @@ def test_a_looping_state_is_worth_two_on_the_command_line(command, tmp_path):
     assert "needs 16000 updates" in command("estimate run --dataset loop.csv --discount-factor 0.99 --updates 1")[2]
 
 
+def test_another_log_may_go_beyond_the_amounts_that_the_policy_saw(tmp_path):
+    """The reward is the action, and the policy's is 1. Taking the log's larger ones for 1.1 would raise its value."""
+    ones, wider = np.ones(400), np.linspace(0, 3, 400)
+    narrow = Dataset.from_arrays(ones, np.linspace(0.9, 1.1, 400), ones, ones)
+    run = train("bc", dataset=narrow, out=tmp_path, **CLONING)
+    estimate = run.estimate(Dataset.from_arrays(ones, wider, wider, ones), updates=700, discount_factor=0, quiet=True)
+    assert (estimate.value, estimate.logged_value) == pytest.approx((1, 1.5), abs=0.1)
+
+
 @pytest.mark.parametrize(("action", "tolerance"), [(70, 1), (100, 3)])
 def test_cloning_a_constant_action_inside_or_on_a_bound(action, tolerance, tmp_path):
     observations, actions = np.random.default_rng(0).normal(size=(100, 2)).astype("float32"), np.full((100, 1), action)

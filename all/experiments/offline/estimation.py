@@ -25,6 +25,7 @@ from all.experiments.offline.fitting import FittedValues
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.reenactment import LoggedStates
 from all.experiments.offline.straying import straying
+from all.experiments.offline.training_data import unbounded
 from all.experiments.offline.verdict import Estimate
 from all.experiments.reporting.progress import Progress
 from all.nn.layers import ActionRange
@@ -50,6 +51,11 @@ def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
     """In the policy's spaces, and by the names of the log that it learned from."""
     spec = gymnasium.registry.get(env)
     limit = preset.environment.max_episode_steps or (spec.max_episode_steps if spec else None)
+    if preset.legend and not preset.legend.has_environment and isinstance(preset.action_space, Box):
+        spaces, legend = (logged_space(preset), None), unbounded(preset.legend)
+        dataset = read_dataset(source, columns, spaces, limit, legend=legend, amounts=True)
+        if dataset.action_space.shape == preset.action_space.shape:
+            return dataset
     return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, legend=preset.legend)
 
 
@@ -105,7 +111,7 @@ class Estimator:
                 rows["observation"] = observations, memories
                 frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
                 preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
-            logged = vectors(tree_map(torch.tensor, rows["actions"]))
+            logged = vectors(tree_map(torch.tensor, rows["actions"]), clip=False)
             choices = int(preset.action_space.n) if isinstance(preset.action_space, Discrete) else 0
             actions, taken = (each.argmax(1) if choices else each for each in (chosen, logged))
             rows |= {"actions": taken.numpy(), "next_actions": actions.roll(-1, 0).numpy()}
@@ -150,10 +156,10 @@ class _Vectors:
     def __init__(self, layout: ActionLayout) -> None:
         self._layout, self._range = layout, ActionRange(layout.box)
 
-    def __call__(self, actions: Tree) -> Tensor:
+    def __call__(self, actions: Tree, clip: bool = True) -> Tensor:
         layout, (indices, values) = self._layout, self._layout.split(actions)
         parts = [functional.one_hot(indices[:, control].long(), n).float() for control, n in enumerate(layout.choices)]
         if layout.size:  # a Gaussian's mean may lie outside the bounds, to which the environment clips it
             low, high = torch.from_numpy(layout.box.low), torch.from_numpy(layout.box.high)
-            parts.append(self._range.inverse(values.clamp(low, high)))
+            parts.append(self._range.inverse(values.clamp(low, high) if clip else values))
         return torch.cat(parts, -1)

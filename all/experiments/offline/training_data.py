@@ -20,10 +20,15 @@ def read_for_spaces(builder: RunBuilder) -> Dataset:
     run, forms = RunSettings.pick(builder.settings), builder.recipe.forms
     limit, legend = EnvironmentSettings.pick(builder.settings).max_episode_steps, inherited_legend(run)
     amounts = "discrete" not in forms
-    if legend and isinstance(legend.action_space, Box):  # this log may go further than that one did
-        legend, amounts = replace(legend, action_space=None), True  # type: ignore[arg-type]
+    if legend and isinstance(legend.action_space, Box):
+        legend, amounts = unbounded(legend), True
     keys = next(iter(forms.values())).info_keys
     return read_dataset(run.dataset, run.columns, None, limit, legend=legend, info_keys=keys, amounts=amounts)
+
+
+def unbounded(legend: Legend) -> Legend:
+    """For another log, whose amounts may go further than this one's did."""
+    return replace(legend, action_space=None)  # type: ignore[arg-type]
 
 
 def training_data(run: RunSettings, spaces: Spaces, limit: int | None, keys: Collection[str], read: Any) -> Dataset:
