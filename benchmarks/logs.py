@@ -136,7 +136,15 @@ def ranks(out: Path, names: list[str], seeds: list[int]) -> None:
         estimate = run.estimate(**plant_log(out, name, seed), quiet=True)
         return {"played": score_policy(PLANTS[name], run), **estimate.as_dict()}
 
-    show_header("Plant", "Seed", "Policies", "Returns", "Rank correlation", "Verdicts: right, wrong, withheld")
+    show_header(
+        "Plant",
+        "Seed",
+        "Policies",
+        "Returns",
+        "Rank correlation",
+        "By the interval's start",
+        "Verdicts: right, wrong, withheld",
+    )
     for name in names:
         own = score_rule(PLANTS[name], partial(noisy, PLANTS[name], 0, NOISE))
         for seed in seeds:
@@ -146,14 +154,15 @@ def ranks(out: Path, names: list[str], seeds: list[int]) -> None:
             )
             truth = np.where(table.played > own, "better", "worse")
             right, withheld = (table.verdict == truth).sum(), (~table.verdict.isin(["better", "worse"])).sum()
-            correlation = table.played.rank().corr(table.value.rank())
+            measures = table.value, table.interval.str[0]
+            correlations = [f"{table.played.rank().corr(each.rank()):.2f}" for each in measures]
             returns = f"{table.played.min():,.0f} to {table.played.max():,.0f}"
             show(
                 name,
                 seed,
                 len(table),
                 returns,
-                f"{correlation:.2f}",
+                *correlations,
                 f"{right}, {len(table) - right - withheld}, {withheld}",
             )
 

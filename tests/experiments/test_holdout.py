@@ -45,18 +45,18 @@ def test_auto_beats_the_log_and_says_so(command):
     assert json.loads(first[1]) == json.loads(second[1])
 
 
-def test_best_is_the_highest_estimate_that_the_log_supports(tmp_path, monkeypatch):
-    said, weights = iter([(1, 0), (9, 0.5), (2, 0), (0, 0)]), []
+def test_best_is_the_surest_gain_that_the_log_supports(tmp_path, monkeypatch):
+    said, weights = iter([(1, 1, 0), (9, 1, 0.5), (2, 1, 0), (3, 5, 0)]), []
 
     def estimate(self, learner, tick):
-        value, unsupported = next(said)
+        value, doubt, unsupported = next(said)
         weights.append(copied(policy_of(learner)))
-        return Estimate(value, 0.5, 0, 0, (-1, 1), 10, 0, unsupported)
+        return Estimate(value, 0.5, 0, 0, (value - doubt, value + doubt), 10, 0, unsupported)
 
     monkeypatch.setattr(Estimator, "estimate", estimate)
     run = train("auto", dataset=valves(), out=tmp_path, **{**BRIEF, "updates": 40})
     assert run.summary["estimate"]["step"] == 30
-    assert pd.read_csv(tmp_path / "estimates.csv").value.tolist() == [1, 9, 2, 0]
+    assert pd.read_csv(tmp_path / "estimates.csv").value.tolist() == [1, 9, 2, 3]
     kept = read_weights(tmp_path / "best.safetensors")
     assert [all(map(torch.equal, kept.values(), [each[name] for name in kept])) for each in weights] == [0, 0, 1, 0]
 

@@ -40,8 +40,12 @@ class Holdout:
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The highest estimate, among those that the log supports if there are any."""
-        return max(self._rows[::-1], key=lambda row: (row["verdict"] != "unsupported", row["value"]), default=None)
+        """The estimate whose interval starts highest, among those that the log supports if there are any.
+
+        A policy that leads where the log never went may have the highest value, but the critics disagree about it.
+        """
+        rows = self._rows[::-1]
+        return max(rows, key=lambda row: (row["verdict"] != "unsupported", row["interval"][0]), default=None)
 
     def estimate(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
         self._rows.append({"step": step, **self._estimator.estimate(learner, lambda _: tick()).as_dict()})
