@@ -45,7 +45,8 @@ class Measures(Stateful):
 
 def success_of(states: State, env: int) -> dict[str, float]:
     """As an episode's last row tells it."""
-    number = numbers_in(states, "is_success")[env] if "is_success" in states else None
+    key = "is_success" if "is_success" in states else SUCCESS  # Gymnasium-Robotics has both
+    number = numbers_in(states, key)[env] if key in states else None
     return {} if number is None else {SUCCESS: number}
 
 

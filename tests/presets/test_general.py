@@ -11,6 +11,7 @@ from all.drivers.horizon import Horizon, discount_for
 from all.drivers.rewards import RewardScaler
 from all.nn import Scaler
 from all.presets.run_builder import RunBuilder
+from benchmarks.puzzles import BitFlip
 from tests.agents.forms import forms, is_offline, small
 from tests.experiments.runs import outcome, start, stop
 from tests.tasks import Counting
@@ -167,3 +168,9 @@ def test_a_plugin_registers_its_environments_and_an_unknown_id_gets_a_hint(comma
         assert command("train ppo Suite-Pump-v0 --steps 8")[0] == 0
     finally:
         gymnasium.registry.pop("Suite-Pump-v0", None)
+
+
+@pytest.mark.parametrize("name", ["dqn", "rainbow", "sac", "auto"])
+def test_goals_bring_hindsight_and_one_step_returns(name):
+    settings = RunBuilder(name).env(BitFlip).build().hyperparameters
+    assert (settings["hindsight"], settings["n_steps"]) == (0.8, 1)
