@@ -14,11 +14,15 @@ def discount_for(length: int) -> float:
 
 
 class Horizon(Stateful):
-    """Watches the training's episodes. Once one has terminated, a reward may wait at the end, so γ is at least 0.99."""
+    """Watches the training's episodes. Once one has terminated, a reward may wait at the end, so γ is at least 0.99.
+
+    Not so with `near_goals`: hindsight's are a few steps away, and a long horizon makes their values hard to tell apart.
+    """
 
     saved = ("_rows", "_starts", "_longest", "_has_terminated", "discount_factor")
 
-    def __init__(self, discount_factor: float) -> None:
+    def __init__(self, discount_factor: float, near_goals: bool = False) -> None:
+        self._near_goals = near_goals
         self.discount_factor = self._first = discount_factor
         self._rows = self._longest = 0
         self._starts: list[int] = []  # the row at which each environment's episode began
@@ -28,7 +32,7 @@ class Horizon(Stateful):
         self._starts = self._starts or [0] * len(done)
         if True in done or (self._longest and self._rows % ROWS_PER_CHECK == 0):
             self._longest = max(self._longest, self._rows - min(self._starts))
-            self._has_terminated |= 0 in masks
+            self._has_terminated |= 0 in masks and not self._near_goals
             self._starts = [self._rows + 1 if ended else start for start, ended in zip(self._starts, done, strict=True)]
             least = max(USUAL_DISCOUNT, self._first) if self._has_terminated else 0
             self.discount_factor = max(discount_for(self._longest), least)

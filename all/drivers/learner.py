@@ -126,7 +126,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         if self.config.held_noise and self.action_layout:
             self.held_noise = HeldNoise(self.action_layout, self.config.held_noise)
         if self.config.adapt_discount:
-            self.horizon = Horizon(self.config.discount_factor)
+            self.horizon = Horizon(self.config.discount_factor, bool(kit and kit.settings[GuidanceSettings].hindsight))
         self.reward_scaler = RewardScaler(
             self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
         )
