@@ -55,7 +55,7 @@ def replay_agent(name: str) -> tuple[str, int]:
 
 
 SUITES = {
-    "simulators": [Row(name, *each) for name in SIMULATORS for each in (("auto", 100_000), replay_agent(name))],
+    "simulators": [Row(name, *each) for name in SIMULATORS for each in (("ppo", 100_000), replay_agent(name))],
     "few-steps": [
         *(Row(name, "auto", 15_000) for name in SIMULATORS),
         Row("Pendulum-v1", "xqc", 4_000),
@@ -217,11 +217,7 @@ def main() -> None:
     options = parser.parse_args()
     rows = SUITES[options.suite]
     if options.peer and options.suite == "simulators":
-        rows = [
-            each
-            for row in rows
-            for each in (row, row._replace(agent=f"SB3 {row.agent.replace('auto', 'ppo').upper()}"))
-        ]
+        rows = [each for row in rows for each in (row, row._replace(agent=f"SB3 {row.agent.upper()}"))]
     options.out.mkdir(parents=True, exist_ok=True)
     runs = [(row, seed) for seed in range(options.seeds) for row in rows if re.search(options.only, row.label)]
     with ProcessPoolExecutor(options.jobs) as pool:

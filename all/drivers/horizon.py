@@ -16,7 +16,7 @@ def discount_for(length: int) -> float:
 class Horizon(Stateful):
     """Watches the training's episodes. Once one has terminated, a reward may wait at the end, so γ is at least 0.99.
 
-    Not so with `near_goals`: hindsight's are a few steps away, and a long horizon makes their values hard to tell apart.
+    Not so with `near_goals`: hindsight's are a few steps away, and a long horizon blurs their values.
     """
 
     saved = ("_rows", "_starts", "_longest", "_has_terminated", "discount_factor")

@@ -14,7 +14,7 @@ from all.presets.run_settings import RunSettings
 
 AUTO = "auto"
 HOLDOUT = 0.2
-USUAL_STEPS, FEW_STEPS = 100_000, 50_000
+FEW_STEPS, USUAL_STEPS, MANY_STEPS = 50_000, 100_000, 500_000
 # At the paper's weight of 1, cql only takes the noise out of a log's rule. At 0.1 it gains more, but from a short log
 # it may run a machine until it breaks. Longer returns keep values near those that the log has seen.
 BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
@@ -50,6 +50,8 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         return Pick("xqc", reason, budget) if is_amount else Pick("ddqn", reason, budget | FEW_STEP_DQN)
     if isinstance(spaces[0], Discrete) and not is_amount:
         return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget)
+    if run.steps < MANY_STEPS and not is_amount:
+        return Pick("dqn", "the action is one choice, and it explores those further than ppo", budget)
     return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)
 
 

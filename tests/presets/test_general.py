@@ -113,6 +113,7 @@ def test_only_the_budget_comes_from_a_name(name, env):
     ("actions", "steps", "agent"),
     [
         (Discrete(2), 10_000, "ddqn"),
+        (Discrete(2), 100_000, "dqn"),
         (Box(-1, 1), 10_000, "xqc"),
         (Box(-1, 1), 1_000_000, "ppo"),
         (MultiDiscrete([2, 2]), 10_000, "ppo"),
