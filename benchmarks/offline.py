@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scores import tuned_preset
 
 from all import train
 from all.datasets import read_dataset
@@ -43,12 +44,15 @@ def collect(out: Path) -> None:
     for name, data in DATA.items():
         if not (out / "data" / name).exists():
             options = {"threads": 1, "eval_every": 0, "eval_episodes": EPISODES, "resume": True, "quiet": True}
-            teacher = train(TEACHERS[data.env], data.env, out=out / f"teacher_{data.env}", **options)
+            teacher = train(
+                TEACHERS[data.env], data.env, out=out / f"teacher_{data.env}", preset=tuned_preset(data.env), **options
+            )
             teacher.collect(data.steps, out / "data" / name, noise=data.noise, quiet=True)
 
 
 def train_ours(out: Path, name: str, agent: str, seed: int) -> None:
     options = {"seed": seed, "threads": 1, "eval_every": 0, "eval_episodes": EPISODES, "resume": True, "quiet": True}
+    options["preset"] = tuned_preset(DATA[name].env)
     folder = out / f"{name}_{agent}_{seed}"
     train(agent, DATA[name].env, dataset=out / "data" / name, updates=UPDATES, out=folder, **options)
 
