@@ -73,6 +73,7 @@ class Turns:
 
 def our_settings(work: Work) -> dict:
     settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
+    settings |= {"held_noise": 0, "adapt_discount": False}  # the peers do neither
     settings |= {"precision": "float32", "device": DEVICE}
     if work.agent == "ppo":
         settings |= {"n_steps": work.n_steps, "epochs": work.epochs, "minibatch_size": work.batch}

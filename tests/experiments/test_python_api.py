@@ -5,6 +5,7 @@ import cv2
 import gymnasium
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from IPython.core.formatters import DisplayFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -59,7 +60,12 @@ def test_the_seed_alone_fixes_a_run_and_the_callers_generator_is_untouched(tmp_p
         "c": {"seed": 1},
     }
     a, b, c = (
-        (quick("ppo", "CartPole-v1", tmp_path / name, **each).path / "policy.safetensors").read_bytes()
+        # The weights alone: the file also says whether evaluation found sampling better.
+        safetensors.torch.save(
+            safetensors.torch.load_file(
+                quick("ppo", "CartPole-v1", tmp_path / name, **each).path / "policy.safetensors"
+            )
+        )
         for name, each in variants.items()
     )
     assert a == b != c
