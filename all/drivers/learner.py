@@ -292,15 +292,15 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _count(self, states: StateArray, info: dict[str, Tensor]) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
-        rewards, done, masks = self._upkeep.of_every_rank(states.reward, states.done, states.mask)
+        rewards, done, masks = map(Tensor.tolist, self._upkeep.of_every_rank(states.reward, states.done, states.mask))
         if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(rewards.tolist(), done.tolist(), masks.tolist())
+            self.reward_scaler.observe(rewards, done, masks)
         for key, limit in self.limits.items():
-            limit.observe(self._upkeep.of_every_rank(info[key])[0].tolist(), done.tolist(), masks.tolist(), self.steps)
+            limit.observe(self._upkeep.of_every_rank(info[key])[0].tolist(), done, masks, self.steps)
         if self.horizon:
-            self.horizon.observe(done.tolist(), masks.tolist())
+            self.horizon.observe(done, masks)
             self._follow_horizon()
-        self.steps += done.tolist().count(False)
+        self.steps += done.count(False)
         self._move_schedules()
 
     def _follow_horizon(self) -> None:

@@ -64,9 +64,8 @@ class RewardScaler(Stateful):
         elif self.kind == "return":
             rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
         elif self.kind == "adaptive":
-            rewards = rewards / (
-                self.unit or float(abs(rewards).max()) or 1.0
-            )  # a rollout's last row is yet to be counted
+            # The first reward may come in a rollout's last row, which is yet to be counted.
+            rewards = rewards / (self.unit or float(abs(rewards).max()) or 1.0)
         return rewards * self.factor
 
     @property

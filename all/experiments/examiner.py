@@ -55,9 +55,8 @@ class Examiner:
             self.close()
             with forked_random(seed):  # a resumed run builds them at another step
                 self._environments[plan.episodes] = evaluation_environment(source, preset, plan.episodes)
-        if (
-            source.is_ready_made and preset.run.eval_env is None
-        ):  # there is no second one, so evaluation takes over the training's
+        # There is no second one, so evaluation takes over the training's.
+        if source.is_ready_made and preset.run.eval_env is None:
             training.cut_short([True] * training.environment.num_envs)
         environment = self._environments[plan.episodes]
 

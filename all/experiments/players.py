@@ -1,7 +1,7 @@
 """A policy with the environment that it plays in: a run's, or a user's rule."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from all.core.settings import convert
 from all.datasets import Dataset
 from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
-from all.experiments.baseline import Comparison, compare_on_same_seeds
+from all.experiments.baseline import compare_on_same_seeds
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
 from all.experiments.offline.collecting import Collection, collect
 from all.experiments.process import torch_for_run
@@ -64,10 +64,7 @@ class Player(NamedTuple):
 
             if other is None:
                 return play(self)(episodes, derive_seed(seed))
-            comparison: Comparison = compare_on_same_seeds(
-                play(self), play(other), episodes, environment.num_envs, seed
-            )
-            return comparison
+            return compare_on_same_seeds(play(self), play(other), episodes, environment.num_envs, seed)
 
     def collect(
         self, steps: int, out: str | os.PathLike[str], noise: float = 0.0, seed: int = 0, quiet: bool = False
@@ -91,8 +88,9 @@ class Rule:
     def __init__(self, rule: Any, env: Any, **settings: Any) -> None:
         if env is None:
             raise InputError("a rule needs an environment to play in: give it --env")
-        builder = RunBuilder("ppo").env(env).hyperparameters(**{"device": "cpu", **_given(settings)})
-        if (preset := builder.build()) and builder.source and builder.source.game:
+        builder = RunBuilder("ppo").env(env).hyperparameters(**{"device": "cpu", **settings})
+        preset = builder.build()
+        if builder.source and builder.source.game:
             raise InputError(f"a rule plays alone, and {builder.source.name} is a game of several players")
         self.player = _following(rule, preset, builder.source)
 
@@ -118,7 +116,3 @@ def _following(rule: Any, preset: RunPreset, source: Any) -> Player:
     policy = RulePolicy(rule, preset.observation_space, preset.action_space)
     bare = replace(preset, name=policy.name, bodies=BodySettings(), frame_space=preset.observation_space)
     return Player(bare, policy, source)
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
