@@ -183,10 +183,10 @@ def measure(out: Path, row: Row, seed: int) -> None:
     import torch
 
     torch.set_num_threads(1)
-    began = time.monotonic()
+    began = time.process_time()  # on one thread, the wall time of an idle machine
     with tempfile.TemporaryDirectory() as folder:
         result = peers(row, seed) if row.agent.startswith("SB3") else ours(row, seed, folder)
-    file_of(out, row, seed).write_text(json.dumps({**result, "seconds": time.monotonic() - began}))
+    file_of(out, row, seed).write_text(json.dumps({**result, "seconds": time.process_time() - began}))
 
 
 def table(out: Path, rows: list[Row], seeds: int) -> str:

@@ -21,12 +21,13 @@ from typing import Any
 
 import torch
 
+from all.approximation.capture.products import Products
 from all.approximation.capture.recording import Recording
 from all.approximation.capture.scratch import keeping_scratch, runner
 from all.approximation.capture.tracing import FILLS, Graph, Trace
 
 MOST_ENTRIES = 400
-_MANIFEST, _SOURCE = "graph.json", "graph.py"
+_MANIFEST, _SOURCE, _PRODUCT = "graph.json", "graph.py", "product"
 _CHOSEN_CACHE = os.environ.get("TORCHINDUCTOR_CACHE_DIR")  # before inductor sets it for itself
 _guards: Any = torch._C._dynamo.guards
 # What inductor's Python code calls, under its names. A graph that needs anything else is not kept.
@@ -53,6 +54,8 @@ def shelved_graph(recording: Recording) -> Graph | None:
             raise ValueError("damaged")
         scope = {**_SCOPE, "extern_kernels": SimpleNamespace(**_LIBRARY)}
         scope |= {name: _kernel(folder / f"{number}.so") for number, name in enumerate(manifest["kernels"])}
+        if _PRODUCT in scope:
+            scope["extern_kernels"] = Products(scope[_PRODUCT], scope["extern_kernels"])
         exec(compile((folder / _SOURCE).read_text("utf-8"), folder / _SOURCE, "exec"), scope)
         held = [
             torch.zeros(each["shape"], dtype=getattr(torch, each["dtype"]))
@@ -75,7 +78,9 @@ def shelve(recording: Recording, trace: Trace, call: Any) -> None:
     if not inspect.ismethod(call) or call.__self__.partitions:  # type: ignore[attr-defined]
         return
     scope, used = call.__func__.__globals__, call.__func__.__code__.co_names
-    kernels = [name for name in used if name.startswith("cpp_") and name in scope]
+    kernels = {name: scope[name] for name in used if name.startswith("cpp_") and name in scope}
+    if isinstance(library := scope.get("extern_kernels"), Products):
+        kernels[_PRODUCT] = library.kernel
     unknown = {name for name in used if name in scope} - {*kernels, *_SCOPE, "extern_kernels", *vars(builtins)}
     source, order = inspect.getsource(call), {tensor.data_ptr(): index for index, tensor in enumerate(trace.held)}
     draws = [(fill.__name__, order[tensor.data_ptr()]) for fill, tensor in trace.draws]
@@ -90,15 +95,15 @@ def shelve(recording: Recording, trace: Trace, call: Any) -> None:
         return
     folder, manifest = (
         _entry(recording),
-        {"kernels": kernels, "held": held, "draws": draws, "returns_input": trace.returns_input},
+        {"kernels": list(kernels), "held": held, "draws": draws, "returns_input": trace.returns_input},
     )
     with contextlib.suppress(OSError, AttributeError):  # no room, another job was first, or a kernel with no file
         folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as name:
             draft = Path(name)
             (draft / _SOURCE).write_text(f"class Runner:\n    def __init__(self, partitions): ...\n{source}", "utf-8")
-            for number, kernel in enumerate(kernels):
-                shutil.copyfile(scope[kernel].__self__.__file__, draft / f"{number}.so")
+            for number, kernel in enumerate(kernels.values()):
+                shutil.copyfile(kernel.__self__.__file__, draft / f"{number}.so")
             (draft / _MANIFEST).write_text(json.dumps({**manifest, "checksum": _checksum(draft, manifest)}))
             draft.rename(folder)
         for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-MOST_ENTRIES]:
@@ -121,7 +126,7 @@ def _entry(recording: Recording) -> Path:
 
 @functools.cache
 def _toolchain() -> Any:
-    ours = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
+    ours = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.*"))]
     return (
         ours,
         torch.__version__,
