@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -40,8 +41,12 @@ def seconds(function: Callable[[], object], repeats: int) -> float:
     return statistics.median(times)
 
 
-def environment_seconds(env: str, n_envs: int, calls: int) -> float:
+def environment_seconds(env: Any, n_envs: int, calls: int) -> float:
     """For one random step. Atari games run on every core, at 84×84."""
+    if not isinstance(env, str):
+        env.reset(seed=0)
+        batches = [env.action_space.sample() for _ in range(calls)]
+        return seconds(lambda: [*map(env.step, batches)], 9) / (calls * n_envs)
     if env not in gymnasium.registry:
         games, random = atari.emulators(env.lower(), n_envs), np.random.default_rng(0)
         games.reset(seed=0)
@@ -55,7 +60,7 @@ def environment_seconds(env: str, n_envs: int, calls: int) -> float:
     return seconds(lambda: [bare.step(action)[2] and bare.reset() for action in actions], 9) / calls
 
 
-def arithmetic_seconds(agent: str, env: str, settings: dict, steps: int, threads: int) -> float:
+def arithmetic_seconds(agent: str, env: Any, settings: dict, steps: int, threads: int) -> float:
     """For one step. An eager run of `steps` steps, once learning has begun, shows which operations it takes."""
     builder = configured(agent, env, None, None, {**settings, "compile": "off"})
     preset = builder.build()

@@ -1,15 +1,20 @@
 """What a million Atari steps cost in replay: resident memory, and time.
 
-    python benchmarks/memory.py [--games Pong Breakout Seaquest]
+    python benchmarks/memory.py [--games Pong Breakout Seaquest] [--whole-run]
 
 Each game is played at random for a while, and those rows are stored over and over. That does not help compression,
 which sees one frame and its key frame at a time. Each game has a process of its own, so none inherits free memory.
+
+`--whole-run` instead trains `dqn` with its defaults, and gives the growth of peak resident memory from step 2,000 to
+step 200,000, checkpoints included.
 """
 
 import argparse
 import itertools
 import multiprocessing
+import resource
 import statistics
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
@@ -17,6 +22,7 @@ from types import SimpleNamespace
 import psutil
 import torch
 
+from all import train
 from all.bodies import FrameStack
 from all.environments import AtariEnvironment
 from all.experiments.process import torch_for_run
@@ -78,15 +84,31 @@ def measure(game: str, kind: type) -> str:
     return f"| {game} | {'Prioritized' if kind is PrioritizedReplayBuffer else 'Uniform'} | {size:,.0f} | {times} |"
 
 
+def whole_run(game: str, *_: object) -> str:
+    peaks = []
+
+    def note(event: dict) -> bool:
+        if event["step"] >= 2_000:
+            peaks.append((event["step"], 1_024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+        return event["step"] < 200_000
+
+    with tempfile.TemporaryDirectory() as out:
+        train("dqn", game, out=out, quiet=True, on_episode=note, on_checkpoint=note)
+    (first, before), (last, after) = peaks[0], peaks[-1]
+    return f"| {game} | {before >> 20:,} | {after >> 20:,} | {(after - before) / (last - first):,.0f} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--games", nargs="+", default=["Pong", "Breakout", "Seaquest"])
-    kinds = itertools.cycle([ExperienceReplayBuffer, PrioritizedReplayBuffer])
-    print("| Game | Replay | Bytes | Storing 16, ms at 100,000 and 1,000,000 | Drawing 32 | Of an update |")
-    print("|---" * 6 + "|")
-    for game, kind in zip(parser.parse_args().games, kinds, strict=False):
+    parser.add_argument("--whole-run", action="store_true")
+    options, kinds = parser.parse_args(), itertools.cycle([ExperienceReplayBuffer, PrioritizedReplayBuffer])
+    titles = ["Replay", "Bytes", "Storing 16, ms at 100,000 and 1,000,000", "Drawing 32", "Of an update"]
+    titles = ["Game", *(["MB at first", "MB at the end", "Bytes a step"] if options.whole_run else titles)]
+    print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
+    for game, kind in zip(options.games, kinds, strict=False):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(pool.submit(measure, game, kind).result(), flush=True)
+            print(pool.submit(whole_run if options.whole_run else measure, game, kind).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Work(NamedTuple):
@@ -36,16 +36,25 @@ class Work(NamedTuple):
     n_steps: int = 128  # of rollout agents
     epochs: int = 4
     lstm: int = 0  # units; the actor and the critic each have their own
+    is_batched: bool = False
+
+    def source(self) -> Any:
+        import gymnasium
+
+        return gymnasium.make_vec(self.env, self.n_envs, "vector_entry_point") if self.is_batched else self.env
 
 
 WORK = {
     "DQN, CartPole": Work("dqn", "CartPole-v1", 1, [64, 64], 64, 1, 2_000, (1, 2)),
     "PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64, 64], 256, 0, 5_120, (1, 2)),
     "SAC, Pendulum": Work("sac", "Pendulum-v1", 1, [256, 256], 256, 1, 100, (1, 2)),
+    "SAC, Pendulum, small": Work("sac", "Pendulum-v1", 1, [64, 64], 100, 1, 500, (1, 2)),
     "PPO, Pong": Work("ppo", "Pong", 8, [512], 256, 0, 2_048, (2,)),
     "DQN, Pong": Work("dqn", "Pong", 1, [512], 32, 4, 200, (2,)),
     # rl-baselines3-zoo's rollouts and epochs for CartPole without velocities
     "Recurrent PPO, CartPole": Work("ppo", "CartPole-v1", 8, [64], 256, 0, 512, (1, 2), 32, 20, lstm=64),
+    # Gymnasium's own vector CartPole. The peers cannot step it, so it is measured against its floor.
+    "PPO, 1,024 CartPoles": Work("ppo", "CartPole-v1", 1_024, [64, 64], 8_192, 0, 131_072, (1, 2), 32, is_batched=True),
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
@@ -100,7 +109,7 @@ def run_ours(work: Work) -> None:
 
     Training._work = work_in_slices
     with tempfile.TemporaryDirectory() as out:
-        train(work.agent, work.env, steps=10**7, eval_every=0, quiet=True, out=out, **our_settings(work))
+        train(work.agent, work.source(), steps=10**7, eval_every=0, quiet=True, out=out, **our_settings(work))
 
 
 def run_peer(library: str, work: Work, threads: int) -> None:
@@ -142,8 +151,8 @@ def floor(work: Work) -> tuple[float, float]:
     from floor import arithmetic_seconds, environment_seconds
 
     steps = work.n_steps * work.n_envs if work.agent == "ppo" else 20
-    arithmetic = min(arithmetic_seconds(work.agent, work.env, our_settings(work), steps, n) for n in work.threads)
-    return 1e6 * environment_seconds(work.env, work.n_envs, 200), 1e6 * arithmetic
+    arithmetic = min(arithmetic_seconds(work.agent, work.source(), our_settings(work), steps, n) for n in work.threads)
+    return 1e6 * environment_seconds(work.source(), work.n_envs, 200), 1e6 * arithmetic
 
 
 def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, float]:
@@ -184,11 +193,19 @@ def main() -> None:
         library, name, threads = options.worker
         return run_ours(WORK[name]) if library == "all" else run_peer(library, WORK[name], int(threads))
     libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
-    titles = ["Work", *libraries, "Ratio to the fastest peer", "Floor", "Environment + arithmetic, µs", "Start-up, s"]
+    titles = [
+        "Work",
+        *libraries,
+        "Ratio to the fastest peer",
+        "Share of the floor",
+        "Environment + arithmetic, µs",
+        "Start-up, s",
+    ]
     print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for name in filter(re.compile(options.only).search, WORK):
         work = WORK[name]
         able = {library: python for library, python in libraries.items() if library != "sbx" or not work.lstm}
+        able = {"all": sys.executable} if work.is_batched else able
         with tempfile.TemporaryDirectory() as cache:
             start_ups = ""
             if options.start_up:
@@ -197,7 +214,8 @@ def main() -> None:
             speeds = measure(name, able, options.rounds)
         cells = [f"{speeds[library]:,.0f}" if library in speeds else "" for library in libraries]
         ours, parts = speeds.pop("all"), floor(work)
-        cells += [f"{ours / max(speeds.values()):.2f}×", f"{1e6 / sum(parts):,.0f}", "{:,.0f} + {:,.0f}".format(*parts)]
+        cells += [f"{ours / max(speeds.values()):.2f}×" if speeds else "", f"{ours * sum(parts) / 1e6:.0%}"]
+        cells += ["{:,.1f} + {:,.1f}".format(*parts)]
         print(f"| {name} | {' | '.join(cells)} | {start_ups} |", flush=True)
 
 

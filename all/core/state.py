@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -104,7 +106,9 @@ class State:
         if key == "observation":
             return State.wrap({**self._fields, key: tree_map(_as_tensor, value)}, self.shape)
         if key in _SCALAR_TYPES:
-            value = _flag_or_float(key, value, self.shape, self.device) if self.shape else _SCALAR_TYPES[key](value)
+            value = (
+                _flag_or_float(key, value, self.shape, self.done.device) if self.shape else _SCALAR_TYPES[key](value)
+            )
         return State.wrap({**self._fields, key: value}, self.shape, self.frames)
 
     def to(self, device: Device) -> Self:
@@ -193,7 +197,7 @@ class State:
                 return leaf
             for _ in self.shape[1:]:
                 leaf = [item for row in leaf for item in row]
-            return _pick(leaf, rearrange(torch.arange(len(leaf), device=self.device).view(self.shape)).tolist())
+            return _pick(leaf, rearrange(torch.arange(len(leaf), device=self.done.device).view(self.shape)).tolist())
 
         fields = tree_map(follow, self._fields)
         shape = tuple(fields["done"].shape)
@@ -239,8 +243,9 @@ class StateArray(State):
         """A flat array with the rows of `other` where `which` is true."""
         if not any(which):
             return self
-        both = StateArray.cat([self, other])
-        return both[torch.tensor([row + len(self) * bool(taken) for row, taken in enumerate(which)])]
+        if all(which):
+            return other
+        return StateArray.cat([self, other])[torch.from_numpy(np.arange(len(self)) + len(self) * np.array(which, bool))]
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -306,10 +311,13 @@ def _stack(values: list[Any], device: Device) -> Any:
 
 
 def _pick(items: list[Any], numbers: Any) -> Any:
-    return [_pick(items, number) for number in numbers] if isinstance(numbers, list) else items[numbers]
+    if not isinstance(numbers, list):
+        return items[numbers]
+    is_flat = not (numbers and isinstance(numbers[0], list))
+    return list(map(items.__getitem__ if is_flat else partial(_pick, items), numbers))
 
 
 def _join_lists(lists: Sequence[list[Any]], axis: int) -> list[Any]:
     if axis == 0:
-        return [item for items in lists for item in items]
+        return list(chain.from_iterable(lists))
     return [_join_lists(rows, axis - 1) for rows in zip(*lists, strict=True)]

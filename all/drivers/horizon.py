@@ -1,5 +1,7 @@
 """The discount factor, from how long episodes last and how they end."""
 
+import numpy as np
+
 from all.core import Stateful
 
 LONGEST_HORIZON, USUAL_DISCOUNT = 200, 0.99
@@ -25,15 +27,14 @@ class Horizon(Stateful):
         self._near_goals = near_goals
         self.discount_factor = self._first = discount_factor
         self._rows = self._longest = 0
-        self._starts: list[int] = []  # the row at which each environment's episode began
+        self._starts = np.zeros((), np.int64)  # the row at which each environment's episode began
         self._has_terminated = False
 
     def observe(self, done: list[bool], masks: list[float]) -> None:
-        self._starts = self._starts or [0] * len(done)
         if True in done or (self._longest and self._rows % ROWS_PER_CHECK == 0):
-            self._longest = max(self._longest, self._rows - min(self._starts))
+            self._longest = max(self._longest, self._rows - int(self._starts.min()))
             self._has_terminated |= 0 in masks and not self._near_goals
-            self._starts = [self._rows + 1 if ended else start for start, ended in zip(self._starts, done, strict=True)]
+            self._starts = np.where(done, self._rows + 1, self._starts)
             least = max(USUAL_DISCOUNT, self._first) if self._has_terminated else 0
             self.discount_factor = max(discount_for(self._longest), least)
         self._rows += 1

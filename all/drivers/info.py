@@ -54,10 +54,12 @@ class InfoFields:
             self._unseen.discard(key)
         values: Any = [None] * len(states) if column is None else column
         try:
-            rows = np.array([default if value is None else np.asarray(value) for value in values], np.float32)
+            if not {float, np.float32, np.float64}.issuperset(map(type, values)):
+                values = [default if value is None else np.asarray(value) for value in values]
+            rows = np.array(values, np.float32)
             return torch.from_numpy(rows.reshape(len(states), *default.shape))
         except (TypeError, ValueError):
             raise InputError(
-                f"info[{key!r}] must be numbers of shape {default.shape}, not {values[0]!r:.60}; "
+                f"info[{key!r}] must be numbers of shape {default.shape}, not {column[0]!r:.60}; "
                 f"for another shape, declare a value that has it: info_keys = {{{key!r}: [0.0, 0.0]}}"
             ) from None

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from all.core import Stateful
 from all.drivers.rewards import RewardScaler
 
@@ -26,7 +28,7 @@ class Limit(Stateful):
         self.limit, self._interval = limit - MARGIN * abs(limit), run_steps / ADJUSTMENTS
         self.scaler = RewardScaler("adaptive", 1.0, discount_factor)
         self.multiplier = self._integral = 0.0
-        self._running: list[float | None] = []  # `None` where the next row starts an episode
+        self._running = np.full(1, np.nan)  # NaN where the next row starts an episode
         self._finished: list[float] = []
         self._smoothed: float | None = None
         self._adjusted_at = 0
@@ -34,18 +36,17 @@ class Limit(Stateful):
     def observe(self, costs: list[float], done: list[bool], masks: list[float], steps: int) -> None:
         """Count one row of each environment."""
         self.scaler.observe(costs, done, masks)
-        self._running = self._running or [None] * len(costs)
-        for env, (cost, so_far) in enumerate(zip(costs, self._running, strict=True)):
-            total = 0.0 if so_far is None else so_far + cost
-            self._running[env] = None if done[env] else total
-            if done[env] and so_far is not None:
-                self._finished.append(total)
+        totals = self._running + costs
+        self._running = np.where(np.isnan(totals), 0, totals)
+        if True in done:
+            self._finished += totals[done & ~np.isnan(totals)].tolist()
+            self._running[done] = np.nan
         if self._finished and steps >= self._adjusted_at + self._interval:
             self._adjust(statistics.fmean(self._finished), min((steps - self._adjusted_at) / self._interval, 4))
             self._finished, self._adjusted_at = [], steps
 
     def cut(self) -> None:
-        self._running, self.scaler.returns = [], []
+        self._running, self.scaler.returns = np.full(1, np.nan), []
 
     def _adjust(self, cost: float, intervals: float) -> None:
         before = cost if self._smoothed is None else self._smoothed

@@ -8,6 +8,7 @@ from all.core import Stateful
 from all.memory import Batch
 
 LARGEST_RETURN = 5
+MANY_ENVIRONMENTS = 64  # from which arrays are quicker than a loop
 
 
 class RewardScaler(Stateful):
@@ -29,10 +30,13 @@ class RewardScaler(Stateful):
         self.count, self.mean, self.variance = 0, 0.0, 0.0
         self.low, self.high = 0.0, 0.0
         # Where the next row starts an episode, and so has no reward, there is `None` or a list of what to go on from.
-        self.returns: list[Any] = []
+        self.returns: Any = []
 
     def observe(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
         """Count one row of each environment."""
+        if len(rewards) >= MANY_ENVIRONMENTS:
+            self._observe_many(np.array(rewards), np.array(done), np.array(masks))
+            return
         self.returns = self.returns or [None] * len(rewards)
         for env, (reward, so_far) in enumerate(zip(rewards, self.returns, strict=True)):
             if so_far is None or isinstance(so_far, list):
@@ -59,26 +63,24 @@ class RewardScaler(Stateful):
             rewards = (rewards - self.low) / (self.high - self.low or 1.0)
         elif self.kind == "standard":
             rewards = (rewards - self.mean) / (math.sqrt(self.variance) + 1e-3)
-        elif self.kind == "rms":
-            rewards = rewards / (math.sqrt(self.variance + self.mean**2) or 1.0)
-        elif self.kind == "return":
-            rewards = (rewards / (math.sqrt(self.variance) or 1.0)).clip(-10, 10)
         elif self.kind == "adaptive":
             # The first reward may come in a rollout's last row, which is yet to be counted.
             rewards = rewards / (self.unit or float(abs(rewards).max()) or 1.0)
+        elif self.kind != "none":
+            rewards = rewards / (self.unit or 1.0)
+            rewards = rewards.clip(-10, 10) if self.kind == "return" else rewards
         return rewards * self.factor
 
     @property
     def unit(self) -> float:
-        """What `adaptive` divides by. It is 0 until a reward has come."""
-        return max(math.sqrt(self.variance), max(-self.low, self.high) / LARGEST_RETURN)
+        """What `rms`, `return` and `adaptive` divide by. It is 0 until a reward has come."""
+        deviation = math.sqrt(self.variance + self.mean**2 * (self.kind == "rms"))
+        return max(deviation, max(-self.low, self.high) / LARGEST_RETURN) if self.kind == "adaptive" else deviation
 
     @property
     def worth(self) -> float | None:
         """One scaled reward in the environment's units, where scaling is a division."""
-        units = {"none": 1, "adaptive": self.unit or 1, "return": math.sqrt(self.variance) or 1}
-        units["rms"] = math.sqrt(self.variance + self.mean**2) or 1
-        return units[self.kind] / self.factor if self.kind in units else None
+        return (self.unit or 1) / self.factor if self.kind in ("none", "rms", "return", "adaptive") else None
 
     def make_room_for(self, batch: Batch) -> Batch:
         """For rewards that the environment never gave, as if the largest came at every step."""
@@ -95,6 +97,23 @@ class RewardScaler(Stateful):
             summed = scaled if steps is None else np.vecdot(scaled, weights.numpy(force=True))
             fields["rewards"] = torch.from_numpy(summed)
         return Batch(fields)
+
+    def _observe_many(self, rewards: np.ndarray, done: np.ndarray, masks: np.ndarray) -> None:
+        """The same with arrays. `returns` then holds what each goes on from, and whether it starts an episode."""
+        if isinstance(self.returns, list):
+            loose = self.returns or [None] * len(rewards)
+            self.returns = np.array([so_far or 0.0 for so_far in loose]), np.array([each is None for each in loose])
+        so_far, starts = self.returns
+        totals = np.where(starts, so_far, self.discount_factor * so_far + rewards)
+        values = (totals if self.kind in ("return", "adaptive") else rewards)[~starts]
+        self.returns = totals * masks * (self.kind == "adaptive" or ~done), done
+        if len(values):
+            low, high, shift = float(values.min()), float(values.max()), float(values.mean()) - self.mean
+            self.low, self.high = (min(self.low, low), max(self.high, high)) if self.count else (low, high)
+            self.count += len(values)
+            share = len(values) / self.count
+            self.mean += share * shift
+            self.variance += share * (float(values.var()) - self.variance + (1 - share) * shift**2)
 
     def _add(self, value: float) -> None:
         self.low, self.high = (min(self.low, value), max(self.high, value)) if self.count else (value, value)

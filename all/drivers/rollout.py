@@ -56,6 +56,11 @@ class RolloutAgent(Learner):
         self.memory = Rollout((config or self.Config()).n_steps)
         super().__init__(config, **parts)
 
+    @property
+    def keeps_observations(self) -> bool:
+        """Whether observations that come on its GPU can stay there until the update."""
+        return self.device.type != "cpu" and not (self.novelty or self.teaching or self.recall or self._upkeep.ranks)
+
     def decide(self, states: StateArray) -> dict[str, Tree]:
         """For an actor `policy` and a critic `v`, on shared `features`."""
         features = self.features.explore(states)
@@ -105,7 +110,7 @@ class RolloutAgent(Learner):
             return
         order = torch.randperm(rows)
         padded = torch.cat([order, order[: -rows % size]])
-        shuffled = tree_map(lambda leaf: leaf.index_select(0, padded), rollout)
+        shuffled = tree_map(lambda leaf: leaf.index_select(0, padded.to(leaf.device)), rollout)
         shuffled["weights"][rows:] = 0
         pieces = tree_map(lambda leaf: list(leaf.split(size)), shuffled)
         for index in range(len(padded) // size):

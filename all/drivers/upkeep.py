@@ -25,18 +25,18 @@ class Upkeep:
         self.approximations = find(agent, Approximation)
         self.schedules = [schedule.to(device) for schedule in find(agent, LinearScheduler)]
         self.scalers = [scaler for scaler in find(agent, Scaler) if scaler.samples]
-        self._ranks: Ranks | None = None
+        self.ranks: Ranks | None = None
 
     def share_with(self, ranks: Ranks) -> None:
-        self._ranks = ranks
+        self.ranks = ranks
         for approximation in self.approximations:
             approximation.ranks = ranks
 
     def of_every_rank(self, *columns: Tensor) -> tuple[Tensor, ...]:
         """Flat columns of one length, joined with the other ranks' own."""
-        if not self._ranks:
+        if not self.ranks:
             return columns
-        joined = self._ranks.concatenate(torch.stack(columns, 1)).unbind(1)
+        joined = self.ranks.concatenate(torch.stack(columns, 1)).unbind(1)
         return tuple(column.to(own.dtype) for column, own in zip(joined, columns, strict=True))
 
     def move_schedules(self, position: int) -> None:
@@ -53,7 +53,7 @@ class Upkeep:
             leaf = tree_at(observations, scaler.path)
             if not isinstance(leaf, Tensor):
                 raise InputError("a Scaler for part of a nested observation needs its keys: Scaler(shape, path=('x',))")
-            scaler.observe(self._ranks.concatenate(leaf) if self._ranks and scaler.count < scaler.samples else leaf)
+            scaler.observe(self.ranks.concatenate(leaf) if self.ranks and scaler.count < scaler.samples else leaf)
 
     def fit_scalers_to_log(self, rows: dict[str, Tree], frames: int) -> None:
         if self.scalers:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from all.core import InputError, StateArray
@@ -14,6 +15,7 @@ from all.core.state import Device
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.environments.conversion import StateReader
 from all.environments.copies import Copies
+from all.environments.names import batched_attribute
 from all.environments.text import readable
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.wrapper_stack import Columns, WrapperStack
@@ -33,52 +35,85 @@ def GymVectorEnvironment(
 class _Adapter(VectorEnvironment):
     """NEXT_STEP is our own convention. The other modes leave no call free for an episode's last row, and cannot skip
     one environment, so there it takes a step that is thrown away, and is then reset again.
+
+    Where one copy cannot be reset alone, that step stays the new episode's first. Its action is then a neutral one, and
+    only the score counts it.
     """
 
-    def __init__(self, env: VectorEnv, name: str, **options: Any) -> None:
-        super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space, **options)
+    def __init__(self, env: Any, name: str, **options: Any) -> None:
+        names = "num_envs", "single_observation_space", "single_action_space"
+        super().__init__(name, *(batched_attribute(env, each) for each in names), **options)
         self._stack = WrapperStack(env, name)
-        self._ended = np.zeros(env.num_envs, bool)
+        self._ended = np.zeros(self.num_envs, bool)
         self._shown: Any = None  # observations and info of the simulators as they now stand
-        if self._stack.mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, AsyncVectorEnv):
+        self._neutral = _legal_action(self.action_space, None)
+        is_same_step = self._stack.mode is AutoresetMode.SAME_STEP
+        self._resets_some: bool | None = None if is_same_step and not self._stack.has_copies else True
+        if is_same_step and isinstance(env.unwrapped, AsyncVectorEnv):
             _require_lasting_observations(env.unwrapped, name)
 
+    def leave_observations_on(self, device: torch.device) -> None:
+        self._stack.kept_device = torch.zeros(0, device=device).device  # with its index
+
     def _reset(self, seeds: Seeds) -> StateArray:
-        chosen = np.array([index in seeds for index in range(self.num_envs)])
+        chosen = np.zeros(self.num_envs, bool)
+        chosen[list(seeds)] = True
         self._ended &= ~chosen
+        if self._resets_some is None:
+            actions = tree_map(lambda leaf: np.stack([leaf] * self.num_envs), self._neutral)
+            self._resets_some = self._stack.can_reset_some(actions)
         if chosen.all():
             self._shown = self._stack.reset(next(iter(seeds.values())))
         else:
             observations, columns = self._stack.reset_some(chosen)
-            for index in np.flatnonzero(~chosen).tolist():  # of which a reset tells nothing
-                _put_row(columns, index, {key: old[index] for key, old in self._shown[1].items()}, self.num_envs)
-            self._shown = observations, columns
+            self._shown = observations, _merged(chosen, columns, self._shown[1])  # it tells nothing of the others
         return self._first_rows(chosen)
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
-        mode = self._stack.mode
+        mode, stack = self._stack.mode, self._stack
         restart = self._ended.copy() if mode is not AutoresetMode.NEXT_STEP else np.zeros_like(self._ended)
         seeds: Seeds = dict.fromkeys(np.flatnonzero(restart).tolist())
         if restart.all():
             return self._reset(seeds)
         if seeds and mode is AutoresetMode.DISABLED:
             self._reset(seeds)
-        if seeds and self.reader.is_masked:  # the agent chose for the old episode, and this is played in a new one
-            actions, masks = tree_map(np.copy, actions), self._first_rows(restart)["action_mask"].numpy()
-            for index in seeds:
-                tree_map(partial(_assign, index), actions, _legal_action(self.action_space, masks[index]))
-        observations, rewards, terminated, truncated, columns = self._stack.step(actions)
-        final_observations, final_infos = columns.pop("final_obs", None), columns.pop("final_info", None)
+        if seeds and (self.reader.is_masked or not self._resets_some):
+            actions = self._neutral_in(restart, actions)
+        before = stack.latest
+        observations, rewards, terminated, truncated, columns = stack.step(actions)
+        final_infos = columns.pop("final_info", None)
         self._shown, self._ended = (observations, columns), terminated | truncated
+        if not self._resets_some:  # an episode that its neutral step ended is left out
+            rewards = np.where(restart & self._ended, 0, rewards)
+            terminated, truncated, self._ended = terminated & ~restart, truncated & ~restart, self._ended & ~restart
         if mode is AutoresetMode.SAME_STEP and self._ended.any():
-            if final_observations is None:
-                raise InputError(f"{self.name} is in SAME_STEP mode, but its info has no final_obs")
-            observations, columns = tree_map(np.copy, observations), {key: list(x) for key, x in columns.items()}
-            for index in np.flatnonzero(self._ended).tolist():
-                tree_map(partial(_assign, index), observations, final_observations[index])
-                _put_row(columns, index, (final_infos and final_infos[index]) or {}, self.num_envs)
+            observations = self._with_final_observations(observations, before)
+            if final_infos or stack.has_copies:
+                rows = {index: (final_infos and final_infos[index]) or {} for index in np.flatnonzero(self._ended)}
+                columns = _with_rows(columns, rows, self.num_envs)
         state = self.reader.from_batch(observations, rewards, terminated, truncated, columns)
-        return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds else state
+        return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds and self._resets_some else state
+
+    def _neutral_in(self, rows: np.ndarray, actions: Tree) -> Tree:
+        """The agent chose for the old episode, and this is played in a new one."""
+        actions = tree_map(np.copy, actions)
+        tree_map(partial(_assign, rows), actions, self._neutral)
+        if self.reader.is_masked:
+            masks = self._first_rows(rows)["action_mask"].numpy()
+            for index in np.flatnonzero(rows):
+                tree_map(partial(_assign, index), actions, _legal_action(self.action_space, masks[index]))
+        return actions
+
+    def _with_final_observations(self, observations: Tree, before: Tree) -> Tree:
+        """A simulator that keeps none has those from `before` the last step stand in."""
+        final, observations = self._stack.ending, self._stack.own(observations)
+        if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
+            for index in np.flatnonzero(self._ended).tolist():
+                tree_map(partial(_assign, index), observations, self._stack.own(final[index]))
+        else:
+            final = before if final is None else self._stack.own(final)
+            tree_map(partial(_copy_rows, self._ended), observations, final)
+        return observations
 
     def _first_rows(self, chosen: np.ndarray) -> StateArray:
         """The other rows are marked as ended, since they are ignored, and may rightly have no legal action."""
@@ -118,12 +153,26 @@ def _legal_action(space: Any, mask: Any) -> Tree:
     return tree_map(legal, space_tree(space))
 
 
-def _put_row(columns: Columns, index: int, row: dict[str, Any], n: int) -> None:
-    for key in columns | row:
-        columns.setdefault(key, [None] * n)[index] = row.get(key)
+def _with_rows(columns: Columns, rows: dict[int, dict[str, Any]], n: int) -> Columns:
+    columns = {key: list(column) for key, column in columns.items()}
+    for index, row in rows.items():
+        for key in columns | row:
+            column = columns[key] if key in columns else columns.setdefault(key, [None] * n)
+            column[index] = row.get(key)
+    return columns
 
 
-def _assign(index: int, batch: np.ndarray, value: Any) -> None:
+def _merged(chosen: np.ndarray, new: Columns, old: Columns) -> Columns:
+    rows = {index: {key: column[index] for key, column in new.items()} for index in np.flatnonzero(chosen).tolist()}
+    return _with_rows(old, rows, len(chosen))
+
+
+def _copy_rows(rows: Any, batch: Any, source: Any) -> None:
+    rows = torch.from_numpy(rows) if torch.is_tensor(batch) else rows
+    batch[rows] = source[rows]
+
+
+def _assign(index: Any, batch: Any, value: Any) -> None:
     batch[index] = value
 
 

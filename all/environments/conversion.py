@@ -63,6 +63,16 @@ class _Leaf:
                     raise Misfit(f"{self.name} has the wrong type: expected {self.space.dtype}, got {array.dtype}")
         return array
 
+    def copied(self, batch: Any, n: int) -> Any:
+        """A checked copy of a batch. A tensor of floats stays one, on its device."""
+        if isinstance(batch, torch.Tensor):
+            if self.is_float and batch.shape == (n, *self.shape):
+                return batch.detach().to(torch.float32, copy=True)
+            if batch.dtype == torch.uint8 and self.dtype == np.uint8 and batch.shape == (n, *self.shape):
+                return batch.clone()
+            batch = as_array(batch)
+        return self.checked(batch, (n, *self.shape)).astype(self.dtype)
+
     def stacked(self, values: Sequence[Any]) -> np.ndarray:
         """A checked copy of one value from each environment."""
         try:
@@ -112,10 +122,7 @@ class StateReader:
 
     def from_batch(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> StateArray:
         """From values that are batched already."""
-        leaves = [
-            leaf.checked(leaf.find(observations), (len(rewards), *leaf.shape)).astype(leaf.dtype)
-            for leaf in self._leaves
-        ]
+        leaves = [leaf.copied(leaf.find(observations), len(rewards)) for leaf in self._leaves]
         return self._state(leaves, rewards, _flags(terminated, truncated), info)
 
     def from_caller(
@@ -149,17 +156,20 @@ class StateReader:
     def _ends_in_a_dictionary(self, length: int) -> bool:
         return isinstance(self._tree, tuple) and len(self._tree) == length and isinstance(self._tree[-1], dict)
 
-    def _state(self, leaves: list[np.ndarray], rewards: Any, flags: dict[str, Any], info: Any) -> StateArray:
+    def _state(self, leaves: list[Any], rewards: Any, flags: dict[str, Any], info: Any) -> StateArray:
+        tensors = []
         for leaf, batch in zip(self._leaves, leaves, strict=True):
+            is_array = type(batch) is np.ndarray
             if leaf.is_float:
-                if not np.vdot(batch, batch) < LARGEST**2:  # the quickest test
-                    _require_ordinary(leaf.name, batch)
+                if not (np.vdot(batch, batch) if is_array else batch.square().sum()) < LARGEST**2:  # the quickest test
+                    _require_ordinary(leaf.name, as_array(batch))
             elif not isinstance(leaf.space, Box):
-                leaf.require_in_range(batch)
+                leaf.require_in_range(as_array(batch))
+            tensors.append(torch.from_numpy(batch) if is_array else batch)
         rewards = _numbers("reward", rewards)
         if not sum(map(abs, rewards.tolist())) < LARGEST:
             _require_ordinary("reward", rewards)
-        observation = self._arrange([*map(torch.from_numpy, leaves)])
+        observation = self._arrange(tensors)
         fields = {"observation": observation, "reward": torch.from_numpy(rewards), **flags}
         if info:
             info = info if self._choices else {key: value for key, value in info.items() if key != "action_mask"}

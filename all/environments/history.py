@@ -5,7 +5,7 @@ import numpy as np
 
 from all.core import Stateful
 from all.core.saving import decode, encode
-from all.core.tree import Tree, tree_map
+from all.core.tree import Tree, tree_leaves, tree_map
 
 
 class ActionHistory(Stateful):
@@ -21,24 +21,29 @@ class ActionHistory(Stateful):
         self.seeds: list[int | None] = [None] * n_envs
         self.seeded_at = [0] * n_envs  # the value of `length` when each was seeded
         self.length = 0
-        self._actions: list[Tree] = []  # the latest calls' actions, and who was held in each
-        self._held: list[list[bool]] = []
+        # The latest calls' actions, and who was held in each. As many small arrays, they would pin freed frames in the
+        # heap, and a run on images would grow by gigabytes.
+        self._columns: Tree = None
+        self._kept = 0
 
     @property
     def is_complete(self) -> bool:
-        return None not in self.seeds and len(self._actions) >= self.length - min(self.seeded_at)
+        return None not in self.seeds and self._kept >= self.length - min(self.seeded_at)
 
     def append(self, actions: Tree, held: list[bool]) -> None:
-        self.length += 1
-        self._actions.append(actions)
-        self._held.append(held)
-        if len(self._actions) > self.limit:  # an episode may never end
+        if self._columns is None:
+            self._columns = tree_map(lambda leaf: np.array([leaf]), (actions, held))
+        if self._kept == len(self._columns[1]):
+            self._columns = tree_map(lambda column: np.concatenate([column, column]), self._columns)
+        tree_map(self._write, self._columns[0], actions)
+        self._write(self._columns[1], held)
+        self.length, self._kept = self.length + 1, self._kept + 1
+        if self._kept > self.limit:  # an episode may never end
             self._keep_last(self.limit // 2)
 
     def take_back(self) -> None:
         """Forget the last call, which failed."""
-        self.length -= 1
-        del self._actions[-1], self._held[-1]
+        self.length, self._kept = self.length - 1, self._kept - 1
 
     def seeded(self, seeds: dict[int, int | None]) -> None:
         for index, seed in seeds.items():
@@ -47,17 +52,23 @@ class ActionHistory(Stateful):
 
     def calls(self) -> list[tuple[int, Tree, list[bool]]]:
         """Each kept call's number, actions and held environments."""
-        return list(zip(range(self.length - len(self._actions), self.length), self._actions, self._held, strict=True))
+        rows = [tree_map(operator.itemgetter(row), self._columns) for row in range(self._kept)]
+        return [(self.length - self._kept + row, actions, held.tolist()) for row, (actions, held) in enumerate(rows)]
 
     def state_dict(self) -> dict[str, Any]:
-        actions = tree_map(lambda *leaves: np.stack(leaves), *self._actions) if self._actions else None
-        return {**super().state_dict(), "actions": encode(actions), "held": encode(np.array(self._held, bool))}
+        kept = tree_map(lambda column: column[: self._kept].copy(), self._columns) if self._kept else (None, None)
+        return {**super().state_dict(), "actions": encode(kept[0]), "held": encode(kept[1])}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        actions, self._held = decode(state["actions"]), decode(state["held"]).tolist()
-        self._actions = [tree_map(operator.itemgetter(call), actions) for call in range(len(self._held))]
+        actions, held = decode(state["actions"]), decode(state["held"])
+        self._columns, self._kept = (None, 0) if actions is None else ((actions, held), len(held))
+
+    def _write(self, column: np.ndarray, row: Any) -> None:
+        column[self._kept] = row
 
     def _keep_last(self, count: int) -> None:
-        surplus = max(0, len(self._actions) - count)
-        del self._actions[:surplus], self._held[:surplus]
+        if count < self._kept:
+            for column in tree_leaves(self._columns):
+                column[:count] = column[self._kept - count : self._kept]
+            self._kept = count

@@ -22,6 +22,21 @@ class IsAGame(InputError):
     """A factory gave a PettingZoo game."""
 
 
+class IsABatch(InputError):
+    """A factory gave a whole batch of environments, which is the second argument."""
+
+
+def is_batched(env: Any) -> bool:
+    """A Gymnasium vector environment, or an `Env` that steps many copies, as Isaac Lab's and ManiSkill's do."""
+    names = "num_envs", "single_observation_space", "single_action_space"
+    is_env = isinstance(env, gymnasium.Env)
+    return isinstance(env, gymnasium.vector.VectorEnv) or (is_env and all(map(env.has_wrapper_attr, names)))
+
+
+def batched_attribute(env: Any, name: str) -> Any:
+    return env.get_wrapper_attr(name) if isinstance(env, gymnasium.Env) else getattr(env, name)
+
+
 def is_game(env: Any) -> bool:
     """Whether this is a PettingZoo game, of either kind. Asking does not import PettingZoo."""
     pettingzoo = sys.modules.get("pettingzoo")

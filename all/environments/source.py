@@ -19,7 +19,17 @@ from all.environments import atari
 from all.environments.adapter import GymVectorEnvironment
 from all.environments.copies import Copies
 from all.environments.games.source import PREFIX, GameSource
-from all.environments.names import ATARI_ENTRY_POINT, IsAGame, is_game, is_game_name, look_up, require_environment
+from all.environments.names import (
+    ATARI_ENTRY_POINT,
+    IsABatch,
+    IsAGame,
+    batched_attribute,
+    is_batched,
+    is_game,
+    is_game_name,
+    look_up,
+    require_environment,
+)
 from all.environments.settings import AtariSettings, EnvironmentSettings
 from all.environments.vector import VectorEnvironment
 
@@ -34,6 +44,7 @@ class Source:
         self.reference: str | None = None  # how another process can build it
         self.game: GameSource | None = None
         self._only: gymnasium.Env | None = None
+        self._batch_kwargs: dict[str, Any] | None = None  # with which a factory made the whole batch, once
         self.settings_type: type[EnvironmentSettings]
         if is_game(env) or (isinstance(env, str) and env.casefold().startswith(PREFIX)):
             self._become_game(env)
@@ -71,7 +82,7 @@ class Source:
             return self.game.resolve(settings)
         resolved: dict[str, Any] = {}
         if self.is_ready_made:
-            resolved["n_envs"] = getattr(self.given, "num_envs", 1)
+            resolved["n_envs"] = batched_attribute(self.given, "num_envs") if is_batched(self.given) else 1
         if settings.replay_actions == "auto":
             origins = [self.entry_point, *(str(reference_to(wrapper)) for wrapper in settings.wrapper)]
             is_known = all(origin.startswith(("gymnasium.", "ale_py.", "all.environments.")) for origin in origins)
@@ -143,6 +154,10 @@ class Source:
         except IsAGame:  # only calling a factory shows what it makes
             self._become_game(self.reference or self.given)
             return self.build(settings, device)
+        except IsABatch as made:
+            self._batch_kwargs, self.given, self.is_ready_made = settings.env_kwargs, made.args[1], True
+            weakref.finalize(self, self.given.close)
+            return self.build(settings, device)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
@@ -155,10 +170,10 @@ class Source:
         self.time_limit = None
 
     def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
-        is_vector = isinstance(self.given, VectorEnv)
+        is_vector = is_batched(self.given)
         unusable = ["env_kwargs", "env_workers", *["max_episode_steps", "wrapper"] * is_vector]
         for name in unusable:
-            if getattr(settings, name):
+            if getattr(settings, name) and (name != "env_kwargs" or settings.env_kwargs != self._batch_kwargs):
                 raise InputError(f"{name} cannot apply to an environment that is already built; pass a factory")
         if is_vector:
             return GymVectorEnvironment(self.given, self.name, **options)
@@ -199,8 +214,11 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
         if is_game(env):
             env.close()
             raise IsAGame(f"{name} gives a PettingZoo game")
-        env = require_environment(env, name)
-        env = TimeLimit(env, limit) if limit else env
+        if not is_batched(env):
+            env = require_environment(env, name)
+            env = TimeLimit(env, limit) if limit else env
+    if is_batched(env):
+        raise IsABatch(f"{name} gives a batch of environments", env)
     for wrapper in settings.wrapper:
         env = require_environment(import_object(wrapper)(env), f"the wrapper {wrapper}")
     return env

@@ -125,6 +125,9 @@ class VectorEnvironment(Stateful, ABC):
         """In every simulator."""
         raise InputError(f"the attributes of {self.name} cannot be set; pass a factory of single environments")
 
+    def leave_observations_on(self, device: torch.device) -> None:
+        """Those that a simulator gives as tensors on `device` are then never copied to main memory."""
+
     def close(self) -> None:
         """Release the simulators."""
 
@@ -151,6 +154,8 @@ class VectorEnvironment(Stateful, ABC):
 
     def _due_restarts(self, held: list[bool], was_done: list[bool]) -> list[bool]:
         """Those that start an episode now, and need more for it than their own reset."""
+        if self.history is None and self._ending is self._nobody:
+            return self._nobody
         starting = [done and not is_held for done, is_held in zip(was_done, held, strict=True)]
         due = [starts and (self._ending[i] or self._is_reseed_due(i)) for i, starts in enumerate(starting)]
         return due if any(due) else self._nobody
@@ -161,6 +166,7 @@ class VectorEnvironment(Stateful, ABC):
         if any(restart):
             state = state.with_rows(restart, self._restart([i for i in range(self.num_envs) if restart[i]]))
             self._ending = [ending and not restarts for ending, restarts in zip(self._ending, restart, strict=True)]
+            self._ending = self._ending if any(self._ending) else self._nobody
         return state
 
     def _is_reseed_due(self, index: int) -> bool:

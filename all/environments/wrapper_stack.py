@@ -15,6 +15,7 @@ from gymnasium.wrappers.vector import NormalizeObservation
 
 from all.core import InputError
 from all.core.tree import Tree, tree_leaves, tree_map
+from all.environments.names import batched_attribute
 
 Columns = dict[str, list[Any]]  # info, with `None` where an environment gave no value
 # By environment, since training and evaluation each adapt the same one.
@@ -22,7 +23,12 @@ _OWED_RESETS: WeakKeyDictionary[VectorEnv, np.ndarray] = WeakKeyDictionary()
 
 
 class WrapperStack:
-    """Takes and gives NumPy values, and gives info as columns, with the masks of any `action_masks` method."""
+    """Takes and gives NumPy values, and gives info as columns, with the masks of any `action_masks` method.
+
+    Observations that are tensors on `kept_device` stay so.
+    """
+
+    kept_device: torch.device | None = None
 
     def __init__(self, env: VectorEnv, name: str) -> None:
         while getattr(env, "_env_xp", None) is np:  # converting from NumPy gains nothing, and fails on a final_obs
@@ -30,24 +36,37 @@ class WrapperStack:
         self._env, self._base, self._name = env, env.unwrapped, name
         self._layers = [env]
         while self._layers[-1] is not self._base:
-            self._layers.append(self._layers[-1].env)  # type: ignore[attr-defined]
-        # The attribute comes first, because all vector environments share one `metadata` dictionary.
-        mode = getattr(self._base, "autoreset_mode", env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self.mode = AutoresetMode(mode)
-        self._has_copies = isinstance(self._base, (SyncVectorEnv, AsyncVectorEnv))
+            self._layers.append(getattr(self._layers[-1], "env", self._base))
+        self.mode, self.size = _mode_of(env), batched_attribute(env, "num_envs")
+        self.has_copies = isinstance(self._base, (SyncVectorEnv, AsyncVectorEnv))
         self._masks = self._mask_method()
         self._device: torch.device | None = None  # where its arrays are, if they are tensors
-        self._latest: Tree = None
+        self.latest: Tree = None
+        self.ending: Any = None  # the last step's final observations: one for each copy, or a batch
 
     def reset(self, seed: int | None) -> tuple[Tree, Columns]:
-        self._settle_resets(np.ones(self._env.num_envs, bool))
+        self._settle_resets(np.ones(self.size, bool))
         observations, info = self._env.reset(seed=seed)
         self._device = next((leaf.device for leaf in tree_leaves(observations) if torch.is_tensor(leaf)), None)
         return self._read(observations, info)
 
     def reset_some(self, chosen: np.ndarray) -> tuple[Tree, Columns]:
+        before, shown = self.latest, self._partly_reset(chosen)
+        if not (self.has_copies or _same_rows(~chosen, before, self.latest)):
+            raise InputError(f"{self._name} ignores reset_mask, so it cannot end one episode while others go on")
+        return shown
+
+    def can_reset_some(self, actions: Tree) -> bool:
+        """By a trial, which needs a seeded reset after it."""
+        self.reset(0)
+        before, chosen = self.step(actions)[0], np.arange(self.size) == 0
+        return _same_rows(~chosen, before, self._partly_reset(chosen)[0])
+
+    def _partly_reset(self, chosen: np.ndarray) -> tuple[Tree, Columns]:
         self._settle_resets(chosen)
-        before = self._latest
+        options: dict[str, Any] = {"reset_mask": chosen}
+        if self._device:
+            options["env_idx"] = torch.tensor(np.flatnonzero(chosen), device=self._device)  # ManiSkill's name
         with ExitStack() as patches:
             for layer in self._layers:
                 if isinstance(layer, NormalizeObservation):  # it refuses, so as not to count the other rows twice
@@ -58,12 +77,7 @@ class WrapperStack:
             patches.enter_context(
                 _replaced(self._base, "reset", lambda seed=None, options=None: reset(seed=seed, options=dict(options)))
             )
-            observations, info = self._read(*self._env.reset(options={"reset_mask": chosen}))
-        if not self._has_copies:
-            for now, old in zip(tree_leaves(observations), tree_leaves(before), strict=True):
-                if not np.array_equal(now[~chosen], old[~chosen]):
-                    raise InputError(f"{self._name} ignores reset_mask, so pass a factory of single environments")
-        return observations, info
+            return self._read(*self._env.reset(options=options))
 
     def step(self, actions: Tree) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray, Columns]:
         actions = tree_map(partial(torch.tensor, device=self._device) if self._device else np.copy, actions)
@@ -74,7 +88,17 @@ class WrapperStack:
         if self.mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True):
             _OWED_RESETS[self._base] = _numpy(terminated) | _numpy(truncated)
         observations, columns = self._read(observations, info)
+        self.ending = None if isinstance(info, list) else info.get("final_obs", info.get("final_observation"))
+        self.ending = columns.pop("final_obs", None) if self.ending is None else self.ending
         return observations, _numpy(rewards), _numpy(terminated), _numpy(truncated), columns
+
+    def own(self, observations: Tree) -> Tree:
+        """A copy, since simulators write into the same arrays again."""
+
+        def copied(leaf: Any) -> Any:
+            return leaf.clone() if torch.is_tensor(leaf) and leaf.device == self.kept_device else np.copy(_numpy(leaf))
+
+        return tree_map(copied, observations)
 
     def _settle_resets(self, chosen: np.ndarray) -> None:
         """Without shared memory, an `AsyncVectorEnv` does not count our reset, and would spend a step on its own."""
@@ -86,18 +110,17 @@ class WrapperStack:
             owed &= ~chosen
 
     def _read(self, observations: Tree, info: Any) -> tuple[Tree, Columns]:
-        self._latest = tree_map(lambda leaf: np.copy(_numpy(leaf)), observations)
-        columns = _columns(info, self._env.num_envs)
+        self.latest, columns = self.own(observations), _columns(info, self.size)
         if self._masks and "action_mask" not in columns:
             columns["action_mask"] = [copy.deepcopy(mask) for mask in _numpy(self._masks())]
-        return self._latest, columns
+        return self.latest, columns
 
     def _mask_method(self) -> Any:
         for layer in self._layers:
             if callable(method := getattr(layer, "action_masks", None)):
                 return method
         call: Any = getattr(self._base, "call", None)
-        if self._has_copies and all(call("has_wrapper_attr", "action_masks")):
+        if self.has_copies and all(call("has_wrapper_attr", "action_masks")):
             return partial(call, "action_masks")
         return None
 
@@ -112,6 +135,20 @@ class _KeepsEnding(gymnasium.Wrapper):
             if "action_mask" not in info and self.has_wrapper_attr("action_masks"):
                 info = {**info, "action_mask": self.get_wrapper_attr("action_masks")()}
         return observation, reward, terminated, truncated, info
+
+
+def _mode_of(env: Any) -> AutoresetMode:
+    if hasattr(env, "auto_reset"):  # ManiSkill's wrapper
+        return AutoresetMode.SAME_STEP if env.auto_reset else AutoresetMode.DISABLED
+    usual = AutoresetMode.SAME_STEP if getattr(env.unwrapped, "is_vector_env", False) else AutoresetMode.DISABLED
+    usual = AutoresetMode.NEXT_STEP if isinstance(env, VectorEnv) else usual
+    # The attribute comes first, because all vector environments share one `metadata` dictionary.
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", usual)))
+
+
+def _same_rows(rows: np.ndarray, first: Tree, second: Tree) -> bool:
+    pairs = zip(tree_leaves(first), tree_leaves(second), strict=True)
+    return not any(_numpy((old != new).reshape(len(rows), -1).any(1))[rows].any() for old, new in pairs)
 
 
 @contextmanager
@@ -132,13 +169,15 @@ def _columns(info: Any, n: int) -> Columns:
         return {key: [_numpy(row.get(key)) for row in info] for key in {key: 0 for row in info for key in row}}
     columns = {}
     for key, values in info.items():
-        if not key.startswith("_"):
-            if isinstance(values := _numpy(values), dict):
-                inner = _columns(values, n)
-                values = [{name: column[row] for name, column in inner.items()} for row in range(n)]
-            if isinstance(values, (list, np.ndarray)) and len(values) == n:
-                given = info.get(f"_{key}", [True] * n)
-                columns[key] = [value if is_given else None for value, is_given in zip(values, given, strict=True)]
+        if str(key).startswith("_") or key in ("final_obs", "final_observation"):
+            continue
+        # There may be thousands of rows, so every loop over them is one of Python's own.
+        if isinstance(values := _numpy(values), dict) and (inner := _columns(values, n)):
+            values = list(map(dict, map(partial(zip, inner), zip(*inner.values(), strict=True))))
+        if (isinstance(values, list) or getattr(values, "ndim", 0)) and len(values) == n:
+            column = np.fromiter(values.copy() if isinstance(values, np.ndarray) else values, object, n)
+            column[~np.asarray(_numpy(info.get(f"_{key}", np.ones(n, bool))), bool)] = None
+            columns[key] = column.tolist()
     return columns
 
 

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
 from all.core.ranks import torchrun_ranks
+from all.core.state import as_array
 from all.core.threads import torch_threads, usable_cores
 from all.drivers.learner import CUT
 from all.environments import VectorEnvironment
@@ -39,12 +41,12 @@ class _StepCounter(Agent):
     def __init__(self, agent: Any, n_envs: int) -> None:
         self.agent = agent
         self.steps = 0
-        self.lengths = [0] * n_envs
+        self.lengths = np.zeros(n_envs, np.int64)
 
     def act(self, state: State) -> Any:
-        done = state.done.tolist()
-        self.steps += done.count(False)
-        self.lengths = [length + (not ended) for length, ended in zip(self.lengths, done, strict=True)]
+        running = ~as_array(state.done)
+        self.steps += int(np.count_nonzero(running))
+        self.lengths += running
         return self.agent.act(state)
 
 
@@ -52,7 +54,7 @@ class Interaction(Stateful):
     """Scores are kept outside all bodies, so they are unclipped and cover whole games. `wrap` adds the bodies, and
     `preset` says what else to measure."""
 
-    saved = ("_bodies", "_scores", "_ended", "pending")
+    saved = ("_bodies", "_ended", "pending")
     unsaved = ("_counter",)
 
     def __init__(
@@ -61,7 +63,7 @@ class Interaction(Stateful):
         self.environment = environment
         self.agent, self._counter = agent, _StepCounter(agent, environment.num_envs)
         self._bodies = wrap(self._counter)
-        self._scores = [0.0] * environment.num_envs
+        self._scores = np.zeros(environment.num_envs)
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
         self._earned = 0.0
         costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
@@ -70,6 +72,8 @@ class Interaction(Stateful):
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
         can_overlap = isinstance(agent, ReplayAgent) and agent.device.type == "cpu" and not torchrun_ranks()
         self._overlap = Overlap(agent) if can_overlap and isinstance(environment, Copies) else None
+        if isinstance(agent, RolloutAgent) and agent.keeps_observations and self._bodies is self._counter:
+            environment.leave_observations_on(agent.device)
         if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
             environment.opponents = Opponents(agent, wrap, environment, in_training=True)
 
@@ -79,12 +83,12 @@ class Interaction(Stateful):
 
     @property
     def lengths(self) -> list[int]:
-        return self._counter.lengths
+        return self._counter.lengths.tolist()
 
     @property
     def earned(self) -> float:
         """All reward so far. Only its changes mean anything."""
-        return self._earned + sum(self._scores)
+        return self._earned + float(self._scores.sum())
 
     def step(self) -> list[Episode]:
         """One call of the agent and of the environments. Gives the episodes that it finished."""
@@ -108,11 +112,12 @@ class Interaction(Stateful):
         return self._close_episodes(self.environment.end_episodes(which))
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "steps": self.steps, "lengths": list(self.lengths)}
+        return {**super().state_dict(), "steps": self.steps, "lengths": self.lengths, "scores": self._scores.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict({"measures": self.measures and self.measures.state_dict(), **state})
-        self._counter.steps, self._counter.lengths = state["steps"], list(state["lengths"])
+        self._counter.steps, self._counter.lengths = state["steps"], np.array(state["lengths"], np.int64)
+        self._scores = np.array(state["scores"], float)
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
         if self.pending is not None and self.environment.lost_episodes:
             last: Any = self.environment.state  # the agent has seen this row, but not as its episode's last
@@ -132,20 +137,19 @@ class Interaction(Stateful):
         return state
 
     def _score(self, state: State) -> list[Episode]:
-        self._scores = [score + reward for score, reward in zip(self._scores, state.reward.tolist(), strict=True)]
+        self._scores += as_array(state.reward)
         return self._close_episodes(state)
 
     def _close_episodes(self, state: State) -> list[Episode]:
         done, episodes = state.done.tolist(), []
         if True in done:
-            for env, (ended, ended_before) in enumerate(
-                zip(done, self.environment.waiting or self._ended, strict=True)
-            ):
-                if ended and not ended_before:
-                    measures = success_of(state, env) | (self.measures.close(env) if self.measures else {})
-                    episodes.append(Episode(env, self._scores[env], self.lengths[env], measures))
-                    self._earned += self._scores[env]
-                    self._scores[env], self.lengths[env] = 0.0, 0
+            envs = np.flatnonzero(np.greater(as_array(state.done), self.environment.waiting or self._ended))
+            scores, lengths = self._scores[envs].tolist(), self._counter.lengths[envs].tolist()
+            for env, score, length in zip(envs.tolist(), scores, lengths, strict=True):
+                measures = success_of(state, env) | (self.measures.close(env) if self.measures else {})
+                episodes.append(Episode(env, score, length, measures))
+            self._earned += sum(scores)
+            self._scores[envs] = self._counter.lengths[envs] = 0
         self._ended = done
         return episodes
 

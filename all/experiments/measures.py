@@ -9,6 +9,7 @@ import numpy as np
 from all.core import State, Stateful
 
 SUCCESS, LARGEST = "success", 1e300
+_PLAIN = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
 _TAKEN = {"step", "env", "return", "length", "seconds", "player", "mean", "std", "min", "max", "episodes"}
 _TAKEN |= {"returns", "lengths", "cut_short", "reward_per_step", "costs", "limits", "measures", "sampled", "players"}
 
@@ -16,37 +17,39 @@ _TAKEN |= {"returns", "lengths", "cut_short", "reward_per_step", "costs", "limit
 class Measures(Stateful):
     """Each cost is summed over the episode's steps. Each of `means` is averaged, and its last value is `KEY/final`."""
 
-    saved = ("_totals",)
+    saved = ("_sums", "_counts", "_lasts", "unseen_costs")
 
     def __init__(self, costs: Sequence[str], means: Sequence[str], n_envs: int) -> None:
         self._costs, self._keys = costs, list(dict.fromkeys([*costs, *means]))
-        self._totals: list[dict[str, tuple[float, int, float]]] = [{} for _ in range(n_envs)]  # sum, count and last
+        self._sums, self._counts, self._lasts = (np.zeros((len(self._keys), n_envs)) for _ in range(3))
         self.unseen_costs = set(costs)
 
     def observe(self, states: State, is_first: Sequence[bool]) -> None:
-        for key in self._keys:
-            for totals, number, skip in zip(self._totals, numbers_in(states, key), is_first, strict=False):
-                if number is not None and not skip:
-                    total, count, _ = totals.get(key, (0.0, 0, 0.0))
-                    totals[key] = total + number, count + 1, number
-                    self.unseen_costs.discard(key)
+        for key, sums, counts, lasts in zip(self._keys, self._sums, self._counts, self._lasts, strict=True):
+            numbers = numbers_in(states, key)
+            given = np.greater(~np.isnan(numbers), is_first)
+            np.add(sums, numbers, out=sums, where=given)
+            np.copyto(lasts, numbers, where=given)
+            counts += given
+            if key in self.unseen_costs and given.any():
+                self.unseen_costs.discard(key)
 
     def close(self, env: int) -> dict[str, float]:
-        totals, self._totals[env] = self._totals[env], {}
         measures = {}
-        for key in self._keys:
-            total, count, last = totals.get(key, (0.0, 0, 0.0))
+        columns = (each[:, env].tolist() for each in (self._sums, self._counts, self._lasts))
+        for key, total, count, last in zip(self._keys, *columns, strict=True):
             if key in self._costs:
                 measures[name_of(key)] = total
             elif count:
                 measures |= {name_of(key): total / count, f"{key}/final": last}
+        self._sums[:, env] = self._counts[:, env] = 0
         return measures
 
 
 def success_of(states: State, env: int) -> dict[str, float]:
     """As an episode's last row tells it."""
     key = "is_success" if "is_success" in states else SUCCESS  # Gymnasium-Robotics has both
-    number = numbers_in(states, key)[env] if key in states else None
+    number = _number_at(states[key][env], ()) if key in states else None
     return {} if number is None else {SUCCESS: number}
 
 
@@ -68,10 +71,13 @@ def name_of(key: str) -> str:
     return f"info/{key}" if key in _TAKEN else key
 
 
-def numbers_in(states: State, key: str) -> list[float | None]:
-    """One for each row, or none if no row has the key. A dot goes one level in."""
+def numbers_in(states: State, key: str) -> np.ndarray:
+    """One for each row, and NaN where it has none. A dot goes one level in."""
     first, *path = [key] if key in states else key.split(".")
-    return [_number_at(value, path) for value in states.get(first, ())]
+    column = states[first] if first in states else [None] * len(states)
+    if path or not _PLAIN.issuperset(map(type, column)):
+        column = [_number_at(value, path) for value in column]
+    return np.array(column, float)
 
 
 def _number_at(value: Any, path: Sequence[str]) -> float | None:

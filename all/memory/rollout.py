@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from all.core import State, Stateful
 from all.core.saving import decode, encode
@@ -49,7 +50,7 @@ class Rollout(Stateful):
         self._rows = [tree_map(operator.itemgetter(time), rows) for time in range(len(rows["done"]) if rows else 0)]
 
     def _stacked(self) -> dict[str, Tree]:
-        return tree_map(lambda *leaves: torch.cat(leaves).unflatten(0, (len(leaves), -1)), *self._rows)
+        return tree_map(_in_time, *self._rows)
 
 
 class EpisodeRollout(Rollout):
@@ -63,3 +64,9 @@ class EpisodeRollout(Rollout):
         if len(states) != 1:
             raise ValueError(f"whole episodes are collected from one environment, not {len(states)}")
         super().append(states, actions, info, **extras)
+
+
+def _in_time(*leaves: Tensor) -> Tensor:
+    if leaves[0].device != leaves[-1].device:  # the first rows came from a checkpoint
+        leaves = tuple(leaf.to(leaves[-1].device) for leaf in leaves)
+    return torch.cat(leaves).unflatten(0, (len(leaves), -1))

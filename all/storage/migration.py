@@ -45,7 +45,7 @@ def upgraded_checkpoint(state: dict[str, Any], interaction: Any = None, journal:
     if "environment" in old:
         bodies, counter = _split(old["_agent"])
         new |= {name: value for name, value in old.items() if name != "_agent"} | counter
-        new |= {"bodies": bodies, "pending": None}
+        new |= {"bodies": bodies, "pending": None, "scores": new.pop("_scores")}
     else:
         new["agent"] = old["_agent"]
     if "journal" in new:

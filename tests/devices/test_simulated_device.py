@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from all import load, train
 from tests.agents.forms import forms, is_offline, logged, small
 from tests.devices.simulated import DeviceFault
+from tests.environments.batched import Carts, PartlyResetCarts
 from tests.tasks import Echo
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")
@@ -114,3 +115,23 @@ def test_the_simulation_is_strict(fault, in_graph, words, accelerator):
     assert (x * 2).tolist() == [2, 4]
     with pytest.raises(DeviceFault, match=words), accelerator.graph(in_graph):
         fault(x)
+
+
+@pytest.mark.parametrize("kind", [Carts, PartlyResetCarts])
+def test_a_tensor_simulators_observations_never_visit_main_memory(kind, accelerator, tmp_path):
+    crossed, check = [], accelerator._check
+
+    def watch(operation, tensors, target):
+        if operation is torch.ops.aten._to_copy.default and target not in (None, tensors[0].device):
+            crossed.append((tensors[0].is_meta, tensors[0].dtype, tuple(tensors[0].shape)))
+        check(operation, tensors, target)
+
+    def between_checkpoints(event):
+        accelerator._check = watch if 30 < event["step"] < 90 else check
+
+    options = {"n_steps": 4, "epochs": 1, "eval_episodes": 1, "quiet": True, "on_episode": between_checkpoints}
+    run = train("ppo", kind(7, device="meta"), steps=130, device="meta", out=tmp_path, **options)
+    assert (True, torch.float32, (7,)) in crossed  # rewards
+    assert not [each for each in crossed if each[2] in ((7, 2), (28, 2), (14, 2)) and each[0]]
+    run.resume(steps=200, quiet=True)
+    assert run.summary["steps"] >= 200

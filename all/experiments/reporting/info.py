@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from all.core import StateArray, Stateful
 from all.experiments.measures import numbers_in
 
@@ -21,14 +23,14 @@ class InfoMeans(Stateful):
         return [key for key in self.keys if key not in self._seen]
 
     def observe(self, states: StateArray) -> None:
-        done = states.done.tolist()
         for key in self.keys:
-            for number, ended in zip(numbers_in(states, key), done, strict=False):
-                if number is not None:
+            numbers = numbers_in(states, key)
+            given = ~np.isnan(numbers)
+            for tag, rows in ((f"env/{key}", given), (f"env/{key}/final", given & states.done.numpy())):
+                if added := int(np.count_nonzero(rows)):
+                    total, count = self._totals.get(tag, (0.0, 0))
+                    self._totals[tag] = total + float(numbers[rows].sum()), count + added
                     self._seen.add(key)
-                    for tag in (f"env/{key}", f"env/{key}/final")[: 1 + ended]:
-                        total, count = self._totals.get(tag, (0.0, 0))
-                        self._totals[tag] = total + number, count + 1
 
     def take(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}
