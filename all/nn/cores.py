@@ -1,10 +1,27 @@
 """The one interface of everything that remembers, and the cores made of recurrent cells."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from all.core.tree import Tree, tree_map
+
+_sequence_kernel: ContextVar[Any] = ContextVar("sequence_kernel", default=None)
+
+
+@contextmanager
+def whole_sequences(kernel: Callable[..., Any] | None) -> Iterator[None]:
+    """Inside, a `CellCore` leaves its loop over time to `kernel`."""
+    token = _sequence_kernel.set(kernel)
+    try:
+        yield
+    finally:
+        _sequence_kernel.reset(token)
 
 
 class Core(nn.Module):
@@ -46,25 +63,44 @@ class CellCore(Core):
         return {name: inputs.new_zeros(shape) for name in ("h", "c")[: 1 + self.is_lstm]}
 
     def forward(self, inputs: Tensor, state: Tree, starts: Tensor | None = None) -> tuple[Tensor, Tree]:
-        keeps = None if starts is None else (~starts).to(inputs.dtype).unsqueeze(-1).unbind()
-        ends = []
+        keeps, ends = None if starts is None else (~starts).to(inputs.dtype), []
         for layer in range(self.cells.num_layers):
             input_weight, hidden_weight, input_bias, hidden_bias = (
                 getattr(self.cells, f"{name}_l{layer}", None)
                 for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
             )
-            assert input_weight is not None and hidden_weight is not None
-            cell, outputs = {name: value[layer] for name, value in state.items()}, []
+            assert input_weight is not None
+            cell = {name: value[layer] for name, value in state.items()}
             from_inputs = self.norms[2 * layer](functional.linear(inputs, input_weight, input_bias))
-            for time, from_input in enumerate(from_inputs.unbind()):
-                if keeps:
-                    cell = {name: value * keeps[time] for name, value in cell.items()}
-                from_hidden = self.norms[2 * layer + 1](functional.linear(cell["h"], hidden_weight, hidden_bias))
-                cell = (_lstm_step if self.is_lstm else _gru_step)(from_input, from_hidden, cell)
-                outputs.append(cell["h"])
-            inputs = torch.stack(outputs)
+            inputs, cell = self._over_time(
+                from_inputs, cell, keeps, hidden_weight, hidden_bias, self.norms[2 * layer + 1]
+            )
             ends.append(cell)
         return inputs, tree_map(lambda *layers: torch.stack(layers), *ends)
+
+    def _over_time(
+        self, from_inputs: Tensor, cell: Tree, keeps: Tensor | None, weight: Any, bias: Any, norm: nn.Module
+    ) -> tuple[Tensor, Tree]:
+        if (
+            (kernel := _sequence_kernel.get())
+            and len(from_inputs) > 1
+            and bias is not None
+            and bias.dtype == torch.float32
+        ):
+            keeps = from_inputs.new_ones(from_inputs.shape[:2]) if keeps is None else keeps
+            both = torch.cat([cell["h"], cell.get("c", cell["h"])], -1)
+            outputs, both = kernel(
+                from_inputs, both, keeps.expand(from_inputs.shape[:2]), weight, bias, *norm.parameters()
+            )
+            return outputs, dict(zip(("h", "c")[: len(cell)], both.chunk(2, -1), strict=False))
+        steps = []
+        for time, from_input in enumerate(from_inputs.unbind()):
+            if keeps is not None:
+                cell = {name: value * keeps[time].unsqueeze(-1) for name, value in cell.items()}
+            from_hidden = norm(functional.linear(cell["h"], weight, bias))
+            cell = (_lstm_step if self.is_lstm else _gru_step)(from_input, from_hidden, cell)
+            steps.append(cell["h"])
+        return torch.stack(steps), cell
 
 
 def episode_ages(count: Tensor, starts: Tensor | None, steps: int) -> Tensor:

@@ -33,7 +33,7 @@ def test_the_digest_follows_the_computation_and_not_the_values():
 
 def test_a_kept_graph_uses_the_new_tensors_and_a_damaged_one_is_rebuilt(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("all.approximation.capture.shelf._CHOSEN_CACHE", None)
+    monkeypatch.setattr("all.approximation.capture.kernels._CHOSEN_CACHE", None)
     compiled, compile = [], capture.inductor_graph
     monkeypatch.setattr(capture, "inductor_graph", lambda *all: compiled.append(1) or compile(*all))
 

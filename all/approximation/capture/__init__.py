@@ -12,13 +12,16 @@ import torch
 from torch import Tensor
 
 from all.approximation.approximation import Approximation
+from all.approximation.capture.cells import Cells
 from all.approximation.capture.cpu import inductor_graph
 from all.approximation.capture.cuda import cuda_graph
+from all.approximation.capture.kernels import is_supported
 from all.approximation.capture.recording import Recording
 from all.approximation.capture.shelf import shelved_graph
 from all.approximation.capture.tracing import Graph, trace
 from all.core.random import forked_random
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
+from all.nn.cores import whole_sequences
 
 _log = logging.getLogger("all")
 
@@ -89,7 +92,7 @@ class Captured:
         # Copies, since the compiler would take inputs that happen to share memory to do so always.
         examples = [leaf.clone(memory_format=torch.contiguous_format) for leaf in tree_leaves(inputs)]
         try:
-            with forked_random():
+            with forked_random(), whole_sequences(Cells.apply if examples[0].is_cpu and is_supported() else None):
                 recording = Recording(flat, examples) if examples[0].is_cpu else None
                 graph = recording and shelved_graph(recording)
                 if not graph:

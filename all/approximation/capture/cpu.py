@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from all.approximation.capture import products
+from all.approximation.capture import kernels as own_kernels
+from all.approximation.capture.products import with_products
 from all.approximation.capture.recording import Recording
 from all.approximation.capture.scratch import keeping_scratch, runner
 from all.approximation.capture.shelf import shelve
@@ -38,18 +39,20 @@ def inductor_graph(trace: Trace, examples: list[Tensor], recording: Recording | 
 
     def keep_kernel(module: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
         compiled: Any = compile_fx_inner(module, *arguments, **options)
-        scope = getattr(compiled.current_callable, "__globals__", {})
-        if multiplier and "extern_kernels" in scope and not isinstance(scope["extern_kernels"], products.Products):
-            scope["extern_kernels"] = products.Products(multiplier(), scope["extern_kernels"])
+        if "extern_kernels" in (scope := getattr(compiled.current_callable, "__globals__", {})):
+            scope["extern_kernels"] = with_products(scope["extern_kernels"])
         counts = len(module.graph.find_nodes(op="placeholder")), len(module.graph.output_node().args[0])  # type: ignore[arg-type]
         if counts == (len(inputs), n_outputs):
             kernels.append(compiled.current_callable)
         return compiled
 
+    multiplies = own_kernels.is_supported() and any(node.target in _PRODUCTS for node in trace.module.graph.nodes)
+    if multiplies:
+        own_kernels.started("products")
     with torch.no_grad(), config.patch(_INDUCTOR_OPTIONS), torch._functorch.config.patch(enable_autograd_cache=False):
-        multiplies = any(node.target in _PRODUCTS for node in trace.module.graph.nodes)
-        multiplier = products.start_compiling() if multiplies and products.is_supported() else None
         wrapped: Any = compile_fx(trace.module, inputs, inner_compile=keep_kernel)
+    if multiplies:  # here, where a failure still leads back to eager code
+        own_kernels.loaded("products")
     # torch's wrappers cost as much as a small graph. They have work to do only if they changed its inputs or outputs.
     call = keeping_scratch(kernels[0], held) if kernels else lambda tensors: wrapped(*tensors)
     if kernels and recording:

@@ -1,36 +1,25 @@
 """A compiled graph's matrix products, by a kernel that skips the zeros which a ReLU leaves."""
 
-import sys
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from all.approximation.capture import kernels
+
 LARGEST_RIGHT = 512 * 512  # a larger matrix leaves the cache, and BLAS is faster
 FEWEST_ROWS = 8  # packing the right matrix must pay
-_ARGUMENTS = [*["const float*"] * 3, "float*", *["int64_t"] * 8]
 
 
-def is_supported() -> bool:
-    return sys.platform != "win32" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-
-
-def start_compiling() -> Callable[[], Any]:
-    """In the background. The function that this gives waits for the kernel."""
-    from torch._inductor.async_compile import AsyncCompile
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    source = Path(__file__).with_suffix(".cpp").read_text("utf-8")
-    return CppPythonBindingsCodeCache.load_pybinding_async(_ARGUMENTS, source, submit_fn=AsyncCompile.submit)
+def with_products(library: Any) -> Any:
+    return Products(library) if kernels.is_supported() and not isinstance(library, Products) else library
 
 
 class Products:
     """Stands in for inductor's `extern_kernels`, and leaves to `others` what does not suit the kernel."""
 
-    def __init__(self, kernel: Any, others: Any) -> None:
-        self.kernel, self._others = kernel, others
+    def __init__(self, others: Any) -> None:
+        self._others = others
 
     def mm(self, left: Tensor, right: Tensor, *, out: Tensor) -> None:
         if not self._multiplied(left, right, None, out):
@@ -47,7 +36,9 @@ class Products:
         if not (fits and out.dtype is torch.float32 and out.is_contiguous()):
             return False
         bias, has_bias = (out, 0) if bias is None else (bias, 1)
-        self.kernel(left, right, bias, out, has_bias, rows, inner, columns, *left.stride(), *right.stride())
+        kernels.loaded("products")(
+            left, right, bias, out, has_bias, rows, inner, columns, *left.stride(), *right.stride()
+        )
         return True
 
     def __getattr__(self, name: str) -> Any:

@@ -5,15 +5,11 @@ An entry is a folder, named by all that went into it. It appears in one rename, 
 
 import builtins
 import contextlib
-import functools
 import hashlib
-import importlib.util
 import inspect
 import json
 import math
-import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,14 +17,14 @@ from typing import Any
 
 import torch
 
-from all.approximation.capture.products import Products
+from all.approximation.capture.kernels import cache_folder, kernel_in, loaded
+from all.approximation.capture.products import Products, with_products
 from all.approximation.capture.recording import Recording
 from all.approximation.capture.scratch import keeping_scratch, runner
 from all.approximation.capture.tracing import FILLS, Graph, Trace
 
 MOST_ENTRIES = 400
-_MANIFEST, _SOURCE, _PRODUCT = "graph.json", "graph.py", "product"
-_CHOSEN_CACHE = os.environ.get("TORCHINDUCTOR_CACHE_DIR")  # before inductor sets it for itself
+_MANIFEST, _SOURCE = "graph.json", "graph.py"
 _guards: Any = torch._C._dynamo.guards
 # What inductor's Python code calls, under its names. A graph that needs anything else is not kept.
 _SCOPE = {
@@ -52,11 +48,12 @@ def shelved_graph(recording: Recording) -> Graph | None:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         if manifest.pop("checksum") != _checksum(folder, manifest):
             raise ValueError("damaged")
-        scope = {**_SCOPE, "extern_kernels": SimpleNamespace(**_LIBRARY)}
-        scope |= {name: _kernel(folder / f"{number}.so") for number, name in enumerate(manifest["kernels"])}
-        if _PRODUCT in scope:
-            scope["extern_kernels"] = Products(scope[_PRODUCT], scope["extern_kernels"])
-        exec(compile((folder / _SOURCE).read_text("utf-8"), folder / _SOURCE, "exec"), scope)
+        scope = {**_SCOPE, "extern_kernels": with_products(SimpleNamespace(**_LIBRARY))}
+        scope |= {name: kernel_in(folder / f"{number}.so") for number, name in enumerate(manifest["kernels"])}
+        source = (folder / _SOURCE).read_text("utf-8")
+        if "mm(" in source and isinstance(scope["extern_kernels"], Products):
+            loaded("products")
+        exec(compile(source, folder / _SOURCE, "exec"), scope)
         held = [
             torch.zeros(each["shape"], dtype=getattr(torch, each["dtype"]))
             if isinstance(each, dict)
@@ -78,9 +75,7 @@ def shelve(recording: Recording, trace: Trace, call: Any) -> None:
     if not inspect.ismethod(call) or call.__self__.partitions:  # type: ignore[attr-defined]
         return
     scope, used = call.__func__.__globals__, call.__func__.__code__.co_names
-    kernels = {name: scope[name] for name in used if name.startswith("cpp_") and name in scope}
-    if isinstance(library := scope.get("extern_kernels"), Products):
-        kernels[_PRODUCT] = library.kernel
+    kernels = [name for name in used if name.startswith("cpp_") and name in scope]
     unknown = {name for name in used if name in scope} - {*kernels, *_SCOPE, "extern_kernels", *vars(builtins)}
     source, order = inspect.getsource(call), {tensor.data_ptr(): index for index, tensor in enumerate(trace.held)}
     draws = [(fill.__name__, order[tensor.data_ptr()]) for fill, tensor in trace.draws]
@@ -95,15 +90,15 @@ def shelve(recording: Recording, trace: Trace, call: Any) -> None:
         return
     folder, manifest = (
         _entry(recording),
-        {"kernels": list(kernels), "held": held, "draws": draws, "returns_input": trace.returns_input},
+        {"kernels": kernels, "held": held, "draws": draws, "returns_input": trace.returns_input},
     )
     with contextlib.suppress(OSError, AttributeError):  # no room, another job was first, or a kernel with no file
         folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as name:
             draft = Path(name)
             (draft / _SOURCE).write_text(f"class Runner:\n    def __init__(self, partitions): ...\n{source}", "utf-8")
-            for number, kernel in enumerate(kernels.values()):
-                shutil.copyfile(kernel.__self__.__file__, draft / f"{number}.so")
+            for number, kernel in enumerate(kernels):
+                shutil.copyfile(scope[kernel].__self__.__file__, draft / f"{number}.so")
             (draft / _MANIFEST).write_text(json.dumps({**manifest, "checksum": _checksum(draft, manifest)}))
             draft.rename(folder)
         for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-MOST_ENTRIES]:
@@ -111,38 +106,11 @@ def shelve(recording: Recording, trace: Trace, call: Any) -> None:
 
 
 def _entry(recording: Recording) -> Path:
-    settings = sorted(pair for pair in os.environ.items() if pair[0].startswith(("TORCHINDUCTOR_", "CXX", "ATEN_CPU")))
-    settings = [pair for pair in settings if pair[0] != "TORCHINDUCTOR_CACHE_DIR"]
-    terms = (
-        recording.digest,
-        _toolchain(),
-        settings,
-        torch.get_num_threads(),
-        torch.are_deterministic_algorithms_enabled(),
-    )
-    home = _CHOSEN_CACHE or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "all", "graphs", hashlib.sha256(repr(terms).encode()).hexdigest()[:40])
-
-
-@functools.cache
-def _toolchain() -> Any:
-    ours = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.*"))]
-    return (
-        ours,
-        torch.__version__,
-        torch.version.git_version,
-        torch.__file__,
-        sys.version,
-        sorted(torch.cpu.get_capabilities().items()),
+    return cache_folder(
+        "graphs", recording.digest, torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     )
 
 
 def _checksum(folder: Path, manifest: dict[str, Any]) -> str:
     files = [folder / _SOURCE, *(folder / f"{number}.so" for number in range(len(manifest["kernels"])))]
     return hashlib.sha256(b"".join([json.dumps(manifest).encode(), *map(Path.read_bytes, files)])).hexdigest()
-
-
-def _kernel(file: Path) -> Any:
-    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(_guards._torchinductor_pyobject_tensor_data_ptr)
-    spec: Any = importlib.util.spec_from_file_location(f"{file.parent.name}_{file.stem}.kernel", file)
-    return importlib.util.module_from_spec(spec).kernel

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from all.approximation.capture import products
+from all.approximation.capture import kernels, products
+from all.approximation.capture.cells import Cells
+from all.approximation.capture.tracing import trace
 from all.core.threads import torch_threads
+from all.nn.cores import CellCore, whole_sequences
 
-pytestmark = pytest.mark.skipif(not products.is_supported(), reason="the kernel is for x86")
+pytestmark = pytest.mark.skipif(not kernels.is_supported(), reason="the kernel is for x86")
 
 
 @pytest.fixture(scope="module")
 def library():
-    from torch._inductor import config
-
-    with config.patch({"cpp.vec_isa_ok": True}):
-        return products.Products(products.start_compiling()(), SimpleNamespace(mm=torch.mm, addmm=torch.addmm))
+    return products.Products(SimpleNamespace(mm=torch.mm, addmm=torch.addmm))
 
 
 def matrix(random, rows, columns, density=1.0):
@@ -50,3 +50,35 @@ def test_threads_change_no_bit_and_a_nan_is_not_skipped(library):
         with torch_threads(threads):
             library.mm(left, right, out=out)
     assert outs[0, :199].equal(outs[1, :199]) and outs[:, 199].isnan().all()
+
+
+def core_results(core, inputs, state, starts):
+    outputs, last = core(inputs, state, starts)
+    loss = (outputs * torch.linspace(-1, 2, outputs.numel()).view_as(outputs)).sum() + sum(
+        x.sin().sum() for x in last.values()
+    )
+    return [outputs, *last.values(), *torch.autograd.grad(loss, [inputs, *state.values(), *core.parameters()])]
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+@pytest.mark.parametrize(("norm", "width", "rows"), [(False, 5, 1), (False, 64, 9), (True, 19, 4)])
+def test_a_whole_sequence_gives_the_loops_outputs_and_gradients(kind, norm, width, rows):
+    core, inputs = CellCore(kind(3, width, 2), norm), torch.randn(7, rows, 3, requires_grad=True)
+    for weight in core.norms.parameters():
+        weight.data.normal_()
+    state = {name: torch.randn_like(value, requires_grad=True) for name, value in core.initial(inputs).items()}
+    starts = torch.rand(7, rows) < 0.2 if rows > 1 else None
+    with whole_sequences(Cells.apply):
+        quick = core_results(core, inputs, state, starts)
+    torch.testing.assert_close(quick, core_results(core, inputs, state, starts), atol=2e-4, rtol=1e-4)
+
+
+def test_a_recurrent_graph_does_not_grow_with_its_sequence():
+    core = CellCore(torch.nn.LSTM(3, 4))
+
+    def update(inputs):
+        return list(torch.autograd.grad(core(inputs, core.initial(inputs))[0].sum(), list(core.parameters())))
+
+    with whole_sequences(Cells.apply):
+        short, long = (len(trace(update, [torch.ones(steps, 2, 3)]).module.graph.nodes) for steps in (4, 32))
+    assert short == long
