@@ -142,3 +142,9 @@ def _bound_to_json(bound: np.ndarray) -> list[Any]:
     values = bound.flatten()
     values = values[:1] if (values == values[:1]).all() else values
     return [value if np.isfinite(value) else str(value) for value in values.tolist()]
+
+
+def as_chosen(space: Any, actions: np.ndarray) -> np.ndarray:
+    """From the environment's own values. Agents give floats for any Box, and number their choices from 0."""
+    is_box = isinstance(space, Box)
+    return np.asarray(actions, np.float32) if is_box else np.asarray(actions.astype(np.int64) - lowest(space))

@@ -1,8 +1,11 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from all.approximation.capture.tape import taped
 from all.core import Agent, State, StateArray
+from all.core.imports import is_users
 from all.core.random import forked_random, forked_torch_random, new_generator
 from all.core.tree import Tree, tree_map
 from all.drivers.info import InfoFields
@@ -25,10 +28,31 @@ class Evaluator(Agent):
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = not learner.acts_by_sampling
         self.observer: Any = None  # is shown the states that the networks get
+        self._tapes: dict[Any, Any] | None = None  # by the observations' shape and type
+        layers = learner.networks().modules()
+        self._is_plain = not (self.recall or self.exploration) and self._device.type == "cpu"
+        self._is_plain &= not any(is_users(type(each)) for each in (learner, *layers))
         with forked_random():
             self.random = new_generator()
 
+    def rely_on_fixed_weights(self) -> None:
+        """A built-in policy that remembers nothing then makes the same operations without the Python between them."""
+        self._tapes = {} if self._is_plain else None
+
+    def best_by_tape(self, observations: Tree) -> Tensor | None:
+        """`None` where that cannot be done."""
+        if self._tapes is None or type(observations) is not Tensor:
+            return None
+        if (key := (observations.shape, observations.dtype)) not in self._tapes:
+            with forked_random():
+                self._tapes[key] = taped(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
+        with torch.inference_mode():
+            return self._tapes[key] and self._tapes[key](observations.contiguous())
+
     def act(self, state: State) -> Tree:
+        is_plain = self.deterministic and state.shape and not (self.observer or "action_mask" in state)
+        if is_plain and (actions := self.best_by_tape(state.observation)) is not None:
+            return actions.clone()
         rows = state if isinstance(state, StateArray) else State.array([state])
         inputs = network_inputs(rows) | self._info.read(rows, self.fills_info)
         inputs = tree_map(lambda leaf: leaf.to(self._device), inputs)

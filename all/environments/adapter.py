@@ -89,7 +89,8 @@ class _Adapter(VectorEnvironment):
         if mode is AutoresetMode.SAME_STEP and self._ended.any():
             observations = self._with_final_observations(observations, before)
             if final_infos or stack.has_copies:
-                rows = {index: (final_infos and final_infos[index]) or {} for index in np.flatnonzero(self._ended)}
+                ended = np.flatnonzero(self._ended).tolist()
+                rows = {index: (final_infos and final_infos[index]) or {} for index in ended}
                 columns = _with_rows(columns, rows, self.num_envs)
         state = self.reader.from_batch(observations, rewards, terminated, truncated, columns)
         return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds and self._resets_some else state

@@ -174,7 +174,7 @@ def _columns(info: Any, n: int) -> Columns:
         # There may be thousands of rows, so every loop over them is one of Python's own.
         if isinstance(values := _numpy(values), dict) and (inner := _columns(values, n)):
             values = list(map(dict, map(partial(zip, inner), zip(*inner.values(), strict=True))))
-        if (isinstance(values, list) or getattr(values, "ndim", 0)) and len(values) == n:
+        if (isinstance(values, list) or (isinstance(values, np.ndarray) and values.ndim)) and len(values) == n:
             column = np.fromiter(values.copy() if isinstance(values, np.ndarray) else values, object, n)
             column[~np.asarray(_numpy(info.get(f"_{key}", np.ones(n, bool))), bool)] = None
             columns[key] = column.tolist()

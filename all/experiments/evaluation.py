@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 from all.core.random import forked_random
+from all.drivers.evaluator import Evaluator
 from all.environments import VectorEnvironment
 from all.environments.games.seats import Seats
 from all.environments.settings import GameSettings
@@ -166,7 +167,9 @@ def evaluate(
         if isinstance(environment, Seats) and environment.has_opponents:
             environment.opponents = Opponents(agent, wrap, environment, in_training=False)
         environment.reset(seed)
-        interaction = Interaction(agent.for_evaluation(), wrap, environment, preset)
+        if isinstance(evaluator := agent.for_evaluation(), Evaluator):
+            evaluator.rely_on_fixed_weights()
+        interaction = Interaction(evaluator, wrap, environment, preset)
         is_over = False
         while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
             finished = interaction.step()

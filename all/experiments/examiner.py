@@ -60,30 +60,15 @@ class Examiner:
             training.cut_short([True] * training.environment.num_envs)
         environment = self._environments[plan.episodes]
 
-        def scored(sampled: bool) -> Evaluation:
-            if can_sample:
-                learner.acts_by_sampling = sampled
+        def scored() -> Evaluation:
             terms = plan.episodes, seed, plan.max_steps, is_out_of_time, plan.is_endless
             return evaluate(learner, preset.wrap, environment, *terms, preset)
 
         # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
-        learner = self._learner
-        can_sample = isinstance(learner, Learner) and not (
+        can_sample = isinstance(learner := self._learner, Learner) and not (
             source.game or is_users(learner.decide) or is_users(learner.exploit)
         )
-        before = can_sample and learner.acts_by_sampling
-        try:
-            evaluation = scored(False)
-            is_suspect = evaluation.excesses or (evaluation.cut_short and not plan.is_endless)
-            if can_sample and recent and (is_suspect or _is_clearly_above(recent, evaluation.returns, recent, 1)):
-                drawn = scored(True)
-                is_better = evaluation.excesses or _is_clearly_above(drawn.returns, evaluation.returns, recent, 2)
-                if is_better and not drawn.excesses:
-                    evaluation = drawn
-            before = evaluation.sampled
-        finally:
-            if can_sample:
-                learner.acts_by_sampling = before
+        evaluation = _greedy_or_sampled(learner, scored, recent, plan) if can_sample else scored()
         ran_out_of_time = max(evaluation.lengths) < plan.max_steps
         return evaluation, not (evaluation.cut_short and (plan.is_endless or ran_out_of_time))
 
@@ -112,6 +97,26 @@ def last_words(preset: RunPreset, last: dict[str, Any] | None, training: Any) ->
         yield "This policy does clearly better when it samples its actions, so eval, predict and export will."
     if best_by and measure_named(best_by) not in last:
         yield f"The last evaluation measured no {best_by.removeprefix('-')}, on which --best-by depends."
+
+
+def _greedy_or_sampled(
+    learner: Learner, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan
+) -> Evaluation:
+    """The learner is left acting in the way that this scored, or as before if it is interrupted."""
+    sampled = learner.acts_by_sampling
+    try:
+        learner.acts_by_sampling = False
+        evaluation = scored()
+        is_suspect = evaluation.excesses or (evaluation.cut_short and not plan.is_endless)
+        if recent and (is_suspect or _is_clearly_above(recent, evaluation.returns, recent, 1)):
+            learner.acts_by_sampling = True
+            drawn = scored()
+            is_better = evaluation.excesses or _is_clearly_above(drawn.returns, evaluation.returns, recent, 2)
+            evaluation = drawn if is_better and not drawn.excesses else evaluation
+        sampled = evaluation.sampled
+    finally:
+        learner.acts_by_sampling = sampled
+    return evaluation
 
 
 def _is_clearly_above(ours: Sequence[float], theirs: Sequence[float], recent: Sequence[float], errors: float) -> bool:

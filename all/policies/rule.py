@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from all.core import Agent, InputError, State
 from all.core.imports import import_object
-from all.core.spaces import choices, lowest, space_tree
+from all.core.spaces import as_chosen, choices, lowest, space_tree
 from all.core.tree import Tree, tree_map
 from all.policies.layout import ActionLayout
 
@@ -37,7 +37,9 @@ class RulePolicy(Agent):
 
     def _action(self, observations: Tree, row: int, done: bool) -> Tree:
         if done:  # this action is ignored, and a rule may not expect a last observation
-            return tree_map(lambda leaf: _as_chosen(leaf, 0 if isinstance(leaf, Box) else lowest(leaf)), self._actions)
+            return tree_map(
+                lambda leaf: np.zeros(leaf.shape, np.float32 if isinstance(leaf, Box) else np.int64), self._actions
+            )
         observation = tree_map(lambda leaf, values: _as_given(leaf, values[row]), self._observations, observations)
         try:
             action = self._rule(observation)
@@ -63,11 +65,4 @@ def _checked(space: Any, action: Any) -> np.ndarray:
     )
     if not (np.isfinite(values).all() and is_choice):
         raise ValueError
-    return _as_chosen(space, values)
-
-
-def _as_chosen(space: Any, values: Any) -> np.ndarray:
-    """Agents give floats for any Box, and number their choices from 0."""
-    if isinstance(space, Box):
-        return np.asarray(np.clip(values, space.low, space.high), np.float32)
-    return np.asarray(values - lowest(space), np.int64)
+    return as_chosen(space, np.clip(values, space.low, space.high) if isinstance(space, Box) else values)

@@ -44,7 +44,9 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
     if kind == "multi-discrete":
         return Pick("ppo", "the action is several choices at once", budget)
     if has_goals(spaces[0]):
-        return Pick("sac" if is_amount else "ddqn", "there are goals, and hindsight needs a replay buffer", budget)
+        return Pick(
+            "sac" if is_amount else "ddqn", "there are goals, which are best learned from a replay buffer", budget
+        )
     if run.steps <= FEW_STEPS:
         reason = f"{run.steps:,} steps are few, so each is learned from many times"
         return Pick("xqc", reason, budget) if is_amount else Pick("ddqn", reason, budget | FEW_STEP_DQN)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete
 
-from all import build
+from all import StateArray, build
 from all.core import InputError
 from all.serving.prediction import TrainedAgent
 from tests.agents.forms import forms, small
@@ -20,3 +21,14 @@ def test_one_array_gets_the_very_action_of_the_long_way(name, kind):
         assert (short.tolist(), short.dtype) == (long.tolist(), long.dtype)
     with pytest.raises(InputError, match="not finite"):
         policy.predict(np.full(3, np.nan))
+
+
+@pytest.mark.parametrize("name", ["ppo", "rainbow"])
+def test_evaluation_takes_the_long_ways_actions_on_images(name):
+    space = Box(0, 255, (3, 20, 20), np.uint8)
+    learner = build(name, space, Discrete(9), **small(name)).learner
+    short, long = learner.for_evaluation(), learner.for_evaluation()
+    short.rely_on_fixed_weights()
+    for rows in (5, 5, 2):
+        states = StateArray(torch.randint(256, (rows, *space.shape), dtype=torch.uint8), (rows,))
+        assert short.best_by_tape(states.observation).equal(long.act(states))

@@ -61,7 +61,7 @@ def shelved_graph(recording: Recording) -> Graph | None:
             for each in manifest["held"]
         ]
         draws = [(FILLS[fill], held[index]) for fill, index in manifest["draws"]]
-        call = scope["Runner"](partitions=[]).call  # type: ignore[operator]
+        call = scope["Runner"](partitions=[]).call
     except Exception:  # whatever is wrong with it, compiling again puts it right
         shutil.rmtree(folder, ignore_errors=True)
         return None

@@ -7,6 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+# Methods of a tensor that take their operation's arguments as they are.
+_PLAIN_BINDINGS = {"addmm", "mm", "add", "sub", "mul", "div", "div_", "clamp", "relu", "tanh", "exp", "argmax", "view"}
+_PLAIN_BINDINGS |= {"squeeze", "unsqueeze"}
+
 
 def taped(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Tensor], Tensor] | None:
     """`None` if `function` draws random numbers, or reads a value. Its weights must never change."""
@@ -40,7 +44,7 @@ class _Tape(TorchDispatchMode):
             writes_a_constant = operation._schema.is_mutable and id(args[0]) not in self.names
             self.is_pure &= all(isinstance(each, Tensor) for each in outputs) and not writes_a_constant
             words = [*map(self._word, args), *(f"{key}={self._word(value)}" for key, value in (kwargs or {}).items())]
-            call = f"{self._word(operation._op)}({', '.join(words)})"
+            call = f"{self._word(_quickest(operation))}({', '.join(words)})"
             for each in outputs:
                 self.names[id(each)] = f"x{len(self._alive)}"
                 self._alive.append(each)
@@ -54,6 +58,12 @@ class _Tape(TorchDispatchMode):
             return self.names[id(value)]
         self.scope[name := f"c{len(self.scope)}"] = value
         return name
+
+
+def _quickest(operation: Any) -> Any:
+    """torch's own Python binding takes half as long to call."""
+    name = operation.overloadpacket.__name__
+    return getattr(Tensor, name) if name in _PLAIN_BINDINGS else operation._op
 
 
 def _items(value: Any) -> list[Any]:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 
 from all.core import Agent, InputError, State, StateArray
 from all.core.random import forked_random
-from all.core.spaces import lowest, space_tree, tensor_dtype
+from all.core.spaces import as_chosen, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
 from all.datasets.steps import EXTRAS
@@ -30,7 +29,7 @@ def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
         raise InputError("--raw-frames cannot learn from a dataset, since its bodies act; the preset atari can")
     rows = {
         "observation": tree_map(_as_observed, space_tree(preset.observation_space), dataset.observations),
-        "actions": tree_map(_as_chosen, space_tree(preset.action_space), dataset.actions),
+        "actions": tree_map(as_chosen, space_tree(preset.action_space), dataset.actions),
         "reward": dataset.rewards.astype(np.float32, copy=False),
         "done": dataset.done.astype(bool, copy=False),
         "mask": dataset.mask.astype(np.float32, copy=False),
@@ -51,11 +50,6 @@ def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
 
 def _as_observed(space: Any, values: np.ndarray) -> np.ndarray:
     return values.astype(tensor_dtype(space), copy=False)
-
-
-def _as_chosen(space: Any, values: np.ndarray) -> np.ndarray:
-    """Agents give floats for any Box, and number their choices from 0."""
-    return values.astype(np.float32, copy=False) if isinstance(space, Box) else values.astype(np.int64) - lowest(space)
 
 
 class _Witness(Agent):
