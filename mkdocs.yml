@@ -9,11 +9,15 @@ validation:
   omitted_files: warn
 nav:
   - A first run: index.md
-  - Your own simulator: simulator.md
-  - Concepts: concepts.md
   - Guides:
-      - defaults.md
+      - simulator.md
+      - log.md
+      - algorithm.md
+      - paper.md
       - troubleshooting.md
+  - Topics:
+      - defaults.md
+      - guidance.md
       - command.md
       - python.md
       - environments.md
@@ -24,6 +28,7 @@ nav:
       - sweeps.md
       - export.md
       - speed.md
+      - concepts.md
       - migrating.md
   - Reference:
       - flags.md

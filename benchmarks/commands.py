@@ -1,6 +1,6 @@
 """Wall time of whole commands, from launching Python to its exit.
 
-    python benchmarks/commands.py [start-up] [defaults] [sweep] [predict] [--peer-python peers/bin/python]
+    python benchmarks/commands.py [start-up] [defaults] [sweep] [predict] [slow-simulator] [--peer-python PYTHON]
 
 `defaults` runs Stable-Baselines3 too; speed.py says how to install it.
 """
@@ -98,8 +98,39 @@ def predict(folder: Path, _: str) -> Iterator[list[str]]:
     yield ["`ppo CartPole-v1`", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}×"]
 
 
+def slow_simulator(folder: Path, _: str) -> Iterator[list[str]]:
+    import gymnasium
+
+    from all import train
+
+    def seconds_a_step(agent: str, env: str, pause: float, **settings: object) -> tuple[float, float]:
+        """Of the run, and of its simulator alone, once updates have begun."""
+        marks = []
+
+        class Sleeping(gymnasium.Wrapper):
+            def step(self, action: object) -> tuple:
+                started = time.perf_counter()
+                time.sleep(pause)
+                row = super().step(action)
+                marks.append((started, time.perf_counter() - started))
+                return row
+
+        out = folder / f"{agent}-{pause}"
+        settings |= {"steps": 2_500, "eval_every": 0, "compile": "on", "threads": 1, "quiet": True}
+        train(agent, lambda: Sleeping(gymnasium.make(env)), out=out, **settings)
+        starts, own = zip(*marks[1_200:], strict=True)
+        return (starts[-1] - starts[0]) / (len(starts) - 1), statistics.fmean(own)
+
+    yield ["A simulator that sleeps as long as a step's updates", "Its ms a step", "The run's", "Ratio"]
+    for agent in ("xqc", "sac"):
+        learning, own = seconds_a_step(agent, "Pendulum-v1", 0)
+        whole, own = seconds_a_step(agent, "Pendulum-v1", learning - own)
+        yield [f"`{agent} Pendulum-v1`", f"{1e3 * own:.1f}", f"{1e3 * whole:.1f}", f"{whole / own:.2f}×"]
+
+
 def main() -> None:
     tables = {"start-up": start_up, "defaults": defaults, "sweep": sweep, "predict": predict}
+    tables["slow-simulator"] = slow_simulator
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=list(tables))
     parser.add_argument("--peer-python", default=sys.executable)

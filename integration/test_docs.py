@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.guides import FILE_NAME
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.DOTALL)
@@ -48,17 +50,17 @@ def test_snippets(page, budget, command):
     if "runs/first" in text and "--out runs/first" not in text:
         run("train ppo CartPole-v1 --out runs/first")
     for language, snippet in BLOCK.findall(text):
-        if language == "python":
-            exec(snippet, namespace)
-        elif language == "toml":
+        if file := FILE_NAME.match(snippet):
             few_trials = snippet if budget is str else re.sub(r"trials = \d+", "trials = 2", snippet)
-            Path(snippet.split()[1]).write_text(few_trials, "utf-8")  # its first line is a comment with its name
+            Path(file[1]).write_text(few_trials, "utf-8")
+        elif language == "python":
+            exec(snippet, namespace)
         for line in snippet.splitlines() if language == "sh" else ():
             program, *words = shlex.split(line, comments=True)
             if NOT_RUN.match(line):
                 assert program != "python" or (ROOT / words[0]).exists()
             elif program == "python":
-                subprocess.run([sys.executable, ROOT / words[0], *words[1:]], check=True)
+                subprocess.run([sys.executable, *words], check=True)
             else:
                 assert program == "all"
                 run(shlex.join(words))

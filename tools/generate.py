@@ -11,6 +11,8 @@ from tools import surface
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by `make docs`. -->"
+EXAMPLES = {"docs/simulator.md": "oven.py", "docs/algorithm.md": "munchausen.py"}
+EXAMPLES["docs/log.md"] = "offline/pendulum_log.py"
 OPTIONS = "q_head", "prioritized", "dueling", "noise", "share_encoder"
 
 
@@ -24,9 +26,11 @@ def agents_table() -> str:
         source = "Logs" if recipe.offline else "Replay" if "replay" in recipe.sections else "Rollouts"
         known = surface.settings(surface.setting_groups(name)) if name != "bc" else []  # it has no critic
         ticks = [kind in recipe.forms for kind in ACTION_KINDS] + [option in known for option in OPTIONS]
+        recurs = name not in ("vac", "vqn", "vsarsa", "xqc")
+        ticks += [recurs, "actor-critic" in recipe.sections]
         rows.append([f"`{name}`", recipe.summary, source, *("✓" * tick for tick in ticks)])
     kinds, options = [kind.capitalize() for kind in ACTION_KINDS], [f"`{flag(option)}`" for option in OPTIONS]
-    return table(["Agent", "Is", "Learns from", *kinds, *options], rows)
+    return table(["Agent", "Is", "Learns from", *kinds, *options, "`--core lstm`", "`--core history`"], rows)
 
 
 def agents_page() -> str:
@@ -88,8 +92,19 @@ def reference_page() -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def with_example(page: str, example: str) -> str:
+    """The guide shows the example's code, without its docstring and its demonstration."""
+    file = ROOT / "examples" / example
+    code = file.read_text("utf-8").split('"""\n\n', 1)[1]
+    if page != "docs/log.md":
+        code = re.sub(r"\n{4,}", "\n\n\n", re.sub(r"from all import .*\n", "", code.split("\n\nif __name__")[0]))
+    start = f"```python\n# {file.name}\n"
+    return re.sub(f"{start}.*?```", lambda _: f"{start}{code}```", (ROOT / page).read_text("utf-8"), flags=re.DOTALL)
+
+
 def pages() -> dict[str, str]:
-    return {"docs/agents.md": agents_page(), "docs/flags.md": flags_page(), "docs/reference.md": reference_page()}
+    made = {"docs/agents.md": agents_page(), "docs/flags.md": flags_page(), "docs/reference.md": reference_page()}
+    return made | {page: with_example(page, example) for page, example in EXAMPLES.items()}
 
 
 def _setting(field) -> tuple[str, str]:

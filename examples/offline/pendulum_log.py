@@ -1,4 +1,4 @@
-"""Writes pendulum.csv, the log of a rough controller that often acts at random, for docs/offline.md."""
+"""Writes pendulum.csv, the log of a rough controller that often acts at random, for docs/log.md."""
 
 import csv
 
