@@ -1,4 +1,4 @@
-"""Logged episodes, from the files that people have to the rows that replay holds."""
+"""Offline datasets: reading, checking and writing logged episodes."""
 
 from all.datasets.checking import check_dataset
 from all.datasets.dataset import Dataset

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from all.core import InputError
 from all.core.spaces import leaf_spaces, space_to_json
 from all.core.tree import tree_leaves
-from all.datasets.dataset import Dataset
+from all.datasets.dataset import Dataset, terminations
 from all.datasets.log import Field
 from all.datasets.reading import find_dataset, is_table, read_dataset
 from all.datasets.starter import columns_text, given_keys, understood_keys
@@ -23,10 +23,10 @@ MOST_SHOWN = 12
 class DatasetCheck:
     dataset: Dataset
     written: Path | None = None
-    guessed: tuple[str, ...] = ()  # the keys of that file that rest on a column's name alone
+    guessed: tuple[str, ...] = ()  # keys of that file that were guessed from column names
 
     def as_dict(self) -> dict[str, Any]:
-        data, terminated = self.dataset, int((self.dataset.mask[self.dataset.done] == 0).sum())
+        data, terminated = self.dataset, terminations(self.dataset)
         return {
             "episodes": data.episodes,
             "transitions": data.transitions,
@@ -56,7 +56,7 @@ class DatasetCheck:
                 common = sorted(action["shares"].items(), key=lambda pair: -pair[1])[:MOST_SHOWN]
                 text = ", ".join(f"{label} {share:.1%}" for label, share in common)
             else:
-                text = "mean {mean:.5g}, deviation {deviation:.5g}, {lowest:.5g} to {highest:.5g}".format(**action)
+                text = "mean {mean:.5g}, std {deviation:.5g}, {lowest:.5g} to {highest:.5g}".format(**action)
             if action["distinct"] == 1:
                 text += "; it never varies, so the log cannot show what another action would do"
             lines.append(f"{action['name']}: {text}")
@@ -69,7 +69,7 @@ class DatasetCheck:
 def check_dataset(
     source: Any, columns: str | os.PathLike[str] | None = None, out: str | os.PathLike[str] | None = None
 ) -> DatasetCheck:
-    """`out` is a new columns file. It is written even for a table that cannot be read yet, with guesses."""
+    """Read and summarize a dataset. `out` names a new columns file; for an unreadable table, it holds guesses."""
     path = None if out is None else Path(out).expanduser()
     if path and path.exists():
         raise InputError(f"{path} exists; give it as --columns, or name a new file as --out")
@@ -120,20 +120,20 @@ def _spread(values: np.ndarray) -> dict[str, float]:
 
 
 def _variety(data: Dataset) -> list[dict[str, Any]]:
-    """For each control, the share of each choice that occurs, or the spread of its amounts."""
+    """For each action dimension: each discrete value's frequency, or the statistics of continuous values."""
     fields, space = data.legend.actions if data.legend else (), data.action_space
-    controls = [
+    dimensions = [
         (column, isinstance(leaf, Box))
         for leaf, values in zip(leaf_spaces(space), tree_leaves(data.actions), strict=True)
         for column in values[~data.done].reshape(data.transitions, -1).T
     ]
-    if len(fields) != len(controls) or isinstance(data.actions, dict):
-        fields = (Field(""),) * len(controls)
+    if len(fields) != len(dimensions) or isinstance(data.actions, dict):
+        fields = (Field(""),) * len(dimensions)
     described = []
-    for index, (field, (column, is_amount)) in enumerate(zip(fields, controls, strict=True)):
+    for index, (field, (column, is_continuous)) in enumerate(zip(fields, dimensions, strict=True)):
         values, counts = np.unique(column, return_counts=True)
         entry: dict[str, Any] = {"name": field.name or f"action {index}", "distinct": len(values)}
-        if is_amount:
+        if is_continuous:
             described.append(entry | _spread(column))
         else:
             labels = [str(field.labels[value] if field.labels else value) for value in values]

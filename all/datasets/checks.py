@@ -1,4 +1,4 @@
-"""Values on their way in from a file. The first bad one is named by its row and column."""
+"""Validates a file's values, and names the first bad one by its row and column."""
 
 import itertools
 import math
@@ -43,7 +43,7 @@ class Column:
             raise InputError(f"{self.labels.row(row)}, column {column}: {value} {problem}")
 
     def numbers(self) -> np.ndarray:
-        """The values, all finite, with fractions as float32."""
+        """The values, all finite, with floats as float32."""
         if self.values.dtype.kind not in "biuf":
             raise InputError(f"column {self.name} must hold numbers, not {self.values.dtype}")
         if self.values.dtype.kind != "f":
@@ -64,7 +64,7 @@ class Column:
         return values != 0
 
     def fit(self, space: Any) -> np.ndarray:
-        """The values in the shape and type that states give to a leaf space."""
+        """The values in the shape and dtype that a `State` has for this leaf space."""
         shape, dtype = self.values.shape[1:], tensor_dtype(space)
         is_flat = shape == (math.prod(space.shape),)
         if not is_flat and _squeezed(shape) != _squeezed(space.shape):
@@ -82,7 +82,7 @@ class Column:
         return values if self.role != "actions" else self._as_actions(values, space)
 
     def _as_actions(self, values: np.ndarray, space: Any) -> np.ndarray:
-        """Only actions are held to a Box's bounds: environments overstep those of their observations."""
+        """Only actions are held to a Box's bounds: observations often exceed theirs."""
         if isinstance(space, Box):
             low, high = space.low.astype(float), space.high.astype(float)
             slack = ROUNDING * (values.dtype.kind == "f")

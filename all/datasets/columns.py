@@ -1,4 +1,4 @@
-"""`--columns`: a TOML file that maps a file's own names, and gives bounds or choices."""
+"""`--columns`: a TOML file that maps a dataset's column names, and gives bounds or discrete values."""
 
 import os
 import re
@@ -28,7 +28,7 @@ OPTIONS = (*OF_TABLES, "decimal", "encoding", "ignore", "interleaved")
 
 @dataclass(frozen=True)
 class Columns:
-    names: dict[str, list[str]] = field(default_factory=dict)  # for each part that the user has named
+    names: dict[str, list[str]] = field(default_factory=dict)  # for each role that the user has named
     limits: dict[str, Any] = field(default_factory=dict)
     words: tuple[str, ...] = ()  # what a table calls the actions 0, 1, ...
     decimal: str | None = None
@@ -45,12 +45,12 @@ class Columns:
 
     def require_no_table_keys(self) -> None:
         if keys := [key for key in (*OF_TABLES, "reward") if getattr(self, key)]:
-            raise InputError(f"it is not a table, and only a table can take this {keys[0]} in --columns")
+            raise InputError(f"{keys[0]} in --columns applies only to tables, and this is not one")
 
     def require_no_names(self, kind: str) -> None:
         self.require_no_table_keys()
         if self.names:
-            raise InputError(f"--columns cannot rename the parts of {kind}; it can give only bounds or choices")
+            raise InputError(f"--columns cannot rename the arrays of {kind}; it can give only bounds or choices")
 
     def applied_to(self, log: Log) -> Log:
         """`log` with these bounds and choices in place of its own."""

@@ -11,15 +11,16 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.core.tree import Tree, tree_paths
-from all.datasets.legend import Legend, listed
+from all.datasets.legend import Legend
 from all.datasets.log import Field, Labels
+from all.datasets.names import listed
 from all.datasets.rows import assemble
 from all.datasets.steps import positions, split_steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Episodes one after another, with an entry for each row. An episode of T transitions has T+1 rows."""
+    """Concatenated episodes, as arrays. An episode of T transitions has T+1 rows: the last is its final observation."""
 
     observation_space: Space
     action_space: Space
@@ -31,7 +32,7 @@ class Dataset:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # `action_mask`, `lives`, and infos laid out as rewards
     legend: Legend | None = None  # None only if the constructor was called without one
     inferred: tuple[str, ...] = ()  # "observations" and "actions", where the space was taken from the values
-    notes: tuple[str, ...] = ()  # what reading did to the rows
+    notes: tuple[str, ...] = ()  # what the reader dropped, sorted or filled in
 
     @classmethod
     def from_arrays(
@@ -52,12 +53,12 @@ class Dataset:
         infos: Mapping[str, Any] | None = None,
         interleaved: bool | None = None,
     ) -> Self:
-        """From flat arrays with an entry for each step, whose reward follows its action. They are copied.
+        """From flat arrays with one entry per step: an observation, its action, and the reward for it. They are copied.
 
-        An episode ends at either flag, where its id in `episodes` changes, and where the next row does not start
-        from `next_observations`. Where only `terminals` tells, it also ends after `max_episode_steps`.
-        `infos` has the numbers that came with each step's result. `interleaved` says whether an id that comes back
-        after others goes on with its episode.
+        An episode ends at `terminals` (terminated) or `timeouts` (truncated), where its id in `episodes` changes, and
+        where the next observation differs from `next_observations`. If only `terminals` marks ends, episodes are also
+        truncated after `max_episode_steps`. `infos` has numeric entries of each step's info. `interleaved` says
+        whether an id that reappears after others continues its episode.
         """
         arrays = {
             "observations": observations,
@@ -84,21 +85,21 @@ class Dataset:
 
     @property
     def lengths(self) -> np.ndarray:
-        """The transitions in each episode."""
+        """The number of transitions in each episode."""
         return np.diff(np.flatnonzero(self.done), prepend=-1) - 1
 
     def returns(self, discount_factor: float = 1.0) -> np.ndarray:
-        """One for each episode."""
+        """Each episode's discounted return."""
         sizes = self.lengths + 1
         discounts = float(discount_factor) ** np.maximum(np.arange(sizes.max()) - 1, 0)
         return np.add.reduceat(self.rewards * discounts[positions(sizes)], np.cumsum(sizes) - sizes)
 
     def summary(self) -> str:
-        returns, terminated = self.returns(), int(np.count_nonzero(self.mask[self.done] == 0))
+        returns, terminated = self.returns(), terminations(self)
         return (
             f"{_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')}; "
             f"{terminated:,} terminated, {self.episodes - terminated:,} truncated\n"
-            f"returns: mean {returns.mean():.5g}, deviation {returns.std():.5g}, "
+            f"returns: mean {returns.mean():.5g}, std {returns.std():.5g}, "
             f"lowest {returns.min():.5g}, highest {returns.max():.5g}\n"
         ) + "\n".join([self._side("observations"), self._side("actions"), *self.notes])
 
@@ -110,11 +111,11 @@ class Dataset:
             text += f"; from {', '.join(shown[:12])}" + ", ..." * (len(shown) > 12)
         is_guess = role == "actions" and role in self.inferred and not isinstance(space, Box)
         if is_guess and not any(each.is_text for each in fields):
-            text += "\nwhole numbers are taken for choices; action_low and action_high in --columns make them amounts"
+            text += "\nintegers are read as discrete; action_low and action_high in --columns make them continuous"
         return text
 
     def fingerprint(self) -> str:
-        """A checksum of every column, which tells that data has changed. It is no defence against forgery."""
+        """A checksum of every array, to detect changed data. It is not cryptographic."""
         extras = dict(sorted(self.extras.items()))
         columns = (self.observations, self.actions, self.rewards, self.done, self.mask, extras)
         sums = [
@@ -127,11 +128,15 @@ class Dataset:
         return f"Dataset({_counted(self.episodes, 'episode')}, {_counted(self.transitions, 'transition')})"
 
 
+def terminations(dataset: Dataset) -> int:
+    return int(np.count_nonzero(dataset.mask[dataset.done] == 0))
+
+
 def _described(column: Field) -> str:
     name = column.name or "a column"
     if column.labels:
         return f"{name} ({listed(column.labels)})"
-    return f"{name} less {column.offset:.15g}" if column.offset else name
+    return f"{name} minus {column.offset:.15g}" if column.offset else name
 
 
 def _counted(count: int, noun: str) -> str:

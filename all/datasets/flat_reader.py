@@ -1,4 +1,4 @@
-"""D4RL's layout, in HDF5 or NPZ: one array for each part, with an entry for each step. d3rlpy 1 has it too."""
+"""D4RL's layout, in HDF5 or NPZ: flat arrays with one entry per step. d3rlpy 1 has it too."""
 
 import logging
 import zipfile

@@ -1,4 +1,4 @@
-"""Spaces for data that comes with none."""
+"""Infers spaces for data that states none."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,7 @@ from all.datasets.legend import encoded, entry_names
 from all.datasets.log import Field, Labels, Log
 
 MOST_CHOICES = 10_000
-MOST_SET_POINTS = 32  # more whole numbers than these, far apart, are amounts
+MOST_SET_POINTS = 32  # with more widely spaced integers than this, an action is continuous
 
 
 def infer_space(values: Tree, role: str, labels: Labels) -> Space:
@@ -54,19 +54,18 @@ def _action_space(column: Column) -> Space:
 
 
 def infer_actions(log: Log, labels: Labels, amounts: bool) -> tuple[Log, Space]:
-    """The actions' space, and the log with any set points numbered. With `amounts`, no number is taken for a choice."""
+    """The log with any set points as indices, and its action space. With `amounts`, numbers are continuous."""
+    whole = Column(log.actions, "actions", labels)
     if not isinstance(log.actions, np.ndarray) or log.actions.ndim > 2:
         is_box = amounts and isinstance(log.actions, np.ndarray)
-        whole = Column(log.actions, "actions", labels)
         return log, bounding_box(whole) if is_box else infer_space(log.actions, "actions", labels)
-    whole = Column(log.actions, "actions", labels)
     low, high = _range(whole)
     columns = list(log.actions.reshape(len(log.actions), -1).T)
     fields = list(log.fields[1] or [Field("")] * len(columns))
     free = [at for at, each in enumerate(fields) if not each.labels]
-    is_amount = amounts or not all(_is_whole(columns[at].astype(np.float32)) for at in free)
-    points = {} if is_amount else {at: _set_points(columns[at]) for at in free}
-    if free and (is_amount or any(len(each) > MOST_SET_POINTS for each in points.values())):
+    is_continuous = amounts or not all(_is_whole(columns[at].astype(np.float32)) for at in free)
+    points = {} if is_continuous else {at: _set_points(columns[at]) for at in free}
+    if free and (is_continuous or any(len(each) > MOST_SET_POINTS for each in points.values())):
         box = bounding_box(whole)
         if len(free) == len(fields):
             return log, box
@@ -83,7 +82,7 @@ def infer_actions(log: Log, labels: Labels, amounts: bool) -> tuple[Log, Space]:
 
 
 def _set_points(values: np.ndarray) -> tuple[int, ...]:
-    """The whole numbers that occur, or none if they fill their range so well that the others are choices too."""
+    """The integers that occur, or none if they are so dense that every integer in their range is an action."""
     points = [int(point) for point in np.unique(values.astype(float).round())]
     span = points[-1] - points[0] + 1
     is_spaced = len(points) > 2 and math.gcd(*(point - points[0] for point in points)) > 1
@@ -91,7 +90,7 @@ def _set_points(values: np.ndarray) -> tuple[int, ...]:
 
 
 def keep_variation(log: Log, can_shift: bool) -> Log:
-    """Epoch seconds are 128 apart in float32. Such a column is counted from its lowest value."""
+    """Subtracts the minimum from a column that float32 cannot resolve: it rounds epoch seconds to 128."""
     values, fields = log.observations, log.fields[0]
     if not isinstance(values, np.ndarray) or values.ndim > 2 or values.dtype not in (np.float64, np.int64, np.int32):
         return log
@@ -101,11 +100,11 @@ def keep_variation(log: Log, can_shift: bool) -> Log:
     names = entry_names(fields) if fields else [""] * len(offsets)
     if not can_shift:
         raise InputError(
-            f"column {names[int((offsets != 0).argmax())]} varies too little for its size to be told apart in 32-bit "
-            "numbers, and its space is given; take a constant off it, or leave it out of observation in --columns"
+            f"column {names[int((offsets != 0).argmax())]} varies too little for its magnitude to survive in "
+            "float32, and its space is given; subtract a constant from it, or leave it out of observation in --columns"
         )
     fields = fields or (Field(""),) * len(offsets)
-    starts = np.cumsum([0, *(len(each.labels) or 1 for each in fields[:-1])])
+    starts = np.cumsum([0, *(each.width for each in fields[:-1])])
     fields = tuple(replace(each, offset=float(offsets[at])) for each, at in zip(fields, starts, strict=True))
     successors = None if log.successors is None else log.successors - offsets
     return replace(log, observations=values - offsets, successors=successors, fields=(fields, log.fields[1]))

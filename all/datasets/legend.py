@@ -1,4 +1,4 @@
-"""What a log's columns and labels are, so that a policy can be asked, and can answer, in the log's own terms."""
+"""Maps a dataset's column names, labels and units to a policy's inputs and outputs."""
 
 import math
 import unicodedata
@@ -14,7 +14,7 @@ from all.core.spaces import space_from_json, space_to_json, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets.checks import fit, shares
 from all.datasets.log import Field, Labels
-from all.datasets.names import plain, stem
+from all.datasets.names import listed, plain, stem
 
 TRUTH = {
     **dict.fromkeys(["true", "yes", "t", "y", "on"], 1.0),
@@ -24,9 +24,9 @@ TRUTH = {
 
 @dataclass(frozen=True)
 class Legend:
-    """The columns behind a model's observations and actions, in the model's order.
+    """The dataset columns that make up a policy's observations and actions, in the policy's order.
 
-    A side has no fields where the data was already in the model's terms, and its columns had no names.
+    `observations` or `actions` is empty if the data had no column names and needed no encoding.
     """
 
     observation_space: Space
@@ -37,22 +37,22 @@ class Legend:
     has_environment: bool = False  # the run also had an ENV, whose units come before the log's
 
     def is_spoken_in(self, values: Any) -> bool:
-        """Whether an observation is in the log's terms, so that the answer should be too."""
+        """Whether an observation uses the dataset's names and units, so that the action should too."""
         is_named = bool(self.observations) and all(each.name for each in self.observations) and hasattr(values, "keys")
         spaces = space_tree(self.observation_space)
         is_environments = is_named and isinstance(spaces, dict) and set(values.keys()) == set(spaces)
         return not self.has_environment or (is_named and not is_environments)
 
     def observation(self, values: Any) -> Tree:
-        """The model's observation, from a value or a column of values for each name. Other names are passed over.
+        """The policy's input, from a value or a list of values for each column name. Other names are ignored.
 
-        An array holds the columns in the legend's order, in the log's units, with a label as its one-hot entries.
+        An array must have the columns in this order and in the dataset's units, with categories one-hot.
         """
         if not self.observations:
             return values
         names = [each.name for each in self.observations]
         if not (all(names) and hasattr(values, "keys")):
-            offsets = np.repeat([each.offset for each in self.observations], _widths(self.observations))
+            offsets = entry_offsets(self.observations)
             if offsets.any() and np.shape(values)[-1:] != offsets.shape:
                 raise InputError(f"an observation has {len(offsets)} numbers, not the shape {np.shape(values)}")
             return (np.asarray(values, float) - offsets).astype(np.float32) if offsets.any() else values
@@ -69,7 +69,7 @@ class Legend:
         return rows if columns[0].ndim else tree_map(lambda leaf: leaf[0], rows)
 
     def action(self, action: Tree) -> Any:
-        """A model's action, or a batch of them, in the same shape, with each label in place of its index."""
+        """A policy's action, or a batch of them, with the dataset's labels in place of indices."""
         if not any(each.labels for each in self.actions):
             return action
         columns = self._action_columns(action)
@@ -81,7 +81,7 @@ class Legend:
         return np.stack([column.astype(object) if has_text else column for column in columns], -1)
 
     def named_action(self, action: Tree) -> dict[str, Any]:
-        """As `action`, by column."""
+        """Like `action`, as a dict by column name."""
         if not self.actions or not all(each.name for each in self.actions):
             return {"action": self.action(action)}
         return {each.name: _bare(at) for each, at in zip(self.actions, self._action_columns(action), strict=True)}
@@ -118,7 +118,7 @@ class Legend:
 
 
 def folded(label: Any) -> str:
-    """What two spellings of one label have in common."""
+    """A label, normalized for comparison."""
     if isinstance(label, (float, np.floating)):
         return str(int(label)) if float(label).is_integer() else str(np.float32(label))
     return " ".join(unicodedata.normalize("NFKC", str(label)).rstrip("\0").casefold().split()).removesuffix(".")
@@ -132,7 +132,7 @@ def indexes(labels: Sequence[Any], values: np.ndarray) -> np.ndarray:
 
 
 def encoded(column: Field, values: np.ndarray, rows: Labels | None = None) -> np.ndarray:
-    """A column of the log as numbers: each label's index, or each number less the offset."""
+    """A column of the log as numbers: each label's index, or each number minus the offset."""
     if column.labels:
         numbers, problem = indexes(column.labels, values), f"is not among {listed(column.labels)}"
     else:
@@ -152,12 +152,16 @@ def decoded(column: Field, numbers: np.ndarray) -> np.ndarray:
 
 
 def spread(column: Field, numbers: np.ndarray) -> np.ndarray:
-    """An observation's entries for one column. Labels have no order, so each gets an entry of its own."""
+    """An observation's entries for one column: one-hot, if it is categorical."""
     return numbers[:, None] == np.arange(len(column.labels)) if column.labels else numbers
 
 
 def entry_names(fields: Sequence[Field]) -> list[str]:
-    return [each.name for each, width in zip(fields, _widths(fields), strict=True) for _ in range(width)]
+    return [each.name for each in fields for _ in range(each.width)]
+
+
+def entry_offsets(fields: Sequence[Field]) -> np.ndarray:
+    return np.repeat([each.offset for each in fields], [each.width for each in fields])
 
 
 def columns_from(values: Tree, space: Space, role: str, names: list[str]) -> list[np.ndarray]:
@@ -169,14 +173,6 @@ def columns_from(values: Tree, space: Space, role: str, names: list[str]) -> lis
         flat = part.reshape(*part.shape[: part.ndim - len(leaf.shape)], math.prod(leaf.shape))
         columns |= {place: flat[..., index] for index, place in enumerate(at)}
     return [columns[place] for place in sorted(columns)]
-
-
-def listed(labels: Sequence[Any]) -> str:
-    return ", ".join(f"{label!r:.30}" for label in labels[:12]) + ", ..." * (len(labels) > 12)
-
-
-def _widths(fields: Sequence[Field]) -> list[int]:
-    return [len(each.labels) or 1 for each in fields]
 
 
 def _named(values: Any, name: str, names: list[str]) -> Any:

@@ -16,8 +16,13 @@ class Field:
     """One column of a log, and how its values become a model's numbers."""
 
     name: str  # empty for a column of an array
-    labels: tuple[Any, ...] = ()  # its categories or choices, as the log writes them
-    offset: float = 0.0  # taken off, where float32 could not otherwise tell its values apart
+    labels: tuple[Any, ...] = ()  # its categories or discrete actions, as the log writes them
+    offset: float = 0.0  # subtracted, where float32 could not otherwise tell its values apart
+
+    @property
+    def width(self) -> int:
+        """Its entries in an observation, where categories are one-hot."""
+        return len(self.labels) or 1
 
     @property
     def is_text(self) -> bool:
@@ -64,7 +69,7 @@ class Log:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     spaces: Spaces = (None, None)  # as the file states them
     labels: Labels = field(default_factory=Labels)
-    infos: dict[str, np.ndarray] = field(default_factory=dict)  # what came with each step's result
+    infos: dict[str, np.ndarray] = field(default_factory=dict)  # entries of each step's info
     idle: np.ndarray | None = None  # for each episode, whether its last step is only an observation
     fields: tuple[tuple[Field, ...], tuple[Field, ...]] = ((), ())  # of observations and of actions
     parts: dict[str, list[str]] = field(default_factory=dict)  # a table's names for the rest

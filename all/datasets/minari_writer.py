@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 def write_minari(
     path: str | os.PathLike[str], dataset: Dataset, env_spec: EnvSpec | None = None, **metadata: Any
 ) -> None:
-    """`path` is a new or empty folder. `metadata` takes Minari's keys, such as `algorithm_name`, and any others."""
+    """Write a Minari dataset to a new or empty folder. `metadata` takes any keys, such as `algorithm_name`."""
     path = Path(path).expanduser().resolve()
     described = _metadata(path, dataset, env_spec, metadata)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # Minari passes over hidden folders
@@ -48,7 +48,7 @@ def write_minari(
 
 
 def require_writable(path: Path, *spaces: Space) -> None:
-    """For asking before the data is made, as well as after."""
+    """Also called before collecting, to fail early."""
     optional("h5py", "offline"), optional("minari", "offline")
     for space in spaces:
         stored_space(space)

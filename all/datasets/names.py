@@ -1,4 +1,4 @@
-"""Which of a file's columns or arrays plays which part."""
+"""Matches a file's column or array names to roles: observation, action, reward and so on."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from all.core import InputError
 
-# The first name of each part is its key in a columns file.
+# The first name of each role is its key in a columns file.
 NAMES = {
     "observations": ("observation", "observations"),
     "actions": ("action", "actions"),
@@ -30,7 +30,7 @@ OTHERWISE = {  # names that count only where none of the above is there
     "timeouts": r"is_truncated|truncation|time_?limit[._]truncated",
 }
 NOT_UTF8 = 'The file is not in UTF-8; in --columns, give its own, such as encoding = "cp1252" or "utf-16"'
-_CHANCE = r"actions?_(log_?)?(p|probs?|probability|probabilities|propensity|logits?)(_?\d+)?"
+_PROBABILITY = r"actions?_(log_?)?(p|probs?|probability|probabilities|propensity|logits?)(_?\d+)?"
 _ABOUT = "actions?_(id|idx|index|name|label|time|timestamp|source)"
 
 
@@ -57,7 +57,7 @@ def matched(names: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
 
 
 def assign(header: Sequence[str], given: Mapping[str, list[str]], ignored: Sequence[str] = ()) -> dict[str, list[int]]:
-    """The positions in `header` of each part that has any. `given` holds the user's own names."""
+    """The positions in `header` of each role that has any. `given` holds the user's own names."""
     names = [plain(name) for name in header]
     found = {role: [at for name in wanted for at in _matches(names, name)] for role, wanted in given.items()}
     taken = {at for positions in found.values() for at in positions}
@@ -90,20 +90,20 @@ def info_columns(header: Sequence[str], keys: Collection[str]) -> dict[str, int]
 def infos_among(keys: Collection[str], present: Collection[str], header: Sequence[str] | None = None) -> list[str]:
     """Those that are present. The keys of a mapping have values to fall back on, and any others must be."""
     if not isinstance(keys, Mapping) and (absent := [key for key in keys if key not in present]):
-        raise InputError(f"it has no {absent[0]!r} for its steps; there are {_shown(header or list(present))}")
+        raise InputError(f"it has no {absent[0]!r} for its steps; there are {listed(header or list(present))}")
     return [key for key in keys if key in present]
 
 
-def _shown(header: Sequence[str]) -> str:
-    return ", ".join(f"{name!r:.30}" for name in header[:12]) + ", ..." * (len(header) > 12) or "none"
+def listed(labels: Sequence[Any]) -> str:
+    return ", ".join(f"{label!r:.30}" for label in labels[:12]) + ", ..." * (len(labels) > 12) or "none"
 
 
 def _actions(names: list[str], positions: list[int]) -> list[int]:
-    """Without the columns that only tell of the action, as `action_prob` does."""
+    """Without the columns that only describe the action, as `action_prob` does."""
     numbered = [at for at in positions if re.fullmatch(r"actions?(_?\d+)?", names[at])]
     if any(names[at] in NAMES["actions"] for at in positions):
         return numbered
-    beside = f"{_CHANCE}|{_ABOUT}" if numbered else _CHANCE
+    beside = f"{_PROBABILITY}|{_ABOUT}" if numbered else _PROBABILITY
     return [at for at in positions if not re.fullmatch(beside, names[at])] or positions
 
 
@@ -114,7 +114,7 @@ def require_complete(header: Sequence[str], given: Mapping[str, list[str]], foun
     for role in found.keys() - given.keys():
         missing += _gaps([names[at] for at in found[role]])
     if missing:
-        raise InputError(f"column {missing[0]} is missing; there are {_shown(header)}. {_cure(missing[0], header)}")
+        raise InputError(f"column {missing[0]} is missing; there are {listed(header)}. {_hint(missing[0], header)}")
     for first, second in itertools.combinations(found, 2):
         if shared := sorted(set(found[first]) & set(found[second])):
             raise InputError(f"column {header[shared[0]]} cannot be both {NAMES[first][0]} and {NAMES[second][0]}")
@@ -131,7 +131,7 @@ def is_undecoded(text: str) -> bool:
     return bool(re.search(r"\\x[89a-f][0-9a-f]", text))
 
 
-def _cure(missing: str, header: Sequence[str]) -> str:
+def _hint(missing: str, header: Sequence[str]) -> str:
     if any(map(is_undecoded, header)):
         return NOT_UTF8
     key = missing if missing in ("observation", "action", "reward") else ""
@@ -139,7 +139,7 @@ def _cure(missing: str, header: Sequence[str]) -> str:
 
 
 def columns_of(header: Sequence[str], role: str, path: tuple[Any, ...]) -> list[int]:
-    """The positions, among a part's own columns, of one key of a dictionary: `observation_arm_0`, `arm_1`."""
+    """The positions, among a role's own columns, of one key of a dictionary: `observation_arm_0`, `arm_1`."""
     names, key = [plain(name) for name in header], plain("_".join(map(str, path)))
     pattern = rf"({NAMES[role][0]}s?_)?{re.escape(key)}(_\d+|\[\d+\])?"
     positions = [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]

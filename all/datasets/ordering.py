@@ -39,7 +39,7 @@ def arrange(
     clock: Clock | None = None,
     is_chained: bool = False,
 ) -> Arrangement:
-    """`ids` are whole numbers from 0, `ended` has the flags, and rows that have their successors are chained."""
+    """`ids` are whole numbers from 0, `ended` has the flags, and `is_chained` means next observations are logged."""
     if interleaved is False:
         ids = np.cumsum(np.diff(ids, prepend=ids[0]) != 0)
     order = _grouped(ids)
@@ -142,6 +142,6 @@ def _pace(steps: np.ndarray) -> tuple[float, bool]:
     return usual, bool(np.mean((steps >= (1 - STEADY) * usual) & (steps <= (1 + STEADY) * usual)) >= 0.5)
 
 
-def _unsure(clock: Clock, problem: str, cure: str = "") -> InputError:
-    cure = cure or f'time = "{clock.name}" to order the rows by it'
-    return InputError(f"column {clock.name} {problem}. In --columns, give {cure}; time = [] keeps the file's order")
+def _unsure(clock: Clock, problem: str, hint: str = "") -> InputError:
+    hint = hint or f'time = "{clock.name}" to order the rows by it'
+    return InputError(f"column {clock.name} {problem}. In --columns, give {hint}; time = [] keeps the file's order")

@@ -18,7 +18,7 @@ from all.datasets.dataset import Dataset
 from all.datasets.flat_reader import read_flat_hdf5, read_npz
 from all.datasets.hdf5 import open_hdf5
 from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suffix, visible_files
-from all.datasets.legend import Legend, decoded
+from all.datasets.legend import Legend, decoded, entry_offsets
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
 from all.datasets.names import infos_among
@@ -38,19 +38,20 @@ def read_dataset(
     info_keys: Collection[str] = (),
     amounts: bool = False,
 ) -> Dataset:
-    """`source` is a path, the id of a Minari dataset on this machine, a DataFrame or a `Dataset`.
+    """Read a path, a local Minari dataset's id, a DataFrame or a `Dataset`. Nothing is downloaded.
 
-    `columns` is a TOML file of names, bounds and choices. The data must fit `spaces`, of observations and of
-    actions, and then carries them. `max_episode_steps` splits flat arrays that do not mark their time limits.
-    With another dataset's `legend`, it is read by that one's names and labels, and into its spaces. `info_keys`
-    become `extras`; those of a mapping may be absent. With `amounts`, whole-numbered actions are not taken for
-    choices. Nothing is downloaded.
+    `columns` is a TOML file of column names, bounds and categories. `spaces` is the (observation, action) pair that
+    the data must fit. `max_episode_steps` truncates episodes in flat arrays that do not mark time limits. `legend`
+    applies another dataset's column names, labels and spaces. `info_keys` are read into `extras`; if it is a
+    mapping, they may be absent. `amounts=True` reads integer actions as continuous.
     """
     is_path = isinstance(source, (str, os.PathLike))
     if not (is_path or isinstance(source, (Dataset, getattr(sys.modules.get("pandas"), "DataFrame", Dataset)))):
         kind = type(source).__name__
         raise InputError(f"a dataset must be a path, a Minari id, a pandas DataFrame or a Dataset, not a {kind}")
     wanted, name = read_columns(columns), os.fspath(source) if is_path else "the dataset"
+    if not name:  # which would be the working folder
+        raise InputError("the dataset's path is empty")
     keys, given = [info_keys] if isinstance(info_keys, str) else info_keys, spaces or (None, None)
     try:
         if isinstance(source, Dataset):
@@ -85,7 +86,8 @@ def find_dataset(name: str) -> Path:
     if not path.is_dir():
         return path.with_name(DATA) if path.name == METADATA else path
     for folder in (path / "data", path):
-        if (folder / DATA).is_file() or (folder / METADATA).is_file():
+        metadata = folder / METADATA  # a folder of tables may have one that is not Minari's
+        if (folder / DATA).is_file() or (metadata.is_file() and b'"data_format"' in metadata.read_bytes()):
             return folder / DATA
     # A namespace, or the root, names a dataset well enough if it holds only one.
     found = sorted(file for depth in (1, 2, 3) for file in path.glob("[!.]*/" * depth + f"data/{DATA}"))
@@ -146,7 +148,7 @@ def _as_log(dataset: Dataset) -> Log:
     observed, chosen = (legend.observations, legend.actions) if legend else ((), ())
     spaces: list[Any] = [dataset.observation_space, dataset.action_space]
     if any(each.offset for each in observed):
-        offsets = np.repeat([each.offset for each in observed], [len(each.labels) or 1 for each in observed])
+        offsets = entry_offsets(observed)
         observations, observed = observations + offsets, tuple(replace(each, offset=0.0) for each in observed)
         spaces[0] = None
     if "actions" in dataset.inferred and isinstance(actions, np.ndarray):

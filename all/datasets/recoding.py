@@ -1,4 +1,4 @@
-"""A log in the terms of another's legend, for a policy that was trained on that other."""
+"""Re-encodes a log with the columns, labels and offsets of the dataset that a policy was trained on."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,9 +8,9 @@ from gymnasium import Space
 
 from all.core import InputError
 from all.core.tree import Tree
-from all.datasets.legend import Legend, columns_from, decoded, encoded, entry_names, listed, spread
+from all.datasets.legend import Legend, columns_from, decoded, encoded, entry_names, spread
 from all.datasets.log import Field, Labels, Log
-from all.datasets.names import matched
+from all.datasets.names import listed, matched
 
 
 def recoded(log: Log, legend: Legend) -> Log:

@@ -19,14 +19,18 @@ from all.datasets.steps import positions
 
 def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bool = False) -> dict[str, Any]:
     """The fields of a `Dataset`, checked against `spaces`, or else the file's own, or else inferred ones."""
-    # Without its successor, a step is a transition only if nothing follows it anyway.
+    # Without its next observation, an episode's last step is a transition only if it terminated.
     is_left = ~log.terminated if log.idle is None else ~log.terminated | log.idle
     transitions = log.lengths if log.closed or log.successors is not None else log.lengths - is_left
     kept = transitions > 0
     if not kept.any():
         raise InputError("there is no transition: an episode needs two rows, or a last row that is terminated")
     if legend:
-        log, spaces = recoded(log, legend), _or(spaces, legend)
+        log = recoded(log, legend)
+        spaces = (
+            legend.observation_space if spaces[0] is None else spaces[0],
+            legend.action_space if spaces[1] is None else spaces[1],
+        )
     else:
         log = keep_variation(log, can_shift=spaces[0] is None and log.spaces[0] is None)
     step_labels = replace(log.labels, lengths=log.lengths)
@@ -78,14 +82,6 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
         "inferred": inferred,
         "notes": log.notes + (f"episodes too short for a transition: {(~kept).sum():,}",) * (not kept.all()),
     }
-
-
-def _or(spaces: Spaces, legend: Legend) -> Spaces:
-    observations, actions = spaces
-    return (
-        legend.observation_space if observations is None else observations,
-        legend.action_space if actions is None else actions,
-    )
 
 
 def _require_legal(actions: Tree, space: Space, legal: np.ndarray, steps: np.ndarray, labels: Labels) -> None:

@@ -1,4 +1,4 @@
-"""Holding part of a dataset out."""
+"""Splits a dataset into training and held-out parts."""
 
 from dataclasses import replace
 
@@ -9,18 +9,18 @@ from all.core.tree import tree_map
 from all.datasets.dataset import Dataset
 from all.datasets.steps import EXTRAS, positions
 
-FEWEST_EPISODES, STRETCHES = 25, 100
+FEWEST_EPISODES, SEGMENTS = 25, 100
 
 
 def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
-    """What is left to learn from, and `share` of the episodes. Every transition is in just one of the two.
+    """The training set, and a held-out `share` of the episodes. Every transition is in just one of the two.
 
-    A plant's log may be one endless episode. Where episodes are few, stretches of them are held out instead.
+    A log may be one long episode, so where episodes are few, segments of them are held out instead.
     """
     if dataset.transitions < 2:
         raise InputError("the dataset has one transition, so none can be held out; give --holdout 0")
     steps, ages = np.flatnonzero(~dataset.done), positions(dataset.lengths)
-    length = dataset.transitions if dataset.episodes >= FEWEST_EPISODES else max(1, dataset.transitions // STRETCHES)
+    length = dataset.transitions if dataset.episodes >= FEWEST_EPISODES else max(1, dataset.transitions // SEGMENTS)
     starts = ages % length == 0
     count = int(starts.sum())
     held = np.random.default_rng(seed).permutation(count) < min(max(1, round(share * count)), count - 1)

@@ -21,10 +21,10 @@ OFFERED = {
     "reward": '"NAME"  # or "file.py:function", which gets the table and gives a number for each row',
     "episode": '["machine", "day"]  # the columns that together tell episodes apart',
     "time": '"NAME"  # rows go in its order, and a gap ends an episode',
-    "terminated": '"NAME"  # a flag: nothing follows this step',
-    "truncated": '"NAME"  # a flag: the log stops here, but the process went on',
+    "terminated": '"NAME"  # a flag: the episode reached a terminal state',
+    "truncated": '"NAME"  # a flag: the episode was cut short, as by a time limit',
     "missing": '"hold"  # keep the last reading where one is missing; "cut" ends the episode there',
-    "ignore": '["NAME"]  # columns that are rightly not used',
+    "ignore": '["NAME"]  # columns to leave out',
 }
 
 

@@ -75,7 +75,7 @@ def _require_no_time_limit(lengths: np.ndarray, name: str) -> None:
     if longest >= 10 and (count := (lengths == longest).sum()) >= 3:
         raise InputError(
             f"column {name} ends {count:,} episodes after exactly {longest:,} steps, as a time limit would. In "
-            f'--columns, give truncated = "{name}" if the process went on, or terminated = "{name}" if it was over'
+            f'--columns, give truncated = "{name}" for a time limit, or terminated = "{name}" for a terminal state'
         )
 
 

@@ -27,10 +27,10 @@ INITIAL_DEVIATION = 0.5
 class ConstraintSettings(Settings):
     """Policy"""
 
-    initial_temperature: float = setting(1.0, "the entropy bonus's weight at the start", above=0)
-    temperature_lr: float = setting(1e-4, "learning rate of its logarithm; 0 holds it", at_least=0)
-    initial_multiplier: float = setting(1.0, "the constraint's weight α at the start", above=0)
-    multiplier_lr: float = setting(1e-4, "learning rate of log α; 0 holds α", at_least=0)
+    initial_temperature: float = setting(1.0, "initial entropy coefficient", above=0)
+    temperature_lr: float = setting(1e-4, "learning rate of the log entropy coefficient; 0 fixes it", at_least=0)
+    initial_multiplier: float = setting(1.0, "initial Lagrange multiplier α of the constraint", above=0)
+    multiplier_lr: float = setting(1e-4, "learning rate of log α; 0 fixes α", at_least=0)
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class VAESettings(Settings):
     """Policy"""
 
     latent_size: int | None = setting(
-        None, "dimensions of the VAE's latent; auto is twice the action's size", at_least=1, at_most=1_000
+        None, "the VAE's latent dimensions; auto is twice the action's", at_least=1, at_most=1_000
     )
-    kl_weight: float = setting(0.5, "β of the VAE; lower lets it propose a wider range of actions", at_least=0)
+    kl_weight: float = setting(0.5, "weight β of the VAE's KL loss; lower gives more varied actions", at_least=0)
 
 
 def cloning_policy(kit: "Kit") -> StochasticPolicy:
-    """A distribution over any actions, whose deviation has a floor."""
+    """A distribution over any action space, with a minimum standard deviation."""
     layout = ActionLayout(kit.action_space)
     model = kit.model(sum(layout.choices) + layout.size)
     if layout.size:
@@ -54,7 +54,7 @@ def cloning_policy(kit: "Kit") -> StochasticPolicy:
 
 
 def gaussian_policy(kit: "Kit", target: TargetNetwork | None = None) -> DrawingPolicy:
-    """A Gaussian over a Box, whose draws are clipped and whose deviation has a floor."""
+    """A Gaussian over a Box, with clipped samples and a minimum standard deviation."""
     space, size = _box(kit)
     model = kit.model(size)
     least = kit.settings[GaussianSettings].least_deviation
@@ -63,7 +63,7 @@ def gaussian_policy(kit: "Kit", target: TargetNetwork | None = None) -> DrawingP
 
 
 def squashed_policy(kit: "Kit") -> DrawingPolicy:
-    """A squashed Gaussian over a Box, from which many actions can be drawn in each state."""
+    """A squashed Gaussian over a Box, from which many actions can be sampled in each state."""
     space, size = _box(kit)
     return DrawingPolicy(**kit.training(kit.model(2 * size)), space=space, distribution=SquashedGaussian)
 
@@ -78,7 +78,7 @@ def multipliers(kit: "Kit") -> tuple[Multiplier, Multiplier]:
 
 
 def vae(kit: "Kit") -> ActionVAE:
-    """Proposes actions like the data's."""
+    """A conditional VAE of the dataset's actions."""
     own, (space, size), (encoder, features) = kit.settings[VAESettings], _box(kit), kit.encoder()
     latents = own.latent_size or 2 * size
     posterior = kit.layers(features + size, kit.hidden, 2 * latents)
@@ -87,7 +87,7 @@ def vae(kit: "Kit") -> ActionVAE:
 
 
 def perturbation(kit: "Kit") -> Perturbation:
-    """Moves proposed actions a little. It has a target."""
+    """BCQ's perturbation network, with a target network."""
     (space, size), (encoder, features) = _box(kit), kit.encoder()
     model = Torso(encoder, kit.layers(features + size, kit.hidden, size))
     return Perturbation(**kit.training(model), space=space, target=kit.target())

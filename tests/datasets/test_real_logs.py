@@ -194,7 +194,7 @@ def test_rows_that_are_no_steps(read):
     header, *rows = PLAIN.splitlines(keepends=True)
     data = read("".join([header, "°C,-,EUR,\n", *rows[:2], "\ufeff" + header, *rows[2:], "Total,2,10,1\n"]))
     assert data.fingerprint() == read(PLAIN).fingerprint()
-    assert data.notes == ("row 2 is units, and no step", "row 8 is a footer, and no step")
+    assert data.notes == ("row 2 is units, and is skipped", "row 8 is a footer, and is skipped")
     with pytest.raises(InputError, match="row 6 is a header in another order"):
         read(PLAIN + "action,observation,reward,terminated\n0,5,1,0\n")
 
@@ -305,3 +305,29 @@ def test_infos_lie_as_rewards_do(read, tmp_path):
         assert data.extras["cost"].tolist() == (10 * data.rewards).tolist()
         with pytest.raises(InputError, match="it has no 'risk' for its steps"):
             read_dataset(source, info_keys=("risk",))
+
+
+def test_a_folder_of_tables_may_have_its_own_metadata_json(read, tmp_path):
+    expected = read(PLAIN).fingerprint()
+    (tmp_path / "metadata.json").write_text('{"site": "north"}')
+    assert read_dataset(tmp_path).fingerprint() == expected
+
+
+def test_partitioned_csv_files_keep_their_decimal_mark(tmp_path):
+    (tmp_path / "episode=a").mkdir()
+    (tmp_path / "episode=a/part.csv").write_text("observation,action,reward\n998,0,1\n1.250,1,1\n")
+    (tmp_path / "columns.toml").write_text('decimal = ","')
+    assert read_dataset(tmp_path, tmp_path / "columns.toml").observations[:, 0].tolist() == [998, 1250]
+
+
+def test_an_empty_path_does_not_read_the_working_folder(read, tmp_path, monkeypatch):
+    read(PLAIN)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="path is empty"):
+        read_dataset("")
+
+
+@pytest.mark.parametrize("space", ["action_low = 0\naction_high = 100", "action_choices = [0, 50, 100]"])
+def test_an_action_with_categories_takes_no_other_space(read, space):
+    with pytest.raises(InputError, match="give action either categories"):
+        read(actions(0, 50, 100), f"categories.action = [0, 50, 100]\n{space}")

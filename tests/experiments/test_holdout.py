@@ -35,7 +35,7 @@ def test_auto_beats_the_log_and_says_so(command):
     )
     assert status == 0
     assert "auto picked cql" in messages and "Held out for estimates: 500 transitions" in messages
-    assert output.endswith("The policy looks better than the log's controller.\n")
+    assert output.endswith("The policy looks better than the one that produced the data.\n")
     best = Run("run").summary["estimate"]
     assert (best["value"], best["logged_value"]) == pytest.approx((2, 2 / 3), abs=0.3)
     assert load("run", best=True).predict({"temp": [12, 28], "flow": [1, 1]})[0].tolist() == [100, 0]

@@ -23,9 +23,9 @@ class AWAC(ReplayAgent):
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
         advantage_temperature: float = setting(1.0, "λ: lower follows the best actions more closely", above=0)
-        weighting: Literal["softmax", "exp"] = setting("softmax", "of A/λ: over the minibatch, or row by row")
+        weighting: Literal["softmax", "exp"] = setting("softmax", "softmax of A/λ over the minibatch, or exp(A/λ)")
         max_weight: float = setting(20.0, "bound on exp(A/λ), for --weighting exp", above=0)
-        n_samples: int = setting(1, "draws from the policy in the baseline", at_least=1, at_most=1_000)
+        n_samples: int = setting(1, "actions sampled for the advantage's baseline", at_least=1, at_most=1_000)
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
 
     capturable = True

@@ -22,10 +22,10 @@ class BCQ(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        flexibility: float = setting(0.05, "Φ: how far a proposal may be moved, in half-widths", at_least=0)
-        latent_bound: float = setting(0.5, "latents are clipped to this; more proposes rarer actions", above=0)
-        n_samples: int = setting(100, "proposals in each target", at_least=1, at_most=1_000)
-        n_candidates: int = setting(100, "proposals that an action is chosen from", at_least=1, at_most=10_000)
+        flexibility: float = setting(0.05, "Φ: largest perturbation, in units of half the action range", at_least=0)
+        latent_bound: float = setting(0.5, "VAE latents are clipped to this; higher allows rarer actions", above=0)
+        n_samples: int = setting(100, "actions sampled for each TD target", at_least=1, at_most=1_000)
+        n_candidates: int = setting(100, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings

@@ -17,21 +17,21 @@ from all.policies.generative import ActionVAE
 
 class BEAR(ReplayAgent):
     """Bootstrapping error accumulation reduction (arXiv 1906.00949): π minimizes SAC's loss plus α·(MMD − ε), while α
-    maximizes it. The MMD compares π's draws with those of a VAE of the data, before the tanh. Each Q regresses on the
-    best of several draws from π(s′), by λ·min Q′ + (1 − λ)·max Q′, with that draw's entropy bonus.
+    maximizes it. The MMD compares samples from π and from a VAE of the data, before the tanh. Each Q regresses on the
+    best of several samples from π(s′), by λ·min Q′ + (1 − λ)·max Q′, with that sample's entropy bonus.
 
     α is `multiplier`, ε is `mmd_threshold`, and λ is `target_mix`.
     """
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        mmd_threshold: float = setting(0.05, "ε: the multiplier rises while the MMD is above this", at_least=0)
+        mmd_threshold: float = setting(0.05, "ε: the Lagrange multiplier rises while the MMD is above this", at_least=0)
         mmd_kernel: Literal["laplacian", "gaussian"] = setting("laplacian", "exp(−‖d‖₁/2σ) or exp(−‖d‖²/2σ)")
-        mmd_width: float = setting(20.0, "σ of that kernel", above=0)
-        mmd_samples: int = setting(4, "draws from the policy, and from the VAE, in the MMD", at_least=1, at_most=100)
-        n_samples: int = setting(10, "draws from the policy in each target", at_least=1, at_most=1_000)
-        n_candidates: int = setting(100, "draws that an action is chosen from", at_least=1, at_most=10_000)
-        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+        mmd_width: float = setting(20.0, "bandwidth σ of the MMD kernel", above=0)
+        mmd_samples: int = setting(4, "samples from the policy and the VAE for the MMD", at_least=1, at_most=100)
+        n_samples: int = setting(10, "actions sampled for each TD target", at_least=1, at_most=1_000)
+        n_candidates: int = setting(100, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
+        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings, VAESettings

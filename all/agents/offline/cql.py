@@ -15,20 +15,18 @@ from all.policies.drawing import DrawingPolicy, SquashedGaussian
 
 class CQL(ReplayAgent):
     """Conservative Q-learning (arXiv 2006.04779, appendix F): SAC, whose critics also minimize α·(w·gap − τ), while α
-    maximizes it. gap = logsumexp(Q(s, a′) − log density(a′)) − Q(s, a), over draws from π(s), π(s′) and the uniform.
+    maximizes it. gap = logsumexp(Q(s, a′) − log density(a′)) − Q(s, a), with a′ from π(s), π(s′) and a uniform.
 
     α is `multiplier`, w is `conservative_weight`, and τ is `gap_threshold`.
     """
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        conservative_weight: float = setting(
-            5.0, "weight of the gap between all actions' values and the data's", at_least=0
-        )
-        gap_threshold: float = setting(10.0, "the multiplier rises while the weighted gap is above this")
-        n_samples: int = setting(10, "actions from each of the gap's three sources", at_least=1, at_most=1_000)
-        soft_backup: bool = setting(False, "targets take a drawn action and its entropy, as sac's do")
-        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+        conservative_weight: float = setting(5.0, "weight of the conservative penalty on Q values", at_least=0)
+        gap_threshold: float = setting(10.0, "τ: the Lagrange multiplier rises while the penalty is above this")
+        n_samples: int = setting(10, "samples from each of π(s), π(s′) and a uniform", at_least=1, at_most=1_000)
+        soft_backup: bool = setting(False, "TD targets use a sampled action and its entropy bonus, as in sac")
+        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings

@@ -16,21 +16,19 @@ from all.policies.drawing import DrawingPolicy, fixed_noise
 
 class CRR(ReplayAgent):
     """Critic-regularized regression (arXiv 2006.15134): Q regresses on r + γ·Q′(s′, a′ ~ π′), and π maximizes
-    w·log π(a|s). w is 1[A > 0] or exp(A/β), where A is Q(s, a) less the mean or the greatest Q of draws from π.
+    w·log π(a|s). w is 1[A > 0] or exp(A/β), where A is Q(s, a) minus the mean or max Q of samples from π.
 
-    It acts by drawing candidates from π and resampling them by softmax(Q/β). β is `advantage_temperature`.
+    It acts by sampling candidates from π and resampling them by softmax(Q/β). β is `advantage_temperature`.
     """
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
         advantage_temperature: float = setting(1.0, "β: lower follows the best actions more closely", above=0)
-        baseline: Literal["mean", "max"] = setting("mean", "of the values of the policy's draws")
+        baseline: Literal["mean", "max"] = setting("mean", "advantage baseline, over the sampled actions' Q values")
         weighting: Literal["exp", "binary"] = setting("exp", "exp(A/β), or 1 where A is above 0")
         max_weight: float = setting(20.0, "bound on exp(A/β)", above=0)
-        n_samples: int = setting(4, "draws from the policy in the baseline", at_least=1, at_most=1_000)
-        n_candidates: int = setting(
-            16, "draws from the policy that an action is chosen from", at_least=1, at_most=10_000
-        )
+        n_samples: int = setting(4, "actions sampled for the advantage's baseline", at_least=1, at_most=1_000)
+        n_candidates: int = setting(16, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
@@ -63,7 +61,7 @@ class CRR(ReplayAgent):
         return {**metrics, "priorities": returns.error(targets)}
 
     def weigh(self, values: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """From the values of the data's action, then of the policy's draws."""
+        """From the values of the data's action, then of the policy's samples."""
         config, drawn = self.config, values[:, 1:]
         advantages = values[:, 0] - (drawn.mean(-1) if config.baseline == "mean" else drawn.amax(-1))
         if config.weighting == "binary":
@@ -76,7 +74,7 @@ class CRR(ReplayAgent):
         return {"actions": chosen(candidates, Multinomial().select(logits))}
 
     def exploit(self, states: StateArray) -> torch.Tensor:
-        """The mean of that resampling, over fixed draws."""
+        """The mean of that resampling, over fixed noise."""
         candidates, logits = self._candidates(states, self._fixed)
         return torch.einsum("bn,bn...->b...", logits.softmax(-1), candidates)
 

@@ -25,7 +25,7 @@ class DiscreteBCQ(ReplayAgent):
         flexibility: float = setting(
             0.3, "τ: 0 allows every action, and near 1 only the data's likeliest", at_least=0, below=1
         )
-        logit_penalty: float = setting(0.01, "weight of the clone's mean squared logit", at_least=0)
+        logit_penalty: float = setting(0.01, "L2 penalty on the behaviour cloning network's logits", at_least=0)
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings

@@ -20,9 +20,7 @@ class DiscreteCQL(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        conservative_weight: float = setting(
-            1.0, "weight of the gap between all actions' values and the data's", at_least=0
-        )
+        conservative_weight: float = setting(1.0, "weight of the conservative penalty on Q values", at_least=0)
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings

@@ -22,7 +22,7 @@ class IQL(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        expectile: float = setting(0.7, "τ: 0.5 values the data's policy, and near 1 its best", above=0, below=1)
+        expectile: float = setting(0.7, "expectile τ of V: 0.5 is the mean, near 1 the maximum", above=0, below=1)
         advantage_temperature: float = setting(1 / 3, "λ: lower follows the best actions more closely", above=0)
         max_weight: float = setting(100.0, "bound on exp(A/λ)", above=0)
         normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")

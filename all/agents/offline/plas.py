@@ -19,7 +19,7 @@ from all.policies.generative import ActionVAE, Perturbation
 class LatentSettings(Settings):
     """Policy"""
 
-    latent_bound: float = setting(2.0, "bound on the policy's latents; more reaches rarer actions", above=0)
+    latent_bound: float = setting(2.0, "bound on the policy's latents; higher allows rarer actions", above=0)
     perturbation: bool = setting(False, "a second network moves the decoded action, by at most --flexibility")
     pretraining_fraction: float = setting(0.2, "share of --updates that trains the VAE alone", at_least=0, below=1)
 
@@ -34,7 +34,7 @@ class PLAS(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        flexibility: float = setting(0.05, "how far --perturbation may move an action, in half-widths", at_least=0)
+        flexibility: float = setting(0.05, "largest --perturbation, in units of half the action range", at_least=0)
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings, LatentSettings

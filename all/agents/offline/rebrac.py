@@ -19,16 +19,18 @@ class ReBRAC(ReplayAgent):
     losses. Each Q regresses on r + γ·(min Q′(s′, a′) − β₂·|a′ − â′|²), where a′ is TD3's target action and â′ the
     logged one, and π minimizes β₁·|π(s) − a|² − min Q / mean |min Q|.
 
-    β₁ is `actor_penalty`, and β₂ is `critic_penalty`. Distances are in half-widths.
+    β₁ is `actor_penalty`, and β₂ is `critic_penalty`. Distances are between actions scaled to ±1.
     """
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
         # The paper tunes both for each dataset. Much less than this lets values diverge on a log with no noise.
-        actor_penalty: float = setting(0.2, "β₁: weight of cloning against the normalized value", at_least=0)
-        critic_penalty: float = setting(0.2, "β₂: what leaving the log's next action costs in a target", at_least=0)
-        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
-        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        actor_penalty: float = setting(0.2, "β₁: weight of the actor's behaviour cloning penalty", at_least=0)
+        critic_penalty: float = setting(0.2, "β₂: weight of the behaviour cloning penalty in TD targets", at_least=0)
+        smoothing: float = setting(
+            0.2, "standard deviation of the target policy noise, in units of half the action range", at_least=0
+        )
+        smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
 
     capturable = True
@@ -39,7 +41,7 @@ class ReBRAC(ReplayAgent):
     def build(self, kit: Kit) -> None:
         self.q = kit.using(norm="layer").critics(kit.target(self.config.policy_delay))
         self.policy, self.noise = kit.deterministic_policy(), kit.noise()
-        # As fields of states, logged actions reach the end of any return. Online rows have none, and so no penalty.
+        # As state fields, logged actions reach the end of an n-step return. Online steps have none, so no penalty.
         fields = {"logged_action": np.zeros(self.policy.space.shape), "is_logged": 0.0}
         self.info_keys = fields  # type: ignore[misc]
 

@@ -20,9 +20,11 @@ class TD3BC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        q_weight: float = setting(2.5, "α: weight of the normalized value against cloning", at_least=0)
-        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
-        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        q_weight: float = setting(2.5, "α: weight of normalized Q against behaviour cloning", at_least=0)
+        smoothing: float = setting(
+            0.2, "standard deviation of the target policy noise, in units of half the action range", at_least=0
+        )
+        smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
 
     capturable = True
@@ -31,7 +33,7 @@ class TD3BC(ReplayAgent):
     policy: DeterministicPolicy
 
     def build(self, kit: Kit) -> None:
-        self.q = kit.critics(kit.target(getattr(self.config, "policy_delay", 1)))
+        self.q = kit.critics(kit.target(self.config.policy_delay))
         self.policy, self.noise = kit.deterministic_policy(), kit.noise()
 
     def __init__(self, config: Any = None, **parts: Any) -> None:

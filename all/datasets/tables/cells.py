@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from all.core import InputError
-from all.datasets.legend import TRUTH, folded, indexes, listed
+from all.datasets.legend import TRUTH, folded, indexes
 from all.datasets.log import Labels
-from all.datasets.names import NOT_UTF8, is_undecoded
+from all.datasets.names import NOT_UTF8, is_undecoded, listed
 
 MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"
 NO_LABEL = ("", "nan", "null", "n/a", "#n/a", "\\n")  # `none` and `NA` may well be labels
@@ -85,11 +85,11 @@ class Cells:
         is_bad[rest.index[rest.str.fullmatch(MISSING)]] = False
         return self.spread(numbers), self.spread(is_bad) == 1
 
-    def numbers(self, mark: str, cure: str = "") -> np.ndarray:
+    def numbers(self, mark: str, hint: str = "") -> np.ndarray:
         numbers, bad = self.parsed(mark)
         if bad.any() and re.fullmatch(r"[-+]?[\d.,]+", str(self.values.iloc[bad.argmax()]).strip()):
-            cure = f' with the decimal mark "{mark}"'
-        self.refuse(bad, f"is not a number{cure}")
+            hint = f' with the decimal mark "{mark}"'
+        self.refuse(bad, f"is not a number{hint}")
         return numbers
 
     def flags(self, mark: str) -> np.ndarray:

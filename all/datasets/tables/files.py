@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,11 @@ def _with_keys(sheet: Sheet, name: str) -> Sheet:
     width = len(sheet.header)
 
     def read(positions: Any, as_text: Any, rows: int | None) -> Any:
+        sheet.decimal = keyed.decimal
         cells = sheet.read([at for at in positions if at < width], as_text, rows)
         for at, (_, value) in enumerate(pairs, width):
             cells[at] = value
         return cells[list(positions)]
 
-    return Sheet([*sheet.header, *(key for key, _ in pairs)], read, name, notes=sheet.notes)
+    keyed = replace(sheet, header=[*sheet.header, *(key for key, _ in pairs)], source=read)
+    return keyed

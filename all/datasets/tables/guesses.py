@@ -1,4 +1,4 @@
-"""A first try at the parts of a table whose columns have names of their own. Only `all check` guesses."""
+"""Guesses the roles of columns with unfamiliar names. Only `all check` guesses."""
 
 import re
 from typing import Any

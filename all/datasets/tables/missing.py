@@ -1,4 +1,4 @@
-"""Empty cells: an episode's closing observation, a reading to hold, or a place to cut."""
+"""Empty cells: an episode's final observation, a value to forward-fill, or a place to truncate."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from all.datasets.log import Labels
 from all.datasets.steps import FLAGS
 
 Parts = dict[str, list[np.ndarray]]  # the columns of each, in the order of time, with NaN for an empty cell
-CURE = '; in --columns, missing = "hold" keeps the last reading, and missing = "cut" ends the episode there'
+MISSING_HINT = '; in --columns, missing = "hold" keeps the last reading, and missing = "cut" ends the episode there'
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ def _refuse(lacking: dict[str, np.ndarray], parts: Parts, labels: Labels) -> Non
         if flags.any():
             row = int(flags.argmax())
             at = next(at for at, values in enumerate(parts[role]) if np.isnan(values[row]))
-            cure = CURE if "observations" in role else '; in --columns, missing = "cut" ends the episode there'
+            hint = MISSING_HINT if "observations" in role else '; in --columns, missing = "cut" ends the episode there'
             raise InputError(
-                f"{labels.row(row)}, column {labels.column(role, (), (at,))}: the cell is empty, or not a number{cure}"
+                f"{labels.row(row)}, column {labels.column(role, (), (at,))}: the cell is empty, or not a number{hint}"
             )
 
 

@@ -15,7 +15,7 @@ from all.datasets.names import WIDE, find, plain
 from all.datasets.ordering import Arrangement, arrange
 from all.datasets.steps import FLAGS, as_episodes
 from all.datasets.tables.cells import Cells
-from all.datasets.tables.missing import CURE, Parts, hold, mend
+from all.datasets.tables.missing import MISSING_HINT, Parts, hold, mend
 from all.datasets.tables.rewards import computed_rewards
 from all.datasets.tables.table import Table, load_table
 from all.datasets.tables.times import arranged, clocks
@@ -80,11 +80,15 @@ def read_table(
 def _fields(
     table: Table, columns: Columns, spaces: Spaces, legend: Legend | None, amounts: bool
 ) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
-    """Labels are the user's, or else the legend's, or else the column's own words, unless a space is waiting."""
+    """Labels are the user's, or else the legend's, or else the column's own words, unless a space is given."""
     listed = {plain(name): tuple(labels) for name, labels in columns.categories.items()}
     sides = table.parts["observations"], table.parts["actions"]
     if odd := [name for name in columns.categories if not set(find(table.header, [name])) & {*sides[0], *sides[1]}]:
         raise InputError(f"categories in --columns has {odd[0]!r}, which is no column of the observation or the action")
+
+    has_space = "action_low" in columns.limits or isinstance(columns.limits.get("action_choices"), list)
+    if has_space and len(sides[1]) == 1 and plain(name := table.header[sides[1][0]]) in listed:
+        raise InputError(f"in --columns, give {name} either categories, or action_choices, or bounds, but only one")
 
     def field(side: int, index: int, cells: Cells) -> Field:
         known = (legend.observations, legend.actions)[side] if legend else ()
@@ -119,7 +123,7 @@ def _numbers(table: Table, fields: tuple[tuple[Field, ...], tuple[Field, ...]], 
         key = "action_choices" if role == "actions" and len(fields[1]) == 1 else f'categories."{cells.name}"'
         values = cells.numbers(table.mark, f"; if the column holds labels, {key} = [...] in --columns lists them")
         if role == "observations" and not (columns.missing or cells.is_numeric):
-            cells.refuse(np.isnan(values) & cells.values.notna().to_numpy(), f"is not a number{CURE}")
+            cells.refuse(np.isnan(values) & cells.values.notna().to_numpy(), f"is not a number{MISSING_HINT}")
         return values
 
     wanted = {**table.parts, "infos": list(table.infos.values()), "episodes": []}
@@ -149,7 +153,7 @@ def _take(parts: Parts, labels: Labels, rows: np.ndarray) -> Labels:
 
 
 def _ask(table: Table, order: np.ndarray | None, ends: np.ndarray, is_open: bool) -> None:
-    """The features are open to question unless the user, a space or a legend has settled them."""
+    """Refuses unused columns that look important. Features are checked only if nothing else has settled them."""
     require_no_ends([table.cells[at] for at in table.watched], order, ends, {*table.parts, *table.named}, table.mark)
     if table.unused and "observations" not in table.named:
         if is_open:

@@ -46,7 +46,7 @@ class Sheet:
         return cells
 
     def _without(self, cells: Any, at: int, kind: str) -> Any:
-        self.notes[f"{self.name}{', ' * bool(self.name)}row {cells.index[at]} is {kind}, and no step"] = None
+        self.notes[f"{self.name}{', ' * bool(self.name)}row {cells.index[at]} is {kind}, and is skipped"] = None
         return cells.drop(cells.index[at])
 
     def _without_headers(self, cells: Any, named: list[int]) -> Any:

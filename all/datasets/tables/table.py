@@ -1,4 +1,4 @@
-"""Which columns play which part, and those columns' cells from every file."""
+"""Each column's role, and those columns' cells from every file."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import pandas as pd
 
 from all.core import InputError
 from all.datasets.columns import Columns
-from all.datasets.legend import Legend, listed
+from all.datasets.legend import Legend
 from all.datasets.log import Labels
-from all.datasets.names import NAMES, assign, find, info_columns, matched, plain, require_complete, stem
+from all.datasets.names import NAMES, assign, find, info_columns, listed, matched, plain, require_complete, stem
 from all.datasets.tables.cells import Cells, decimal_evidence
 from all.datasets.tables.files import open_sheets, within
 from all.datasets.tables.sheet import HEAD_ROWS, Sheet
@@ -54,7 +54,8 @@ def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: 
     head, rows = _gather(sheets, places, everything, [], HEAD_ROWS)
 
     used = {*infos.values(), *(at for positions in parts.values() for at in positions)}
-    free = [at for at in everything if header[at] and at not in used and at not in find(header, _ignored(named))]
+    used_or_ignored = {*used, *find(header, [name for name in named.get("ignore", []) if name != "*"])}
+    free = [at for at in everything if header[at] and at not in used_or_ignored]
     if "time" in named:
         times = [find(header, named["time"])] if named["time"] else []
     else:
@@ -71,10 +72,6 @@ def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: 
     first_cells = {at: Cells(header[at], values, rows) for at, values in head.items()}
     notes = tuple(note for sheet in sheets for note in sheet.notes)
     return Table(header, named, parts, infos, times, unused, watched, first_cells, cells, labels, mark, notes)
-
-
-def _ignored(named: dict[str, list[str]]) -> list[str]:
-    return [name for name in named.get("ignore", []) if name != "*"]
 
 
 def _assign(
@@ -95,7 +92,7 @@ def _assign(
 def _paired(
     header: list[str], parts: dict[str, list[int]], named: dict[str, list[str]], legend: Legend | None
 ) -> dict[str, list[int]]:
-    """With columns in the order of the legend's, and successors in that of the observations."""
+    """With columns in the order of the legend's, and next observations in that of the observations."""
     parts = dict(parts)
     for role, fields in [("observations", legend.observations), ("actions", legend.actions)] if legend else []:
         if fields and fields[0].name:

@@ -93,8 +93,8 @@ def _readings(cells: Cells, form: str | None, mark: str, is_stated: bool) -> lis
     if not is_stated and not form and min(unread) > len(values) / 2:
         return []
     best = readings[unread.index(min(unread))][0]
-    cure = "in --columns, time_format gives the form of its times, and time = [] keeps the file's order"
-    cells.refuse(~np.isfinite(best), f"is not a time; {cure}")
+    hint = "in --columns, time_format gives the form of its times, and time = [] keeps the file's order"
+    cells.refuse(~np.isfinite(best), f"is not a time; {hint}")
     whole = [reading for reading, count in zip(readings, unread, strict=True) if not count]
     return whole[:1] if np.array_equal(whole[0][0], whole[-1][0]) else whole
 

@@ -1,4 +1,4 @@
-"""Columns that play no part, but look as if they should. Leaving one out unasked would misread the log."""
+"""Unused columns that look like features, ids or end flags. Dropping one silently would misread the log."""
 
 import json
 import re
@@ -32,7 +32,7 @@ def is_flag(cells: Any) -> bool:
 
 def is_watched(name: str, head: Any) -> bool:
     """Whether the whole column is needed to tell."""
-    return bool(name) and (bool(KEY.fullmatch(plain(name))) or (is_flag(head) and (head.notna().any() or _ends(name))))
+    return bool(KEY.fullmatch(plain(name))) or (is_flag(head) and (head.notna().any() or _ends(name)))
 
 
 def require_no_feature(unused: Sequence[Cells], mark: str) -> None:

@@ -1,1 +1,1 @@
-"""Between runs and datasets: filling replay, collecting, and estimating a policy's value."""
+"""Between runs and datasets: filling the replay buffer, collecting, and estimating a policy's value."""

@@ -1,4 +1,4 @@
-"""A saved policy's play, as a dataset."""
+"""Collects a dataset by running a saved policy."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ from all.experiments.stopping import StopSignals
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 
-STEPS_PER_ENVIRONMENT = 2_000  # each one more is quicker, but ends on an episode that is thrown away
+STEPS_PER_ENVIRONMENT = 2_000  # more environments are faster, but each wastes an unfinished episode
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Collection(Settings):
     """Collecting"""
 
     steps: int = setting(10_000, "transitions to collect", at_least=1)
-    noise: float = setting(0.0, "chance of a random legal action", at_least=0, at_most=1)
+    noise: float = setting(0.0, "probability of a random legal action (epsilon)", at_least=0, at_most=1)
 
 
 def collect(
@@ -79,7 +79,7 @@ def collect(
             dataset,
             environment.first.spec if is_here else None,  # type: ignore[attr-defined]
             algorithm_name=preset.name,
-            description=f"{preset.name} on {source.name}, with a chance of {wanted.noise} of a random action",
+            description=f"{preset.name} on {source.name}, with random actions at probability {wanted.noise}",
         )
     if signals.received:
         raise Interrupted(signals.received, f"{dataset.transitions:,} transitions are in {out}")

@@ -1,4 +1,4 @@
-"""How sure the difference is between a policy's estimate and the log's own value."""
+"""A confidence interval for a policy's estimated value minus the behaviour policy's."""
 
 import math
 
@@ -9,11 +9,11 @@ from all.datasets.steps import positions
 
 
 def interval(differences: np.ndarray, advantages: np.ndarray, dataset: Dataset, discount: float) -> tuple[float, float]:
-    """From each member of the ensemble: each episode's estimate less its logged value, and each step's Q of the
-    policy's action less Q of the logged one.
+    """For each critic, `differences` has each episode's estimate minus its logged value, and `advantages` has each
+    step's Q of the policy's action minus Q of the logged one.
 
     An episode's discounted advantages also sum to the difference, by the performance difference lemma, but without the
-    luck that its return holds. So they give the width. The two agree as far as Q fits, and the interval spans both.
+    noise of its return. So they give the width. The two agree as far as Q fits, and the interval spans both.
     """
     if discount < 1:
         weighted = advantages * discount ** positions(dataset.lengths)

@@ -1,4 +1,4 @@
-"""What a saved policy is worth, from logged data alone."""
+"""Off-policy evaluation: a saved policy's value, from logged data alone."""
 
 import logging
 import math
@@ -35,7 +35,7 @@ from all.presets.run_preset import RunPreset
 HORIZONS = 4  # these hold 98% of the discount's weight
 SHORTEST_PERIOD, USUAL_PERIOD = 10, 40  # updates; after each period, values look one step further ahead
 FEWEST_UPDATES, MOST_UPDATES = 5_000, 200_000
-LOGGED_STEPS = 10  # in each return of the log's own controller, which needs no correcting
+LOGGED_STEPS = 10  # n of the behaviour policy's n-step returns, which need no off-policy correction
 _log = logging.getLogger("all")
 
 
@@ -43,8 +43,8 @@ _log = logging.getLogger("all")
 class Estimation(Settings):
     """Estimating"""
 
-    updates: int | None = setting(None, "updates of Q; auto is enough for the discount factor", at_least=1)
-    discount_factor: float | None = setting(None, "of the value; auto is the run's own", at_least=0, at_most=1)
+    updates: int | None = setting(None, "gradient steps of fitted Q evaluation; auto suits the discount", at_least=1)
+    discount_factor: float | None = setting(None, "γ of the estimate; auto is the run's own", at_least=0, at_most=1)
 
 
 def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
@@ -71,10 +71,10 @@ def estimate(
 
 
 class Estimator:
-    """Of the policy that evaluation plays, in the data's own rewards and over whole games.
+    """Estimates the evaluation policy's value, in unclipped rewards and over whole episodes, not lives.
 
-    Every policy is fitted with the same draws, so that chance tells them apart as little as it can. Updates
-    that are left to it stay within `budget`, unless the discount needs more.
+    Every policy is fitted with the same random numbers, to make estimates comparable. The automatic number of
+    updates stays within `budget`, unless the discount factor needs more.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class Estimator:
         with forked_random(derive_seed(self._seed, 1)):
             states = LoggedStates(rows, dataset, preset.bodies.frame_stack)
             chosen, memories = states.reenact(learner.for_evaluation(), vectors)
-            if memories is not None:  # a row's value depends on what the policy remembers there, so Q sees that too
+            if memories is not None:  # value depends on the policy's recurrent state, so Q sees that too
                 rows["observation"] = observations, memories
                 frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
                 preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
@@ -132,7 +132,7 @@ class Estimator:
         )
 
     def _logged_values(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> np.ndarray:
-        """Each episode's return, and where a time limit cut it, what the log's controller would have earned next."""
+        """Each episode's return, and where a time limit cut it, the behaviour policy's value from there on."""
         dataset, discount = self._dataset, self._discount
         returns, shares = dataset.returns(discount), beyond_limits(dataset, discount)
         if shares.mean() < 1e-6:
@@ -151,7 +151,7 @@ class Estimator:
 
 
 class _Vectors:
-    """Any action as one vector: a one-hot code of each discrete control, then the continuous values, scaled to ±1."""
+    """Any action as one vector: a one-hot code of each discrete dimension, then the continuous ones, scaled to ±1."""
 
     def __init__(self, layout: ActionLayout) -> None:
         self._layout, self._range = layout, ActionRange(layout.box)

@@ -1,4 +1,4 @@
-"""Fitted Q evaluation: values from logged rows, by an ensemble whose disagreement shows how sure they are."""
+"""Fitted Q evaluation: an ensemble of critics, whose disagreement measures uncertainty."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ LARGEST_VALUE = 10  # what a typical reward, received for ever, is scaled to
 
 
 class FittedValues:
-    """Q, for the policy whose choices are the `next_actions` of `rows`. Actions are vectors, or one of `choices`.
+    """Q, for the policy whose actions are `rows["next_actions"]`: vectors, or indices below `choices`.
 
     It sees observations through the same kind of encoder as the run's policy, and has layers of its own.
     """
@@ -45,7 +45,7 @@ class FittedValues:
         least, most = min(0.0, rewards[results].min()), max(0.0, rewards[results].max())
         bounds = (least - (most - least) / 10, most + (most - least) / 10) if discount < 1 else (-math.inf, math.inf)
         self._bounds = tuple((bound * horizon - self._level) * self._scale for bound in bounds)
-        # Each member weighs the rows anew, as the Bayesian bootstrap does.
+        # Each critic has its own random weight for each transition: the Bayesian bootstrap.
         weights = torch.empty(len(rewards), MEMBERS).exponential_().numpy()
         self._rows = {**rows, "reward": (shifted * self._scale).astype(np.float32), "critic_masks": weights}
 

@@ -30,17 +30,17 @@ class Holdout:
         self._rows: list[dict[str, Any]] = []
 
     def split(self, dataset: Dataset) -> Dataset:
-        """Gives what is left to learn from."""
+        """Returns the training set."""
         rest, held = hold_out(dataset, self._preset.run.holdout, derive_seed(self._preset.run.seed, SPLIT_SEED))
         self._use(held)
         return rest
 
     def note(self) -> str:
-        return f"Held out for estimates: {self._held.transitions:,} transitions, in {self._held.episodes:,} parts"
+        return f"Held out for estimates: {self._held.transitions:,} transitions, in {self._held.episodes:,} segments"
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The estimate whose interval starts highest, among those that the log supports if there are any.
+        """The estimate with the highest lower bound, among those that the data supports if there are any.
 
         A policy that leads where the log never went may have the highest value, but the critics disagree about it.
         """
@@ -73,7 +73,7 @@ class Holdout:
 
 
 def progress_line(row: dict[str, Any]) -> str:
-    return f"Estimate at step {row['step']:,}: {row['value']:.5g}, against the log's own {row['logged_value']:.5g}"
+    return f"Estimate at step {row['step']:,}: {row['value']:.5g}, behaviour policy {row['logged_value']:.5g}"
 
 
 def verdict(best: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""From a dataset, through a run's bodies, into an agent's replay."""
+"""From a dataset, through a run's bodies, into an agent's replay buffer."""
 
 from dataclasses import replace
 from typing import Any
@@ -24,9 +24,9 @@ def fill(learner: Any, preset: RunPreset, dataset: Dataset) -> None:
 
 
 def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
-    """The dataset's columns as they are behind every body but the frame stack, which replay rebuilds for itself."""
+    """The dataset's columns after every body but the frame stack, which the replay buffer rebuilds."""
     if getattr(preset.environment, "raw_frames", False):
-        raise InputError("--raw-frames cannot learn from a dataset, since its bodies act; the preset atari can")
+        raise InputError("--raw-frames cannot learn from a dataset, since it alters actions; use the preset atari")
     rows = {
         "observation": tree_map(_as_observed, space_tree(preset.observation_space), dataset.observations),
         "actions": tree_map(as_chosen, space_tree(preset.action_space), dataset.actions),

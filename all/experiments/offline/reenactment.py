@@ -41,7 +41,7 @@ class LoggedStates:
         return StateArray({"observation": tree_map(stacked, rows["observation"]), **masks}, (len(at),))
 
     def reenact(self, policy: Any, encode: Callable[[Tree], Tensor]) -> tuple[Tensor, np.ndarray | None]:
-        """The policy's action in each row, encoded; and, if it has cores, their state before each row, as a vector."""
+        """The policy's encoded action in each row; and, if it is recurrent, its flattened hidden state before each."""
         count = len(self._ages)
         if not getattr(policy, "recall", None):
             return torch.cat([encode(policy.act(self.at(part))) for part in self.parts(np.arange(count))]), None

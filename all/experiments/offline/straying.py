@@ -1,4 +1,4 @@
-"""How far a policy's actions are from the log's. No estimate can know what an action that was never tried does."""
+"""How far a policy's actions are from the dataset's. Values of out-of-distribution actions cannot be trusted."""
 
 import numpy as np
 import torch
@@ -7,20 +7,20 @@ from torch import Tensor
 from all.core.tree import Tree, tree_leaves
 
 NEIGHBOURS, MOST_ASKED, MOST_ROWS, MOST_VALUES = 50, 1_000, 20_000, 1 << 24
-MARGIN = 0.2  # half-widths
+MARGIN = 0.2  # with actions scaled to ±1
 
 
 def straying(observations: Tree, steps: np.ndarray, chosen: Tensor, logged: Tensor) -> tuple[float, float]:
-    """The mean distance from the logged action, where 1 is another choice or the opposite bound; and the share of
-    steps at which the action lies outside all those taken in the most similar states.
+    """The mean distance from the logged action, where 1 is another discrete action or the opposite bound; and the
+    share of steps at which the action lies outside all those taken in the most similar states.
 
-    Actions are vectors of one-hot choices and of amounts in ±1, one for each row. `steps` are the rows acted on.
+    Actions are vectors: one-hot if discrete, in ±1 if continuous. `steps` are the rows that start a transition.
     """
     leaves = tree_leaves(observations)
     rows = _spread(steps, min(MOST_ROWS, max(NEIGHBOURS, MOST_VALUES // sum(leaf[0].size for leaf in leaves))))
     states = torch.cat([torch.from_numpy(leaf[rows]).reshape(len(rows), -1).float() for leaf in leaves], 1)
-    deviations = states.std(0, correction=0)
-    states = (states - states.mean(0)) / deviations.where(deviations > 0, 1)
+    stds = states.std(0, correction=0)
+    states = (states - states.mean(0)) / stds.where(stds > 0, 1)
     asked = _spread(np.arange(len(rows)), MOST_ASKED)
     distances = torch.cdist(states[asked], states)
     # Where states are few and recur, all that are as near as the last neighbour count.

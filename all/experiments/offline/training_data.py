@@ -16,7 +16,7 @@ from all.storage.record import read_record
 
 
 def read_for_spaces(builder: RunBuilder) -> Dataset:
-    """With no ENV. To an agent that takes only amounts, whole numbers are amounts."""
+    """For a run with no ENV. Integer actions are read as continuous if the agent has no discrete form."""
     run, forms = RunSettings.pick(builder.settings), builder.recipe.forms
     limit, legend = EnvironmentSettings.pick(builder.settings).max_episode_steps, inherited_legend(run)
     amounts = "discrete" not in forms
@@ -27,12 +27,12 @@ def read_for_spaces(builder: RunBuilder) -> Dataset:
 
 
 def unbounded(legend: Legend) -> Legend:
-    """For another log, whose amounts may go further than this one's did."""
+    """For another dataset, whose continuous actions may exceed this one's range."""
     return replace(legend, action_space=None)  # type: ignore[arg-type]
 
 
 def training_data(run: RunSettings, spaces: Spaces, limit: int | None, keys: Collection[str], read: Any) -> Dataset:
-    """What is `read` already will do, unless the agent, once built, named other `keys` that it must have."""
+    """Reuses the dataset already `read`, unless it lacks info `keys` that the built agent needs."""
     if read and (isinstance(keys, Mapping) or read.extras.keys() >= ({keys} if isinstance(keys, str) else {*keys})):
         return read
     legend = read.legend if read else inherited_legend(run)

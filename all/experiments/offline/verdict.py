@@ -1,4 +1,4 @@
-"""An estimate of a policy beside the log's own controller, and what follows from it."""
+"""A policy's estimated value, compared with that of the behaviour policy, which produced the data."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,18 +6,18 @@ from typing import Any
 
 MOST_UNSUPPORTED = 0.2
 _SENTENCES = {
-    "better": "The policy looks better than the log's controller.",
-    "worse": "The policy looks worse than the log's controller.",
-    "unclear": "The log cannot tell this policy from its own controller.",
-    "unsupported": "The policy too often does what the log never tried, so do not trust this estimate.",
+    "better": "The policy looks better than the one that produced the data.",
+    "worse": "The policy looks worse than the one that produced the data.",
+    "unclear": "The data cannot tell this policy from the one that produced it.",
+    "unsupported": "The policy too often takes actions that the data lacks, so do not trust this estimate.",
 }
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Discounted returns from the dataset's first states: the policy's `value`, and the data's own.
+    """Discounted returns from the initial states: the policy's `value`, and the behaviour policy's `logged_value`.
 
-    Both go on past time limits, at which `logged_return` stops. `interval` is that of their `difference`.
+    Both bootstrap past truncation, where `logged_return` stops. `interval` is a rough 95% one for their `difference`.
     """
 
     value: float
@@ -26,7 +26,7 @@ class Estimate:
     logged_return: float
     interval: tuple[float, float]
     episodes: int
-    distance: float  # from the logged action, for each control: 1 is another choice, or the opposite bound
+    distance: float  # from the logged action, per dimension: 1 is another discrete action, or the opposite bound
     unsupported: float  # the share of steps whose action the log never took in a similar state
 
     @property
@@ -51,7 +51,7 @@ class Estimate:
 
     def __str__(self) -> str:
         return (
-            f"estimated value {self.value:.5g}, against the data's own {self.logged_value:.5g}, "
+            f"estimated value {self.value:.5g}, against the behaviour policy's {self.logged_value:.5g}, "
             f"at discount factor {self.discount_factor:g}\n"
             f"difference {self.difference:+.4g}, likely between {self.interval[0]:+.4g} and {self.interval[1]:+.4g}, "
             f"from {self.episodes:,} episode{'s' * (self.episodes != 1)}\n"
