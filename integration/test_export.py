@@ -81,3 +81,15 @@ class Jittery(torch.nn.Module):
 def test_a_policy_that_draws_its_best_action_is_refused(command):
     with pytest.raises(InputError, match="not deterministic"):
         quickly("a2c", "Pendulum-v1", steps=1, model=Jittery, out="r").export("a.onnx")
+
+
+class Untraceable(Jittery):
+    def forward(self, observation):
+        if torch.compiler.is_exporting():
+            raise NotImplementedError
+        return observation
+
+
+def test_an_error_without_a_message_is_named(command):
+    with pytest.raises(InputError, match=r"cannot be traced \(NotImplementedError\)"):
+        quickly("a2c", "Pendulum-v1", steps=1, model=Untraceable, out="r").export("a.pt2")

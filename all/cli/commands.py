@@ -1,4 +1,4 @@
-"""Each command takes the parsed options and the remaining words, and gives the text of its result."""
+"""Each command takes the parsed options and the remaining arguments, and returns the text to print."""
 
 import json
 import os
@@ -52,21 +52,8 @@ def watch(options: Namespace, rest: list[str]) -> str:
 
     if options.video:  # or pygame looks for a display, and complains where there is none
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    scores = watch(
-        options.folder,
-        **_given(
-            options,
-            "video",
-            "episodes",
-            "seed",
-            "best",
-            "eval_max_steps",
-            "trust",
-            "allow_changes",
-            "env",
-            "env_kwargs",
-        ),
-    )
+    asked = _given(options, "video", "episodes", "seed", "best", "eval_max_steps", "env", "env_kwargs")
+    scores = watch(options.folder, **asked, trust=options.trust, allow_changes=options.allow_changes)
     return f"{options.video}: {scores}" if options.video else str(scores or "")
 
 
@@ -147,7 +134,7 @@ def _rule(options: Namespace) -> Any:
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
-    """The options that were typed, still as text. The call has the defaults, and converts."""
+    """The options that were typed, still as text. The function called has the defaults, and converts types."""
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 

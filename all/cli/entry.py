@@ -50,82 +50,83 @@ def build_parser() -> Parser:
         "env", metavar="ENV", nargs="?", help="a Gymnasium id, an Atari game, or your own as file.py:Name"
     )
     train.add_argument(
-        "-h", "--help", action="store_true", help="show this; after AGENT and ENV, with all their settings"
+        "-h", "--help", action="store_true", help="show this; after AGENT and ENV, also every hyperparameter"
     )
     # Settings like any other, but known here so that they may also come before AGENT.
     train.add_argument("--steps", metavar="N", help="environment steps to train for (default: the preset's)")
-    train.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
-    train.add_argument("--dataset", metavar="PATH", help="learn from logged data: a file, a folder or a Minari id")
+    train.add_argument("--seed", metavar="S", help="random seed (default: 0)")
+    train.add_argument(
+        "--dataset", metavar="PATH", help="offline dataset to learn from: a file, a folder or a Minari id"
+    )
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
-    train.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from ENV)")
+    train.add_argument("--preset", metavar="NAME", help="set of default hyperparameters (default: chosen from ENV)")
     train.add_argument("--config", metavar="FILE", help="settings from a TOML file, or from a run's config.json")
     train.add_argument("--resume", action="store_true", help="continue --out if it holds this same run")
 
     resume = command("resume", commands.resume, "continue a run from its checkpoint")
-    resume.add_argument("--steps", metavar="N", help="a new total of steps, to which schedules stretch")
+    resume.add_argument("--steps", metavar="N", help="new total of steps; schedules are stretched to it")
     resume.add_argument("--device", metavar="D", help="auto, cpu, cuda or mps (default: the run's own)")
 
     sweep = command("sweep", commands.sweep, "train agents in environments over several seeds, or tune them")
     sweep.epilog = "Any setting of `all train` may follow, and goes to the agents that have it."
     sweep.add_argument("agents", metavar="AGENTS", help="comma-separated names, or variants as label=config.toml")
     sweep.add_argument("envs", metavar="ENVS", help="comma-separated names, or variants as label=config.toml")
-    sweep.add_argument("--out", metavar="DIR", required=True, help="the sweep's folder; a repeat continues it")
+    sweep.add_argument("--out", metavar="DIR", required=True, help="the sweep's folder; running again resumes it")
     sweep.add_argument("--seeds", metavar="0-4", help="a range of seeds, or a list such as 1,5,9 (default: 0)")
     sweep.add_argument("--steps", metavar="N", help="environment steps in each run (default: the preset's)")
-    sweep.add_argument("--jobs", metavar="N", help="runs at a time (default: one for each core, or what fits the GPUs)")
-    sweep.add_argument("--preset", metavar="NAME", help="the table of default settings (default: chosen from each ENV)")
+    sweep.add_argument("--jobs", metavar="N", help="parallel runs (default: one per CPU core, or what fits the GPUs)")
+    sweep.add_argument("--preset", metavar="NAME", help="set of default hyperparameters (default: by each ENV)")
     sweep.add_argument("--config", metavar="FILE", help="settings for every run, from a TOML file")
-    sweep.add_argument("--search", metavar="FILE", help="tune the settings whose ranges this TOML file gives")
+    sweep.add_argument("--search", metavar="FILE", help="tune hyperparameters over the ranges in this TOML file")
     sweep.add_argument("--slurm", metavar="NAME=VALUE", nargs="*", help="submit to Slurm, with these sbatch options")
     for subparser in (train, resume, sweep):
         subparser.add_argument("--max-time", metavar="SECONDS", help="save and stop after this long")
         subparser.add_argument("--quiet", action="store_true", help="show no progress")
 
-    evaluate = command("eval", commands.evaluate, "score a run's policy on new episodes")
-    evaluate.add_argument("--episodes", metavar="N", default=10, help="episodes to play (default: 10)")
-    evaluate.add_argument("--seed", metavar="S", default=0, help="seed of those episodes (default: 0)")
-    evaluate.add_argument("--device", metavar="D", default="cpu", help="cpu, cuda or mps (default: cpu)")
-    evaluate.add_argument("--opponents", metavar="random", help="in a game, play each seat against random legal moves")
+    evaluate = command("eval", commands.evaluate, "evaluate a run's policy on new episodes")
+    evaluate.add_argument("--episodes", metavar="N", help="episodes to play (default: 10)")
+    evaluate.add_argument("--seed", metavar="S", help="seed of those episodes (default: 0)")
+    evaluate.add_argument("--device", metavar="D", help="cpu, cuda or mps (default: cpu)")
+    evaluate.add_argument("--opponents", metavar="random", help="in a game, test each player against random opponents")
 
-    collect = command("collect", commands.collect, "log a run's policy at play, as a dataset")
-    collect.add_argument("--steps", metavar="N", required=True, help="transitions to log")
+    collect = command("collect", commands.collect, "record a policy's transitions as an offline dataset")
+    collect.add_argument("--steps", metavar="N", required=True, help="transitions to record")
     collect.add_argument("--out", metavar="PATH", required=True, help="the dataset to write")
-    collect.add_argument("--noise", metavar="X", help="the chance of a random action (default: 0)")
+    collect.add_argument("--noise", metavar="X", help="probability of a random action (default: 0)")
 
-    estimate = command("estimate", commands.estimate, "estimate a policy's value from logged data alone")
+    estimate = command("estimate", commands.estimate, "estimate a policy's value from an offline dataset")
     estimate.add_argument("--dataset", metavar="PATH", required=True, help="a file, a folder or a Minari id")
     estimate.add_argument("--columns", metavar="FILE", help="a TOML file that says what a CSV file's columns hold")
     estimate.add_argument("--updates", metavar="N", help="updates of fitted Q evaluation (default: auto)")
-    estimate.add_argument("--discount-factor", metavar="X", help="of the value (default: the run's own)")
+    estimate.add_argument("--discount-factor", metavar="X", help="gamma for the estimate (default: the run's own)")
 
-    check = command("check", commands.check, "try an environment, or show what is understood of a dataset")
+    check = command("check", commands.check, "check an environment, or show how a dataset is read")
     check.epilog = "With ENV, settings of `all train auto` may follow, such as --env-kwargs and --steps."
-    check.add_argument("env", metavar="ENV", nargs="?", help="an environment to play at random for some seconds")
+    check.add_argument("env", metavar="ENV", nargs="?", help="an environment to step with random actions")
     check.add_argument("--dataset", metavar="PATH", help="a file, a folder or a Minari id")
     check.add_argument("--columns", metavar="FILE", help="a TOML file that says what a table's columns hold")
-    check.add_argument("--out", metavar="FILE", help="write such a file, to start from")
+    check.add_argument("--out", metavar="FILE", help="write a --columns file to start from")
 
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
-    export.add_argument("--by-name", action="store_true", help="an input or output for each column of the run's table")
-
+    export.add_argument("--by-name", action="store_true", help="one input or output for each column of the dataset")
     export.add_argument("--outputs", metavar="NAME", nargs="+", help="further outputs: values, probabilities")
 
     report = command("report", commands.report, "write one HTML page about a run")
     report.add_argument("--out", metavar="FILE", required=True, help="ending in .html")
-    report.add_argument("--episodes", metavar="N", help="episodes to score (default: 10)")
+    report.add_argument("--episodes", metavar="N", help="evaluation episodes (default: 10)")
     for subparser in (evaluate, report):
         subparser.add_argument(
-            "--baseline", metavar="RULE|DIR", help="a rule, as file.py:name, or a run, to play the same seeds"
+            "--baseline", metavar="RULE|DIR", help="a scripted policy (file.py:name) or a run, on the same seeds"
         )
     for subparser in (evaluate, export):
-        subparser.add_argument("--sampled", action="store_true", help="draw actions (default: as the run recorded)")
-        subparser.add_argument("--greedy", action="store_true", help="take the best action")
+        subparser.add_argument("--sampled", action="store_true", help="sample actions (default: as the run recorded)")
+        subparser.add_argument("--greedy", action="store_true", help="act deterministically")
 
-    watch = command("watch", commands.watch, "show a run's policy at play, in a window or as a video")
+    watch = command("watch", commands.watch, "render a run's policy, in a window or as a video")
     watch.add_argument("--video", metavar="FILE", help="write .mp4, .webm or .gif instead; it needs no display")
     watch.add_argument("--episodes", metavar="N", help="episodes to play (default: 1)")
-    watch.add_argument("--eval-max-steps", metavar="N", help="steps after which one is cut short (a video's: 2,000)")
+    watch.add_argument("--eval-max-steps", metavar="N", help="step limit of an episode (default for a video: 2,000)")
     compare = command("compare", commands.compare, "compare agents' scores, with confidence intervals")
     plot = command("plot", commands.plot, "draw learning curves, with confidence intervals")
     plot.add_argument("--out", metavar="FILE", required=True, help="ending in .png, .svg or .pdf")
@@ -133,24 +134,26 @@ def build_parser() -> Parser:
     plot.add_argument("--y", metavar="RETURNS", help="training or evaluation (default: training, where there are any)")
     for subparser in (compare, plot):
         subparser.add_argument("folders", metavar="DIR", nargs="+", help="runs, or folders that hold them")
-        subparser.add_argument("--measure", metavar="KEY", help="success, a --cost or a --log-info key, for the return")
+        subparser.add_argument(
+            "--measure", metavar="KEY", help="instead of return: success, a --cost or --log-info key"
+        )
     for subparser in (resume, estimate, export, report):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
     for subparser in (evaluate, watch, collect):
-        subparser.add_argument("folder", metavar="DIR|RULE", help="the run's folder, or a rule as file.py:name")
-        subparser.add_argument("--env", metavar="ENV", help="where to play (default: the run's own)")
-        subparser.add_argument("--env-kwargs", metavar="JSON", help="arguments for it, over the run's own")
+        subparser.add_argument("folder", metavar="DIR|RULE", help="a run, or a scripted policy as file.py:name")
+        subparser.add_argument("--env", metavar="ENV", help="the environment (default: the run's own)")
+        subparser.add_argument("--env-kwargs", metavar="JSON", help="its keyword arguments, which override the run's")
     for subparser in (train, resume, evaluate, watch, collect, estimate, export, report):
         subparser.add_argument("--trust", action="store_true", help="let someone else's run import the code it names")
         subparser.add_argument(
             "--allow-changes",
             action="store_true",
-            help="go on though the run's network, factory or dataset has changed",
+            help="continue even if the run's network, environment factory or dataset has changed",
         )
     for subparser in (watch, collect, estimate, report):
-        subparser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
+        subparser.add_argument("--seed", metavar="S", help="random seed (default: 0)")
     for subparser in (evaluate, watch, collect, estimate, export, report):
-        subparser.add_argument("--best", action="store_true", help="the policy that scored best, not the latest")
+        subparser.add_argument("--best", action="store_true", help="use the best evaluated policy, not the latest")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
     for subparser in (evaluate, estimate, check, compare, listing):

@@ -66,7 +66,7 @@ def compare_on_same_seeds(ours: Play, theirs: Play, episodes: int, n_envs: int, 
 
 
 def student_bound(freedom: int) -> float:
-    """The t within ± which 95% lies. With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ."""
+    """The two-sided 95% critical t. With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ."""
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

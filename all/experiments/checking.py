@@ -1,4 +1,4 @@
-"""`all check ENV`: a few random episodes, before anyone spends hours."""
+"""`all check ENV`: a few episodes of random actions, to find problems before training."""
 
 import copy
 import itertools
@@ -30,7 +30,7 @@ REPEATED_STEPS, MOST_COLUMNS, FEWEST_LEVELS = 200, 32, 8
 
 @dataclass
 class Check:
-    """`faults` would stop a run or make it wrong. `advice` is worth reading."""
+    """`faults` would stop a run or make it wrong. `advice` holds warnings and tips."""
 
     environment: str
     observation_space: str
@@ -100,7 +100,9 @@ def check(env: Any, **settings: Any) -> Check:
         except RunError as error:
             raise InputError(str(error)) from error.__cause__
     if found.repeats_from_seed is False:
-        found.advice.append("runs will not repeat either; call super().reset(seed=seed), and draw from self.np_random")
+        found.advice.append(
+            "runs will not be reproducible; call super().reset(seed=seed), and draw from self.np_random"
+        )
     elif preset.environment.replay_actions == "off" and not source.is_ready_made:
         found.advice.append("if stepping has no side effects, --replay-actions on makes resuming exact")
     if not found.episode_lengths:
@@ -165,7 +167,9 @@ def _describe_observations(preset: RunPreset, states: list[Any], exact: list[Any
                 and space.dtype.kind == "f"
                 and high[at] - low[at] < FEWEST_LEVELS * np.spacing(np.float32(abs(high[at])))
             ):
-                found.faults.append(f"{label} varies too little for float32 beside its size; subtract {low[at][0]:.6g}")
+                found.faults.append(
+                    f"{label} varies too little for float32 at its magnitude; subtract {low[at][0]:.6g}"
+                )
 
 
 def _describe_rewards(states: list[Any], found: Check) -> None:
@@ -177,7 +181,7 @@ def _describe_rewards(states: list[Any], found: Check) -> None:
 
 
 def _repeats(environment: VectorEnvironment, states: list[Any], actions: list[Any], seconds: float) -> bool:
-    """With other global random streams, on which a simulator must not lean."""
+    """Whether the seed reproduces the episode under another global random state, which a simulator must not use."""
     count = min(REPEATED_STEPS, max(1, int(SECONDS / 3 / max(seconds, 1e-9))))
     with forked_random(1):
         again = [environment.reset(0), *(environment.step(action) for action in actions[:count])]
@@ -186,7 +190,7 @@ def _repeats(environment: VectorEnvironment, states: list[Any], actions: list[An
 
 
 def _learning_seconds(preset: RunPreset, states: list[Any]) -> float:
-    """For each step, timed eagerly on the states that were played. Compiling makes it less."""
+    """The agent's time per step, measured uncompiled on the states that were played."""
     replays, n = hasattr(preset.config, "replay_start_size"), preset.environment.n_envs
     config = replace(preset.config, replay_start_size=1) if replays else preset.config
     parts = preset.parts.replace(hindsight=0, teacher=None, replay_buffer_size=1_000)
@@ -195,11 +199,8 @@ def _learning_seconds(preset: RunPreset, states: list[Any]) -> float:
     began = time.perf_counter()
     for row in range(rows):
         state = states[row % len(states)]
-        agent.act(
-            type(state)(
-                tree_map(lambda leaf: torch.cat([leaf[:1]] * n), {k: state[k] for k in fields if k in state}), (n,)
-            )
-        )
+        batch = tree_map(lambda leaf: torch.cat([leaf[:1]] * n), {key: state[key] for key in fields if key in state})
+        agent.act(type(state)(batch, (n,)))
     return (time.perf_counter() - began) / (rows * n)
 
 

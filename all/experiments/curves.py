@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 
 from all.core import InputError
+from all.experiments.measures import SUCCESS
+from all.storage.files import writing_to
 
 FORMATS = (".png", ".svg", ".pdf")
+
+
+def scored_by(measure: str, rows: list[dict[str, Any]], column: str) -> list[dict[str, Any]]:
+    """The rows that have `measure`, with it in `column`. A missing success is a failure, since an environment may
+    report success only when it happens."""
+    return [{**row, column: row.get(measure, 0.0)} for row in rows if measure in row or measure == SUCCESS]
 
 
 def smoothed_returns(
@@ -28,8 +36,8 @@ def learning_curve(title: str, episodes: list[dict[str, Any]], evaluations: list
     axes.set_title(title, parse_math=False)
     axes.plot(*smoothed_returns(episodes), label="Training")
     if evaluations:
-        steps, means, deviations = ([row[key] for row in evaluations] for key in ("step", "mean", "std"))
-        axes.errorbar(steps, means, deviations, fmt="o", markersize=4, capsize=2, label="Evaluation ± deviation")
+        steps, means, stds = ([row[key] for row in evaluations] for key in ("step", "mean", "std"))
+        axes.errorbar(steps, means, stds, fmt="o", markersize=4, capsize=2, label="Evaluation ± std")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.locator_params(axis="x", nbins=6)
     axes.legend(frameon=False)
@@ -48,8 +56,5 @@ def save_figure(figure: Any, file: str | os.PathLike[str]) -> None:
     import matplotlib
 
     path = figure_path(file)
-    try:
-        with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3 fonts
-            figure.savefig(path, dpi=200)
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+    with writing_to(path), matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3 fonts
+        figure.savefig(path, dpi=200)

@@ -35,7 +35,7 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
 
 
 def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -> str:
-    """Copy each network whose name and shapes match, with its scalers. Gives the list, as a sentence."""
+    """Copy each network whose name and shapes match, with its scalers. Returns a message that lists them."""
     folder = RunFolder(path)
     record, weights = read_record(folder.config), read_weights(folder.policy)
     taken, fresh = [], []

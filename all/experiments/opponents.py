@@ -1,4 +1,4 @@
-"""Who moves the seats of a game that have no row of their own."""
+"""The opponents in a multi-agent game: the players whose transitions the agent does not see."""
 
 import operator
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Opponents(Stateful):
         settings = game.settings
         self._chance = 1.0 if settings.opponents == "random" else settings.opponent_exploration * in_training
         self._layouts = [ActionLayout(player.action_space) for player in game.players]
-        self._agents: dict[tuple[int, int | None], Any] = {}  # by seat and table
+        self._agents: dict[tuple[int, int | None], Any] = {}  # by player and environment copy
 
         def twin(seat: int) -> Any:
             is_team = isinstance(agent, IndependentMultiagent)
@@ -43,7 +43,7 @@ class Opponents(Stateful):
             if isinstance(first, Evaluator) and not first.recall:
                 self._agents[seat, None] = first
             else:
-                # Tables do not move in step, so whatever has a memory cannot take them as one batch.
+                # Copies of the game do not move in step, so a stateful policy cannot take them as one batch.
                 self._agents |= {(seat, table): twin(seat) for table in range(game.num_envs)}
 
     def moves(self, seat: int, tables: list[int], are_first: list[bool], states: StateArray) -> Any:

@@ -19,7 +19,7 @@ from all.experiments.run import Run
 from all.parts.guidance import GuidanceSettings
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
-from all.storage.files import write_json, write_tree
+from all.storage.files import read_json, write_json, write_tree
 from all.storage.fingerprints import computations
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 from all.storage.policy_file import loose_tensors, policy_of, restore_loose_tensors
@@ -62,7 +62,9 @@ class LiveAgent:
             return self._agent.act(observation)
         states, is_batch = self._reader.from_caller(observation, reward, terminated, truncated, info or {})
         if len(states) != self._preset.environment.n_envs:
-            raise InputError(f"this agent has n_envs={self._preset.environment.n_envs}, but got {len(states)} rows")
+            raise InputError(
+                f"this agent has n_envs={self._preset.environment.n_envs}, but got {len(states)} observations"
+            )
         actions = self._writer.convert(self._agent.act(states), len(states))
         return actions if is_batch else tree_map(lambda leaf: leaf[0], actions)
 
@@ -90,13 +92,20 @@ class LiveAgent:
         return Run(folder.path, **objects_of(self._builder, self._preset))
 
     def restore(self, path: str | os.PathLike[str]) -> None:
-        """Go on from what `save` wrote, with its memory, its optimizers and the global random state."""
+        """Continue from what `save` wrote, with its buffers, its optimizers and the global random state."""
         folder = RunFolder(path)
         checkpoint = Checkpoint(folder.checkpoint)
         state = checkpoint.load()
         if "journal" in state:
             raise InputError(f"{folder.path} was written by train, not by save; pass it to build as init=DIR")
-        self._agent.load_state_dict(state["agent"])
+        try:
+            self._agent.load_state_dict(state["agent"])
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{folder.path} does not fit this agent; build it with the same name, spaces and settings"
+            ) from error
+        if read_json(folder.config).get("masked"):
+            self._reader.is_masked = True
         restore_loose_tensors(self.learner, state["loose"])
         set_random_state(state["random"])
         self._checkpoints[folder.path.resolve()] = checkpoint

@@ -1,4 +1,4 @@
-"""A policy with the environment that it plays in: a run's, or a user's rule."""
+"""A policy with the environment that it plays in: a trained one, or a scripted one (a rule)."""
 
 import os
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Player(NamedTuple):
     source: Source
 
     def elsewhere(self, env: Any, env_kwargs: Any) -> "Player":
-        """`env_kwargs` go over the present ones, unless the environment is another."""
+        """`env_kwargs` override the current ones, which are dropped if `env` is given."""
         kwargs = EnvironmentSettings(env_kwargs=env_kwargs).env_kwargs
         return Player(self.preset.in_another(env, kwargs), self.agent, self.source if env is None else Source(env))
 
@@ -45,7 +45,7 @@ class Player(NamedTuple):
         if episodes < 1:
             raise InputError(f"--episodes must be at least 1, not {episodes}")
         if GameSettings(opponents=opponents).opponents != "self" and not is_game:  # type: ignore[arg-type]
-            raise InputError(f"--opponents needs a game of several players, and {self.source.name} is none")
+            raise InputError(f"--opponents needs a game of several players, and {self.source.name} is not one")
         if baseline is not None and is_game:
             raise InputError("--baseline compares single policies; in a game, use --opponents random")
         other = None if baseline is None else self._rival(baseline, trust)
@@ -82,8 +82,8 @@ class Player(NamedTuple):
 
 
 class Rule:
-    """A function from one observation to one action, or `file.py:name`, in an environment. `settings` are the
-    environment's, such as `env_kwargs`, and `cost` or `log_info` to measure."""
+    """A scripted policy in an environment: a function from one observation to one action, or its `file.py:name`.
+    `settings` are the environment's, such as `env_kwargs`, and `cost` or `log_info` to measure."""
 
     def __init__(self, rule: Any, env: Any, **settings: Any) -> None:
         if env is None:
@@ -101,12 +101,12 @@ class Rule:
     def collect(
         self, steps: int, out: str | os.PathLike[str], noise: float = 0.0, seed: int = 0, quiet: bool = False
     ) -> Dataset:
-        """Play `steps` transitions into a new Minari folder. `noise` is the chance of a random legal action."""
+        """Record `steps` transitions as a new Minari dataset. `noise` is the probability of a random legal action."""
         return self.player.collect(steps, out, noise, seed, quiet)
 
 
 def is_rule(given: Any) -> bool:
-    """Or else it is a run."""
+    """Whether `given` is a scripted policy, rather than a run."""
     if not isinstance(given, str):
         return callable(given)
     return ":" in given and given.rpartition(":")[2].replace(".", "_").isidentifier() and not os.path.isdir(given)

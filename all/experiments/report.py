@@ -15,10 +15,10 @@ from all.core import Agent, InputError, State
 from all.core.random import derive_seed
 from all.core.tree import path_name, tree_map, tree_paths
 from all.experiments.baseline import Comparison
-from all.experiments.curves import learning_curve, smoothed_returns
+from all.experiments.curves import learning_curve, scored_by, smoothed_returns
 from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment, number
 from all.experiments.players import Player
-from all.storage.files import write_atomically
+from all.storage.files import write_atomically, writing_to
 from all.storage.folder import EPISODE_COLUMNS
 
 MOST_PANELS, LONGEST_TRACE = 24, 2_000
@@ -44,26 +44,22 @@ def write_report(path: Path, run: Any, player: Player | None, scores: Evaluation
     if scores:
         parts += ["<h2>Result</h2>", _scores(scores)]
     if estimate := run.summary.get("estimate"):
-        parts += ["<h2>Estimate from the log</h2>", _table(["", "Value"], estimate.items())]
+        parts += ["<h2>Off-policy estimate</h2>", _table(["", "Value"], estimate.items())]
     if episodes or evaluations:
         parts += ["<h2>Learning</h2>", _picture(learning_curve(title, episodes, evaluations), "The learning curve")]
     names = [name for name in (episodes[-1] if episodes else ()) if name not in (*EPISODE_COLUMNS, "player")]
     if names:
-        curves = {
-            name: smoothed_returns([{**row, "return": row[name]} for row in episodes if name in row]) for name in names
-        }
+        curves = {name: smoothed_returns(scored_by(name, episodes, "return")) for name in names}
         parts.append(_picture(_panels(curves, "Training steps"), "Measures during training"))
     if player and not player.source.game:
         parts += ["<h2>One episode</h2>", _picture(_panels(_trace(player, seed), "Step"), "Observations and actions")]
     settings = {name: config[name] for name in ("agent", "env", "preset")} | config["settings"]
-    shown = {name: _without_folders(name, value) for name, value in settings.items()}
+    shown = {name: _without_folders(value) for name, value in settings.items()}
     parts += ["<h2>Settings</h2>", _table(["Setting", "Value"], shown.items())]
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
-    try:
+    with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, "\n".join([head, *parts, "</html>\n"]).encode())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _scores(scores: Evaluation) -> str:
@@ -78,10 +74,10 @@ def _scores(scores: Evaluation) -> str:
     return table + "".join(f"<p><strong>{escape(note[0].upper() + note[1:])}.</strong></p>" for note in notes)
 
 
-def _without_folders(name: str, value: Any) -> Any:
-    """A colleague need not learn where our files lie."""
+def _without_folders(value: Any) -> Any:
+    """Keeps local paths out of a page that may be shared."""
     if isinstance(value, list):
-        return [_without_folders(name, item) for item in value]
+        return [_without_folders(item) for item in value]
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
@@ -134,7 +130,7 @@ class _Tracer(Agent):
 
 
 def _trace(player: Player, seed: int) -> dict[str, Any]:
-    """The first columns of one episode. Pictures are left out."""
+    """The first columns of one episode. Image observations are left out."""
     preset, tracers = player.preset, []
 
     def wrap(agent: Any) -> Any:

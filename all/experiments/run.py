@@ -18,7 +18,7 @@ from all.experiments.players import Player
 from all.experiments.process import torch_for_run
 from all.experiments.report import require_page, write_report
 from all.experiments.training import Callback, Sitting
-from all.experiments.video import record_episode
+from all.experiments.video import film, recorder
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
@@ -30,8 +30,8 @@ from all.storage.record import read_record, restore_source
 class Run:
     """A run's folder. `objects` are those that it could not record: `env`, `agent`, `model` and so on.
 
-    `trust` lets someone else's run import the code that it names, now and from then on. `allow_changes` goes on with a
-    network, a factory or a dataset that has changed since the run began.
+    `trust` lets someone else's run import the code that it names, now and from then on. `allow_changes` accepts a
+    network, an environment factory or a dataset that has changed since the run began.
     """
 
     def __init__(
@@ -74,10 +74,10 @@ class Run:
         env_kwargs: Any = None,
         baseline: Any = None,
     ) -> Evaluation:
-        """Play new episodes with the saved policy, where the run's evaluations did. Nothing in the folder changes.
+        """Evaluate the saved policy on new episodes of the run's evaluation environment. The folder is unchanged.
 
-        `env_kwargs` go over the run's own. A `baseline`, which is a rule or another run, plays the same seeds. In a
-        game, `opponents="random"` plays each seat in turn against random legal moves.
+        `env_kwargs` override the run's own. A `baseline`, a scripted policy or another run, plays the same seeds. In a
+        game, `opponents="random"` tests each player in turn against random legal moves.
         """
         player = self.player(best, device, trust, sampled, greedy, env, env_kwargs, for_evaluation=True)
         return player.evaluate(episodes, seed, opponents, baseline, trust or self._objects["trust"])
@@ -128,9 +128,8 @@ class Run:
         self, file: str | os.PathLike[str] | None = None, seed: int = 0, best: bool = False, max_steps: int = 2_000
     ) -> Path:
         """Record one episode as .mp4, .webm or .gif; by default as video.mp4 in the run's folder."""
-        path = Path(file or self.path / "video.mp4")
-        preset, learner = load_learner(self._folder, best, "cpu", self._objects)
-        record_episode(preset, learner, restore_source(self.config, self._objects), path, derive_seed(seed), max_steps)
+        path = Path(file or self.path / "video.mp4").expanduser()
+        film(*self.player(best), recorder(path), 1, derive_seed(seed), max_steps)
         return path
 
     def collect(
@@ -142,7 +141,7 @@ class Run:
         best: bool = False,
         quiet: bool = False,
     ) -> Dataset:
-        """Play `steps` transitions into a new Minari folder. `noise` is the chance of a random legal action."""
+        """Record `steps` transitions as a new Minari dataset. `noise` is the probability of a random legal action."""
         return self.player(best).collect(steps, out, noise, seed, quiet)
 
     def estimate(
@@ -181,14 +180,8 @@ class Run:
         path = Path(out).expanduser()
         preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._given(trust=trust)})
         _choose_acting(learner, sampled, greedy)
-        export(
-            preset,
-            learner,
-            self.config.get("masked", False),
-            path,
-            by_name,
-            convert("outputs", tuple[str, ...], outputs),
-        )
+        outputs = convert("outputs", tuple[str, ...], outputs)
+        export(preset, learner, self.config.get("masked", False), path, by_name, outputs)
         return path
 
     def resume(
@@ -242,7 +235,7 @@ def train(
     """Do what `all train` does. Every flag is a keyword: `train("ppo", "CartPole-v1", steps=100_000, lr=3e-4)`.
 
     `agent` is a name, a preset, or a subclass of `ReplayAgent` or `RolloutAgent`. `env` is a name, a factory, one
-    Gymnasium environment, or a Gymnasium vector environment. Each callback gets a dictionary, and may give `False` to
+    Gymnasium environment, or a Gymnasium vector environment. Each callback gets a dictionary, and may return `False` to
     save and stop.
     """
     sitting = Sitting(quiet, max_time, on_episode, on_evaluation, on_checkpoint)

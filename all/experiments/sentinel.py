@@ -1,4 +1,4 @@
-"""A small process beside a run, which ends it if a simulator will not let it stop.
+"""A watchdog process, which ends a run that is asked to stop while its simulator hangs.
 
 A thread would not do: Python runs no handler and no other thread while native code holds the interpreter. This file
 runs as a script, and imports neither torch nor the rest of this library.
@@ -17,7 +17,7 @@ AFTER_A_SIGNAL, AFTER_THE_DEADLINE = 3.0, 5.0  # seconds for which a call may go
 
 
 def watch(run: int, memory: int, deadline: float, stops: list[int], break_off: int, show_stack: int | None) -> None:
-    """Standard input gets the number of each signal that `run` gets. Without `show_stack`, it is never killed."""
+    """Standard input gets the number of each signal that process `run` gets. It is killed only with `show_stack`."""
     for number in stops:
         signal.signal(number, signal.SIG_IGN)  # a scheduler signals every process of a job
     clock = memoryview(mmap.mmap(memory, 0)).cast("d")

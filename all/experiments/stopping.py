@@ -1,4 +1,4 @@
-"""Whatever asks a run to stop: signals, a reader that has gone, and a deadline."""
+"""Whatever asks a run to stop: signals, a closed output pipe, and a deadline."""
 
 import faulthandler
 import json
@@ -45,7 +45,7 @@ class StopSignals:
         self._undo.close()
 
     def watch_simulators(self, deadline: float = math.inf) -> None:
-        """From here on, a call of a simulator that outlasts a stop by some seconds is broken off."""
+        """From here on, a simulator call is interrupted if it still hangs some seconds after a stop."""
         if not (self._is_main and stalls.BREAK_OFF and stalls.SHOW_STACK):
             return
         undo, may_kill = self._undo, not (hasattr(sys, "ps1") or "ipykernel" in sys.modules)  # never a user's session
@@ -86,7 +86,7 @@ class StopSignals:
             raise stalls.Stalled
 
     def _end_new_children(self) -> None:
-        """A simulator that was broken off may be unable to end the programs that it started."""
+        """A simulator that was interrupted may be unable to end the programs that it started."""
         if self._earlier_children is not None:
             for child in set(psutil.Process().children()) - self._earlier_children:
                 with suppress(psutil.Error):
@@ -95,7 +95,7 @@ class StopSignals:
 
 
 class _Outlet:
-    """A stream whose end, a closed pipe or terminal, fails nobody's `print`."""
+    """A stream on which `print` does not raise once the pipe or terminal has closed."""
 
     def __init__(self, stream: Any, on_broken_pipe: Callable[[], None]) -> None:
         self._stream, self._on_broken_pipe = stream, on_broken_pipe

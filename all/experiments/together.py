@@ -1,4 +1,4 @@
-"""One run on several ranks. Rank 0 trains as ever, and writes every file; the others take its orders."""
+"""Distributed training under torchrun. Rank 0 runs the usual loop and writes every file; the others follow it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

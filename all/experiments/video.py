@@ -1,4 +1,4 @@
-"""Playing a policy for the eye: frames go to a file, or to anything else with `add` and `close`."""
+"""Rendering a policy's episodes: frames go to a file, or to anything else with `add` and `close`."""
 
 import math
 from collections.abc import Callable
@@ -14,13 +14,10 @@ from all.core import InputError
 from all.environments.source import AtariSettings, Source
 from all.experiments.evaluation import Evaluation, evaluate
 from all.presets.run_preset import RunPreset
+from all.storage.files import writing_to
 
 CODECS = {".mp4": "vp09", ".webm": "VP90"}  # browsers play VP9, and OpenCV's wheels lack H.264
 GIF_RATE = 50  # frames a second; browsers slow a faster GIF right down
-
-
-def record_episode(preset: RunPreset, agent: Any, source: Source, path: Path, seed: int, max_steps: int) -> Evaluation:
-    return film(preset, agent, source, recorder(path), 1, seed, max_steps)
 
 
 def recorder(path: Path) -> Callable[[float], Any]:
@@ -29,10 +26,8 @@ def recorder(path: Path) -> Callable[[float], Any]:
     if suffix not in (*CODECS, ".gif"):
         raise InputError(f"cannot write a video to {path}: its name must end in {', '.join(CODECS)} or .gif")
     is_new = not path.exists()
-    try:
-        path.open("ab").close()  # now, and not after the episode; OpenCV would not say why
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+    with writing_to(path):
+        path.open("ab").close()  # fail now, and not after the episode; OpenCV would not say why
     if is_new:
         path.unlink()
     return partial(Gif if suffix == ".gif" else Video, path)
@@ -60,7 +55,9 @@ def film(
         def show() -> None:
             frame = environment.first.render()  # looked up each time, since seeding may rebuild it
             if not isinstance(frame, np.ndarray):
-                raise InputError(f"{source.name} gives no picture: its render() must, in the mode rgb_array")
+                raise InputError(
+                    f"{source.name} gives no picture: its render() must return an image in the mode rgb_array"
+                )
             screen.add(frame)
 
         return evaluate(agent, preset.wrap, environment, episodes, seed, max_steps, show)
@@ -114,7 +111,5 @@ class Gif:
     def close(self) -> None:
         if self._frames:
             first, *others = self._frames
-            try:
+            with writing_to(self._path):
                 first.save(self._path, save_all=True, append_images=others, duration=self._milliseconds, loop=0)
-            except OSError as error:
-                raise InputError(f"cannot write to {self._path}: {error.strerror}") from None

@@ -34,7 +34,7 @@ def watch(
 ) -> Evaluation | None:
     """Play a run, or a rule in `env`, in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
 
-    Gives the scores, or `None` if the window was closed first.
+    Returns the scores, or `None` if the window was closed first.
     """
     episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
     if episodes < 1:
@@ -61,7 +61,7 @@ class _Closed(Exception):
 
 
 class Window:
-    """Shows frames at their own pace. It is not the environment's own, so any that gives a picture can be shown."""
+    """Shows frames in real time. It needs only `rgb_array` rendering from the environment, not a `human` mode."""
 
     def __init__(self, title: str, frames_per_second: float) -> None:
         import pygame

@@ -1,4 +1,4 @@
-"""Where numbers go while a run is under way."""
+"""Loggers for training metrics."""
 
 from all.logging.logger import DummyLogger, Logger
 from all.logging.tensorboard import TensorBoardLogger

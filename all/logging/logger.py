@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-Step = int | None  # `None` is now
+Step = int | None  # `None` is the current step
 
 
 class Logger:
@@ -10,7 +10,7 @@ class Logger:
     step = 0
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
-        """Every other `add` comes here."""
+        """Override this: the other methods for scalars call it."""
 
     def add_loss(self, name: str, value: SupportsFloat, step: Step = None) -> None:
         self._add(f"loss/{name}", value, step)
@@ -29,7 +29,7 @@ class Logger:
         self._add(f"{name}/std", std, step)
 
     def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Step = None) -> None:
-        """Record the settings, and the scalars by which runs are compared."""
+        """Record the hyperparameters, and the metrics by which runs are compared."""
 
     def flush(self) -> None:
         """Write out whatever is buffered."""

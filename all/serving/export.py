@@ -34,7 +34,7 @@ from all.serving.inspection import READINGS
 from all.serving.prediction import TrainedAgent
 from all.serving.spoken import described, spoken, with_words
 from all.serving.standalone import StandalonePolicy, input_dtype
-from all.storage.files import write_atomically
+from all.storage.files import write_atomically, writing_to
 
 OPSET = 20  # the first with GELU
 CHECKED_STEPS = 4
@@ -44,10 +44,8 @@ def export(
     preset: RunPreset, learner: Learner, masked: bool, path: Path, by_name: bool = False, outputs: Sequence[str] = ()
 ) -> None:
     """The file is written only once the traced policy has given the greedy actions of `predict`."""
-    outputs, sampled = (
-        [choose("--outputs", name, READINGS) for name in outputs],
-        getattr(learner, "acts_by_sampling", False),
-    )
+    outputs = [choose("--outputs", name, READINGS) for name in outputs]
+    sampled = getattr(learner, "acts_by_sampling", False)
     is_onnx = _require_writable(path)
     try:
         with forked_random(0), torch.no_grad(), _quietly():
@@ -62,24 +60,20 @@ def export(
             content = _as_onnx(program, policy, preset, legend, by_name) if is_onnx else _as_pt2(program, legend)
     except Exception as error:  # users' networks and bodies can fail to trace in any way
         raise InputError(f"this {preset.name} policy cannot be exported: {_reason(error)}") from error
-    try:
+    with writing_to(path):
         write_atomically(path, content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _require_writable(path: Path) -> bool:
-    """Gives whether the file is to be ONNX."""
+    """Returns whether the file is to be ONNX."""
     suffix = path.suffix.casefold()
     if suffix not in (".onnx", ".pt2"):
         raise InputError(f"cannot export to {path}: its name must end in .onnx or .pt2")
     if suffix == ".onnx":
         optional("onnxscript", "onnx")
-    try:
+    with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
     return suffix == ".onnx"
 
 
@@ -117,11 +111,11 @@ def _traced(policy: Any) -> ExportedProgram:
 
 
 def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: RunPreset, learner: Learner) -> None:
-    """Tracing freezes Python state without a word."""
+    """Tracing silently freezes Python state, so compare the trace with `predict`."""
     agent = TrainedAgent(preset, learner)
     for rows in (1, 5):
         observations, state, memory = _observations(preset, policy, rows), None, policy.example_inputs(rows)[1:]
-        _require_deaf_to_rewards(preset, policy, observations)
+        _require_independent_of_rewards(preset, policy, observations)
         for observation in observations:
             expected, state = agent.predict(
                 tree_map(Tensor.numpy, observation), state, memory[0] if policy.takes_mask else None, deterministic=True
@@ -151,7 +145,7 @@ def _observations(preset: RunPreset, policy: StandalonePolicy, rows: int) -> lis
     return [draw() for _ in range(CHECKED_STEPS)]
 
 
-def _require_deaf_to_rewards(preset: RunPreset, policy: StandalonePolicy, observations: list[Tree]) -> None:
+def _require_independent_of_rewards(preset: RunPreset, policy: StandalonePolicy, observations: list[Tree]) -> None:
     """A body may change rewards, but not show them to its agent."""
     if not policy.bodies:
         return
@@ -233,4 +227,5 @@ def _reason(error: BaseException) -> str:
         error = error.__cause__
     if type(error).__name__ == "GuardOnDataDependentSymNode":
         return "a network or a body branches in Python on a tensor's values"
-    return f"a network or a body cannot be traced ({type(error).__name__}: {str(error).strip().splitlines()[0]:.200})"
+    cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    return f"a network or a body cannot be traced ({cause:.220})"

@@ -1,4 +1,4 @@
-"""What a policy expects to earn, and how likely it is to take each action."""
+"""A trained agent's value estimates and action probabilities."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from all.policies.selectors import masked
 
 def values(learner: Any, states: State) -> Tensor:
     """Discounted returns in the environment's units: Q of each action, (batch, actions), where the critic gives that,
-    and otherwise the policy's own, (batch,). Illegal actions get −∞."""
+    and otherwise the state's value, (batch,). Illegal actions get −∞."""
     q, v, worth = getattr(learner, "q", None), getattr(learner, "v", None), learner.reward_worth
     if not (isinstance(v, VNetwork) or isinstance(q, (QNetwork, QContinuous))):
         raise InputError(f"{type(learner).__name__} has no critic, so it has no values")
@@ -35,7 +35,7 @@ def values(learner: Any, states: State) -> Tensor:
 
 
 def probabilities(learner: Any, states: State) -> Tensor:
-    """Of each discrete choice when the policy samples, (batch, choices). Several controls lie side by side."""
+    """Of each discrete action when the policy samples, (batch, actions). MultiDiscrete dimensions are concatenated."""
     policy, features = getattr(learner, "policy", None), learner.features.eval(states)
     if isinstance(policy, SoftmaxPolicy):
         return policy.eval(features).probs

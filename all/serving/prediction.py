@@ -38,10 +38,8 @@ class TrainedAgent:
         self._preset, self._evaluator = preset, learner.for_evaluation()
         self._learner, self.sampled = learner, learner.acts_by_sampling
         self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
-        self._reader, self._writer = (
-            StateReader(self.observation_space, self.action_space),
-            ActionWriter(self.action_space),
-        )
+        self._reader = StateReader(self.observation_space, self.action_space)
+        self._writer = ActionWriter(self.action_space)
         self._shortcut = Shortcut(preset, learner, self._writer)
 
     def predict(
@@ -57,12 +55,12 @@ class TrainedAgent:
     ) -> tuple[Any, Any]:
         """The action, in the environment's own units, for one observation or a batch; and the next call's `state`.
 
-        `state` carries earlier frames and a core's memory. Pass `None` at the start of an episode. In a batch whose
-        episodes end at different times, also pass each episode's last observation, marked in `done`. `reward` and
-        `info` matter only to bodies and agents that read them.
+        `state` carries stacked frames and a recurrent network's hidden state. Pass `None` at the start of an episode.
+        In a batch whose episodes end at different times, also pass each episode's last observation, marked in `done`.
+        `reward` and `info` matter only to bodies and agents that read them.
 
-        A policy that learned from a table also takes its columns by name, and answers with the log's own labels.
-        It acts greedily, unless its run found sampling clearly better (`sampled`) or `deterministic` says otherwise.
+        Actions are deterministic by default, unless the run's evaluations found sampling clearly better (`sampled`).
+        A policy trained on a table also takes its columns by name, and then returns the dataset's own labels.
         """
         self._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
         is_plain = (
@@ -80,7 +78,7 @@ class TrainedAgent:
     def probabilities(
         self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None
     ) -> np.ndarray:
-        """The chance of each discrete action when the policy samples."""
+        """The probability of each discrete action when the policy samples."""
         return self._read(probabilities, observation, state, action_mask, info)
 
     def _read(self, reading: Any, observation: Any, state: Any, action_mask: Any, info: Any) -> np.ndarray:
@@ -105,9 +103,9 @@ class TrainedAgent:
         if self._is_masked and "action_mask" not in states:
             raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
-        core: Any = SimpleNamespace(act=self._evaluator.act)
-        agent, recall = self._preset.wrap(core, noops=False), self._evaluator.recall
-        has_bodies = agent is not core
+        inner: Any = SimpleNamespace(act=self._evaluator.act)
+        agent, recall = self._preset.wrap(inner, noops=False), self._evaluator.recall
+        has_bodies = agent is not inner
         if state is not None:
             if state["rows"] != n:
                 raise InputError(
@@ -157,7 +155,7 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
     """One player's own preset and agent, out of what `load_learner` gave. A shared policy serves any player."""
     if not isinstance(preset, TeamPreset):
         if player is not None and not isinstance(preset.environment, GameSettings):
-            raise InputError(f"this run is of no game, so it has no player {player!r}")
+            raise InputError(f"this run is not multi-agent, so it has no player {player!r}")
         return preset, learner
     seat = preset.seat_of(player)
     return preset.for_seat(seat), find(learner.agents[preset.players[seat].name], Learner)[0]  # type: ignore[type-abstract]

@@ -1,4 +1,4 @@
-"""An exported policy in the terms of its log: columns by name, and the log's own labels and units."""
+"""An exported policy that uses its offline dataset's column names, labels and units."""
 
 import json
 from typing import Any
@@ -19,7 +19,7 @@ _ML = "ai.onnx.ml"
 
 
 class SpokenPolicy(nn.Module):
-    """`policy`, with the log's numbers on both sides. A tensor holds no text, so a word is its index among the labels.
+    """`policy`, with inputs and outputs as the dataset has them. Tensors hold no text, so a text label is its index.
 
     With `by_name`, the observation and the action are dictionaries of columns.
     """
@@ -65,7 +65,7 @@ class SpokenPolicy(nn.Module):
 
 
 def spoken(policy: StandalonePolicy, legend: Legend | None, by_name: bool) -> nn.Module:
-    """`policy` itself, where the log's terms are already its own."""
+    """`policy` itself, where the dataset needs no conversion."""
     fields = (*legend.observations, *legend.actions) if legend else ()
     if by_name and not (legend and legend.observations and legend.actions and all(each.name for each in fields)):
         raise InputError("--by-name needs a run that learned from a table with named columns, and with no ENV")
@@ -84,7 +84,7 @@ def described(legend: Legend) -> str:
 
 
 def with_words(model: Any, legend: Legend, by_name: bool) -> None:
-    """Make an ONNX model take and give text, in each input and output that is one column of words."""
+    """Make an ONNX model use strings, in each input and output that is one text column."""
     from onnx import TensorProto, helper
 
     graph = model.graph

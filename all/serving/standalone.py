@@ -23,11 +23,11 @@ from all.serving.traced_bodies import TracedBody, where_started
 
 
 class StandalonePolicy(nn.Module):
-    """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`. The readings that
-    `outputs` names follow. All are batch first.
+    """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`, followed by the
+    `outputs` asked for. All are batch first.
 
-    Whatever bodies, the frame stack and cores remember lies side by side in `state`, in which a row of zeros starts an
-    episode. So a caller needs to know nothing but its width.
+    `state` concatenates the memory of bodies, stacked frames and recurrent hidden states. A row of zeros starts an
+    episode, so a caller needs to know nothing but its width.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class StandalonePolicy(nn.Module):
         self._example = example_observation(preset.observation_space)
         with _NetworksUsed(learner) as used:
             self._layout = self._step(*self._example_inputs(2), None)[1]
-        self.networks = used  # critics stay behind, unless acting asks them
+        self.networks = used  # critics are left out, unless acting uses them
         self._widths = [math.prod(leaf.shape[1:]) for leaf in tree_leaves(self._layout)]
         self.takes_state = len(self._widths) > 1  # the first only tells that an episode has started
         if self.takes_state:

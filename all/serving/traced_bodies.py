@@ -46,7 +46,7 @@ class TracedBody:
         actions = merged([twin.process_action(actions) for twin in twins])
         memories = [self._memory(twin, states.shape) for twin in twins]
         if memories[0].keys() != memories[-1].keys():
-            raise self._refusal("takes more than one step to set its memory up")
+            raise self._refusal("takes more than one step to initialize its memory")
         return actions, merged(memories)
 
     def require_unchanged(self) -> None:

@@ -1,7 +1,7 @@
-"""A folder that always holds a whole checkpoint, and the one before it.
+"""A folder that always holds a complete checkpoint, and the one before it.
 
-`state.safetensors` names the block files that belong to it. Blocks hold what never
-changes, such as old replay rows, so each is written once: a checkpoint costs time in proportion to what is new.
+`state.safetensors` names the block files that belong to it. Blocks hold what never changes, such as old transitions of
+the replay buffer, so each is written once: a checkpoint costs time in proportion to what is new.
 """
 
 import hashlib
@@ -55,7 +55,7 @@ class Checkpoint:
             try:
                 state = self._read(PREVIOUS)
             except Damaged:
-                raise Damaged(f"{error}, and no earlier checkpoint is whole; --init starts from the policy") from None
+                raise Damaged(f"{error}, and no earlier checkpoint is intact; --init starts from the policy") from None
             _log.warning("%s, so the run goes on from the checkpoint before it.", error)
         return state
 

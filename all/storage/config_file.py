@@ -18,7 +18,7 @@ def read_settings(
 
     A run's config.json gives the last two only `with_subject`, and must be trusted to name code that is not `given`.
     """
-    path = Path(file)
+    path = Path(file).expanduser()
     if path.suffix.casefold() != ".json":
         return _normalized(read_toml(path), path)
     content = read_json(path)

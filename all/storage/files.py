@@ -1,8 +1,10 @@
-"""Files that are whole or absent, whatever happens while they are written. Never pickle."""
+"""Atomic writes and checked reads of JSON and safetensors files. Nothing is pickled."""
 
 import json
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,20 @@ from all.core.replacing import replace_file
 
 FORMAT_VERSION = 2
 PARTIAL = ".partial"
-FACTS = "__facts__"  # a tree's key for plain values that describe it, which only those who ask get back
+FACTS = "__facts__"  # a tree's key for JSON metadata, which `read_tree` returns only `with_facts`
 
 
 class Damaged(InputError):
     """A file is missing, or does not hold what was written."""
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Reports an `OSError` as a bad output path."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None
 
 
 def write_atomically(path: Path, data: bytes, backup: Path | None = None) -> None:

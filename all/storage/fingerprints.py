@@ -28,7 +28,7 @@ from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
 from all.storage.record import UNRECORDED
 
-WAY_ON = "Undo that, or go on deliberately with --allow-changes (allow_changes=True)"
+WAY_ON = "Undo that, or continue anyway with --allow-changes (allow_changes=True)"
 
 
 def identities(objects: Mapping[str, Any]) -> dict[str, str]:
@@ -51,7 +51,7 @@ def identities(objects: Mapping[str, Any]) -> dict[str, str]:
 
 
 def computations(preset: RunPreset) -> dict[str, Any]:
-    """Each network's kinds of layer, and what it gives for fixed weights and inputs. Only users' code is tried."""
+    """Each network's kinds of layer, and its output for fixed weights and inputs. Only for users' code."""
     preset = preset.for_seat(0) if isinstance(preset, TeamPreset) else preset
     if not (is_users(preset.agent_type) or preset.hyperparameters["model"] or preset.bodies.body):
         return {}
@@ -107,7 +107,7 @@ def _bare(agent: Any, noops: bool) -> Any:
 
 
 def _note(entry: dict[str, Any], layer: nn.Module, inputs: Any, output: Any) -> None:
-    """The layer that finishes last has the last word."""
+    """Keeps a random projection of the output of the layer that runs last."""
     if isinstance(output, torch.Tensor) and output.numel() and output.isfinite().all():
         values = output.double().flatten().numpy()
         mixed = np.random.RandomState(0).standard_normal((4, len(values))) @ values / len(values) ** 0.5

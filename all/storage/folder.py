@@ -16,7 +16,7 @@ import filelock
 
 from all.core import InputError
 from all.environments.names import folder_name
-from all.storage.files import PARTIAL, sync_directory, write_atomically
+from all.storage.files import PARTIAL, sync_directory, write_atomically, writing_to
 
 EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
 EVALUATION_COLUMNS = ("step", "mean", "std", "min", "max", "episodes", "seconds")
@@ -39,7 +39,7 @@ class RunFolder:
         stem = f"{folder_name(agent)}_{folder_name(environment)}_{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
             path = Path(root, stem if attempt == 1 else f"{stem}-{attempt}")
-            with _writing_to(path):
+            with writing_to(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileExistsError):
                     path.mkdir()
@@ -57,7 +57,7 @@ class RunFolder:
     def locked(self, patience: float = 0) -> Iterator[None]:
         """The lock is the operating system's, so it dies with its process."""
         lock = filelock.FileLock(self.path / LOCK)
-        with _writing_to(self.path):
+        with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             sync_directory(self.path.resolve().parent)
             try:
@@ -75,7 +75,7 @@ class Table:
 
     def __init__(self, path: Path, columns: Sequence[str], keep: int = 0, step: int = 0) -> None:
         self._path = path
-        header, rows = _sound_rows(path, ",".join(columns).encode(), step) if keep else (b"", [])
+        header, rows = _valid_rows(path, ",".join(columns).encode(), step) if keep else (b"", [])
         self.columns = _names(header.decode()) if rows else list(columns)
         if len(rows) < keep:
             _log.warning("%s lacks %d of its %d rows. Only that history is missing.", path, keep - len(rows), keep)
@@ -107,14 +107,14 @@ class Table:
 
 
 def read_table(path: Path) -> list[dict[str, Any]]:
-    """The whole rows, even while a run is adding to them."""
+    """The complete rows, even while a run is adding to them."""
     lines = [line for line in path.read_text("utf-8").splitlines(keepends=True) if line.endswith("\n")]
     counts = ("step", "env", "length", "episodes")
     kinds: dict[str, Any] = {**dict.fromkeys(counts, int), "player": str}
     return [{key: kinds.get(key, float)(text) for key, text in row.items() if text} for row in csv.DictReader(lines)]
 
 
-def _sound_rows(path: Path, header: bytes, step: int) -> tuple[bytes, list[bytes]]:
+def _valid_rows(path: Path, header: bytes, step: int) -> tuple[bytes, list[bytes]]:
     """The header, with any measures, and the rows. A file with lines that are not ours, as a spreadsheet may leave
     it, is first copied aside."""
     lines = [line.rstrip(b"\r") for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
@@ -142,11 +142,3 @@ def _cell(value: Any) -> str:
     text = " ".join(value.split())
     text = "'" + text if text.startswith(("=", "+", "-", "@")) else text
     return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
-
-
-@contextmanager
-def _writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None

@@ -38,7 +38,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def load_policy(agent: Any, file: Path) -> dict[str, Any]:
-    """Gives what one scaled reward was worth and, if the policy acts by sampling, at which step it was saved."""
+    """Returns the reward scale and, if the policy samples its actions, the step at which it was saved."""
     weights, users = read_tree(file, with_facts=True), _users_agents(agent)
     own, facts = weights.pop(OWN, None), weights.pop(FACTS, {})
     if own is None and len(users) == 1:
@@ -89,7 +89,7 @@ def _users_agents(agent: Any) -> list[Learner]:
 
 
 def _acting_state(part: Any) -> Any:
-    """As its state dict, without memories and optimizers."""
+    """As its state dict, without replay buffers, rollout buffers and optimizers."""
     if _is_saved_by_name(part):
         names = saved_names(part, plain_too=isinstance(part, Agent))
         values = {key: getattr(part, name) for key, name in names.items() if key not in _DRIVERS}

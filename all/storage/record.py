@@ -84,6 +84,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
 
 
 def warn_of_traps(record: dict[str, Any]) -> None:
+    """Warn about whatever the run folder will not be able to restore."""
     values = {"agent": record["agent"], **record["settings"]}
     for name in ("agent", "model", "body"):
         if _is_unrecorded(values.get(name)):
@@ -110,7 +111,7 @@ def write_record(path: Path, record: dict[str, Any], is_own: bool) -> None:
 
 
 def require_trust(path: Path, given: Mapping[str, Any]) -> bool:
-    """Refuse a foreign run that names code beyond what is `given`. Gives whether all its code is trusted."""
+    """Refuse a foreign run that names code beyond what is `given`. Returns whether all its code is trusted."""
     stored = _stored_record(path)
     if given.get("trust"):
         vouch_for(stored)
@@ -166,7 +167,7 @@ def restore_source(record: dict[str, Any], given: Mapping[str, Any]) -> Source:
     env = _supplied("env", record["env"], given)
     if env is None or env == "":
         raise InputError(
-            "this run learned from a dataset or in a loop of its own, so it has no ENV to act in; "
+            "this run learned from a dataset or in a custom loop, so it has no ENV to act in; "
             "all train AGENT ENV --init DIR starts from it in one, and so does Run(DIR, env=...) in Python"
         )
     return env if isinstance(env, Source) else Source(env)

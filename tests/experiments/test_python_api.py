@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from all import Run, load, train
 from all.bodies import Body
 from all.core import InputError
+from all.experiments import build
 from tests.agents.forms import small
 from tests.tasks import Counting
 
@@ -274,3 +275,22 @@ def test_precedence_is_preset_then_config_then_flags(text, tmp_path):
     settings = json.loads((first.path / "config.json").read_text())["settings"]
     assert (settings["lr"], settings["minibatch_size"], settings["clip_grad"]) == (0.25, 5, 10)
     assert again.config["settings"] == {**settings, "steps": 7, "schedule_steps": 7}
+
+
+def test_a_config_and_a_video_may_be_in_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "c.toml").write_text("max_episode_steps = 2")
+    run = quick("ppo", "CartPole-v1", tmp_path / "r", config="~/c.toml", steps=1, eval_episodes=0)
+    assert run.video("~/a.gif") == tmp_path / "a.gif"
+
+
+def test_restore_keeps_the_need_for_a_mask_and_refuses_another_agent(tmp_path):
+    spaces = gymnasium.spaces.Box(-1, 1, (2,)), gymnasium.spaces.Discrete(2)
+    first, second, wider = (build("dqn", *spaces, hidden=[size]) for size in (4, 4, 5))
+    first.act(np.zeros(2), info={"action_mask": [1, 0]})
+    first.save(tmp_path)
+    second.restore(tmp_path)
+    assert second.save(tmp_path).config["masked"]
+    with pytest.raises(InputError, match="does not fit this agent"):
+        wider.restore(tmp_path)

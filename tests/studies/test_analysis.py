@@ -131,3 +131,18 @@ def test_videos_and_the_window_show_each_step(real, command, monkeypatch):
     with Image.open("a.gif") as gif:
         assert (gif.size, gif.n_frames > 1) == ((600, 400), True)
     assert shown == [(600, 400)] * 6
+
+
+def test_a_run_that_never_reported_success_counts_as_failing(scored):
+    for seed in range(2):
+        scored("ppo", "Maze", seed + 1)
+    Path("runs/0/evaluations.csv").write_text("step,mean,seconds,success\n500,1,4,1.0\n1000,1,9,\n")
+    Path("runs/0/episodes.csv").write_text("step,return,seconds,success\n100,0,1,\n1000,1,9,1.0\n")
+    assert compare("runs", "success").agents["ppo"]["environments"]["Maze"]["scores"] == [0, 0]
+    assert plot("runs/0", measure="success").axes[0].lines[0].get_ydata()[[0, -1]].tolist() == [0, 1]
+
+
+def test_the_measure_return_is_the_default(scored):
+    scored("ppo", "Maze", 3)
+    Path("runs/0/evaluations.csv").unlink()
+    assert compare("runs", "return") == compare("runs")

@@ -71,6 +71,7 @@ def test_a_failure_stops_no_other_job_and_is_tried_again(command):
         ("dqn CartPole-v1 --search number.toml", "list of choices"),
         ("dqn CartPole-v1 --search negative.toml", "--lr must be above 0"),
         ("dqn CartPole-v1 --slurm 'comment=a\nb'", "name=value"),
+        ("dqn CartPole-v1 --slurm time=2:00:00", "in minutes"),
         ("dqn CartPole-v1 --out empty.toml/s", "cannot write to"),
     ],
 )

@@ -1,1 +1,1 @@
-"""What a run tells the outside while it trains."""
+"""Logging and progress output during training."""

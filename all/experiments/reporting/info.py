@@ -9,7 +9,7 @@ from all.experiments.measures import numbers_in
 
 
 class InfoMeans(Stateful):
-    """For each key, its mean over the rows that give it, and over episodes' last rows. A dot goes one level in."""
+    """For each key, its mean over the steps that report it, and over final steps. `a.b` is `info["a"]["b"]`."""
 
     saved = ("_totals", "_seen")
 

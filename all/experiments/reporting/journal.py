@@ -1,4 +1,4 @@
-"""What a run tells the outside: its CSV files, TensorBoard and the terminal."""
+"""A run's output: its CSV files, TensorBoard and the terminal."""
 
 import contextlib
 import logging
@@ -43,7 +43,7 @@ class Journal(Stateful):
         self.info = InfoMeans(settings.log_info) if settings.log_info else None
         self.episodes = self.evaluations = 0
         self.longest = 0  # of the episodes that have ended, in training, in evaluation or in a dataset
-        self.reward_per_step: float | None = None  # of late, while no episode has ended
+        self.reward_per_step: float | None = None  # the recent mean, while no episode has ended
         self.last_evaluation: dict[str, Any] | None = None
         self._recent: list[tuple[int, float, int]] = []  # the episodes that TensorBoard has yet to get
         self._recent_measures: dict[str, list[float]] = {}
@@ -54,7 +54,7 @@ class Journal(Stateful):
 
     @property
     def seconds(self) -> float:
-        """Of running, over all the times that the run was resumed."""
+        """Wall-clock time, summed over resumes."""
         return round(self._earlier_seconds + time.monotonic() - self._started, 3)
 
     def open(self, steps: int, record: dict[str, Any], quiet: bool) -> None:
@@ -111,7 +111,7 @@ class Journal(Stateful):
         self.progress.say(line)
 
     def earnings(self, steps: int, earned: float) -> None:
-        """Told both totals now and then, it scores a task whose episodes never end."""
+        """Updates the reward per step from the total steps and reward, for a task whose episodes never end."""
         (before, had), self._earnings = self._earnings or (steps, earned), (steps, earned)
         if steps > before and not self.episodes:
             self.progress.reward_per_step = self.reward_per_step = (earned - had) / (steps - before)

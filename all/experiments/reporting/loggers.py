@@ -61,7 +61,7 @@ class Loggers(Logger):
         self._tell("add_hparams", (hparam_dict, metric_dict))
 
     def send(self) -> None:
-        """Hand the loggers what has gathered."""
+        """Pass the buffered scalars to the loggers."""
         scalars, self._scalars = self._scalars, []
         for step, together in itertools.groupby(scalars, operator.itemgetter(2)):
             self._tensorboard.add_scalars({tag: value for tag, value, _ in together}, step)

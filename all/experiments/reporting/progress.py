@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 SPEED_WINDOW = 10.0  # seconds
-PAUSES = 2  # compiling the acting and the update says nothing of the speed
+PAUSES = 2  # pauses left out of the speed: one each for compiling the policy and the update
 LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
 
 
@@ -70,7 +70,7 @@ class Progress:
             self.say(self._status())
 
     def close(self, steps: int) -> None:
-        """The last speed is the whole sitting's, since its final seconds go to evaluating and saving."""
+        """The last speed is the average since this start, because the final seconds go to evaluating and saving."""
         self._marks, self._pauses = deque([self._start]), PAUSES
         self._printed -= LINE_EVERY
         self.update(steps)

@@ -13,7 +13,7 @@ def caveats(groups: Groups) -> Iterator[str]:
     by_environment, shared = environments(groups), shared_environments(groups)
     results = [result for runs in by_environment.values() for result in runs]
     for env, runs in by_environment.items():
-        yield from _unequal_terms(env, runs)
+        yield from _unequal_conditions(env, runs)
     sticky = sorted({result.settings["sticky_actions"] for result in results if result.is_atari})
     if len(sticky) > 1:
         yield f"Sticky actions differ between runs: {listed(sticky)}."
@@ -27,10 +27,10 @@ def caveats(groups: Groups) -> Iterator[str]:
         yield f"Left out of the aggregate, since not every agent ran there: {listed(partial)}."
     if len({by_environment[env][0].has_human_score for env in shared}) > 1:
         yield "Only some environments have a human score, so the aggregate is of raw scores."
-    yield from _thin_evidence(groups, shared)
+    yield from _seed_problems(groups, shared)
 
 
-def _unequal_terms(env: str, runs: list[Result]) -> Iterator[str]:
+def _unequal_conditions(env: str, runs: list[Result]) -> Iterator[str]:
     budgets = sorted({result.budget for result in runs})
     overshoot = max(result.settings.get("n_envs", 1) for result in runs)
     if budgets[-1] - budgets[0] >= overshoot:
@@ -40,7 +40,7 @@ def _unequal_terms(env: str, runs: list[Result]) -> Iterator[str]:
             yield f"{flag(name)} differs between the runs on {env}."
 
 
-def _thin_evidence(groups: Groups, shared: list[str]) -> Iterator[str]:
+def _seed_problems(groups: Groups, shared: list[str]) -> Iterator[str]:
     seeds = {
         f"{agent} on {env}": [result.settings.get("seed") for result in results]
         for agent, runs in groups.items()

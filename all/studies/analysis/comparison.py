@@ -29,7 +29,7 @@ class Comparison:
 
     def __str__(self) -> str:
         agents = self.agents.values()
-        rows = [["Mean ± deviation (runs)", *self.agents]]
+        rows = [["Mean ± std (runs)", *self.agents]]
         for env in sorted({env for agent in agents for env in agent["environments"]}):
             cells = [agent["environments"].get(env) for agent in agents]
             rows.append([env, *(f"{c['mean']:.2f} ± {c['std']:.2f} ({len(c['scores'])})" if c else "-" for c in cells)])

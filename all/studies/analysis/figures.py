@@ -60,15 +60,12 @@ def plot(
 
 
 def panels_of(folders: Folders, x: str, y: str, measure: str | None = None) -> tuple[list[Panel], list[str]]:
-    """And the agents' names."""
+    """The panels, and the agents' names."""
     x, y = choose("--x", x, ("steps", "seconds")), choose("--y", y, ("auto", "training", "evaluation"))
     groups = read_groups(folders, measure)
     if y == "auto":
-        y = (
-            "training"
-            if all(each.episodes for runs in environments(groups).values() for each in runs)
-            else "evaluation"
-        )
+        have_episodes = all(each.episodes for runs in environments(groups).values() for each in runs)
+        y = "training" if have_episodes else "evaluation"
     groups = _with_rows(groups, y)
     curves = {
         agent: {

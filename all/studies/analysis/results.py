@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.experiments.curves import scored_by
 from all.experiments.measures import measure_named
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
@@ -25,22 +26,18 @@ _log = logging.getLogger("all")
 
 
 class Result:
-    """What one run has written so far. A `measure` takes the place of its returns."""
+    """What one run has written so far."""
 
-    def __init__(self, path: Path, measure: str | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         folder = RunFolder(path)
         record = read_record(folder.config)
         self.path, self.agent, self.settings = path, record["name"], record["settings"]
         self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
-        self.measure = measure and measure_named(measure)
-        if self.measure:
-            self.episodes = [{**row, "return": row[self.measure]} for row in self.episodes if self.measure in row]
-            self.evaluations = [{**row, "mean": row[self.measure]} for row in self.evaluations if self.measure in row]
+        self.measure: str | None = None  # what has taken the place of the returns
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}
-        self.env = (record["env"] or "").rpartition(":")[2] or Path(self.settings.get("dataset") or "dataset").stem
+        dataset = Path(self.settings.get("dataset") or "dataset").stem
+        self.env = record.get("env_label") or record["env"].rpartition(":")[2] or dataset
         self.is_atari = "sticky_actions" in self.settings
-        if record.get("env_label", self.env) != self.env:
-            self.env = record["env_label"]
         if self.is_atari:  # one game has many ids
             self.env = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v\d+$", "", self.env)
 
@@ -57,7 +54,7 @@ class Result:
 
     @property
     def budget(self) -> int:
-        """The steps that `score` took."""
+        """The training steps behind `score`."""
         if self.evaluations:
             return self.evaluations[-1]["step"]
         return max(self.summary.get("steps", 0), self.episodes[-1]["step"])
@@ -72,7 +69,9 @@ def read_groups(folders: Folders, measure: str | None = None) -> Groups:
     if not roots:
         raise InputError("name at least one folder of runs")
     paths = {path.resolve(): path for root in roots for path in _require_runs(Path(root).expanduser())}
-    results = [Result(path, measure) for path in paths.values()]
+    results = [Result(path) for path in paths.values()]
+    if measure and measure != "return":
+        _score_by(measure_named(measure), results)
     empty = [result for result in results if not (result.episodes or result.evaluations)]
     if len(empty) == len(results):
         lack = f"with {measure}" if measure else "yet"
@@ -100,6 +99,15 @@ def shared_environments(groups: Groups) -> list[str]:
 def listed(items: Iterable[Any], most: int = 4) -> str:
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _score_by(measure: str, results: list[Result]) -> None:
+    """A run that never succeeded still counts, if any run shows that its environment reports success."""
+    reporting = {each.env for each in results if any(measure in row for row in each.episodes + each.evaluations)}
+    for each in results:
+        each.measure = measure
+        each.episodes = scored_by(measure, each.episodes, "return") if each.env in reporting else []
+        each.evaluations = scored_by(measure, each.evaluations, "mean") if each.env in reporting else []
 
 
 def _require_runs(root: Path) -> list[Path]:

@@ -23,7 +23,7 @@ class Launcher(Protocol):
 
 
 class Board:
-    """A job's own folder says whether it is done, so repeating a sweep needs no other record."""
+    """A job's own folder says whether it is done, so resuming a sweep needs no other record."""
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher

@@ -52,7 +52,7 @@ class Job:
 
     @property
     def evaluations(self) -> list[float]:
-        """By the measure that `--best-by` names, turned so that more is better."""
+        """The metric that `--best-by` names, signed so that higher is better."""
         file, best_by = RunFolder(self.folder).evaluations, self.settings.get("best_by") or "return"
         costs = convert("cost", tuple[str, ...], self.settings.get("cost", ()))
         return [signed_measure(row, best_by, costs) for row in read_table(file)] if file.exists() else []
@@ -75,7 +75,7 @@ class Job:
         require_resumable(self.builder(), RunFolder(self.folder))
 
     def progress(self) -> tuple[int, float | None]:
-        """Steps so far, and the last evaluation or else the recent training return. Files reach across machines."""
+        """Steps so far, and the last evaluation or else the recent training return, read from the run's files."""
         folder = RunFolder(self.folder)
         evaluated, played = _last_rows(folder.evaluations, 1), _last_rows(folder.episodes, RECENT_EPISODES)
         steps = max((int(row[0]) for row in evaluated + played), default=0)
@@ -84,7 +84,7 @@ class Job:
         return steps, statistics.fmean(float(row[2]) for row in played) if played else None
 
     def train(self) -> int:
-        """In a process of its own, whose output goes to `log`. Gives the exit status that `all train` would."""
+        """In a process of its own, whose output goes to `log`. Returns the exit status that `all train` would."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a", buffering=1, encoding="utf-8") as sys.stderr:
             sys.stdout = sys.stderr

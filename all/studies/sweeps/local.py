@@ -16,15 +16,15 @@ from all.studies.sweeps.job import Job
 
 
 class _Worker(NamedTuple):
-    """Closing `leash` tells the process to save and end. `terminate` would kill it outright on Windows."""
+    """Closing `pipe` tells the process to save and end. `terminate` would kill it outright on Windows."""
 
     job: Job
     process: Any
-    leash: Any
+    pipe: Any
 
 
 class LocalLauncher:
-    """`capacity` jobs at a time share the cores evenly, and take turns over the GPUs."""
+    """`capacity` jobs at a time share the CPU cores evenly, and take turns over the GPUs."""
 
     poll_every = 0.1
 
@@ -42,11 +42,11 @@ class LocalLauncher:
         for job in jobs:
             slot = next(slot for slot in range(self.capacity) if slot not in self._slots)
             seat = Seat(slot, self.capacity, takes_turns=":" not in str(job.settings.get("device")))
-            collar, leash = self._context.Pipe(duplex=False)
-            process = self._context.Process(target=_work, args=(job, self._threads, seat, collar))
+            reader, pipe = self._context.Pipe(duplex=False)
+            process = self._context.Process(target=_work, args=(job, self._threads, seat, reader))
             process.start()
-            collar.close()
-            self._slots[slot] = _Worker(job, process, leash)
+            reader.close()
+            self._slots[slot] = _Worker(job, process, pipe)
 
     def alive(self) -> set[Job]:
         self._slots = {slot: worker for slot, worker in self._slots.items() if worker.process.is_alive()}
@@ -55,28 +55,28 @@ class LocalLauncher:
     def stop(self, job: Job) -> None:
         for worker in self._slots.values():
             if worker.job == job:
-                worker.leash.close()
+                worker.pipe.close()
 
     def close(self) -> None:
         """Each job saves before it ends."""
         for worker in self._slots.values():
-            worker.leash.close()
+            worker.pipe.close()
         for worker in self._slots.values():
             worker.process.join()
 
 
-def _work(job: Job, threads: int, seat: Seat, collar: Any) -> None:
+def _work(job: Job, threads: int, seat: Seat, reader: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the run takes it over, there is nothing to save
-    threading.Thread(target=_stop_when_let_go, args=(collar,), daemon=True).start()
+    threading.Thread(target=_stop_when_closed, args=(reader,), daemon=True).start()
     torch.set_num_threads(threads)
     take_seat(seat)
     sys.exit(job.train())
 
 
-def _stop_when_let_go(collar: Any) -> None:
-    """The pipe also closes if the sweep is killed. So even then its jobs save, and free their folders for a repeat."""
+def _stop_when_closed(reader: Any) -> None:
+    """The pipe also closes if the sweep is killed. So even then its jobs save and unlock their folders."""
     with suppress(EOFError, OSError):
-        collar.recv()
+        reader.recv()
     if hasattr(signal, "pthread_kill"):  # which also wakes the main thread from a system call
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
     else:

@@ -1,4 +1,4 @@
-"""From the words of `all sweep` to one job for each agent in each environment, checked before any starts."""
+"""From the arguments of `all sweep` to one job for each agent in each environment, checked before any starts."""
 
 import re
 from collections import Counter
@@ -72,7 +72,7 @@ def pairs(
                 found[job] = str(error)
                 unused -= shared & _possible_settings(agent.name)
                 continue
-            known_here = {*resolved.hyperparameters, *(resolved.hyperparameters.get("hyperparameters") or ())}
+            known_here = set(resolved.hyperparameters)
             known |= known_here
             own = {name: value for name, value in settings.items() if name in known_here or name not in shared}
             found[replace(job, settings=own, length=resolved.run.length, device=resolved.run.device)] = None

@@ -1,4 +1,4 @@
-"""Tuning one agent in one environment with Optuna: TPE draws the trials, and the median rule prunes them."""
+"""Tuning one agent in one environment with Optuna: TPE samples the trials, and the median rule prunes them."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -80,7 +80,7 @@ class Search:
             self._save()
 
     def write_best(self, path: Path) -> str:
-        """The best trial's settings as a file for `--config`. Gives a line about it."""
+        """The best trial's settings as a file for `--config`. Returns a line about it."""
         if self.best is None:
             return f"{self.pair.label} on {self.pair.env_label}: no trial has finished"
         job, trial = self._jobs(self.best)[0], self.trials[self.best]
@@ -121,7 +121,7 @@ class Search:
         for settings in self._space.extremes():
             preset = resolve(replace(self.pair, settings={**self.pair.settings, **settings}).builder())[0]
             if preset.run.eval_episodes == 0:
-                raise InputError("--search scores trials by their evaluations, so those cannot be off")
+                raise InputError("--search scores trials by their evaluations, so --eval-episodes cannot be 0")
 
     def _terms(self) -> dict[str, Any]:
         pair = self.pair
@@ -135,7 +135,7 @@ class Search:
         require_known_format(self._file, stored.get("format_version"))
         for name, value in self._terms().items():
             if stored.get(name) != value:
-                raise InputError(f"{self._file} is of a search with other {name}; choose another --out")
+                raise InputError(f"{self._file} belongs to a search with other {name}; choose another --out")
         return [_Trial(**trial) for trial in stored["trials"]]
 
     def _save(self) -> None:

@@ -1,4 +1,4 @@
-"""Jobs on a Slurm cluster, through submitit. They outlive the command, and its repeat finds them again."""
+"""Jobs on a Slurm cluster, through submitit. They outlive the command, and running it again finds them."""
 
 import getpass
 import signal
@@ -30,7 +30,7 @@ class SlurmLauncher:
         self._out, self._file = out, out / "slurm.json"
         if set("%\n") & set(str(out.resolve())):
             raise InputError("Slurm would read a % or a line break in --out as its own syntax; choose another")
-        minutes = convert("slurm time", int, chosen.pop("time", DEFAULT_MINUTES))
+        minutes = convert("slurm time (in minutes)", int, chosen.pop("time", DEFAULT_MINUTES))
         try:
             self._executor = submitit.AutoExecutor(
                 out / "slurm", "local" if self._is_local else "slurm", slurm_max_num_timeout=MOST_TIME_LIMITS

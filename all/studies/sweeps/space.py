@@ -36,7 +36,7 @@ class SearchSpace:
         return {name: _distribution(name, values) for name, values in self.ranges.items()}
 
     def settings(self, drawn: dict[str, Any]) -> dict[str, Any]:
-        """Optuna draws a choice as JSON, since it takes no list."""
+        """Categorical values are JSON text, since Optuna does not accept a list as one."""
         return {name: json.loads(value) if isinstance(value, str) else value for name, value in drawn.items()}
 
     def extremes(self) -> list[dict[str, Any]]:

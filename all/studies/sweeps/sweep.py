@@ -41,7 +41,7 @@ class Sweep(Settings):
     quiet: bool = False
 
     def run(self, flags: Mapping[str, Any]) -> str:
-        """Train whatever is unfinished. Gives the last table."""
+        """Train whatever is unfinished. Returns the final table."""
         with nullcontext() if self.slurm is None else planning_for_other_machines():
             return self._run(flags)
 
@@ -95,7 +95,7 @@ class Sweep(Settings):
 
 
 def _room(jobs: Iterable[Job]) -> int:
-    """One job for each core, or fewer if their GPUs have less room."""
+    """One job for each CPU core, or fewer if GPU memory is short."""
     gpus = {job.device.casefold() for job in jobs if job.device.casefold().startswith("cuda")}
     return min([usable_cores(), *map(jobs_that_fit, gpus)])
 
