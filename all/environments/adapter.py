@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from all.core import InputError, StateArray
 from all.core.spaces import choices, lowest, space_tree
@@ -15,7 +16,7 @@ from all.core.state import Device
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.environments.conversion import StateReader
 from all.environments.copies import Copies
-from all.environments.names import batched_attribute
+from all.environments.names import BATCH_ATTRIBUTES, batched_attribute
 from all.environments.text import readable
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.wrapper_stack import Columns, WrapperStack
@@ -33,16 +34,15 @@ def GymVectorEnvironment(
 
 
 class _Adapter(VectorEnvironment):
-    """NEXT_STEP is our own convention. The other modes leave no call free for an episode's last row, and cannot skip
-    one environment, so there it takes a step that is thrown away, and is then reset again.
+    """Gives NEXT_STEP's order of observations in every autoreset mode. The other modes cannot skip one environment
+    while it shows its final observation, so there it takes a step that is thrown away, and is then reset again.
 
     Where one copy cannot be reset alone, that step stays the new episode's first. Its action is then a neutral one, and
-    only the score counts it.
+    its reward counts only in the episode's return.
     """
 
     def __init__(self, env: Any, name: str, **options: Any) -> None:
-        names = "num_envs", "single_observation_space", "single_action_space"
-        super().__init__(name, *(batched_attribute(env, each) for each in names), **options)
+        super().__init__(name, *(batched_attribute(env, each) for each in BATCH_ATTRIBUTES), **options)
         self._stack = WrapperStack(env, name)
         self._ended = np.zeros(self.num_envs, bool)
         self._shown: Any = None  # observations and info of the simulators as they now stand
@@ -60,8 +60,9 @@ class _Adapter(VectorEnvironment):
         chosen[list(seeds)] = True
         self._ended &= ~chosen
         if self._resets_some is None:
-            actions = tree_map(lambda leaf: np.stack([leaf] * self.num_envs), self._neutral)
-            self._resets_some = self._stack.can_reset_some(actions)
+            self._resets_some = self._can_reset_some()
+            if self.history and not self._resets_some:
+                raise InputError(f"{self.name} ignores reset_mask, so --replay-actions cannot be on")
         if chosen.all():
             self._shown = self._stack.reset(next(iter(seeds.values())))
         else:
@@ -84,7 +85,8 @@ class _Adapter(VectorEnvironment):
         final_infos = columns.pop("final_info", None)
         self._shown, self._ended = (observations, columns), terminated | truncated
         if not self._resets_some:  # an episode that its neutral step ended is left out
-            rewards = np.where(restart & self._ended, 0, rewards)
+            rewards = np.array(rewards)
+            rewards[restart & self._ended] = 0
             terminated, truncated, self._ended = terminated & ~restart, truncated & ~restart, self._ended & ~restart
         if mode is AutoresetMode.SAME_STEP and self._ended.any():
             observations = self._with_final_observations(observations, before)
@@ -94,6 +96,24 @@ class _Adapter(VectorEnvironment):
                 columns = _with_rows(columns, rows, self.num_envs)
         state = self.reader.from_batch(observations, rewards, terminated, truncated, columns)
         return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds and self._resets_some else state
+
+    def _with_idle_rows(self, state: StateArray, held: list[bool], restart: list[bool]) -> StateArray:
+        """A truncated copy that cannot be reset alone waits, as do those that end after it, until all can be."""
+        if self._resets_some or all(restart):
+            return super()._with_idle_rows(state, held, restart)
+        state = state.with_rows(restart, self._state.update("reward", 0.0))
+        self._ending = state.done.tolist()
+        return state
+
+    def _can_reset_some(self) -> bool:
+        """By a trial, which needs a seeded reset after it. Neutral actions might leave nothing for a reset to undo."""
+        everyone, space = np.ones(self.num_envs, bool), batch_space(self.action_space, self.num_envs)
+        space.seed(0)
+        actions = tree_map(_near, space.sample(), self._neutral)
+        self._shown = self._stack.reset(0)
+        if "action_mask" in self._first_rows(everyone):
+            actions = self._neutral_in(everyone, actions)
+        return self._stack.can_reset_some(actions)
 
     def _neutral_in(self, rows: np.ndarray, actions: Tree) -> Tree:
         """The agent chose for the old episode, and this is played in a new one."""
@@ -152,6 +172,10 @@ def _legal_action(space: Any, mask: Any) -> Tree:
         return (lowest(leaf) + np.reshape(firsts, leaf.shape)).astype(leaf.dtype)[()]
 
     return tree_map(legal, space_tree(space))
+
+
+def _near(actions: np.ndarray, neutral: np.ndarray) -> np.ndarray:
+    return actions.clip(neutral - 1, neutral + 1) if actions.dtype.kind == "f" else actions
 
 
 def _with_rows(columns: Columns, rows: dict[int, dict[str, Any]], n: int) -> Columns:

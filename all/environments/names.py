@@ -16,6 +16,7 @@ from all.core.errors import choose
 from all.core.imports import import_object, import_source, reference_to
 
 ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
+BATCH_ATTRIBUTES = "num_envs", "single_observation_space", "single_action_space"
 
 
 class IsAGame(InputError):
@@ -23,14 +24,17 @@ class IsAGame(InputError):
 
 
 class IsABatch(InputError):
-    """A factory gave a whole batch of environments, which is the second argument."""
+    """A factory gave a whole batch of environments, `env`. A user sees this only if it happened in a worker."""
+
+    def __init__(self, name: str, env: Any) -> None:
+        super().__init__(f"{name} is a batched environment, so --env-workers cannot apply")
+        self.env = env
 
 
 def is_batched(env: Any) -> bool:
     """A Gymnasium vector environment, or an `Env` that steps many copies, as Isaac Lab's and ManiSkill's do."""
-    names = "num_envs", "single_observation_space", "single_action_space"
     is_env = isinstance(env, gymnasium.Env)
-    return isinstance(env, gymnasium.vector.VectorEnv) or (is_env and all(map(env.has_wrapper_attr, names)))
+    return isinstance(env, gymnasium.vector.VectorEnv) or (is_env and all(map(env.has_wrapper_attr, BATCH_ATTRIBUTES)))
 
 
 def batched_attribute(env: Any, name: str) -> Any:

@@ -102,7 +102,7 @@ class Source:
     def one_of(self, batch: VectorEnvironment, settings: EnvironmentSettings) -> AbstractContextManager[gymnasium.Env]:
         """A Gymnasium environment like those of `batch`, in this process."""
         if not isinstance(batch, Copies):
-            raise InputError(f"{self.name} hides its single environments; pass a factory")
+            raise InputError(f"{self.name} gives no access to its single environments; pass a factory of one")
         return closing(_make(self.given, self.name, settings)) if batch.background_threads else nullcontext(batch.first)
 
     @property
@@ -155,7 +155,7 @@ class Source:
             self._become_game(self.reference or self.given)
             return self.build(settings, device)
         except IsABatch as made:
-            self._batch_kwargs, self.given, self.is_ready_made = settings.env_kwargs, made.args[1], True
+            self._batch_kwargs, self.given, self.is_ready_made = settings.env_kwargs, made.env, True
             weakref.finalize(self, self.given.close)
             return self.build(settings, device)
         except InputError:
@@ -174,7 +174,8 @@ class Source:
         unusable = ["env_kwargs", "env_workers", *["max_episode_steps", "wrapper"] * is_vector]
         for name in unusable:
             if getattr(settings, name) and (name != "env_kwargs" or settings.env_kwargs != self._batch_kwargs):
-                raise InputError(f"{name} cannot apply to an environment that is already built; pass a factory")
+                what = "a batched environment" if is_vector else "an environment"
+                raise InputError(f"{name} cannot apply to {what} that is already built; pass a factory of single ones")
         if is_vector:
             return GymVectorEnvironment(self.given, self.name, **options)
         return Copies(self.name, [partial(_make, lambda: self.given, self.name, settings)], borrowed=True, **options)
@@ -218,7 +219,7 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
             env = require_environment(env, name)
             env = TimeLimit(env, limit) if limit else env
     if is_batched(env):
-        raise IsABatch(f"{name} gives a batch of environments", env)
+        raise IsABatch(name, env)
     for wrapper in settings.wrapper:
         env = require_environment(import_object(wrapper)(env), f"the wrapper {wrapper}")
     return env

@@ -57,8 +57,7 @@ class WrapperStack:
         return shown
 
     def can_reset_some(self, actions: Tree) -> bool:
-        """By a trial, which needs a seeded reset after it."""
-        self.reset(0)
+        """Whether, after a step, resetting the first copy leaves the others as they were."""
         before, chosen = self.step(actions)[0], np.arange(self.size) == 0
         return _same_rows(~chosen, before, self._partly_reset(chosen)[0])
 
@@ -85,12 +84,13 @@ class WrapperStack:
             if self.mode is AutoresetMode.SAME_STEP and isinstance(self._base, SyncVectorEnv):
                 patches.enter_context(_replaced(self._base, "envs", [_KeepsEnding(one) for one in self._base.envs]))
             observations, rewards, terminated, truncated, info = self._env.step(actions)
+        terminated, truncated = _flags(terminated), _flags(truncated)
         if self.mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True):
-            _OWED_RESETS[self._base] = _numpy(terminated) | _numpy(truncated)
+            _OWED_RESETS[self._base] = terminated | truncated
         observations, columns = self._read(observations, info)
         self.ending = None if isinstance(info, list) else info.get("final_obs", info.get("final_observation"))
         self.ending = columns.pop("final_obs", None) if self.ending is None else self.ending
-        return observations, _numpy(rewards), _numpy(terminated), _numpy(truncated), columns
+        return observations, _numpy(rewards), terminated, truncated, columns
 
     def own(self, observations: Tree) -> Tree:
         """A copy, since simulators write into the same arrays again."""
@@ -179,6 +179,11 @@ def _columns(info: Any, n: int) -> Columns:
             column[~np.asarray(_numpy(info.get(f"_{key}", np.ones(n, bool))), bool)] = None
             columns[key] = column.tolist()
     return columns
+
+
+def _flags(values: Any) -> np.ndarray:
+    """Some simulators give 0 and 1, which as an index would pick the first two copies."""
+    return np.asarray(_numpy(values), bool).ravel()
 
 
 def _numpy(value: Any) -> Any:

@@ -8,8 +8,11 @@ import pytest
 import torch
 
 from all import train
+from all.core import InputError
 from all.drivers.rewards import MANY_ENVIRONMENTS, RewardScaler
 from all.environments.adapter import GymVectorEnvironment
+from all.environments.settings import EnvironmentSettings
+from all.environments.source import Source
 from tests.environments.batched import Carts, PartlyResetCarts
 
 
@@ -77,3 +80,47 @@ def test_many_environments_give_the_statistics_of_the_plain_loop(kind, monkeypat
     quick = statistics()
     monkeypatch.setattr("all.drivers.rewards.MANY_ENVIRONMENTS", 10**9)
     assert quick == pytest.approx(statistics())
+
+
+@pytest.mark.parametrize("kind", [Carts, PartlyResetCarts])
+@pytest.mark.parametrize("convert", [torch.Tensor.long, lambda values: values[:, None]])
+def test_flags_may_be_integers_and_results_may_be_columns(kind, convert):
+    class Other(kind):
+        def step(self, actions):
+            observations, *results, info = super().step(actions)
+            return observations, *map(convert, results), info
+
+    settings = {"length": 2, "spread": np.array([3, 1, 0, 0]), "pays": torch.abs}
+    assert rows(Other(**settings), 9) == rows(kind(**settings), 9)
+
+
+def test_one_that_ignores_reset_mask_is_found_out_though_it_stands_still_without_a_push():
+    class Still(Carts):
+        def restart(self, rows):
+            self.carts[rows] = 0
+
+        def reset(self, **options):
+            return {"policy": super().reset(**options)[0]["policy"][:, [0, 0]]}, {}
+
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            return {"policy": observations["policy"][:, [0, 0]]}, *rest
+
+    assert [done for _, _, done in rows(Still(4, 2, keeps_final=False), 6)] == [False, *[False, False, True] * 2]
+
+
+def test_replaying_actions_is_refused_at_once_where_single_copies_cannot_be_reseeded():
+    with pytest.raises(InputError, match="--replay-actions cannot be on"):
+        GymVectorEnvironment(Carts(), replay_actions=True).reset(0)
+
+
+def test_workers_are_refused_in_plain_words():
+    with pytest.raises(InputError, match=r"^Carts is a batched environment, so --env-workers cannot apply"):
+        Source(Carts).build(EnvironmentSettings(env_workers=1))
+
+
+def test_evaluation_truncates_single_copies_of_one_that_cannot_reset_them(tmp_path):
+    env = Carts(3, length=2, spread=np.array([0, 1, 99]), pays=torch.ones_like)
+    settings = {"n_steps": 4, "eval_max_steps": 5, "eval_episodes": 6, "compile": "off", "log": []}
+    evaluation = train("ppo", env, steps=12, out=tmp_path / "run", quiet=True, **settings).summary["evaluation"]
+    assert sorted(evaluation["returns"]) == [2, 2, 3, 3, 5, 5]
