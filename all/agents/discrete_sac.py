@@ -17,7 +17,7 @@ class DiscreteSAC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        entropy_ratio: float = setting(0.98, "entropy to hold, as a share of the greatest", at_least=0, at_most=1)
+        entropy_ratio: float = setting(0.98, "target entropy, as a fraction of the maximum", at_least=0, at_most=1)
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

@@ -18,9 +18,9 @@ class HybridSAC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
         entropy_ratio: float = setting(
-            0.3, "discrete entropy to hold, as a share of the greatest", at_least=0, at_most=1
+            0.3, "target entropy of the discrete actions, as a fraction of the maximum", at_least=0, at_most=1
         )
 
     capturable = True

@@ -8,7 +8,7 @@ from all.logging import Logger
 
 
 class IndependentMultiagent(Agent):
-    """One agent for each player, by name. Each takes the others for part of its environment."""
+    """One agent for each player, by name. Each treats the others as part of its environment."""
 
     offline_updates = 0
 
@@ -27,7 +27,7 @@ class IndependentMultiagent(Agent):
         return sum(agent.updates for agent in self.agents.values())
 
     def networks(self) -> nn.ModuleList:
-        """Each player's, in the order of their seats."""
+        """Each player's, in the order of `possible_agents`."""
         return nn.ModuleList(agent.networks() for agent in self.agents.values())
 
     def log(self, logger: Logger) -> None:

@@ -18,7 +18,7 @@ class PPO(RolloutAgent):
 
     @dataclass(frozen=True)
     class Config(RolloutAgent.Config):
-        clip: float = setting(0.2, "how far from 1 the probability ratio may gain", above=0)
+        clip: float = setting(0.2, "clip range ε of the probability ratio", above=0)
         value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
         entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
         normalize_advantages: bool = setting(True, "standardize advantages in each minibatch")

@@ -19,7 +19,7 @@ class SAC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

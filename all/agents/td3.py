@@ -15,13 +15,15 @@ class TD3(ReplayAgent):
     """Twin delayed DDPG (arXiv 1802.09477): each Q regresses on r + γ·min Q′(s′, π′(s′) + clip(ε, ±c)), and on every
     d-th update π ascends Q₁.
 
-    ε has deviation `smoothing`, c is `smoothing_clip`, and d is `policy_delay`.
+    ε has standard deviation `smoothing`, c is `smoothing_clip`, and d is `policy_delay`.
     """
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        smoothing: float = setting(0.2, "deviation of the noise on target actions, in half-widths", at_least=0)
-        smoothing_clip: float = setting(0.5, "bound on that noise, in half-widths", at_least=0)
+        smoothing: float = setting(
+            0.2, "standard deviation of the target policy noise, in units of half the action range", at_least=0
+        )
+        smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
 
     capturable = True

@@ -20,7 +20,7 @@ class TQC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-1.0, "entropy to hold, in nats for each continuous action dimension")
+        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
         dropped_quantiles: int = setting(2, "largest quantiles left out of the target, for each critic", at_least=0)
 
     capturable = True

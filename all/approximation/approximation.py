@@ -18,7 +18,7 @@ from all.optim.optimizers import TraceableOptimizer
 
 
 class Approximation(Stateful):
-    """A network, how it is trained, and its target.
+    """A network, with its optimizer, learning rate schedule and target network.
 
     `clip_grad` bounds the norm of this network's gradient, after `loss_scaling` has multiplied it; 0 is no bound.
     `scheduler` is one of torch's, stepped after each update, or a `LinearScheduler` of the learning rate.

@@ -72,8 +72,8 @@ class QDist(_Critic):
 class QContinuous(_Critic):
     """`q(states, actions)`. The model takes the observation and the action as one vector, and gives one number.
 
-    Given the action `space`, actions reach the model scaled to ±1. A `hybrid` one, made of `Critics`, also tells
-    discrete choices apart, and so keeps an action axis.
+    Given the action `space`, actions reach the model scaled to ±1. A `hybrid` one, made of `Critics`, also values
+    each discrete action, and so keeps an action axis.
     """
 
     def __init__(

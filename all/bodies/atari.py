@@ -11,8 +11,8 @@ from all.bodies.starts import FireReset, NoopReset
 class DeepmindAtariBody(Body):
     """The preprocessing of Mnih et al. (2015), with each stage switchable.
 
-    By default it does lives, reward sign and stacking, since `AtariEnvironment` has done the rest. With `raw_frames` it
-    starts from the emulator's own frames, and the arguments after that one apply.
+    By default it does episodic lives, reward clipping and frame stacking, since `AtariEnvironment` has done the rest.
+    With `raw_frames` it starts from the emulator's own frames, and the arguments after that one apply.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from all.core.random import forked_random
 class Body(Agent):
     """Wraps an agent, to change what it sees (`process_state`) or what it does (`process_action`).
 
-    A body that remembers anything sets it up in `clear`, and forgets it for each environment after a `done` row.
+    A body that remembers anything sets it up in `clear`, and forgets it for each environment after a `done` state.
     Attributes that a body lacks come from the agent inside.
     """
 

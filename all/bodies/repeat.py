@@ -5,11 +5,11 @@ from all.core import StateArray
 
 
 class RepeatActions(HoldingBody):
-    """Asks the agent on every `repeats`-th call, with the rewards summed since it was last asked.
+    """Action repeat: asks the agent on every `repeats`-th call, with the rewards summed since it was last asked.
 
-    One clock serves the batch. An environment that reaches an episode's last row, or its first, is held there until
-    the next decision, so that the agent sees both and two episodes' rewards never merge. If all are held, the decision
-    comes at once.
+    All environments decide together. One that reaches an episode's final state, or its first, is paused there until
+    the next decision, so that the agent sees both and two episodes' rewards never merge. If all are paused, the
+    decision comes at once.
     """
 
     saved = ("_actions", "_resetting", "_calls")

@@ -9,14 +9,14 @@ from all.core import StateArray
 
 
 class ClipRewards(BatchBody):
-    """Replaces each reward by its sign. Scores are kept outside all bodies, so they stay unclipped."""
+    """Replaces each reward by its sign. Reported episode returns stay unclipped."""
 
     def process_batch(self, states: StateArray) -> StateArray:
         return states.update("reward", states.reward.sign())
 
 
 class EpisodicLives(BatchBody):
-    """Sets `mask` to 0, without `done`, where the field `lives` has fallen: returns stop, and the game goes on."""
+    """Sets `mask` to 0, without `done`, where the field `lives` has fallen: bootstrapping stops, and play goes on."""
 
     saved = ("_lives",)
 

@@ -1,4 +1,4 @@
-"""Bodies that play the opening moves of each episode. Meanwhile the other environments are held."""
+"""Bodies that play the opening moves of each episode. Meanwhile the other environments are paused."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -30,11 +30,8 @@ class _Scripted:
 
     def act_on_batch(self, states: StateArray, ask: Any) -> Any:
         if not self._scripts:
-            self._scripts, self._ended, self._opening = (
-                [[] for _ in range(len(states))],
-                [True] * len(states),
-                [False] * len(states),
-            )
+            self._scripts = [[] for _ in range(len(states))]
+            self._ended, self._opening = [True] * len(states), [False] * len(states)
         states = self._gather(states)
         for row, done in enumerate(states.done.tolist()):
             if self._ended[row] and not done:

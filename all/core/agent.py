@@ -6,7 +6,7 @@ from all.core.state import State
 
 
 class Agent(ABC):
-    """Anything that answers states with actions.
+    """Anything that maps states to actions.
 
     An agent needs no `saved` list: besides its parts, every attribute that is plain data is saved, so that users' own
     agents and bodies resume as they are. Name in `unsaved` any that should not be.
@@ -17,7 +17,7 @@ class Agent(ABC):
 
     @abstractmethod
     def act(self, state: State) -> Any:
-        """One action for each row of `state`. An episode's last row comes here too; its action is ignored."""
+        """One action for each environment in `state`. Final states come here too; their actions are ignored."""
 
     def for_evaluation(self) -> "Agent":
         """An agent that shares this one's weights, and never stores or learns."""

@@ -69,7 +69,7 @@ class Ranks:
         try:
             collective(*arguments)
         except RuntimeError as error:
-            raise RunError(f"rank {self.rank} has lost touch with another rank") from error
+            raise RunError(f"rank {self.rank} has lost its connection to another rank") from error
 
 
 def _packed(value: Any) -> Any:

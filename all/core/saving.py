@@ -19,7 +19,7 @@ CONSTANT = "__constant__"
 class Stateful:
     """Gives an object `state_dict` and `load_state_dict`, over tensors and plain values.
 
-    Parts, which are NumPy generators and whatever has a `state_dict`, are found by themselves. Declare the rest
+    NumPy generators and attributes with a `state_dict` (the "parts") are saved automatically. Declare the rest
     (counters, arrays, tensors, states, and lists or dictionaries of them) in `saved`, which adds to the base classes'.
     What is declared is stored without a leading underscore. As in torch, a state dict shares memory with the object.
     """

@@ -23,8 +23,8 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 
 def setting(default: Any, help: str, *, alone: float | None = None, **bounds: float) -> Any:
-    """A field with its help line, and any of the bounds `at_least`, `above`, `at_most` and `below`. `alone` is the
-    number that its flag means when none follows."""
+    """A hyperparameter: a dataclass field with its help text, and any of the bounds `at_least`, `above`, `at_most` and
+    `below`. `alone` is its value when the flag is given without one."""
     metadata = {"help": help, "alone": alone, "bounds": [(*_BOUNDS[kind], limit) for kind, limit in bounds.items()]}
     return dataclasses.field(default=default, metadata=metadata)
 

@@ -53,7 +53,7 @@ def tensor_dtype(leaf: Any) -> np.dtype:
 
 
 def choices(leaf: Any) -> list[int]:
-    """How many choices each control of a leaf space has. A Box has no such controls."""
+    """The number of options in each dimension of a discrete leaf space. It is empty for a Box."""
     if isinstance(leaf, Discrete):
         return [int(leaf.n)]
     if isinstance(leaf, MultiDiscrete):
@@ -67,12 +67,12 @@ def all_choices(space: Space) -> list[int]:
 
 
 def lowest(leaf: Any) -> np.ndarray:
-    """The first value of each control."""
+    """The first value of each discrete dimension."""
     return np.broadcast_to(getattr(leaf, "start", 0), leaf.shape).astype(np.int64)
 
 
 def centre_and_half_width(box: Box) -> tuple[torch.Tensor, torch.Tensor]:
-    """An unbounded dimension has centre 0 and half-width 1."""
+    """The middle of each dimension's range, and half that range. An unbounded dimension gives 0 and 1."""
     bounded = _is_bounded(box)
     low, high = np.where(bounded, box.low, -1.0), np.where(bounded, box.high, 1.0)
     return torch.tensor((high + low) / 2, dtype=torch.float32), torch.tensor((high - low) / 2, dtype=torch.float32)
@@ -145,6 +145,6 @@ def _bound_to_json(bound: np.ndarray) -> list[Any]:
 
 
 def as_chosen(space: Any, actions: np.ndarray) -> np.ndarray:
-    """From the environment's own values. Agents give floats for any Box, and number their choices from 0."""
+    """From the environment's own values. Agents give floats for any Box, and number discrete actions from 0."""
     is_box = isinstance(space, Box)
     return np.asarray(actions, np.float32) if is_box else np.asarray(actions.astype(np.int64) - lowest(space))

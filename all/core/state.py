@@ -20,13 +20,13 @@ _SCALAR_TYPES: dict[str, Callable[[Any], Any]] = {"reward": float, "done": bool,
 
 
 class State:
-    """One observation, the reward that led to it, and how the episode stands.
+    """One observation, the reward that led to it, and whether the episode has ended.
 
-    | Row                         | `done` | `mask` |
+    | The episode                 | `done` | `mask` |
     |-----------------------------|--------|--------|
     | Running                     | False  | 1      |
     | Terminated                  | True   | 0      |
-    | Time limit                  | True   | 1      |
+    | Truncated (time limit)      | True   | 1      |
     | Life lost, the game goes on | False  | 0      |
 
     `x` is an observation or a mapping of fields, so a dictionary observation is `State({"observation": d})`.

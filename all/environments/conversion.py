@@ -181,7 +181,7 @@ class StateReader:
             del fields["action_mask"]
             if not self._has_warned:
                 self._has_warned = True
-                _log.warning("This run began without action masks, so it goes on without. A new one would use them.")
+                _log.warning("This run began without action masks, so it ignores them. A new run would use them.")
         elif has_mask and not self.is_masked:
             raise Misfit("info has an action_mask, but had none at the first reset; give it there too")
         if self.is_masked:
@@ -193,7 +193,7 @@ class StateReader:
         return State.wrap(fields, rewards.shape)
 
     def action_masks(self, masks: Any, terminated: Any, done: Any) -> np.ndarray:
-        """One row of flags for each environment, with an entry for each choice of each discrete control."""
+        """A boolean mask for each environment, with an entry for each option of each discrete action dimension."""
         legal = np.ones((len(masks), sum(self._choices)), bool)
         starts = np.cumsum([0, *self._choices[:-1]])
         for row, mask in enumerate(masks):

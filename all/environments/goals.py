@@ -1,4 +1,4 @@
-"""An environment's own verdict on goals that it was never given."""
+"""Rewards and terminations for relabelled goals, from a goal-conditioned environment's own functions."""
 
 from collections.abc import Callable
 from typing import Any

@@ -9,13 +9,13 @@ from all.core import Settings, setting
 class EnvironmentSettings(Settings):
     """Environment"""
 
-    n_envs: int = setting(1, "environments that step together", at_least=1, at_most=65_536)
+    n_envs: int = setting(1, "number of parallel environments", at_least=1, at_most=65_536)
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
     max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
     wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
-    env_workers: int = setting(0, "processes that run the environments; 0 runs them in this one", at_least=0)
+    env_workers: int = setting(0, "worker processes for the environments; 0 runs them in the main process", at_least=0)
     single_copy: bool = setting(
-        False, "build the environment once, for evaluation too; it is on where building a second one fails"
+        False, "use one environment instance for both training and evaluation; turned on if a second cannot be built"
     )
     replay_actions: Literal["auto", "on", "off"] = setting(
         "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
@@ -28,12 +28,12 @@ class AtariSettings(EnvironmentSettings):
 
     sticky_actions: float | None = setting(
         None,
-        "chance that a frame repeats the last action; auto is the id's own, or 0 for a bare name",
+        "probability that a frame repeats the last action; auto is the id's own, or 0 for a name such as Pong",
         at_least=0,
         at_most=1,
     )
     frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=1, at_most=210)
-    raw_frames: bool = setting(False, "take every colour frame from the emulator, and preprocess in bodies")
+    raw_frames: bool = setting(False, "take every colour frame from the emulator, and preprocess it in Python")
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,18 @@ class GameSettings(EnvironmentSettings):
     """Game"""
 
     n_envs: int = setting(
-        1, "seats that step together; rounded up to as many for each player", at_least=1, at_most=65_536
+        1,
+        "players stepped in parallel, over all games; rounded up to a multiple of a game's players",
+        at_least=1,
+        at_most=65_536,
     )
     share_policy: bool = setting(False, "train one policy for all players, by self-play")
-    opponents: Literal["self", "random"] = setting("self", "who plays the other seats in training")
+    opponents: Literal["self", "random"] = setting("self", "who controls the other players in training")
     eval_opponents: Literal["auto", "self", "random"] = setting(
-        "auto", "who plays them in the run's evaluations; auto is random in turn-based games and Atari"
+        "auto", "who controls the other players in evaluation; auto is random in turn-based games and Atari"
     )
     opponent_exploration: float = setting(
-        0.0, "chance of a random move by the other seats of a turn-based game, in training", at_least=0, at_most=1
+        0.0, "probability of a random move by the opponents in a turn-based game, in training", at_least=0, at_most=1
     )
 
 
@@ -57,7 +60,9 @@ class GameSettings(EnvironmentSettings):
 class AtariGameSettings(GameSettings):
     """Game"""
 
-    sticky_actions: float = setting(0.0, "chance that a frame repeats a player's last action", at_least=0, at_most=1)
+    sticky_actions: float = setting(
+        0.0, "probability that a frame repeats a player's last action", at_least=0, at_most=1
+    )
     frame_size: int = setting(84, "height and width of a frame, in pixels", at_least=8, at_most=210)
     raw_frames = False
 

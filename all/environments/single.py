@@ -52,7 +52,7 @@ class GymEnvironment:
         return self.batch.step([action])[0]
 
     def duplicate(self, n: int) -> VectorEnvironment:
-        """`n` new copies that step together."""
+        """A vector environment of `n` new copies."""
         if self.source.is_ready_made and hasattr(self, "batch"):
             raise InputError("an environment that was passed ready-made cannot be duplicated; pass a factory")
         return self.source.build(replace(self.settings, n_envs=n), self.device)

@@ -1,4 +1,4 @@
-"""Text in an observation, as flags that a network can read."""
+"""Text in an observation, hashed into a bag of words that a network can read."""
 
 import functools
 import itertools

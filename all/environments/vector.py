@@ -1,4 +1,4 @@
-"""What all batches of environments share: the row convention, holding, seeding and resuming."""
+"""What all vector environments share: autoreset, pausing, seeding and resuming."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -25,11 +25,12 @@ _log = logging.getLogger("all")
 
 
 class VectorEnvironment(Stateful, ABC):
-    """Environments that step together.
+    """A vector environment: several environments that step together, each a row of the `StateArray`.
 
-    An episode's last observation is an ordinary row. Its action is ignored, and the next row starts a new episode.
-    Where `can_hold` is true, actions may be a list in which `None` holds an environment: it is not stepped, and its row
-    comes again with reward 0.
+    As in Gymnasium's next-step autoreset, an episode's final observation is returned like any other. Its action is
+    ignored, and the next step starts a new episode.
+    Where `can_hold` is true, actions may be a list in which `None` pauses an environment: it is not stepped, and its
+    state comes again with reward 0.
 
     With `replay_actions`, `load_state_dict` brings the simulators back exactly. To keep that short, each is reseeded
     at the first episode start that comes `reseed_every` calls after its last seed.
@@ -89,7 +90,7 @@ class VectorEnvironment(Stateful, ABC):
         if isinstance(actions, list):
             held, actions = [action is None for action in actions], self.writer.gather(actions)
             if any(held) and not self.can_hold:
-                raise InputError(f"{self.name} cannot hold one environment while others step, as this body needs")
+                raise InputError(f"{self.name} cannot pause one environment while others step, as this body needs")
         actions = self.writer.convert(actions, self.num_envs)
         self._calls += 1
         if self.history:
@@ -116,7 +117,7 @@ class VectorEnvironment(Stateful, ABC):
         return self.state
 
     def end_episodes(self, which: Sequence[bool]) -> StateArray:
-        """Make the current row the last of these environments' episodes, as a time limit would."""
+        """Truncate these environments' episodes at their current state, as a time limit would."""
         self._ending = [bool(old or new) for old, new in zip(self._ending, which, strict=True)]
         self._state = self._state.update("done", self._state.done | torch.tensor(self._ending))
         return self.state

@@ -1,7 +1,7 @@
 """Returns over trajectories. Time is the first axis.
 
-A trajectory has T + 1 rows, and so T transitions. `rewards[t]` follows the action taken in row t, while `values`,
-`done` and `mask` describe rows and are one longer.
+A trajectory has T + 1 states, and so T transitions. `rewards[t]` follows the action taken in state t, while `values`,
+`done` and `mask` describe states and are one longer.
 """
 
 import torch
@@ -13,7 +13,7 @@ from all.functional.shapes import require_same_shape
 def transition_flags(done: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each transition: its weight, whether it bootstraps, and whether a return runs on into the next one.
 
-    The pair from an episode's last row to the next episode's first is no transition, and has weight 0.
+    The pair from an episode's final state to the next episode's first is no transition, and has weight 0.
     """
     running = (~done.bool()).to(mask.dtype)
     return running[:-1], mask[1:], mask[1:] * running[1:]
@@ -22,7 +22,7 @@ def transition_flags(done: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor
 def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_factor: float, lam: float) -> Tensor:
     """Generalized advantage estimates (arXiv 1506.02438): A_t = δ_t + γλ·A_{t+1}, δ_t = r_t + γ·V_{t+1} − V_t.
 
-    A time limit bootstraps from the final observation but cuts the recursion. Pairs of weight 0 get advantage 0.
+    Truncation bootstraps from the final observation but cuts the recursion. Pairs of weight 0 get advantage 0.
     """
     require_same_shape(rewards=rewards, values=values[1:], done=done[1:], mask=mask[1:])
     weights, bootstraps, runs_on = transition_flags(done, mask)
@@ -38,7 +38,7 @@ def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_fa
 def n_step_returns(
     rewards: Tensor, done: Tensor, mask: Tensor, discount_factor: float, n_steps: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Σ γ^k·r from each row, up to `n_steps`, the end of the episode or the last row, whichever comes first.
+    """Σ γ^k·r from each state, up to `n_steps`, the end of the episode or the last state, whichever comes first.
 
     Gives the returns, their discounts γ^length·mask, and their lengths. The target is then
     `returns[t] + discounts[t] * V[t + lengths[t]]`.

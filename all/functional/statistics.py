@@ -1,4 +1,4 @@
-"""Statistics over the last axis that ignore rows of weight 0."""
+"""Statistics over the last axis that ignore samples of weight 0."""
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def normalize(values: Tensor, weights: Tensor) -> Tensor:
-    """`values` with weighted mean 0 and deviation 1."""
+    """`values` with weighted mean 0 and standard deviation 1."""
     centred = values - weighted_mean(values, weights).unsqueeze(-1)
     return centred / (weighted_mean(centred.square(), weights).sqrt().unsqueeze(-1) + 1e-8)
 

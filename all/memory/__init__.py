@@ -1,4 +1,4 @@
-"""Where experience waits to be learned from."""
+"""Replay buffers and rollout buffers."""
 
 from all.memory.advantages import GeneralizedAdvantageBuffer, NStepAdvantageBuffer
 from all.memory.batch import Batch

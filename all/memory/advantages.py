@@ -11,7 +11,7 @@ from all.functional import gae
 
 
 class GeneralizedAdvantageBuffer(Stateful):
-    """Holds `n_steps` rows of `n_envs` environments, and values them with `v` on top of `features`."""
+    """A rollout buffer with GAE, for `n_steps` steps of `n_envs` environments. Values are `v` on top of `features`."""
 
     saved = ("_states", "_actions", "_rewards")
 
@@ -37,11 +37,11 @@ class GeneralizedAdvantageBuffer(Stateful):
         return len(self._states) * self.n_envs
 
     def store(self, states: State | None, actions: Tree, rewards: Any) -> None:
-        """Add each environment's next row, the action taken there, and the reward that this action earned."""
+        """Add each environment's next state, the action taken there, and the reward that this action earned."""
         if states is None:
             return
         if len(self._states) == self.n_steps:
-            raise RuntimeError(f"the buffer already holds its {self.n_steps} rows; call advantages() first")
+            raise RuntimeError(f"the buffer already holds its {self.n_steps} steps; call advantages() first")
         rows = states.flatten()
         if len(rows) != self.n_envs:
             raise ValueError(f"expected states of {self.n_envs} environments, but got {len(rows)}")
@@ -53,10 +53,10 @@ class GeneralizedAdvantageBuffer(Stateful):
     def advantages(self, next_states: State) -> tuple[StateArray, Tree, Tensor]:
         """Empty the buffer, and give states, actions and advantages, time-major.
 
-        An episode's last row has advantage 0, and 0 in `weights`.
+        An episode's final state has advantage 0, and 0 in `weights`.
         """
         if len(self._states) < self.n_steps:
-            raise RuntimeError(f"the buffer holds {len(self._states)} of its {self.n_steps} rows")
+            raise RuntimeError(f"the buffer holds {len(self._states)} of its {self.n_steps} steps")
         rows = State.array([*self._states, next_states.flatten()])
         # A row after a lost life starts a transition with its own value; `gae` applies the mask to successors.
         unmasked = rows.update("mask", rows.mask.where(rows.done, 1.0))

@@ -42,7 +42,7 @@ class Batch:
         return states_of({"observation": tree_map(lambda *leaves: torch.cat(leaves), *pair)})
 
     def mean(self, values: Tensor) -> Tensor:
-        """The weighted mean over rows."""
+        """The weighted mean over transitions."""
         return weighted_mean(values, self.weights)
 
     def critic_loss(self, losses: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A dataset as sequences, for agents with a core."""
+"""A dataset as sequences, for recurrent agents."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ Advance = Callable[[Tree, Tree, Tensor], Tree]
 
 
 class LoggedSequences(SequenceReplayBuffer):
-    """No core acted in a log, so the state before each sequence starts clear, and `refresh` works it out.
+    """A dataset has no hidden states, so the one before each sequence starts at zero, and `refresh` works it out.
 
     The log is read as a circle, so that its first and last rows are learned from as the others are.
     """

@@ -32,7 +32,7 @@ class _Trajectory(Stateful):
         self._actions: list[Tree] = []
 
     def store(self, states: State, actions: Tree) -> None:
-        """Add each environment's next row, and the action taken there. A row's reward is for the action before."""
+        """Add each environment's next state, and the action taken there. A state's reward is for the action before."""
         actions = tree_map(torch.as_tensor, actions)
         self._states.append(states.flatten())
         self._actions.append(actions if states.shape else tree_map(lambda leaf: leaf.unsqueeze(0), actions))
@@ -82,18 +82,18 @@ class NStepBuffer(_Trajectory):
 
 
 class NStepBatchBuffer(_Trajectory):
-    """Holds `n_steps` + 1 rows. Each return runs to the last row, or to the first end of an episode on the way."""
+    """Holds `n_steps` + 1 states. Each return runs to the last one, or to the first end of an episode on the way."""
 
     def __len__(self) -> int:
         return (len(self._states) - 1) * len(self._states[0]) if len(self._states) > self.n_steps else 0
 
     def sample(self) -> tuple[StateArray, Tree, Tensor, StateArray, Tensor, Tensor]:
-        """The fields of `NStepItems`, then weights: 0 for items that start at an episode's last row.
+        """The fields of `NStepItems`, then weights: 0 for items that start at an episode's final state.
 
-        The last row stays, to begin the next batch.
+        The last state stays, to begin the next batch.
         """
         if not len(self):
-            raise ValueError(f"need {self.n_steps + 1} rows, but have {len(self._states)}")
+            raise ValueError(f"need {self.n_steps + 1} states, but have {len(self._states)}")
         items, is_transition = self._items(None)
         del self._states[:-1], self._actions[:-1]
         return *items, is_transition.float()

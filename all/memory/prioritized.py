@@ -76,7 +76,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         """Set the priorities of the last batch drawn."""
         errors = np.abs(torch.as_tensor(td_errors).numpy(force=True).reshape(-1), dtype=np.float64) + self.epsilon
         if self._drawn is None or len(errors) != len(self._drawn[0]):
-            raise ValueError(f"got {len(errors)} errors, but need one for each row of the last batch sampled")
+            raise ValueError(f"got {len(errors)} errors, but need one for each transition of the last batch sampled")
         if not np.isfinite(errors).all():
             raise ValueError("priorities must be finite")
         self._rank_new()

@@ -20,10 +20,10 @@ CHUNK_BYTES = 16 << 20
 
 
 class ExperienceReplayBuffer(Stateful):
-    """The latest `size` transitions, sampled uniformly, with replacement.
+    """A replay buffer of the latest `size` transitions, sampled uniformly, with replacement.
 
-    Fill it with `append`, one row of every environment at a time, or with `store`, one transition at a time. The pair
-    from an episode's last row to the next episode's first is never a transition. `compress` packs frames losslessly.
+    Fill it with `append`, one step of every environment at a time, or with `store`, one transition at a time. No
+    transition joins an episode's final state to the next episode's first. `compress` packs frames losslessly.
     Batches go to `device`. Storage is in main memory, but for uncompressed images if `store_device` is a GPU.
     """
 
@@ -68,7 +68,7 @@ class ExperienceReplayBuffer(Stateful):
         self._reward_weights = np.tri(n_steps + 1, n_steps, -1, np.float32) * self._discounts[:-1]
 
     def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tensor) -> None:
-        """Add each environment's next row, with the action taken there.
+        """Add each environment's next state, with the action taken there.
 
         `extras` come back as fields of a batch, and the tensors in `info` as fields of its states.
         """
@@ -78,7 +78,7 @@ class ExperienceReplayBuffer(Stateful):
         self._choice = choice
 
     def cut(self) -> None:
-        """The actions in the newest row were never taken, so the next row starts new episodes."""
+        """The newest actions were never taken, so the next states start new episodes."""
         if self._rows:
             self._latest["done"] = [True] * self._rows.width
 
@@ -233,7 +233,7 @@ class ExperienceReplayBuffer(Stateful):
         rows = self._rows
         if len(states) != rows.width or states.frames != rows.frames or row.keys() != rows.columns.keys():
             raise ValueError(
-                f"this buffer holds rows of {rows.width} states with {', '.join(rows.columns)}; "
+                f"this buffer holds batches of {rows.width} states with {', '.join(rows.columns)}; "
                 f"got {len(states)} with {', '.join(row)}"
             )
         if rows.count - self._needed_from >= rows.length:

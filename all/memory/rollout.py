@@ -13,7 +13,7 @@ from all.memory.batch import network_inputs
 
 
 class Rollout(Stateful):
-    """`n_steps` rows of every environment, then one more to bootstrap from. An episode's last row is a row too."""
+    """A rollout buffer: `n_steps` states of each environment, final ones included, and one more to bootstrap from."""
 
     def __init__(self, n_steps: int) -> None:
         self.n_steps = n_steps
@@ -31,14 +31,14 @@ class Rollout(Stateful):
         self._rows.append({"states": network_inputs(states) | (info or {}), "actions": actions, **extras, **flags})
 
     def cut(self) -> None:
-        """The actions in the newest row were never taken, so the next row starts new episodes."""
+        """The newest actions were never taken, so the next states start new episodes."""
         if self._rows:
             self._rows[-1]["done"] = torch.ones_like(self._rows[-1]["done"])
 
     def take(self) -> dict[str, Tree]:
         """Empty the rollout, and give its fields as `[time, env]` tensors."""
         if not self.ready:
-            raise RuntimeError(f"the rollout is not ready: it has {len(self)} rows, and needs more than {self.n_steps}")
+            raise RuntimeError(f"the rollout is not ready: it has {len(self)} steps, and needs over {self.n_steps}")
         rows, self._rows = self._stacked(), []
         return rows
 
@@ -54,7 +54,7 @@ class Rollout(Stateful):
 
 
 class EpisodeRollout(Rollout):
-    """Whole episodes of one environment, `n_steps` rows or more, so that the rollout's end cuts no return short."""
+    """Whole episodes of one environment, `n_steps` steps or more, so that the rollout's end cuts no return short."""
 
     @property
     def ready(self) -> bool:

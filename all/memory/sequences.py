@@ -1,4 +1,4 @@
-"""Experience as sequences, for agents with a core. They run across episode ends, where the core's state is cleared."""
+"""Experience as sequences, for recurrent agents. They run across episode ends, where the hidden state is zeroed."""
 
 from typing import Any, ClassVar
 
@@ -18,10 +18,10 @@ LARGEST_ERROR_SHARE = 0.9  # R2D2's η
 
 
 class SequenceReplayBuffer(PrioritizedReplayBuffer):
-    """Replay of sequences from a stored state, after a burn-in (R2D2: Kapturowski et al., ICLR 2019).
+    """Replay of sequences from a stored hidden state, after a burn-in (R2D2: Kapturowski et al., ICLR 2019).
 
-    A sequence has `length` rows, of which the first `burn_in` only warm the state up, and half of the rest are
-    shared with the next. `append` takes the cores' state before each row, as `hidden`. `alpha` 0 draws uniformly.
+    A sequence has `length` steps, of which the first `burn_in` only warm the state up, and half of the rest are
+    shared with the next. `append` takes the hidden state before each step, as `hidden`. `alpha` 0 draws uniformly.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_kept",)
@@ -38,7 +38,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
         compress: bool = False,
     ) -> None:
         if not 0 <= burn_in < length:
-            raise ValueError(f"a burn-in of {burn_in} rows leaves nothing of a sequence of {length} to learn from")
+            raise ValueError(f"a burn-in of {burn_in} steps leaves nothing of a sequence of {length} to learn from")
         self.length, self.burn_in, self.learned = length, burn_in, length - burn_in
         self.stride = (self.learned + 1) // 2
         super().__init__(max(1, size // self.stride), alpha, beta, compress=compress)
@@ -139,7 +139,7 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
 
 
 class SequenceRollout:
-    """Cuts a flat rollout into sequences of `length` rows, which start from the states kept while acting."""
+    """Cuts a flat rollout into sequences of `length` steps, which start from the hidden states kept while acting."""
 
     def __init__(self, rollout: dict[str, Tree], hidden: list[Tree], length: int) -> None:
         self._rollout, self.length = rollout, length

@@ -1,4 +1,4 @@
-"""The one interface of everything that remembers, and the cores made of recurrent cells."""
+"""The interface of every "core", a recurrent network or a transformer over time, and the LSTM and GRU cores."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,14 +27,14 @@ def whole_sequences(kernel: Callable[..., Any] | None) -> Iterator[None]:
 class Core(nn.Module):
     """`core(inputs, state, starts)` gives `(outputs, state)`, and changes nothing in itself.
 
-    Inputs and outputs are (time, batch, features). `starts` (time, batch) marks episodes' first rows, before which the
-    state is cleared. Every tensor of a state has the batch as its last axis but one, and is zero when clear.
+    Inputs and outputs are (time, batch, features). `starts` (time, batch) marks episodes' first steps, before which
+    the hidden state is zeroed. Every tensor of a state has the batch as its last axis but one.
     """
 
     width: int  # of the outputs
 
     def initial(self, inputs: Tree) -> Tree:
-        """A clear state for the batch of `inputs`."""
+        """A zero hidden state for the batch of `inputs`."""
         raise NotImplementedError
 
     def forward(self, inputs: Tree, state: Tree, starts: Tensor | None = None) -> tuple[Tensor, Tree]:
@@ -52,7 +52,7 @@ class CellCore(Core):
         if not isinstance(cells, (nn.LSTM, nn.GRU)):
             raise TypeError(f"expected an LSTM or a GRU, not {type(cells).__name__}")
         if cells.bidirectional or cells.batch_first or cells.proj_size or cells.dropout:
-            raise ValueError("a core runs forwards in time, with time first, and with no projection or dropout")
+            raise ValueError("an LSTM or GRU must not use bidirectional, batch_first, proj_size or dropout")
         self.cells, self.width = cells, cells.hidden_size
         self.is_lstm = isinstance(cells, nn.LSTM)
         gates = (4 if self.is_lstm else 3) * self.width
@@ -104,7 +104,7 @@ class CellCore(Core):
 
 
 def episode_ages(count: Tensor, starts: Tensor | None, steps: int) -> Tensor:
-    """For each of `steps` rows, how many earlier rows its episode has. `count` (batch, 1) is that of the first."""
+    """For each of `steps` steps, how many earlier steps its episode has. `count` (batch, 1) is that of the first."""
     times = torch.arange(steps, device=count.device).unsqueeze(1)
     ages = count.T + times
     if starts is None:

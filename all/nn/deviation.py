@@ -8,9 +8,9 @@ from all.nn.encoders import GaussianOutputs
 
 
 class FlooredGaussianOutputs(GaussianOutputs):
-    """`GaussianOutputs` whose deviations stay above `least`.
+    """`GaussianOutputs` whose standard deviations stay above `least`.
 
-    Cloning a dimension that the data never varies would take its deviation to 0, and its loss would drown the others.
+    Cloning a dimension that the data never varies would take its σ to 0, and its loss would drown the others.
     """
 
     def __init__(self, half_width: Tensor, deviation: float, least: float) -> None:

@@ -114,7 +114,7 @@ class ImageEncoder(nn.Module):
 class GaussianOutputs(nn.Module):
     """Puts learned log-variances, which do not depend on the state, behind the means of a Gaussian policy.
 
-    The last outputs of the layer before are the means, in half-widths of the action range.
+    The last outputs of the layer before are the means, in units of half the action range.
     """
 
     half_width: Tensor

@@ -14,7 +14,7 @@ from all.nn.transformers import CausalTransformer
 
 
 class WindowCore(Core):
-    """Shows `read` the last `length` inputs of each row's episode, oldest first, and padded with zeros at the end."""
+    """Shows `read` the last `length` inputs of each step's episode, oldest first, and padded with zeros at the end."""
 
     def __init__(self, length: int) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class HistoryCore(WindowCore):
 
 
 class TokenCore(WindowCore):
-    """A causal transformer over symbols: each step's observation, then a slot for each control of its action.
+    """A causal transformer over symbols: each step's observation, then a slot for each dimension of its action.
 
     Its inputs are `(observation, action)`. The newest step's slots hold 0, and their outputs are the predictions.
     """
@@ -104,7 +104,7 @@ class TokenCore(WindowCore):
 
 
 class ControlHead(nn.Module):
-    """From the predictions of C controls, side by side, to each control's own `sizes` numbers."""
+    """From one prediction for each of C discrete action dimensions, side by side, to each one's `sizes` outputs."""
 
     def __init__(self, layers: nn.Module, sizes: Sequence[int]) -> None:
         super().__init__()
@@ -122,7 +122,7 @@ class ControlHead(nn.Module):
 
 
 class ControlValue(ControlHead):
-    """Each control predicts the value, and the state's is their mean."""
+    """Each action dimension predicts the value, and the state's is their mean."""
 
     def forward(self, predictions: Tensor) -> Tensor:
         return self.by_control(predictions).mean(1)

@@ -49,7 +49,7 @@ class Dueling(nn.Module):
 
 
 class CategoricalDueling(Dueling):
-    """Dueling for K numbers an action: the value stream gives K, and the advantage stream A·K."""
+    """Dueling for K outputs per action: the value stream gives K, and the advantage stream A·K."""
 
     def forward(self, features: Tensor) -> Tensor:
         values = self.value_model(features).unsqueeze(-2)
@@ -129,7 +129,7 @@ class ActionRange(nn.Module):
 
 
 class TanhActionBound(ActionRange):
-    """centre + half-width·tanh(x)."""
+    """Squashes with tanh, then rescales to the bounds of the action space."""
 
     def __init__(self, action_space: Box) -> None:
         require_bounded(action_space, "a squashed policy")

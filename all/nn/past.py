@@ -1,4 +1,4 @@
-"""How a network with a core gets its past, so that agents can go on treating states as flat rows."""
+"""How a recurrent network gets its sequences, so that agents can go on treating states as a flat batch."""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Wrappers that keep a core's state for you, in loops of your own. Agents keep theirs explicitly, in their driver."""
+"""Wrappers that keep a recurrent network's hidden state, for your own loops. Agents keep theirs in their driver."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +12,9 @@ from all.nn.histories import WindowCore
 
 
 class Recurrent(nn.Module):
-    """A slot of state for each environment, over a `GTrXL` or one of torch's `LSTM`s or `GRU`s.
+    """Keeps a hidden state for each environment, for a `GTrXL` or one of torch's `LSTM`s or `GRU`s.
 
-    `state` holds the slots, along each tensor's last axis but one. It is detached, and is no part of a state dict.
+    `state` holds them, along each tensor's last axis but one. It is detached, and is no part of a state dict.
     `norm` adds layer normalization to an LSTM or a GRU.
     """
 
@@ -26,9 +26,9 @@ class Recurrent(nn.Module):
     def forward(
         self, inputs: Tensor, ids: Sequence[int] | None = None, starts: Tensor | None = None, previous: bool = False
     ) -> Any:
-        """Advance the slots `ids`, by default the first ones, over inputs (time, batch, features).
+        """Advance the environments `ids`, by default the first ones, over inputs (time, batch, features).
 
-        `starts` marks episodes' first rows. With `previous`, the state from before the call follows the outputs.
+        `starts` marks episodes' first steps. With `previous`, the state from before the call follows the outputs.
         """
         slots, before = self._take(inputs, ids)
         outputs, after = self.core(inputs, before, starts)
@@ -36,7 +36,7 @@ class Recurrent(nn.Module):
         return (outputs, before) if previous else outputs
 
     def reset(self, ids: Sequence[int] | None = None) -> None:
-        """Clear these slots, or all."""
+        """Zero the hidden states of these environments, or of all."""
         if ids is None or self.state is None:
             self.state = None
         else:
@@ -50,7 +50,7 @@ class Recurrent(nn.Module):
     def _take(self, inputs: Tensor, ids: Sequence[int] | None) -> tuple[Tensor, Tree]:
         slots = torch.as_tensor(range(inputs.shape[1]) if ids is None else ids, device=inputs.device)
         if len(slots.unique()) != inputs.shape[1] or len(slots) != inputs.shape[1] or slots.min() < 0:
-            raise ValueError(f"need a different id, from 0 up, for each of {inputs.shape[1]} columns; got {ids}")
+            raise ValueError(f"need a different id, from 0 up, for each of {inputs.shape[1]} sequences; got {ids}")
         self.state = self.core.initial(inputs) if self.state is None else self.state
         missing = max(0, int(slots.max()) + 1 - self._slots)
         self.state = tree_map(lambda leaf: nn.functional.pad(leaf, (0, 0, 0, missing)), self.state)

@@ -73,11 +73,11 @@ class Returns:
         return plain._map(lambda x: x.gather(0, index.expand(1, *x.shape[1:])).squeeze(0))
 
     def loss(self, targets: Returns) -> Tensor:
-        """One loss for each critic and row."""
+        """One loss for each critic and transition."""
         raise NotImplementedError
 
     def error(self, targets: Returns) -> Tensor:
-        """How surprising each row is, as a replay priority."""
+        """Each transition's error, as its replay priority."""
         return self.loss(targets).detach().mean(0)
 
     @staticmethod

@@ -9,13 +9,13 @@ VALUES_AT_ONCE = 1 << 20  # as floats, a whole rollout of images would not fit t
 
 
 class Scaler(nn.Module):
-    """(x − offset) / spread, as a layer, so that replay holds raw values and a saved policy scales for itself.
+    """Observation normalization as a layer, so that the replay buffer holds raw values and a saved policy has it.
 
     `standard` is (x − μ) / (σ + `epsilon`), clipped to ±`clip`; `min-max` maps the range seen to [0, 1]. Statistics
     change only in `observe`, which an agent's driver calls with the observation's leaf at `path`, until `samples` have
     been seen. A target network shares its online network's scaler.
 
-    With an `epsilon` of 0, units never matter, and a column gives 0 until it has been seen to vary.
+    With an `epsilon` of 0, units never matter, and a feature gives 0 until it has been seen to vary.
     """
 
     offset: Tensor

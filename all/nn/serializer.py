@@ -1,4 +1,4 @@
-"""Values of a space as a row of symbols."""
+"""Values of a space as a sequence of tokens."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ class BoxSerializer(nn.Module):
 
 
 class Serializer(nn.Module):
-    """For any space, leaf by leaf. A discrete control is one symbol, counted from 0."""
+    """For any space, leaf by leaf. A discrete dimension is one token, counted from 0."""
 
     def __init__(self, space: Space, vocabulary: int, precision: int = 2) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class _ControlSerializer(nn.Module):
         super().__init__()
         most, self.length, self.vocabulary = max(choices(space)), len(choices(space)), vocabulary
         if most > vocabulary:
-            raise InputError(f"{space} has {most} choices, but there are {vocabulary} symbols; raise --vocabulary")
+            raise InputError(f"{space} has {most} values, but there are {vocabulary} tokens; raise --vocabulary")
         self.register_buffer("first", torch.from_numpy(lowest(space)).flatten(), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ UNSEEN = -1e30
 
 
 class GTrXL(Core):
-    """Gated Transformer-XL (arXiv 1910.06764). Each row attends to itself and to `memory` earlier rows of its episode.
+    """Gated Transformer-XL (arXiv 1910.06764). Each step attends to itself and `memory` earlier steps of its episode.
 
     The state is `memory`, (layers + 1, memory, batch, width): each layer's inputs and the last one's outputs, newest
     last and detached; and `count`, how many of those places are filled.

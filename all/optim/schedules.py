@@ -20,8 +20,7 @@ def _both_ways(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 class LinearScheduler(Stateful):
-    """A value that moves in a straight line between two step counts. It acts as a number, and reading it never
-    advances it.
+    """A value annealed linearly between two step counts. It acts as a number, and reading it never advances it.
 
     An agent's driver finds the schedules among its parts, moves them with `seek`, and logs them under their `name`.
     """

@@ -1,4 +1,4 @@
-"""The kit from which agents build their parts, and the groups of settings that it reads."""
+"""The kit from which agents build their parts, and the groups of hyperparameters that it reads."""
 
 from all.parts.actors import ActorCriticSettings, ActorSettings, GaussianSettings, TemperatureSettings
 from all.parts.critics import CriticSettings, DeepQSettings, DuelingSettings, OwnCriticSettings, TargetSettings

@@ -36,7 +36,7 @@ class ActorSettings(Settings):
     """Policy"""
 
     polyak_rate: float = setting(
-        0.005, "how far targets move towards their networks in each policy update", above=0, at_most=1
+        0.005, "τ of the soft target update, applied at each policy update", above=0, at_most=1
     )
 
     def check(self, kit: "Kit") -> None:
@@ -47,8 +47,10 @@ class ActorSettings(Settings):
 class TemperatureSettings(Settings):
     """Policy"""
 
-    initial_temperature: float = setting(1.0, "the entropy bonus's weight α at the start", above=0)
-    temperature_lr: float | None = setting(None, "learning rate of log α; auto is --lr, and 0 holds α", at_least=0)
+    initial_temperature: float = setting(1.0, "initial entropy coefficient α", above=0)
+    temperature_lr: float | None = setting(
+        None, "learning rate of log α; auto is --lr, and 0 keeps α fixed", at_least=0
+    )
 
     def check(self, kit: "Kit") -> None:
         combinations = math.prod(ActionLayout(kit.action_space).choices)
@@ -62,7 +64,9 @@ class TemperatureSettings(Settings):
 class GaussianSettings(Settings):
     """Policy"""
 
-    least_deviation: float = setting(0.05, "of continuous actions, in half-widths of their range", above=0, at_most=1)
+    least_deviation: float = setting(
+        0.05, "minimum standard deviation of continuous actions, in units of half the action range", above=0, at_most=1
+    )
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,10 @@ class ActorCriticSettings(Settings):
 
     share_encoder: bool = setting(False, "the actor and the critic share every hidden layer")
     initial_deviation: float = setting(
-        1.0, "of continuous actions at the start, in half-widths of their range", above=0
+        1.0, "initial standard deviation of continuous actions, in units of half the action range", above=0
     )
     final_deviation: float | None = setting(
-        None, "a bound on that deviation at the end, to which it is led; auto leaves it to learning", above=0
+        None, "final value of an annealed upper bound on that standard deviation; auto sets no bound", above=0
     )
 
     def check(self, kit: "Kit") -> None:

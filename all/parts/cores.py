@@ -1,4 +1,4 @@
-"""`--core`: encoders that remember."""
+"""`--core`: recurrent and transformer encoders."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from all.nn.transformers import GTrXL
 from all.policies.layout import ActionLayout
 
 HISTORY_CORES = ("history", "tokens")
-MOST_HISTORY = 512  # steps, or symbols; attention costs their square
+MOST_HISTORY = 512  # steps, or tokens; attention costs their square
 HEADS = 2
 
 
@@ -24,15 +24,19 @@ HEADS = 2
 class CoreSettings(Settings):
     """Core"""
 
-    core: Literal["none", "lstm", "gru", "gtrxl", "history", "tokens"] = setting("none", "the agent's memory")
-    core_size: int = setting(64, "units in each layer of the core", at_least=1, at_most=8_192)
-    core_layers: int = setting(1, "layers of the core", at_least=1, at_most=32)
-    sequence_length: int = setting(16, "rows in each sequence that a core learns from", at_least=1, at_most=1_024)
-    history_length: int = setting(
-        16, "steps that history and tokens read, and that gtrxl looks back", at_least=2, at_most=MOST_HISTORY
+    core: Literal["none", "lstm", "gru", "gtrxl", "history", "tokens"] = setting(
+        "none", "recurrent network or transformer; history and tokens are only for actor-critics with rollouts"
     )
-    vocabulary: int = setting(16, "symbols that tokens has", at_least=2, at_most=65_536)
-    digits: int = setting(2, "symbols that tokens spends on each number", at_least=1, at_most=24)
+    core_size: int = setting(
+        64, "units in each layer of the recurrent network or transformer", at_least=1, at_most=8_192
+    )
+    core_layers: int = setting(1, "layers of the recurrent network or transformer", at_least=1, at_most=32)
+    sequence_length: int = setting(16, "steps in each training sequence of a --core", at_least=1, at_most=1_024)
+    history_length: int = setting(
+        16, "context length, in steps, of --core gtrxl, history and tokens", at_least=2, at_most=MOST_HISTORY
+    )
+    vocabulary: int = setting(16, "vocabulary size of --core tokens", at_least=2, at_most=65_536)
+    digits: int = setting(2, "tokens for each observed number, with --core tokens", at_least=1, at_most=24)
 
     def check(self, kit: Any) -> None:
         observation_space, action_space = kit.observation_space, kit.action_space
@@ -48,7 +52,7 @@ class CoreSettings(Settings):
             longest = MOST_HISTORY // per_step
             advice = f"lower --history-length to {longest}, or --digits" if longest > 1 else "use --core history"
             raise InputError(
-                f"--core tokens reads up to {MOST_HISTORY} symbols, and {self.history_length} steps of {per_step:,} "
+                f"--core tokens reads up to {MOST_HISTORY} tokens, and {self.history_length} steps of {per_step:,} "
                 f"are more; {advice}"
             )
 

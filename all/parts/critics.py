@@ -26,14 +26,16 @@ if TYPE_CHECKING:
 class CriticSettings(Settings):
     """Critics"""
 
-    q_head: Literal["mean", "categorical", "qr", "iqn", "fqf"] = setting("mean", "what a critic predicts of the return")
+    q_head: Literal["mean", "categorical", "qr", "iqn", "fqf"] = setting(
+        "mean", "what a critic predicts: the mean return, or its distribution"
+    )
     n_atoms: int = setting(51, "atoms of the categorical head", at_least=2, at_most=1_000)
-    v_min: float = setting(-10.0, "lowest atom, in scaled returns")
-    v_max: float = setting(10.0, "highest atom, in scaled returns")
+    v_min: float = setting(-10.0, "lowest atom, as a return after reward scaling")
+    v_max: float = setting(10.0, "highest atom, as a return after reward scaling")
     n_quantiles: int | None = setting(
         None, "quantiles of a quantile head; auto is 32, or 64 for iqn", at_least=2, at_most=1_000
     )
-    fraction_lr_scale: float = setting(0.01, "learning rate of fqf's fractions, as a share of the critic's", at_least=0)
+    fraction_lr_scale: float = setting(0.01, "learning rate of fqf's fractions, relative to the critic's", at_least=0)
     share_encoder: bool = setting(False, "all critics share every layer but the last hidden one")
 
     @property
@@ -66,10 +68,10 @@ class DuelingSettings(Settings):
 class DeepQSettings(Settings):
     """Critics"""
 
-    noisy: bool = setting(False, "explore with noisy layers in the head")
+    noisy: bool = setting(False, "explore with NoisyNet layers in the head")
     noisy_sigma: float = setting(0.5, "σ₀ of the noisy layers", above=0)
-    persistence: float = setting(0.0, "chance, times ε, of repeating the last action", at_least=0, below=1)
-    target_update_frequency: int = setting(1_000, "steps between copies to the target network", at_least=1)
+    persistence: float = setting(0.0, "repeat the last action with this probability times ε", at_least=0, below=1)
+    target_update_frequency: int = setting(1_000, "environment steps between target network updates", at_least=1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class TargetSettings(Settings):
     """Critics"""
 
     target_update_frequency: int | None = setting(
-        None, "updates between copies to the target networks; auto moves them by --polyak-rate instead", at_least=1
+        None, "gradient steps between hard target updates; auto makes soft updates by --polyak-rate", at_least=1
     )
 
 
@@ -110,7 +112,7 @@ def critics(kit: "Kit", target: TargetNetwork | None = None) -> Any:
 
 
 def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:
-    """`n` critics that take `values` continuous actions and tell `choices` discrete ones apart.
+    """`n` critics that take `values` continuous actions as input, and have an output for each of `choices` discrete.
 
     The last hidden layer belongs to the head, so that dueling streams and quantile embeddings each have one.
     """

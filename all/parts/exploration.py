@@ -1,4 +1,4 @@
-"""How an agent strays from its best action while it learns."""
+"""Exploration: ε-greedy schedules and action noise."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 class ExplorationSettings(Settings):
     """Exploration"""
 
-    exploration: float | None = setting(None, "hold ε at this value; auto follows the schedule", at_least=0, at_most=1)
-    initial_exploration: float = setting(1.0, "ε at the start", at_least=0, at_most=1)
-    final_exploration: float = setting(0.02, "ε once it has fallen", at_least=0, at_most=1)
-    exploration_fraction: float = setting(0.1, "share of the schedule over which ε falls", at_least=0, at_most=1)
-    exploration_steps: int | None = setting(None, "steps over which ε falls; auto follows that share", at_least=0)
+    exploration: float | None = setting(None, "constant ε for ε-greedy; auto anneals it", at_least=0, at_most=1)
+    initial_exploration: float = setting(1.0, "initial ε", at_least=0, at_most=1)
+    final_exploration: float = setting(0.02, "final ε", at_least=0, at_most=1)
+    exploration_fraction: float = setting(0.1, "fraction of the run over which ε is annealed", at_least=0, at_most=1)
+    exploration_steps: int | None = setting(
+        None, "steps over which ε is annealed; auto follows --exploration-fraction", at_least=0
+    )
 
     def check(self, kit: "Kit") -> None:
         kit.settings[CoreSettings].require_recurrent()
@@ -42,7 +44,7 @@ class NoiseSettings(Settings):
     """Exploration"""
 
     noise: Literal["gaussian", "ou"] = setting("gaussian", "exploration noise: independent, or Ornstein-Uhlenbeck")
-    noise_scale: float = setting(0.1, "deviation of that noise, in half-widths of the action range", at_least=0)
+    noise_scale: float = setting(0.1, "standard deviation of that noise, in units of half the action range", at_least=0)
 
 
 def greedy_policy(kit: "Kit", q: QNetwork) -> GreedyPolicy:

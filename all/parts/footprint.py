@@ -20,14 +20,14 @@ def require_room_for_replay(task: Task, transitions: int, compress: bool) -> Non
     for leaf in leaf_spaces(task.observation_space):
         dtype, values = tensor_dtype(leaf), math.prod(leaf.shape) // task.frames
         row += values * dtype.itemsize // (TYPICAL_COMPRESSION if compress and is_compressible(dtype, values) else 1)
-    _require(row * transitions, f"a replay of {transitions:,} transitions", "--replay-buffer-size")
+    _require(row * transitions, f"a replay buffer of {transitions:,} transitions", "--replay-buffer-size")
 
 
 def require_room_for_networks(task: Task, hidden: Sequence[int]) -> None:
     """A lower bound: one network's weights, gradients and two moments. One-hot codes and choices each need a row."""
     codes, choices = (sum(all_choices(space)) for space in (task.observation_space, task.action_space))
     weights = sum(a * b for a, b in itertools.pairwise([max(codes, 1), *hidden, max(choices, 1)]))
-    what = f"a network with {codes:,} one-hot inputs, layers of {list(hidden)} and {choices:,} choices"
+    what = f"a network with {codes:,} one-hot inputs, layers of {list(hidden)} and {choices:,} discrete actions"
     _require(16 * weights, what, "--hidden, or split a large Discrete into a MultiDiscrete")
 
 
@@ -40,7 +40,7 @@ def fits_on_gpu(task: Task, transitions: int) -> bool:
 def require_room_for_rows(task: Task, rows: int, what: str, flags: str) -> None:
     """For whole observations, of which three copies exist while a rollout is shuffled or a batch becomes floats."""
     row = _observation_bytes(task) + _action_bytes(task) + ROW_OVERHEAD
-    _require(3 * rows * row, f"{what} of {rows:,} rows", flags)
+    _require(3 * rows * row, f"{what} of {rows:,} observations", flags)
 
 
 def _observation_bytes(task: Task) -> int:

@@ -19,13 +19,19 @@ if TYPE_CHECKING:
 class GuidanceSettings(Settings):
     """Goals, limits and teachers"""
 
-    curiosity: float = setting(0.0, "weight of a bonus for new observations; alone, it is 0.1", alone=0.1, at_least=0)
-    hindsight: float = setting(
-        0.0, "share of a replayed batch whose goal is replaced by one reached later", at_least=0, at_most=1
+    curiosity: float = setting(
+        0.0, "weight of an intrinsic reward for novel observations; 0.1 if no value follows", alone=0.1, at_least=0
     )
-    cost: tuple[str, ...] = setting((), "keys of the environment's info whose episode sums are to be bounded")
-    cost_limit: tuple[float, ...] = setting((), "the bound on the mean episode sum of each --cost")
-    teacher: Any = setting(None, "a rule to start from, as file.py:name: a function from an observation to an action")
+    hindsight: float = setting(
+        0.0, "hindsight experience replay: fraction of each batch relabelled with a future goal", at_least=0, at_most=1
+    )
+    cost: tuple[str, ...] = setting(
+        (), "keys of the environment's info that are costs, whose episode sums are constrained"
+    )
+    cost_limit: tuple[float, ...] = setting((), "limit on the mean episode sum of each --cost")
+    teacher: Any = setting(
+        None, "a scripted policy to start from, as file.py:name: a function from an observation to an action"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

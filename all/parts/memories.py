@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 class ReplaySettings(Settings):
     """Replay"""
 
-    replay_buffer_size: int = setting(100_000, "transitions kept", at_least=1)
-    compress_frames: bool = setting(False, "keep image frames losslessly compressed in replay")
-    prioritized: bool = setting(False, "sample transitions by their error")
+    replay_buffer_size: int = setting(100_000, "capacity of the replay buffer, in transitions", at_least=1)
+    compress_frames: bool = setting(False, "compress images losslessly in the replay buffer")
+    prioritized: bool = setting(False, "prioritized experience replay: sample transitions by their TD error")
     priority_exponent: float = setting(0.6, "α of prioritized replay", at_least=0)
-    importance_exponent: float = setting(0.4, "β of prioritized replay, which rises to 1", at_least=0, at_most=1)
+    importance_exponent: float = setting(0.4, "initial β of prioritized replay, annealed to 1", at_least=0, at_most=1)
     augment: tuple[str, ...] = setting((), "augmentations of sampled observations, such as shift or amplitude")
     augment_draws: int = setting(1, "augmented copies of each transition", at_least=1, at_most=64)
-    burn_in: int = setting(4, "first rows of a replayed sequence, which only warm the core's state up", at_least=0)
+    burn_in: int = setting(4, "first steps of a replayed sequence, which only warm up the hidden state", at_least=0)
 
     def check(self, kit: "Kit") -> None:
         core, size = kit.settings[CoreSettings], kit.config.minibatch_size
@@ -39,7 +39,7 @@ class ReplaySettings(Settings):
                 "learn from; lower the one or raise the other"
             )
         if core.core != "none" and self.augment:
-            raise InputError("--augment draws anew for each row, so it cannot go with a --core; --frame-stack can")
+            raise InputError("--augment draws anew for each step, so it cannot go with a --core; --frame-stack can")
         if self.augment_draws > 1 and not self.augment:
             raise InputError("--augment-draws needs --augment")
         if kit.settings[NetworkSettings].norm == "batch" and size < 2:
@@ -55,13 +55,15 @@ class RolloutSettings(Settings):
     def check(self, kit: "Kit") -> None:
         core, config = kit.settings[CoreSettings], kit.config
         if core.core in ("lstm", "gru", "gtrxl") and min(config.n_steps, core.sequence_length) == 1:
-            raise InputError(f"--core {core.core} cannot learn from single rows; raise --n-steps and --sequence-length")
+            raise InputError(
+                f"--core {core.core} cannot learn from single steps; raise --n-steps and --sequence-length"
+            )
         rows = config.n_steps * kit.task.n_envs
         require_room_for_rows(kit.task, rows, "a rollout", "--n-steps or --n-envs")
         if config.minibatch_size is None and config.minibatches > rows:
-            raise InputError(f"--minibatches must be at most the rollout's {rows} rows, not {config.minibatches}")
+            raise InputError(f"--minibatches must be at most the rollout's {rows} steps, not {config.minibatches}")
         if kit.settings[NetworkSettings].norm == "batch" and config.batch_size(rows) < 2:
-            raise InputError("--norm batch needs minibatches of 2 rows or more")
+            raise InputError("--norm batch needs minibatches of 2 steps or more")
 
 
 def replay(kit: "Kit") -> ExperienceReplayBuffer:

@@ -38,17 +38,23 @@ class NetworkSettings(Settings):
     """Networks"""
 
     hidden: tuple[int, ...] = setting((64, 64), "units in each hidden layer", at_least=1, at_most=65_536)
-    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = setting("relu", "of the hidden layers")
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = setting(
+        "relu", "activation function of the hidden layers"
+    )
     norm: Literal["none", "layer", "batch"] = setting("none", "normalization in each hidden layer")
-    encoder: EncoderName = setting("auto", "convolutions for images; auto chooses by their size, mlp flattens them")
+    encoder: EncoderName = setting("auto", "CNN for images; auto chooses by their size, mlp flattens them")
     conv_norm: bool = setting(False, "layer normalization after each convolution")
-    model: Any = setting(None, "your own encoder, as module:Name: from the observation space to a torch module")
+    model: Any = setting(
+        None, "your own feature extractor, as module:Name: takes the observation space, gives a torch module"
+    )
     observation_scaler: Literal["none", "pixel", "min-max", "standard", "adaptive"] = setting(
         "pixel",
-        "pixel divides bytes by 255; the others do so too for images, and learn the statistics of vectors; "
-        "adaptive is standard with no epsilon, so that units never matter",
+        "observation normalization: pixel divides bytes by 255; the others do so too for images, and keep running "
+        "statistics of vectors; adaptive is standard with no epsilon, so that units never matter",
     )
-    pixel_samples: int = setting(0, "standardize each pixel by this many first observations; 0 is off", at_least=0)
+    pixel_samples: int = setting(
+        0, "standardize each pixel by its statistics over this many first observations; 0 is off", at_least=0
+    )
 
 
 class Networks:
@@ -63,7 +69,7 @@ class Networks:
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
-        """The same kit with other settings, such as `hidden` or `lr`, for some of the parts."""
+        """The same kit with other hyperparameters, such as `hidden` or `lr`, for some of the parts."""
         other = copy.copy(self)
         other.settings = self.settings.replace(**settings)
         return other
@@ -166,7 +172,7 @@ class Networks:
         if not isinstance(features, torch.Tensor) or features.ndim != 2 or len(features) != rows:
             came = f"shape {tuple(features.shape)}" if isinstance(features, torch.Tensor) else type(features).__name__
             raise InputError(
-                f"--model has the wrong output shape: expected ({rows}, features) for {rows} rows, got {came}"
+                f"--model has the wrong output shape: expected ({rows}, features) for a batch of {rows}, got {came}"
             )
         return features.shape[1]
 

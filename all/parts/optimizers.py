@@ -25,11 +25,11 @@ class OptimizerSettings(Settings):
     )
     lr: float = setting(1e-3, "learning rate", above=0)
     final_lr_fraction: float = setting(
-        1.0, "share of the learning rate that is left at the end of the schedule", at_least=0
+        1.0, "final learning rate, as a fraction of --lr; the decay is linear", at_least=0
     )
     optimizer_epsilon: float = setting(1e-8, "ε of adam, muon and rmsprop", above=0)
     weight_decay: float = setting(0.0, "decoupled weight decay", at_least=0)
-    clip_grad: float = setting(0.0, "bound on each network's gradient norm; 0 is none", at_least=0)
+    clip_grad: float = setting(0.0, "maximum gradient norm of each network; 0 turns clipping off", at_least=0)
 
     def training(self, model: nn.Module, steps: int, fraction_lr_scale: float) -> dict[str, Any]:
         """The arguments that make `model` an approximation."""

@@ -10,8 +10,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.core import Settings
-from all.core.spaces import lowest, space_tree, tensor_dtype
-from all.core.tree import Tree, tree_map, tree_paths
+from all.core.spaces import leaf_spaces, lowest, space_tree, tensor_dtype
+from all.core.tree import Tree, tree_map
 from all.nn.encoders import ImageLayout
 
 Group = TypeVar("Group", bound=Settings)
@@ -53,7 +53,7 @@ class PartSettings:
 
 
 def has_images(space: Space, frames: int = 1) -> bool:
-    return any(ImageLayout.of(leaf, frames) for _, leaf in tree_paths(space_tree(space)))
+    return any(ImageLayout.of(leaf, frames) for leaf in leaf_spaces(space))
 
 
 def is_grid(leaf: Any, frames: int = 1) -> bool:

@@ -10,7 +10,7 @@ from all.nn import RLNetwork, TanhActionBound
 
 
 class DeterministicPolicy(Approximation):
-    """action = centre + half-width·tanh(output). It explores through its agent's noise."""
+    """The model's output, squashed by tanh to the action bounds. It explores through its agent's noise."""
 
     default_name = "policy"
 

@@ -87,7 +87,7 @@ def squashed_draw(mean: Tensor, log_deviation: Tensor, noise: Tensor | None = No
 
 
 class Factored:
-    """Independent distributions for each discrete control and for the continuous values of any action space."""
+    """Independent distributions for the discrete and the continuous dimensions of any action space."""
 
     def __init__(self, layout: ActionLayout, controls: Sequence[Categorical], gaussian: Gaussian | None) -> None:
         self.layout, self.controls, self.gaussian = layout, controls, gaussian

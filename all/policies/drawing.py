@@ -76,7 +76,7 @@ class SquashedGaussian:
 
 class DrawingPolicy(Approximation):
     """Calls give a `distribution`. The model gives D means, then D log-variances for a `ClippedGaussian`, or D
-    log-deviations for a `SquashedGaussian`.
+    log standard deviations for a `SquashedGaussian`.
     """
 
     default_name = "policy"

@@ -20,8 +20,8 @@ LOG_DEVIATION_RANGE = -4, 15
 
 
 class Autoencoder(nn.Module):
-    """`posterior` maps features and an action to a latent's means and log-deviations; `decoder` maps features and a
-    latent to an action before its tanh.
+    """`posterior` maps features and an action to a latent's means and log standard deviations; `decoder` maps
+    features and a latent to an action before its tanh.
     """
 
     takes_raw_observations = True
@@ -66,7 +66,7 @@ class ActionVAE(Approximation):
 
 
 class Perturbation(Approximation):
-    """`perturbation(states, actions, flexibility)` adds flexibility·tanh(output), in half-widths, and clips the sum.
+    """`perturbation(states, actions, flexibility)` adds flexibility·tanh(output)·half the action range, and clips.
 
     The model is a `Torso`.
     """

@@ -1,4 +1,4 @@
-"""Exploration noise that persists in time. Fresh noise at every step cancels itself out, and never gets far."""
+"""Temporally correlated exploration noise. Fresh noise at every step cancels itself out, and never gets far."""
 
 import math
 

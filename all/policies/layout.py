@@ -1,4 +1,4 @@
-"""Any action as two flat vectors: the index chosen for each discrete control, and the continuous values."""
+"""Any action as two flat vectors: the index chosen in each discrete dimension, and the continuous values."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ from all.policies.selectors import masked
 
 
 class ActionLayout:
-    """Agents number discrete choices from 0; the environment adds a space's `start`."""
+    """Agents number discrete actions from 0; the environment adds a space's `start`."""
 
     def __init__(self, space: Space) -> None:
         self._tree = space_tree(space)

@@ -1,4 +1,4 @@
-"""Changes to chosen actions, for exploring. Continuous noise is measured in half-widths of the action range."""
+"""Action noise, for exploration. Continuous noise is in units of half the action range."""
 
 import math
 from typing import Any
@@ -50,7 +50,10 @@ class Persistence(Noise):
 
 
 class GaussianNoise(Noise):
-    """Draws noise, clips it to ±`clip`, adds it, and clips the action. Discrete parts of an action are untouched."""
+    """Adds normal noise of standard deviation `deviation`, clipped to ±`clip`, and clips the action to its bounds.
+
+    Both are in units of half the action range. Discrete parts of an action are untouched.
+    """
 
     takes_held_noise = True
 

@@ -11,12 +11,13 @@ from gymnasium.spaces import Box, Discrete
 from all.core import Agent, InputError, State
 from all.core.imports import import_object
 from all.core.spaces import as_chosen, choices, lowest, space_tree
+from all.core.state import as_array
 from all.core.tree import Tree, tree_map
 from all.policies.layout import ActionLayout
 
 
 class RulePolicy(Agent):
-    """It gets and gives values as the environment does. `exploration` is the chance of a random action instead."""
+    """It gets and gives values as the environment does. `exploration` is the probability of a random action instead."""
 
     def __init__(self, rule: Any, observation_space: Space, action_space: Space) -> None:
         self._rule: Callable[[Any], Any] = import_object(rule)
@@ -30,7 +31,7 @@ class RulePolicy(Agent):
         return self
 
     def act(self, state: State) -> Tree:
-        observations = tree_map(torch.Tensor.numpy, state.observation)
+        observations = tree_map(as_array, state.observation)
         rows = [self._action(observations, row, done) for row, done in enumerate(state.done.tolist())]
         actions = tree_map(lambda *leaves: torch.from_numpy(np.stack(leaves)), *rows)
         return self._layout.sometimes_random(actions, self.exploration, state) if self.exploration else actions
@@ -59,10 +60,8 @@ def _as_given(space: Any, value: np.ndarray) -> Any:
 
 def _checked(space: Any, action: Any) -> np.ndarray:
     values = np.asarray(action, float).reshape(space.shape)
-    numbers = values - lowest(space)
-    is_choice = not choices(space) or np.all(
-        (numbers >= 0) & (numbers % 1 == 0) & (numbers.ravel() < choices(space)).all()
-    )
+    numbers = (values - lowest(space)).ravel()
+    is_choice = not choices(space) or np.all((numbers >= 0) & (numbers % 1 == 0) & (numbers < choices(space)))
     if not (np.isfinite(values).all() and is_choice):
         raise ValueError
     return as_chosen(space, np.clip(values, space.low, space.high) if isinstance(space, Box) else values)

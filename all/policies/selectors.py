@@ -61,7 +61,7 @@ class Multinomial(Selector):
 
 
 class EpsilonGreedy(Selector):
-    """With probability ε, any legal action; otherwise the choice of `selector`. Each row tosses its own coin.
+    """With probability ε, any legal action; otherwise the choice of `selector`. Each environment draws on its own.
 
     `epsilon` is a number, a schedule, or one number for each environment, as a sequence or a mapping by index.
     """

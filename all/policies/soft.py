@@ -23,7 +23,7 @@ LOG_DEVIATION_RANGE = -20, 2
 class SoftDeterministicPolicy(Approximation):
     """A tanh-Gaussian. Calls give a differentiable draw and its log-probability.
 
-    The model gives D means, then D log-deviations.
+    The model gives D means, then D log standard deviations.
     """
 
     default_name = "policy"
@@ -48,7 +48,7 @@ class SoftDeterministicPolicy(Approximation):
 
 
 class SoftHybridPolicy(Approximation):
-    """For any bounded space. Calls give a `Categorical` over every combination of the discrete controls, then a
+    """For any bounded space. Calls give a `Categorical` over every combination of the discrete actions, then a
     draw of the continuous values and its log-probability.
 
     The model gives the combinations' logits, then a `SoftDeterministicPolicy`'s outputs.

@@ -35,14 +35,14 @@ class SoftmaxPolicy(_DistributionPolicy):
 
 
 class GaussianPolicy(_DistributionPolicy):
-    """The model gives D offsets from the centre of `space`, then D log-variances in its half-widths."""
+    """The model gives D offsets from the centre of `space`, then D log-variances in units of half its range."""
 
     def __init__(self, model: nn.Module, optimizer: Optimizer | None = None, space: Any = None, **options: Any) -> None:
         super().__init__(_Gaussian(model, space), optimizer, **options)
 
 
 class StochasticPolicy(_DistributionPolicy):
-    """For any action space. The model gives every discrete control's logits, then a `GaussianPolicy`'s outputs."""
+    """For any action space. The model gives each discrete dimension's logits, then a `GaussianPolicy`'s outputs."""
 
     def __init__(self, model: nn.Module, optimizer: Optimizer | None, space: Space, **options: Any) -> None:
         super().__init__(_Factored(model, ActionLayout(space)), optimizer, **options)

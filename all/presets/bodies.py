@@ -16,17 +16,17 @@ from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.spaces import space_tree, tensor_dtype, tree_space
 from all.core.tree import tree_like, tree_paths
-from all.environments.source import AtariSettings, EnvironmentSettings
+from all.environments.settings import AtariSettings, EnvironmentSettings
 
 
 @dataclass(frozen=True)
 class BodySettings(Settings):
     """Bodies"""
 
-    frame_stack: int = setting(1, "observations that the agent sees at once", at_least=1, at_most=256)
+    frame_stack: int = setting(1, "number of consecutive observations to stack", at_least=1, at_most=256)
     clip_rewards: bool = setting(False, "learn from the sign of each reward")
-    episodic_lives: bool = setting(False, "stop returns where info['lives'] falls")
-    body: tuple[Any, ...] = setting((), "your own bodies, as module:Name, innermost first")
+    episodic_lives: bool = setting(False, "treat a fall in info['lives'] as a termination, for learning only")
+    body: tuple[Any, ...] = setting((), "your own wrappers round the agent, as module:Name, innermost first")
 
     def wrap(self, agent: Any, environment: EnvironmentSettings, fires: bool, noops: bool = True) -> Any:
         """From the outside: Atari's raw-frame stages, the user's bodies, then lives, clipping and stacking."""

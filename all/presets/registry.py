@@ -1,4 +1,4 @@
-"""The agents that can be named, and the numbers that make each what its name says."""
+"""The agents that can be named, and the hyperparameters that define each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -141,7 +141,11 @@ RECIPES: dict[str, Recipe] = {
     "vqn": _recipe("one-step Q-learning", agents.PQN, "discrete", "online-q vqn", **_ONE_STEP),
     "vsarsa": _recipe("one-step Sarsa", agents.VSarsa, "discrete", "online-q vsarsa", **_ONE_STEP),
     "xqc": _recipe(
-        "SAC with normalized, categorical critics, for few steps", _XQC_FORMS, "continuous hybrid", "replay xqc", **_XQC
+        "sample-efficient SAC with normalized, categorical critics",
+        _XQC_FORMS,
+        "continuous hybrid",
+        "replay xqc",
+        **_XQC,
     ),
     **_logged("awac", "advantage-weighted actor-critic", offline.AWAC, n_critics=2),
     **_logged("bc", "behaviour cloning", offline.BC, "any"),

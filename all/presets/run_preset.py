@@ -16,7 +16,7 @@ from all.core.tree import tree_map
 from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
-from all.environments.source import AtariSettings, EnvironmentSettings
+from all.environments.settings import AtariSettings, EnvironmentSettings
 from all.parts import Kit
 from all.parts.cores import CoreSettings
 from all.parts.guidance import GuidanceSettings

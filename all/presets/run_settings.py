@@ -14,16 +14,19 @@ class RunSettings(Settings):
 
     steps: int = setting(100_000, "environment steps to train for, over all environments", at_least=0)
     schedule_steps: int | None = setting(
-        None, "steps and offline updates over which schedules run; auto is all", at_least=1
+        None, "steps and offline updates over which schedules anneal; auto is the whole run", at_least=1
     )
-    seed: int = setting(0, "the source of all randomness", at_least=0, below=2**63)
+    seed: int = setting(0, "random seed", at_least=0, below=2**63)
     device: str = setting("auto", "auto, cpu, cuda or mps; auto takes a CUDA GPU for large networks")
     threads: int | None = setting(
         None, "torch's CPU threads; auto is one for small networks", at_least=1, at_most=1_024
     )
-    compile: Literal["auto", "on", "off"] = setting("auto", "compile updates; auto does where the run repays it")
+    compile: Literal["auto", "on", "off"] = setting(
+        "auto", "compile the updates; auto does so if the run is long enough to gain"
+    )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "of convolutions in training; auto is bfloat16 for Atari on a CPU that has instructions for it"
+        "auto",
+        "precision of convolutions in training; auto is bfloat16 for Atari on a CPU that has instructions for it",
     )
     checkpoint_every: int | None = setting(
         None,
@@ -43,32 +46,38 @@ class RunSettings(Settings):
     )
     eval_max_steps: int | None = setting(
         None,
-        "steps after which an evaluation episode is cut short; auto is 30,000, or follows your simulator's episodes",
+        "steps after which an evaluation episode is truncated; auto is 30,000, or follows your simulator's episodes",
         at_least=1,
     )
-    eval_env: Any = setting(None, "the environment in which evaluation plays, if not the training's")
+    eval_env: Any = setting(None, "environment for evaluation, if not the one for training")
     eval_env_kwargs: dict[str, Any] | None = setting(
-        None, "JSON object of arguments for evaluation's environment; without --eval-env, they go over --env-kwargs"
+        None, "JSON object of arguments for the evaluation environment; without --eval-env, they override --env-kwargs"
     )
     best_by: str | None = setting(
-        None, "the measure that picks the best policy, such as success; -KEY takes the lowest; auto is the return"
+        None, "metric that picks the best policy, such as success; -KEY takes the lowest; auto is the return"
     )
     log: tuple[Any, ...] = setting((), "loggers beside TensorBoard: wandb, mlflow, or your own as module:Name")
     log_info: tuple[str, ...] = setting((), "keys of the environment's info whose means are logged")
     dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")
-    columns: Any = setting(None, "TOML file that names the dataset's columns, and gives bounds or choices")
-    updates: int = setting(15_000, "updates on the dataset before any step; intervals count each as a step", at_least=0)
+    columns: Any = setting(
+        None, "TOML file that names the dataset's columns, and gives their bounds or discrete values"
+    )
+    updates: int = setting(
+        15_000, "gradient steps on the dataset before any environment step; intervals count each as a step", at_least=0
+    )
     offline_fraction: float = setting(
-        0.5, "share of each batch that comes from the dataset, once steps begin", at_least=0, at_most=1
+        0.5, "fraction of each batch that comes from the dataset in online training", at_least=0, at_most=1
     )
     holdout: float = setting(
         0.0,
-        "share of the dataset kept aside, with no ENV, to estimate the policy and pick the best",
+        "fraction of the dataset held out, with no ENV, for off-policy evaluation and picking the best policy",
         at_least=0,
         below=1,
     )
-    estimate_updates: int | None = setting(None, "updates of each estimate on the held-out data", at_least=1)
-    init: Any = setting(None, "a run's folder, whose weights and scalers this run starts from")
+    estimate_updates: int | None = setting(
+        None, "gradient steps of each off-policy evaluation on the held-out data", at_least=1
+    )
+    init: Any = setting(None, "a run's folder, whose weights and normalization statistics this run starts from")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,7 +105,7 @@ class RunSettings(Settings):
 
     @property
     def longest_episode(self) -> int:
-        """Where a trained policy is played, an episode is cut short after this many steps."""
+        """Where a trained policy is played, an episode is truncated after this many steps."""
         return self.eval_max_steps or LONGEST_EPISODE
 
     @property

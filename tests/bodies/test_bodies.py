@@ -67,7 +67,7 @@ def test_held_environments_are_neither_stepped_nor_counted():
 def test_an_adapter_that_cannot_hold_refuses():
     environment = AtariEnvironment("Pong").duplicate(2)
     environment.reset()
-    with pytest.raises(InputError, match="cannot hold"):
+    with pytest.raises(InputError, match="cannot pause"):
         environment.step([0, None])
 
 

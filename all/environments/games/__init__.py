@@ -1,1 +1,1 @@
-"""PettingZoo's games, as the same batches of rows that any environment gives."""
+"""PettingZoo's games, as vector environments with a row for each player."""

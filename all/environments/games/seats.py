@@ -242,7 +242,7 @@ class Seats(VectorEnvironment):
                 tables_by_seat[seat].append(table)
         for seat, tables in sorted(tables_by_seat.items()):
             if self.opponents is None:
-                raise InputError(f"nobody plays the other seats of {self.name}; train on it with `train`")
+                raise InputError(f"nobody controls the other players of {self.name}; train on it with `train`")
             states = self._readers[seat].from_rows([self._to_move[table][seat] for table in tables])
             are_first = [seat not in self._matches[table].moved for table in tables]
             actions = self.opponents.moves(seat, tables, are_first, states)
@@ -254,7 +254,7 @@ class Seats(VectorEnvironment):
         writer = self._writers[seat]
         if isinstance(actions, list):
             if any(action is None for action in actions):
-                raise InputError(f"{self.name} cannot hold one player while others move, as this body needs")
+                raise InputError(f"{self.name} cannot pause one player while others move, as this body needs")
             actions = writer.gather(actions)
         return writer.rows(writer.convert(actions, n), n)
 

@@ -68,11 +68,6 @@ class GameSource:
         return self._sizes[key]
 
 
-def known_games() -> list[str]:
-    """Every registered game, as `ENV`; none where PettingZoo is not installed."""
-    return [PREFIX + spec.id for spec in _specs()] if find_spec("pettingzoo") else []
-
-
 def _specs() -> list[Any]:
     """Each game in its parallel form if it has one, the oldest versions first."""
     import pettingzoo
