@@ -30,8 +30,8 @@ OTHERWISE = {  # names that count only where none of the above is there
     "timeouts": r"is_truncated|truncation|time_?limit[._]truncated",
 }
 NOT_UTF8 = 'The file is not in UTF-8; in --columns, give its own, such as encoding = "cp1252" or "utf-16"'
-_PROBABILITY = r"actions?_(log_?)?(p|probs?|probability|probabilities|propensity|logits?)(_?\d+)?"
-_ABOUT = "actions?_(id|idx|index|name|label|time|timestamp|source)"
+_PROBABILITY = r"actions?_(log_?p|(log_?)?(probs?|probability|probabilities|propensity|logits?))(_?\d+)?"
+_ABOUT = "actions?_(p|id|idx|index|name|label|time|timestamp|source)"
 
 
 def plain(name: str) -> str:

@@ -59,11 +59,15 @@ def test_a_feature_that_is_left_out_is_a_question(read):
     assert {data.fingerprint() for data in settled} == {read(PLAIN).fingerprint()}
 
 
-@pytest.mark.parametrize("name", ["action_prob", "action_id", "Action Log Prob", "row_id", "Unnamed: 0"])
+@pytest.mark.parametrize("name", ["action_prob", "action_p", "action_id", "Action Log Prob", "row_id", "Unnamed: 0"])
 def test_the_action_is_action(read, name):
     expected = read(PLAIN).fingerprint()
     assert read(beside(PLAIN, name, 0.5, 7, 0.25, 3)).fingerprint() == expected
     assert read(beside(PLAIN.replace("action", "action_0"), name, 0.5, 7, 0.25, 3)).fingerprint() == expected
+
+
+def test_a_gain_called_p_is_part_of_the_action(read):
+    assert read(beside(PLAIN.replace("action", "action_i"), "action_p", 0.5, 7, 0.25, 3)).action_space.shape == (2,)
 
 
 def test_successors_go_by_name(read):
