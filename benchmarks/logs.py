@@ -107,7 +107,7 @@ def train_auto(out: Path, name: str, seed: int) -> Run:
 
 
 def auto(out: Path, names: list[str], seeds: list[int]) -> None:
-    show_header("Plant", "Seed", "Agent", "The log's controller", "Its rule alone", "`auto`", "Verdict", "Seconds")
+    show_header("Plant", "Seed", "Agent", "The behaviour policy", "Its rule alone", "`auto`", "Verdict", "Seconds")
     for name in names:
         kind = PLANTS[name]
         rules = [score_rule(kind, partial(noisy, kind, 0, noise)) for noise in (NOISE, 0)]

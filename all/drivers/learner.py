@@ -66,18 +66,18 @@ class Learner(Agent, metaclass=_ConnectsParts):
     class Config(Settings):
         """Agent"""
 
-        discount_factor: float = setting(0.99, "γ, for each step", at_least=0, at_most=1)
+        discount_factor: float = setting(0.99, "discount factor γ", at_least=0, at_most=1)
         adapt_discount: bool = setting(False, "let γ follow the episodes' length, unless --discount-factor is given")
         reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return", "adaptive"] = setting(
             "none",
-            "how rewards are scaled for learning; return divides by the deviation of discounted returns, and clips; "
+            "how rewards are scaled for learning; return divides by the std of discounted returns, and clips; "
             "adaptive does not clip, and keeps returns within ±5",
         )
         reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)
         held_noise: float = setting(
             0.0, "share of the time in which exploration noise is held for several steps", at_least=0, at_most=1
         )
-        eval_exploration: float = setting(0.0, "chance of a random action in evaluation", at_least=0, at_most=1)
+        eval_exploration: float = setting(0.0, "probability of a random action in evaluation", at_least=0, at_most=1)
 
         def updates_in(self, steps: int, n_envs: int) -> float:
             raise NotImplementedError

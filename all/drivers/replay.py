@@ -30,18 +30,18 @@ Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
 
 
 class ReplayAgent(Learner):
-    """Stores each row, then makes as many updates from `memory` as the steps taken call for."""
+    """The base of off-policy agents. It stores each transition in the replay buffer `memory`, and learns from that."""
 
     @dataclass(frozen=True)
     class Config(Learner.Config):
         minibatch_size: int = setting(64, "transitions in each update", at_least=1, at_most=1_000_000)
-        update_frequency: float = setting(1.0, "steps for each update; may be a fraction", at_least=0.001)
+        update_frequency: float = setting(1.0, "environment steps per update; may be a fraction", at_least=0.001)
         replay_start_size: int = setting(1_000, "transitions stored before the first update", at_least=0)
         random_start: bool = setting(False, "act uniformly at random until the first update")
-        n_steps: int = setting(1, "steps in each return", at_least=1, at_most=1_000)
+        n_steps: int = setting(1, "length of the n-step return", at_least=1, at_most=1_000)
         n_critics: int = setting(1, "critics in the ensemble", at_least=1, at_most=100)
-        target_reduction: Reduction = setting("min", "how the critics' targets become one; none keeps them apart")
-        target_mix: float = setting(0.75, "share of the least critic in the mix reduction", at_least=0, at_most=1)
+        target_reduction: Reduction = setting("min", "how the critics' targets are combined; none keeps them separate")
+        target_mix: float = setting(0.75, "weight of the lowest critic in the mix reduction", at_least=0, at_most=1)
         bootstrap: bool = setting(False, "train each critic on its own random half of the transitions")
 
         def updates_in(self, steps: int, n_envs: int) -> float:

@@ -26,18 +26,18 @@ ROWS_PER_PREDICTOR_UPDATE = 256
 
 
 class RolloutAgent(Learner):
-    """Collects a rollout, learns from it for some epochs of minibatches, and throws it away.
+    """The base of on-policy agents. It collects a rollout, learns from it for some epochs, and discards it.
 
     `decide` gives `values` beside the actions. From them come a batch's `advantages`, and its λ-`returns`.
     """
 
     @dataclass(frozen=True)
     class Config(Learner.Config):
-        n_steps: int = setting(128, "rows that each environment adds to a rollout", at_least=1)
+        n_steps: int = setting(128, "steps of each environment in a rollout", at_least=1)
         epochs: int = setting(1, "passes over each rollout", at_least=1)
-        minibatches: int = setting(1, "updates in each pass", at_least=1)
-        minibatch_size: int | None = setting(None, "rows in each update; auto follows --minibatches", at_least=1)
-        lam: float = setting(0.95, "λ: from one-step returns at 0 to whole ones at 1", at_least=0, at_most=1)
+        minibatches: int = setting(1, "minibatches in each epoch", at_least=1)
+        minibatch_size: int | None = setting(None, "transitions in each update; auto follows --minibatches", at_least=1)
+        lam: float = setting(0.95, "λ of GAE: one-step returns at 0, Monte Carlo at 1", at_least=0, at_most=1)
 
         def batch_size(self, rows: int) -> int:
             return min(rows, self.minibatch_size or math.ceil(rows / self.minibatches))

@@ -38,22 +38,22 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
     run, kind = RunSettings.pick({"steps": USUAL_STEPS, **settings}), action_kind(spaces[1])
     if run.dataset is not None:
         return _for_a_log(spaces[1], has_environment)
-    budget, is_amount = {"steps": run.steps}, kind in ("continuous", "hybrid")
+    budget, is_continuous = {"steps": run.steps}, kind in ("continuous", "hybrid")
     if CoreSettings.pick(settings).core != "none":
         return Pick("ppo", "it trains a recurrent network fastest", budget)
     if kind == "multi-discrete":
-        return Pick("ppo", "the action is several choices at once", budget)
+        return Pick("ppo", "the action is MultiDiscrete", budget)
     if has_goals(spaces[0]):
         return Pick(
-            "sac" if is_amount else "ddqn", "there are goals, which are best learned from a replay buffer", budget
+            "sac" if is_continuous else "ddqn", "there are goals, which are best learned from a replay buffer", budget
         )
     if run.steps <= FEW_STEPS:
         reason = f"{run.steps:,} steps are few, so each is learned from many times"
-        return Pick("xqc", reason, budget) if is_amount else Pick("ddqn", reason, budget | FEW_STEP_DQN)
-    if isinstance(spaces[0], Discrete) and not is_amount:
+        return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN)
+    if isinstance(spaces[0], Discrete) and not is_continuous:
         return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget)
-    if run.steps < MANY_STEPS and not is_amount:
-        return Pick("dqn", "the action is one choice, and it explores those further than ppo", budget)
+    if run.steps < MANY_STEPS and not is_continuous:
+        return Pick("dqn", "the actions are discrete, and it explores those better than ppo", budget)
     return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)
 
 
@@ -62,9 +62,9 @@ def _for_a_log(action_space: Space, has_environment: bool) -> Pick:
     numbers: dict[str, Any] = {} if has_environment else {"holdout": HOLDOUT}
     kind = action_kind(action_space)
     if kind == "continuous":
-        return Pick("iql", "the actions are amounts", numbers)
+        return Pick("iql", "the actions are continuous", numbers)
     if kind == "discrete":
-        return Pick("cql", "the action is one choice", numbers | BOLDER_CQL)
+        return Pick("cql", "the actions are discrete", numbers | BOLDER_CQL)
     return Pick("bc", f"no other offline agent takes {kind} actions; it copies the log, and cannot beat it", numbers)
 
 

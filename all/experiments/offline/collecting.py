@@ -117,7 +117,8 @@ class _Recorder(Agent):
         is_list = isinstance(actions, list)
         held = [is_list and actions[env] is None for env in range(self._n)]
         for env, done in enumerate(state.done.tolist()):
-            if not held[env]:  # a held row comes again
+            # A state that is held comes again, as does the last one of a copy that waits for its reset.
+            if not held[env] and (env in self._open or not done):
                 if env not in self._open:
                     self._open[env] = len(self._episodes)
                     self._episodes.append([])
