@@ -26,7 +26,7 @@ class XQC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-0.5, "entropy to hold, in nats for each continuous action dimension")
+        target_entropy: float = setting(-0.5, "target entropy, in nats for each continuous action dimension")
         policy_delay: int = setting(3, "critic updates for each policy update", at_least=1)
 
     capturable = True
@@ -88,7 +88,7 @@ class HybridXQC(XQC):
     @dataclass(frozen=True)
     class Config(XQC.Config):
         entropy_ratio: float = setting(
-            0.3, "discrete entropy to hold, as a share of the greatest", at_least=0, at_most=1
+            0.3, "target entropy of the discrete actions, as a fraction of the maximum", at_least=0, at_most=1
         )
 
     capturable = True
