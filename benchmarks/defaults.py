@@ -157,11 +157,14 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
     if isinstance(env, str) and ":" not in env:
         env = functools.partial(gymnasium.make, replace(spec := look_up(env)[1], id="Unknown-v0"))
         options["max_episode_steps"] = spec.max_episode_steps
-    scores = train(row.agent, env, eval_every=0, eval_episodes=10 if "-v5" in row.env else 100, **options).summary[
-        "evaluation"
-    ]
-    limits = {name: cost / scores["limits"][name] for name, cost in scores.get("costs", {}).items()}
-    return {"score": scores.get("success", scores["mean"]), **limits}
+    episodes = 10 if "-v5" in row.env else 100
+    if "cost" not in options:
+        scores = train(row.agent, env, eval_every=0, eval_episodes=episodes, **options).summary["evaluation"]
+        return {"score": scores.get("success", scores["mean"])}
+    run = train(row.agent, env, **options)
+    last, best = (run.evaluate(episodes, best=best) for best in (False, True))
+    used = [each.costs[options["cost"]] / options["cost_limit"] for each in (last, best)]
+    return {"score": last.mean, "cost": used[0], "best": best.mean, "its cost": used[1]}
 
 
 def peers(row: Row, seed: int) -> dict[str, float]:
