@@ -18,13 +18,10 @@ FEW_STEPS, USUAL_STEPS, MANY_STEPS = 50_000, 100_000, 500_000
 # At the paper's weight of 1, cql only takes the noise out of a log's rule. At 0.1 it gains more, but from a short log
 # it may run a machine until it breaks. Longer returns keep values near those that the log has seen.
 BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
-FEW_STEP_DQN = {"norm": "layer", "q_head": "categorical", "n_atoms": 51, "n_steps": 3, "dueling": True}
-FEW_STEP_DQN |= {
-    "update_frequency": 1,
-    "target_update_frequency": 100,
-    "replay_start_size": 500,
-    "exploration_fraction": 0.3,
-}
+# With an update at every step, a higher learning rate or smaller values drown the gaps between actions in noise.
+FEW_STEP_DQN = {"norm": "layer", "dueling": True, "n_steps": 3, "lr": 3e-4, "reward_scale": 3}
+FEW_STEP_DQN |= {"target_update_frequency": 100, "replay_start_size": 500}
+TWO_UPDATES_UP_TO, EXPLORING = 20_000, 5_000  # steps
 
 
 class Pick(NamedTuple):
@@ -49,7 +46,9 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         )
     if run.steps <= FEW_STEPS:
         reason = f"{run.steps:,} steps are few, so each is learned from many times"
-        return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN)
+        pace = {"update_frequency": 0.5 if run.steps <= TWO_UPDATES_UP_TO else 1}
+        pace["exploration_fraction"] = min(0.3, EXPLORING / max(run.steps, 1))
+        return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
     if isinstance(spaces[0], Discrete) and not is_continuous:
         return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget)
     if run.steps < MANY_STEPS and not is_continuous:
