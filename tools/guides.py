@@ -34,7 +34,7 @@ def follow(page: Path, folder: Path, programs: Path) -> None:
         output = done.stdout.decode().replace(f"{folder}{os.sep}", "")
         if done.returncode:
             sys.exit(f"{page.name}:\n{code}\n{output}")
-        lines = [line for line in output.splitlines() if not re.search(r"steps/s|updates/s", line)][-LAST_LINES:]
+        lines = [line for line in output.splitlines() if not re.match(r"[\d,]+/[\d,]+", line)][-LAST_LINES:]
         return f"```{language}\n{code}```" + bool(shown) * "\n".join(["\n\n```text", *lines, "```"])
 
     page.write_text(BLOCK.sub(followed, page.read_text("utf-8")), "utf-8")

@@ -91,7 +91,8 @@ class Evaluation:
         return row | self.means | {name: value for name, value in others.items() if value}
 
     def __str__(self) -> str:
-        text = f"mean return {number(self.mean)} ± {number(self.std)} over {self.episodes} episodes"
+        std = self.std * (self.std > 1e-6 * abs(self.mean))  # any less is float32's rounding
+        text = f"mean return {number(self.mean)} ± {number(std)} over {self.episodes} episodes"
         if self.cut_short == self.episodes:
             text = (
                 f"reward per step {self.reward_per_step:.4g}, as no episode ended; "
