@@ -18,7 +18,7 @@ class Evaluator(Agent):
     It takes the best action unless `deterministic` is off, when it acts as the learner would.
     """
 
-    unsaved = ("_layout", "fills_info", "observer")
+    unsaved = ("_layout", "fills_info", "observer", "_tapes", "_is_plain")
 
     def __init__(self, learner: Any, info: InfoFields) -> None:
         self._info, self.fills_info = info, True

@@ -32,7 +32,7 @@ class Horizon(Stateful):
 
     def observe(self, done: list[bool], masks: list[float]) -> None:
         if True in done or (self._longest and self._rows % ROWS_PER_CHECK == 0):
-            self._longest = max(self._longest, self._rows - int(self._starts.min()))
+            self._longest = max(self._longest, self._rows - int(np.min(self._starts)))
             self._has_terminated |= 0 in masks and not self._near_goals
             self._starts = np.where(done, self._rows + 1, self._starts)
             least = max(USUAL_DISCOUNT, self._first) if self._has_terminated else 0
