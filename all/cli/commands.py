@@ -50,6 +50,7 @@ def plot(options: Namespace, rest: list[str]) -> str:
 def watch(options: Namespace, rest: list[str]) -> str:
     from all.experiments.watching import watch
 
+    _require_flags_to_suit(options)
     if options.video:  # or pygame looks for a display, and complains where there is none
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     asked = _given(options, "video", "episodes", "seed", "best", "eval_max_steps", "env", "env_kwargs")
@@ -130,7 +131,16 @@ def _open(options: Namespace) -> Any:
 def _rule(options: Namespace) -> Any:
     from all.experiments.players import Rule, is_rule
 
+    _require_flags_to_suit(options)
     return Rule(options.folder, options.env, env_kwargs=options.env_kwargs) if is_rule(options.folder) else None
+
+
+def _require_flags_to_suit(options: Namespace) -> None:
+    from all.experiments.players import is_rule
+
+    for name in ("best", "device", "opponents", "sampled", "greedy"):
+        if getattr(options, name, None) and is_rule(options.folder):
+            options.parser.error(f"--{name} applies to a trained run, and {options.folder} is a rule")
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:

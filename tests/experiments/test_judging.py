@@ -91,6 +91,9 @@ def test_a_rule_is_scored_compared_and_collected(command, tmp_path):
     assert data.actions[~data.done].tolist() == [1] * 12
     assert "give it --env" in command(f"eval {NAME}:always")[2]
     assert command(f"watch {NAME}:always --env CartPole-v1 --video rule.gif")[0] == 0
+    for line in ("eval --sampled", "watch --best", "collect --steps 5 --out other --best"):
+        status, _, error = command(f"{line} {NAME}:always --env CartPole-v1")
+        assert (status, f"{line.split()[-1]} applies to a trained run" in error) == (2, True)
 
 
 @pytest.mark.parametrize(("freedom", "bound"), [(1, 12.706), (9, 2.262), (120, 1.980)])
