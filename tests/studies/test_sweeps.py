@@ -105,6 +105,7 @@ def test_a_search_writes_its_best_as_a_config_and_can_be_extended(command):
     ranges = "lr = { low = 1e-4, high = 1e-1, log = true }\nhidden = [[3], [2, 2]]\n"
     Path("space.toml").write_text(ranges + "trials = 2")
     line = "sweep a2c CartPole-v1 --out s --search space.toml --steps 60 --n-envs 2 --n-steps 4 --eval-episodes 2"
+    line += """ --env-kwargs '{"render_mode": null}'"""
     assert command(line)[0] == 0
     first = json.loads(Path("s/a2c/CartPole-v1/trials.json").read_text())["trials"]
     Path("space.toml").write_text(ranges + "trials = 3")

@@ -1,5 +1,6 @@
 """Tuning one agent in one environment with Optuna: TPE samples the trials, and the median rule prunes them."""
 
+import json
 import statistics
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,7 +88,7 @@ class Search:
         preset = resolve(job.builder())[0]
         values = {name: preset.hyperparameters[name] for name in job.settings if name != "seed"}
         config = {"agent": job.agent, "preset": preset.family}
-        config |= {name: "auto" if value is None else value for name, value in values.items()}
+        config |= {name: _for_toml(value) for name, value in values.items()}
         write_atomically(path, optional("tomli_w", "search").dumps(config).encode())
         tuned = ", ".join(f"{name}={value}" for name, value in self._space.settings(trial.drawn).items())
         return f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {trial.score:.2f}, with {tuned}"
@@ -142,3 +143,8 @@ class Search:
         self._file.parent.mkdir(parents=True, exist_ok=True)
         trials = [vars(trial) for trial in self.trials]
         write_json(self._file, {"format_version": FORMAT_VERSION, **self._terms(), "trials": trials})
+
+
+def _for_toml(value: Any) -> Any:
+    """TOML has no null, which an environment's arguments may hold. These are the spellings that flags have."""
+    return "auto" if value is None else json.dumps(value) if isinstance(value, dict) else value
