@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 Tree = Any
@@ -38,13 +39,19 @@ def tree_like(tree: Tree, leaves: Iterable[Any]) -> Tree:
 
 
 def arranger(tree: Tree) -> Callable[[Sequence[Any]], Tree]:
-    """`tree_like` for one tree, which is quicker where that is a leaf or a flat dictionary."""
-    if not isinstance(tree, _BRANCHES):
-        return operator.itemgetter(0)
-    if isinstance(tree, dict) and not any(isinstance(child, _BRANCHES) for child in tree.values()):
-        keys = list(tree)
-        return lambda leaves: dict(zip(keys, leaves, strict=True))
-    return partial(tree_like, tree_map(lambda _: None, tree))
+    """`tree_like` for one tree, and quicker."""
+    numbers = count()
+
+    def of(branch: Tree) -> Callable[[Sequence[Any]], Tree]:
+        if isinstance(branch, dict):
+            pairs = [(key, of(child)) for key, child in branch.items()]
+            return lambda leaves: {key: arrange(leaves) for key, arrange in pairs}
+        if isinstance(branch, tuple):
+            children = [*map(of, branch)]
+            return lambda leaves: tuple(arrange(leaves) for arrange in children)
+        return operator.itemgetter(next(numbers))
+
+    return of(tree)
 
 
 def tree_paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

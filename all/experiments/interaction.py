@@ -36,17 +36,17 @@ class Episode(NamedTuple):
 class _StepCounter(Agent):
     """Sits inside all bodies, since a step is one decision of the inner agent, however many frames that takes."""
 
-    unsaved = ("agent", "steps", "lengths")  # a checkpoint keeps these in one place, whatever the bodies
+    unsaved = ("agent", "steps", "lengths", "_ones")  # a checkpoint has these in one place, whatever the bodies
 
     def __init__(self, agent: Any, n_envs: int) -> None:
         self.agent = agent
         self.steps = 0
-        self.lengths = np.zeros(n_envs, np.int64)
+        self.lengths, self._ones = np.zeros(n_envs, np.int64), np.ones(n_envs, np.int64)
 
     def act(self, state: State) -> Any:
-        running = ~as_array(state.done)
-        self.steps += int(np.count_nonzero(running))
-        self.lengths += running
+        ended = (done := state.done.tolist()).count(True)
+        self.steps += len(done) - ended
+        self.lengths += ~as_array(state.done) if ended else self._ones  # converting flags takes longer than adding
         return self.agent.act(state)
 
 

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 from all.core import Stateful
-from all.core.tree import Tree, tree_leaves, tree_like
+from all.core.tree import Tree, arranger, tree_leaves
 from all.memory.batch import Batch
 from all.memory.replay import ExperienceReplayBuffer
 
@@ -37,5 +37,5 @@ class Prefetcher(Stateful):
         if count == 1:
             return batch
         pieces = zip(*(leaf.unflatten(0, (count, n)).unbind() for leaf in leaves), strict=True)
-        self._waiting = [tree_like(batch.fields, piece) for piece in pieces]
+        self._waiting = [*map(arranger(batch.fields), pieces)]
         return Batch(self._waiting.pop())
