@@ -74,7 +74,7 @@ def defaults(folder: Path, peer_python: str) -> Iterator[list[str]]:
 
 def sweep(folder: Path, _: str) -> Iterator[list[str]]:
     yield ["16 runs of 20,000 steps, two jobs", "Seconds", "The runs' own, over two", "Ratio"]
-    took = seconds("sweep --agents ppo --envs CartPole-v1 --seeds 16 --steps 20000 --jobs 2", folder / "sweep")
+    took = seconds("sweep ppo CartPole-v1 --seeds 0-15 --steps 20000 --jobs 2", folder / "sweep")
     own = sum(summary(file.parent)["seconds"] for file in (folder / "sweep").rglob("summary.json")) / 2
     yield ["`ppo CartPole-v1`", f"{took:.1f}", f"{own:.1f}", f"{took / own:.2f}×"]
 
