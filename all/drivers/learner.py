@@ -298,7 +298,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         for key, limit in self.limits.items():
             limit.observe(self._upkeep.of_every_rank(info[key])[0].tolist(), done, masks, self.steps)
         if self.horizon:
-            self.horizon.observe(done, masks)
+            self.horizon.observe(rewards, done, masks)
             self._follow_horizon()
         self.steps += done.count(False)
         self._move_schedules()

@@ -68,15 +68,23 @@ def test_the_discount_follows_the_time_limit(length, discount):
 def test_and_the_episodes_where_no_limit_is_declared():
     horizon = Horizon(0.99)
     for row in range(42):
-        horizon.observe([row % 21 == 20], [1.0])
+        horizon.observe([0.0], [row % 21 == 20], [1.0])
         assert horizon.discount_factor == (0.99 if row < 20 else 0.9)
     for _ in range(559):  # an episode that goes on
-        horizon.observe([False], [1.0])
+        horizon.observe([0.0], [False], [1.0])
     assert horizon.discount_factor == discount_for(558)
     horizon = Horizon(0.9)
     for row in range(5):
-        horizon.observe([row == 4], [float(row < 4)])
+        horizon.observe([0.0], [row == 4], [float(row < 4)])
     assert horizon.discount_factor == 0.99
+
+
+@pytest.mark.parametrize(("last_reward", "discount"), [(-5.0, 0.95), (0.0, 0.99)])
+def test_with_goals_a_crash_shortens_the_horizon_and_an_arrival_does_not(last_reward, discount):
+    horizon = Horizon(0.99, near_goals=True)
+    for step in range(501):
+        horizon.observe([last_reward if step == 500 else -1.0], [step == 500], [float(step < 500)])
+    assert horizon.discount_factor == discount
 
 
 def test_values_on_short_truncated_episodes_settle_at_the_discounted_sum(tmp_path):
