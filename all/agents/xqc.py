@@ -2,9 +2,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from all.approximation import QContinuous, Temperature, optimize
+from all.approximation import Approximation, QContinuous, Temperature, optimize
 from all.approximation.modes import in_eval_mode
 from all.core import InputError, State, setting
 from all.core.saving import find
@@ -41,48 +41,31 @@ class XQC(ReplayAgent):
 
     def build(self, kit: Kit) -> None:
         self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
-        for part in (self.q, self.policy):
-            part.projection = to_unit_norm(part.model)
-            for norm in find(part.model, nn.BatchNorm1d):
-                norm.momentum = 0.01
-        self.q.target_network.reset()
+        condition(self.q, self.policy)
 
     def phases(self) -> list[Phase]:
         return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
 
-    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def update(self, batch: Batch) -> dict[str, Tensor]:
         next_actions, next_log_probs = self.policy.explore(batch.next_states)
-        returns, next_returns = self.both_returns(batch, batch.actions, next_actions)
+        returns, next_returns = both_returns(self.q, batch, batch.actions, next_actions)
         targets = self.targets(batch, next_returns.plus(-self.temperature.value * next_log_probs))
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
         return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
 
-    def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         alpha = self.temperature.value
         actions, log_probs = self.policy(batch.states)
-        loss = batch.mean(alpha * log_probs - self.values(batch.states, actions))
+        loss = batch.mean(alpha * log_probs - least_value(self.q, batch.states, actions))
         optimize(loss, self.policy)
 
         entropy = -batch.mean(log_probs)
         self.temperature.tune(entropy, self.config.target_entropy * actions[0].numel())
         return {"policy_loss": loss, "entropy": entropy, "temperature": alpha}
 
-    def both_returns(self, batch: Batch, actions: torch.Tensor, next_actions: torch.Tensor) -> tuple[Returns, Returns]:
-        """Z(s, a) and Z′(s′, a′)."""
-        pairs, rows = (batch.both_states, torch.cat([actions, next_actions])), actions.shape[0]
-        with torch.no_grad():
-            target: Any = self.q.target_network
-            next_returns = target.model(*pairs, whole=True).rows(slice(rows, None))
-        return self.q.returns(*pairs).rows(slice(rows)), next_returns
 
-    def values(self, states: State, actions: torch.Tensor) -> torch.Tensor:
-        """min Q, by the running statistics."""
-        with in_eval_mode(self.q.model):
-            return self.q.returns(states, actions).mean.amin(0)
-
-
-class HybridXQC(XQC):
+class HybridXQC(ReplayAgent):
     """For actions with a discrete part d and a continuous part c. As in `HybridSAC`, expectations over d are exact."""
 
     @dataclass(frozen=True)
@@ -92,17 +75,24 @@ class HybridXQC(XQC):
         )
 
     capturable = True
+    uses, check = XQC.uses, staticmethod(XQC.check)
+    q: QContinuous
+    temperature: Temperature
 
     def build(self, kit: Kit) -> None:
-        super().build(kit)
+        self.q, self.policy, self.temperature = kit.critics(), kit.soft_policy(), kit.temperature()
         self.discrete_temperature = kit.temperature()
+        condition(self.q, self.policy)
 
-    def update(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def phases(self) -> list[Phase]:
+        return [(self.update, 1), (self.update_policy, self.config.policy_delay)]
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
         (d, c), (next_d, next_c, next_log_probs) = (
             self.policy.split(batch.actions),
             self.policy.explore(batch.next_states),
         )
-        returns, next_returns = self.both_returns(batch, c, next_c)
+        returns, next_returns = both_returns(self.q, batch, c, next_c)
         bonus = self.discrete_temperature.value * next_d.entropy() - self.temperature.value * next_log_probs
         next_returns = next_returns.reduce(self.config.target_reduction, self.config.target_mix)
         returns, targets = returns.of(d), batch.backup(next_returns.under(next_d.probs).plus(bonus))
@@ -110,13 +100,37 @@ class HybridXQC(XQC):
         optimize(loss, self.q)
         return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
 
-    def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         d, c, log_probs = self.policy(batch.states)
         entropy_d, entropy_c = batch.mean(d.entropy()), -batch.mean(log_probs)
-        value = batch.mean((d.probs * self.values(batch.states, c)).sum(-1))
+        value = batch.mean((d.probs * least_value(self.q, batch.states, c)).sum(-1))
         loss = -(value + self.discrete_temperature.value * entropy_d + self.temperature.value * entropy_c)
         optimize(loss, self.policy)
 
         self.temperature.tune(entropy_c, self.config.target_entropy * c.shape[1])
         self.discrete_temperature.tune(entropy_d, self.config.entropy_ratio * batch.mean(d.greatest_entropy()))
         return {"policy_loss": loss, "entropy": entropy_c, "discrete_entropy": entropy_d}
+
+
+def condition(q: QContinuous, policy: Approximation) -> None:
+    for part in (q, policy):
+        part.projection = to_unit_norm(part.model)
+        for norm in find(part.model, nn.BatchNorm1d):
+            norm.momentum = 0.01
+    target: Any = q.target_network
+    target.reset()
+
+
+def both_returns(q: QContinuous, batch: Batch, actions: Tensor, next_actions: Tensor) -> tuple[Returns, Returns]:
+    """Z(s, a) and Z′(s′, a′)."""
+    pairs, rows = (batch.both_states, torch.cat([actions, next_actions])), actions.shape[0]
+    with torch.no_grad():
+        target: Any = q.target_network
+        next_returns = target.model(*pairs, whole=True).rows(slice(rows, None))
+    return q.returns(*pairs).rows(slice(rows)), next_returns
+
+
+def least_value(q: QContinuous, states: State, actions: Tensor) -> Tensor:
+    """min Q, by the running statistics."""
+    with in_eval_mode(q.model):
+        return q.returns(states, actions).mean.amin(0)
