@@ -21,6 +21,8 @@ BOLDER_CQL = {"conservative_weight": 0.3, "n_steps": 3}
 # With an update at every step, a higher learning rate or smaller values drown the gaps between actions in noise.
 FEW_STEP_DQN = {"norm": "layer", "dueling": True, "n_steps": 3, "lr": 3e-4, "reward_scale": 3}
 FEW_STEP_DQN |= {"target_update_frequency": 100, "replay_start_size": 500}
+# The shortest runs gain more from a second update. Longer ones overestimate, which a second critic curbs.
+TWO_UPDATES, TWO_CRITICS = {"update_frequency": 0.5}, {"update_frequency": 1.0, "n_critics": 2}
 TWO_UPDATES_UP_TO, EXPLORING = 20_000, 5_000  # steps
 
 
@@ -46,7 +48,7 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         )
     if run.steps <= FEW_STEPS:
         reason = f"{run.steps:,} steps are few, so each is learned from many times"
-        pace = {"update_frequency": 0.5 if run.steps <= TWO_UPDATES_UP_TO else 1}
+        pace = dict(TWO_UPDATES if run.steps <= TWO_UPDATES_UP_TO else TWO_CRITICS)
         pace["exploration_fraction"] = min(0.3, EXPLORING / max(run.steps, 1))
         return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
     if isinstance(spaces[0], Discrete) and not is_continuous:

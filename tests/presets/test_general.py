@@ -137,6 +137,13 @@ def test_auto_says_and_records_what_it_picked(actions, steps, agent, tmp_path, c
     assert actions.contains(load(tmp_path).predict([0.0])[0])
 
 
+@pytest.mark.parametrize(("steps", "frequency", "critics"), [(20_000, 0.5, 1), (20_001, 1, 2)])
+def test_few_discrete_steps_get_a_second_update_or_a_second_critic(steps, frequency, critics):
+    builder = RunBuilder("auto").env(lambda: Counting(action_space=Discrete(2))).hyperparameters(steps=steps)
+    settings = builder.build().hyperparameters
+    assert (settings["update_frequency"], settings["n_critics"]) == (frequency, critics)
+
+
 class Orders(gymnasium.Env):
     """A text says which action pays, unless a grid holds the code 1, which turns that round."""
 
