@@ -74,5 +74,6 @@ def test_random_nested_spaces(seed, tmp_path):
 def test_a_masked_agent_never_takes_an_illegal_action(name, tmp_path):
     env = partial(Echo, Discrete(2), Discrete(6, start=-5), masked=True)  # it asserts that each action is legal
     extras = {"random_start": True} if "replay_start_size" in small(name) else {}
+    extras |= {"n_critics": 2} if name == "ddqn" else {}
     run = train(name, env, steps=100, out=tmp_path, quiet=True, eval_exploration=0.5, **small(name), **extras)
     assert run.summary["finished"]
