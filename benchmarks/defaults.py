@@ -9,7 +9,8 @@
     guided       goals, limits and teachers
 
 Each result is kept as it comes, and a repeat runs only what is missing. `--peer` adds Stable-Baselines3's defaults with
-VecNormalize on the simulators, and needs stable-baselines3. Some rows need minigrid, highway-env or gymnasium-robotics.
+VecNormalize, where it has the agent and takes the spaces, and needs stable-baselines3. Some rows need minigrid,
+highway-env or gymnasium-robotics.
 """
 
 import argparse
@@ -141,7 +142,6 @@ def share(kind: Any, score: float) -> float:
 
 
 def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
-
     options = {"steps": row.steps, "seed": seed, "out": folder, "quiet": True, "threads": 1, **row.settings}
     if kind := SIMULATORS.get(row.env):
         is_taught = "teacher" in options
@@ -157,7 +157,7 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
     if isinstance(env, str) and ":" not in env:
         env = functools.partial(gymnasium.make, replace(spec := look_up(env)[1], id="Unknown-v0"))
         options["max_episode_steps"] = spec.max_episode_steps
-    episodes = 10 if "-v5" in row.env else 100
+    episodes = episodes_of(row)
     if "cost" not in options:
         scores = train(row.agent, env, eval_every=0, eval_episodes=episodes, **options).summary["evaluation"]
         return {"score": scores.get("success", scores["mean"])}
@@ -167,15 +167,38 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
     return {"score": last.mean, "cost": used[0], "best": best.mean, "its cost": used[1]}
 
 
+def peer_rows(row: Row) -> list[Row]:
+    if row in SUITES["guided"] or row.env.startswith("minigrid"):
+        return []
+    with maker(row.env)() as env:
+        agents = ("ppo", "dqn" if isinstance(env.action_space, Discrete) else "sac")
+    agents = agents if row.agent == "auto" else {row.agent} & {*agents, "a2c", "ddpg", "td3"}
+    return [row._replace(agent=f"SB3 {agent.upper()}") for agent in agents]
+
+
+def maker(name: str) -> Any:
+    return SIMULATORS.get(name) or functools.partial(gymnasium.make, look_up(name)[1])
+
+
 def peers(row: Row, seed: int) -> dict[str, float]:
     import stable_baselines3 as sb3
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    kind = SIMULATORS[row.env]
-    env = VecNormalize(DummyVecEnv([kind]))
+    make = maker(row.env)
+    env = DummyVecEnv([make])
+    env = VecNormalize(env, norm_obs=not isinstance(env.observation_space, Discrete))
     model = getattr(sb3, row.agent.removeprefix("SB3 "))("MlpPolicy", env, seed=seed).learn(row.steps)
-    score = mean_return(kind, lambda x: model.predict(env.normalize_obs(x), deterministic=True)[0], EPISODES)
-    return {"score": share(kind, score)}
+
+    def act(observation: Any) -> Any:
+        return model.predict(env.normalize_obs(observation), deterministic=True)[0][()]
+
+    if row.env in SIMULATORS:
+        return {"score": share(make, mean_return(make, act, EPISODES))}
+    return {"score": mean_return(make, act, episodes_of(row))}
+
+
+def episodes_of(row: Row) -> int:
+    return 10 if "-v5" in row.env else 100
 
 
 def file_of(out: Path, row: Row, seed: int) -> Path:
@@ -219,10 +242,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/defaults"))
     options = parser.parse_args()
     rows = SUITES[options.suite]
-    if options.peer and options.suite == "simulators":
-        rows = [each for row in rows for each in (row, row._replace(agent=f"SB3 {row.agent.upper()}"))]
+    chosen = [row for row in rows if re.search(options.only, row.label)]
+    if options.peer:
+        rows = chosen = [each for row in chosen for each in (row, *peer_rows(row))]
     options.out.mkdir(parents=True, exist_ok=True)
-    runs = [(row, seed) for seed in range(options.seeds) for row in rows if re.search(options.only, row.label)]
+    runs = [(row, seed) for seed in range(options.seeds) for row in chosen]
     with ProcessPoolExecutor(options.jobs) as pool:
         for job in [pool.submit(measure, options.out, *run) for run in runs if not file_of(options.out, *run).exists()]:
             job.result()
