@@ -70,10 +70,16 @@ def test_random_nested_spaces(seed, tmp_path):
         assert [action in actions for action in iterate(batch_space(actions, 3), batch)] == [True] * 3
 
 
-@pytest.mark.parametrize("name", ["a2c", "dqn", "ddqn", "ppo", "pqn", "rainbow", "iqn", "sac", "vpg", "vsarsa"])
-def test_a_masked_agent_never_takes_an_illegal_action(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ("a2c", "dqn", "ddqn", "ppo", "pqn", "rainbow", "iqn", "sac", "vpg", "vsarsa")),
+        ("ddqn", {"n_critics": 2}),
+    ],
+)
+def test_a_masked_agent_never_takes_an_illegal_action(name, settings, tmp_path):
     env = partial(Echo, Discrete(2), Discrete(6, start=-5), masked=True)  # it asserts that each action is legal
     extras = {"random_start": True} if "replay_start_size" in small(name) else {}
-    extras |= {"n_critics": 2} if name == "ddqn" else {}
+    extras |= settings
     run = train(name, env, steps=100, out=tmp_path, quiet=True, eval_exploration=0.5, **small(name), **extras)
     assert run.summary["finished"]
