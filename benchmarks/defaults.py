@@ -9,8 +9,8 @@
     guided       goals, limits and teachers
 
 Each result is kept as it comes, and a repeat runs only what is missing. `--peer` adds Stable-Baselines3's defaults with
-VecNormalize, where it has the agent and takes the spaces, and needs stable-baselines3. Some rows need minigrid,
-highway-env or gymnasium-robotics.
+VecNormalize (but for Discrete observations), where it has the agent and takes the spaces, and needs stable-baselines3.
+Some rows need minigrid, highway-env or gymnasium-robotics.
 """
 
 import argparse
@@ -186,11 +186,13 @@ def peers(row: Row, seed: int) -> dict[str, float]:
 
     make = maker(row.env)
     env = DummyVecEnv([make])
-    env = VecNormalize(env, norm_obs=not isinstance(env.observation_space, Discrete))
+    if is_normalized := not isinstance(env.observation_space, Discrete):  # SB3's DQN fails on those in VecNormalize
+        env = VecNormalize(env)
     model = getattr(sb3, row.agent.removeprefix("SB3 "))("MlpPolicy", env, seed=seed).learn(row.steps)
 
     def act(observation: Any) -> Any:
-        return model.predict(env.normalize_obs(observation), deterministic=True)[0][()]
+        shown = env.normalize_obs(observation) if is_normalized else observation
+        return model.predict(shown, deterministic=True)[0][()]
 
     if row.env in SIMULATORS:
         return {"score": share(make, mean_return(make, act, EPISODES))}
