@@ -34,7 +34,7 @@ class Teaching(Stateful):
 
     def __init__(self, kit: Kit, rule: Any) -> None:
         steps, offline = kit.task.schedule_steps, kit.task.updates
-        self._rule = rule and RulePolicy(rule, kit.observation_space, kit.action_space)
+        self._rule = rule and RulePolicy(rule, kit.observation_space, kit.action_space, kit.task.offsets)
         self._layout, self._lead = ActionLayout(kit.action_space), min(LEAD_SHARE * steps, LONGEST_LEAD)
         self._half_width = centre_and_half_width(self._layout.box)[1].clamp(min=1e-8).to(kit.device)
         self.lessons, self.has_cloned = ExperienceReplayBuffer(MOST_KEPT), not rule

@@ -3,7 +3,8 @@
 import logging
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from all.core import InputError, State, StateArray
+from all.core.offsets import Offsets, Path
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
 from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
@@ -32,6 +34,7 @@ class _Leaf:
         self.path, self.name, self.space = path, path_name(root, path), space
         self.shape, self.dtype = space.shape, tensor_dtype(space)
         self.is_float, self._is_text = self.dtype.kind == "f", isinstance(space, MultiBinary) and self.shape == (FLAGS,)
+        self.before_rounding: list[Callable[[np.ndarray], Any]] = []  # each gives other values, or `None`
         if not isinstance(space, Box):
             self.low = lowest(space)
             self.high = self.low + np.reshape(choices(space), space.shape) - 1
@@ -65,6 +68,8 @@ class _Leaf:
 
     def copied(self, batch: Any, n: int) -> Any:
         """A checked copy of a batch. A tensor of floats stays one, on its device."""
+        if self.before_rounding:
+            return self._rounded(self.checked(as_array(batch) if torch.is_tensor(batch) else batch, (n, *self.shape)))
         if isinstance(batch, torch.Tensor):
             if self.is_float and batch.shape == (n, *self.shape):
                 return batch.detach().to(torch.float32, copy=True)
@@ -77,11 +82,16 @@ class _Leaf:
         """A checked copy of one value from each environment."""
         try:
             batch = np.array(values)
-            if batch.dtype == self.dtype and batch.shape[1:] == self.shape:
+            if batch.dtype == self.dtype and batch.shape[1:] == self.shape and not self.before_rounding:
                 return batch
         except ValueError:
             pass  # `checked` says which value is ragged
-        return np.array([self.checked(value, self.shape) for value in values]).astype(self.dtype)
+        return self._rounded(np.array([self.checked(value, self.shape) for value in values]))
+
+    def _rounded(self, batch: np.ndarray) -> np.ndarray:
+        for function in self.before_rounding:
+            batch = batch if (changed := function(batch)) is None else changed
+        return batch.astype(self.dtype)
 
     def require_in_range(self, values: np.ndarray) -> None:
         outside = (values < self.low) | (values > self.high)
@@ -103,6 +113,17 @@ class StateReader:
         self._running: dict[int, dict[str, torch.Tensor]] = {}  # the flags of most rows, which their states share
         self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
         self.began_unmasked = self._has_warned = False
+
+    def subtract(self, offsets: Offsets) -> None:
+        for leaf in self._leaves:
+            if leaf.path in offsets.by_path:
+                leaf.before_rounding.append(partial(np.add, -offsets.by_path[leaf.path]))
+
+    def watch(self, watcher: Callable[[Path, np.ndarray], None]) -> None:
+        """It gets each batch of each Box as the environment gave it."""
+        for leaf in self._leaves:
+            if isinstance(leaf.space, Box):
+                leaf.before_rounding.insert(0, partial(watcher, leaf.path))
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""

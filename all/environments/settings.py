@@ -13,6 +13,11 @@ class EnvironmentSettings(Settings):
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
     max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
     wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
+    observation_offset: dict[str, Any] | None = setting(
+        None,
+        'JSON object of constants to subtract from columns, as {"observation[2]": 1.7e9}; auto finds those whose '
+        "variation float32 would lose",
+    )
     env_workers: int = setting(0, "worker processes for the environments; 0 runs them in the main process", at_least=0)
     single_copy: bool = setting(
         False, "use one environment instance for both training and evaluation; turned on if a second cannot be built"

@@ -14,6 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from all.core import InputError
 from all.core.extras import needs_extra
 from all.core.imports import import_object, reference_to
+from all.core.offsets import Offsets
 from all.core.state import Device
 from all.environments import atari
 from all.environments.adapter import GymVectorEnvironment
@@ -133,6 +134,12 @@ class Source:
         return environment
 
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
+        environment = self._build(settings, device)
+        if settings.observation_offset and not self.game:
+            environment.reader.subtract(Offsets(environment.state_space, settings.observation_offset))
+        return environment
+
+    def _build(self, settings: EnvironmentSettings, device: Device) -> VectorEnvironment:
         if self.game:
             return self.game.build(settings, device)
         settings = replace(settings, **self.resolve(settings))
@@ -153,11 +160,11 @@ class Source:
             )
         except IsAGame:  # only calling a factory shows what it makes
             self._become_game(self.reference or self.given)
-            return self.build(settings, device)
+            return self._build(settings, device)
         except IsABatch as made:
             self._batch_kwargs, self.given, self.is_ready_made = settings.env_kwargs, made.env, True
             weakref.finalize(self, self.given.close)
-            return self.build(settings, device)
+            return self._build(settings, device)
         except InputError:
             raise
         except (Exception, SystemExit) as error:

@@ -1,6 +1,5 @@
 """`all check ENV`: a few episodes of random actions, to find problems before training."""
 
-import copy
 import itertools
 import statistics
 import time
@@ -11,17 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from gymnasium.wrappers import TransformObservation
 
 from all.core import InputError, RunError
 from all.core.random import forked_random
-from all.core.spaces import leaf_spaces, space_tree
-from all.core.tree import path_name, tree_at, tree_leaves, tree_map, tree_paths
+from all.core.spaces import space_tree
+from all.core.tree import path_name, tree_leaves, tree_map, tree_paths
 from all.environments import VectorEnvironment
-from all.environments.copies import Copies, Group
 from all.experiments.launch import configured
 from all.policies.layout import ActionLayout
 from all.presets.auto import explanation
+from all.presets.probing import Ranges
 from all.presets.run_preset import RunPreset
 
 EPISODES, LEAST_STEPS, MOST_STEPS, SECONDS = 10, 300, 5_000, 15
@@ -87,11 +85,10 @@ def check(env: Any, **settings: Any) -> Check:
     found = Check(source.name, *spaces, explanation(preset)[0].replace("picked", "would pick"), preset.run.steps)
     one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")
     with closing(source.build(one)) as environment, forked_random(0):
-        is_precise = any(leaf.dtype == np.float64 for leaf in leaf_spaces(preset.observation_space))
-        exact = _keep_exact_observations(environment) if is_precise else []
+        ranges = Ranges(environment)
         try:
             states, actions = _play(environment, found)
-            _describe_observations(preset, states, exact, found)
+            _describe_observations(preset, ranges, found)
             _describe_rewards(states, found)
             found.repeats_from_seed = _repeats(environment, states, actions, found.seconds_per_step or 0)
             found.projected_seconds = preset.run.steps * (
@@ -108,19 +105,6 @@ def check(env: Any, **settings: Any) -> Check:
     if not found.episode_lengths:
         found.advice.append("no episode ended, so runs are scored by reward per step; --max-episode-steps sets a limit")
     return found
-
-
-def _keep_exact_observations(environment: VectorEnvironment) -> list[Any]:
-    """States hold float32, in which a small variation beside a large value is already gone."""
-    kept: list[Any] = []
-    if isinstance(environment, Copies) and isinstance(environment.group, Group):
-        environment.group.envs[0] = TransformObservation(environment.first, lambda x: _noted(x, kept), None)
-    return kept
-
-
-def _noted(observation: Any, kept: list[Any]) -> Any:
-    kept.append(copy.deepcopy(observation))
-    return observation
 
 
 def _play(environment: VectorEnvironment, found: Check) -> tuple[list[Any], list[Any]]:
@@ -142,34 +126,34 @@ def _play(environment: VectorEnvironment, found: Check) -> tuple[list[Any], list
     return states, actions
 
 
-def _describe_observations(preset: RunPreset, states: list[Any], exact: list[Any], found: Check) -> None:
+def _describe_observations(preset: RunPreset, ranges: Ranges, found: Check) -> None:
     for path, space in tree_paths(space_tree(preset.observation_space)):
         if not isinstance(space, Box):
             continue  # every step checks these
-        rows = [tree_at(state.observation, path)[0] for state in states]
-        if exact and space.dtype == np.float64:
-            rows = [tree_at(each, path) for each in exact]
-        values = np.stack([np.ravel(np.asarray(row)) for row in rows])
-        low, high, name = values.min(0).astype(float), values.max(0).astype(float), path_name("observation", path)
-        least, most = (bound.ravel().astype(values.dtype).astype(float) for bound in (space.low, space.high))
+        name, offsets = path_name("observation", path), preset.offsets.by_path.get(path, np.zeros(space.shape)).ravel()
+        low, high = (end.ravel().astype(float) for end in ranges.ends[path])
+        least, most = (bound.ravel().astype(float) for bound in (space.low, space.high))
         names = [f"{name}[{index}]" for index in range(len(low))] if 1 < len(low) <= MOST_COLUMNS else [name]
         for label, at in zip(names, np.array_split(np.arange(len(low)), len(names)), strict=True):
             declared = [float(end) if abs(end) < 1e30 else None for end in (least[at].min(), most[at].max())]
             found.observations.append(
                 {"name": label, "low": float(low[at].min()), "high": float(high[at].max()), "declared": declared}
             )
-            if (low[at] < least[at]).any() or (high[at] > most[at]).any():
+            if _is_beyond(least[at], low[at]) or _is_beyond(high[at], most[at]):
                 found.advice.append(f"{label} is outside its declared bounds at times; training does not rely on them")
             if len(at) == 1 and low[at] == high[at]:
                 found.advice.append(f"{label} never changed")
-            elif (
-                len(at) == 1
-                and space.dtype.kind == "f"
-                and high[at] - low[at] < FEWEST_LEVELS * np.spacing(np.float32(abs(high[at])))
+            elif len(at) == 1 and high[at] - low[at] < FEWEST_LEVELS * np.spacing(
+                np.float32(abs(high[at] - offsets[at]))
             ):
                 found.faults.append(
-                    f"{label} varies too little for float32 at its magnitude; subtract {low[at][0]:.6g}"
+                    f"{label} varies too little for float32 at its magnitude; subtract {low[at][0]:.15g}"
                 )
+
+
+def _is_beyond(greater: np.ndarray, lesser: np.ndarray) -> bool:
+    """A space's bounds may have been rounded, and its values not."""
+    return bool((greater.astype(np.float32) > lesser.astype(np.float32)).any())
 
 
 def _describe_rewards(states: list[Any], found: Check) -> None:

@@ -42,6 +42,7 @@ class LiveAgent:
             if self._preset.run.init:
                 inherit(self.learner, self._preset, self._preset.run.init)
         self._reader, self._writer = StateReader(observation_space, action_space), ActionWriter(action_space)
+        self._reader.subtract(self._preset.offsets)
         self._checkpoints: dict[Any, Checkpoint] = {}  # of the folders that are this agent's own
         self._started = time.monotonic()
 

@@ -113,6 +113,6 @@ def is_rule(given: Any) -> bool:
 
 
 def _following(rule: Any, preset: RunPreset, source: Any) -> Player:
-    policy = RulePolicy(rule, preset.observation_space, preset.action_space)
+    policy = RulePolicy(rule, preset.observation_space, preset.action_space, preset.offsets)
     bare = replace(preset, name=policy.name, bodies=BodySettings(), frame_space=preset.observation_space)
     return Player(bare, policy, source)

@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.core import Settings
+from all.core.offsets import Offsets
 from all.core.spaces import leaf_spaces, lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_map
 from all.nn.encoders import ImageLayout
@@ -29,6 +30,7 @@ class Task:
     bfloat16: bool
     updates: int  # on a dataset, before any step
     offline_fraction: float | None  # `None` with no dataset
+    offsets: Offsets  # that observations have had subtracted
 
 
 class PartSettings:

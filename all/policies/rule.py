@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from all.core import Agent, InputError, State
 from all.core.imports import import_object
+from all.core.offsets import Offsets
 from all.core.spaces import as_chosen, choices, lowest, space_tree
 from all.core.state import as_array
 from all.core.tree import Tree, tree_map
@@ -19,19 +20,19 @@ from all.policies.layout import ActionLayout
 class RulePolicy(Agent):
     """It gets and gives values as the environment does. `exploration` is the probability of a random action instead."""
 
-    def __init__(self, rule: Any, observation_space: Space, action_space: Space) -> None:
+    def __init__(self, rule: Any, observation_space: Space, action_space: Space, offsets: Offsets) -> None:
         self._rule: Callable[[Any], Any] = import_object(rule)
         if not callable(self._rule) or isinstance(self._rule, type):
             raise InputError(f"a rule must be a function from an observation to an action, not {self._rule!r:.60}")
         self._observations, self._actions = space_tree(observation_space), space_tree(action_space)
-        self._action_space, self._layout = action_space, ActionLayout(action_space)
+        self._action_space, self._layout, self._offsets = action_space, ActionLayout(action_space), offsets
         self.name, self.exploration = getattr(self._rule, "__name__", "rule"), 0.0
 
     def for_evaluation(self) -> "RulePolicy":
         return self
 
     def act(self, state: State) -> Tree:
-        observations = tree_map(as_array, state.observation)
+        observations = self._offsets.restored(tree_map(as_array, state.observation))
         rows = [self._action(observations, row, done) for row, done in enumerate(state.done.tolist())]
         actions = tree_map(lambda *leaves: torch.from_numpy(np.stack(leaves)), *rows)
         return self._layout.sometimes_random(actions, self.exploration, state) if self.exploration else actions
@@ -55,7 +56,9 @@ class RulePolicy(Agent):
 
 
 def _as_given(space: Any, value: np.ndarray) -> Any:
-    return int(value) if isinstance(space, Discrete) else value.astype(space.dtype)
+    if isinstance(space, Discrete):
+        return int(value)
+    return value.astype(np.float64 if value.dtype == np.float64 else space.dtype)
 
 
 def _checked(space: Any, action: Any) -> np.ndarray:

@@ -26,7 +26,8 @@ from all.parts.guidance import has_goals
 from all.parts.task import example_observation
 from all.presets.auto import AUTO, pick
 from all.presets.bodies import BodySettings
-from all.presets.families import choose_family, numbers_for
+from all.presets.families import GENERAL, choose_family, numbers_for
+from all.presets.probing import find_offsets
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.run_settings import EVALUATION_EPISODES, LONGEST_EPISODE, RunSettings
@@ -107,11 +108,28 @@ class RunBuilder:
                 if isinstance(one, Copies):
                     can_relabel = has_goals(one.state_space) and judges_goals(one.first)
                     chosen |= _count_copies(source, one, chosen)
+                if self._chooses_offsets(source) and (offsets := find_offsets(one, not source.is_ready_made)):
+                    chosen["observation_offset"] = offsets
         if spaces is None:
             raise InputError("a preset needs an environment: call env(...) before build()")
-        observation_space, action_space = spaces
-        if self.agent == AUTO:
-            return self.picked(spaces).build(spaces)
+        players = one.players if isinstance(one, Seats) else None
+        return self.picked(spaces)._preset(spaces, chosen, can_relabel, players)
+
+    def _chooses_offsets(self, source: Source) -> bool:
+        """Only where nothing but our own scaler reads observations, and nothing learned has fixed their meaning."""
+        given = self.settings
+        is_settled = given.get("dataset") is not None or given.get("init")
+        is_settled = is_settled or EnvironmentSettings.pick(given).observation_offset is not None
+        is_read = not isinstance(self.agent, str) or given.get("model") or given.get("body")
+        is_scaled = given.get("observation_scaler", "adaptive") == "adaptive"
+        return (
+            is_scaled and choose_family(self.family, source) == GENERAL and not (is_settled or is_read or source.game)
+        )
+
+    def _preset(
+        self, spaces: tuple[Space, Space], chosen: dict[str, Any], can_relabel: bool, players: Any
+    ) -> RunPreset:
+        source, (observation_space, action_space) = self.source, spaces
         recipe = recipe_for(self.agent, action_space)
         agent_type = recipe.form_for(action_space, self.title)
         family = choose_family(self.family, source)
@@ -144,8 +162,8 @@ class RunBuilder:
             frame_space = bodies.frame_space(observation_space, first, environment)
         fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
         preset = RunPreset(self.title, family, recipe, observation_space, action_space, frame_space, fires, *settings)
-        if isinstance(one, Seats) and not environment.share_policy:
-            preset = TeamPreset.of(preset, one.players)
+        if players and not environment.share_policy:
+            preset = TeamPreset.of(preset, players)
         return preset.resolved()
 
     def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:

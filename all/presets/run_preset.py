@@ -10,13 +10,15 @@ from gymnasium import Space
 from all.core import InputError, Settings
 from all.core.devices import best_device, require_device
 from all.core.errors import choose
+from all.core.offsets import Offsets
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
 from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
-from all.environments.settings import AtariSettings, EnvironmentSettings
+from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
+from all.memory.hindsight import ACHIEVED, DESIRED
 from all.parts import Kit
 from all.parts.cores import CoreSettings
 from all.parts.guidance import GuidanceSettings
@@ -67,6 +69,10 @@ class RunPreset:
         own = self.parts[GuidanceSettings]
         return dict(zip(own.cost, own.cost_limit, strict=True))
 
+    @property
+    def offsets(self) -> Offsets:
+        return Offsets(self.observation_space, self.environment.observation_offset)
+
     def in_another(self, env: Any, env_kwargs: dict[str, Any] | None) -> "RunPreset":
         """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments."""
         own = self.environment.env_kwargs if env is None else None
@@ -96,6 +102,7 @@ class RunPreset:
             self.run.precision == "bfloat16",
             self.run.offline_updates,
             None if self.run.dataset is None else self.run.offline_fraction,
+            self.offsets,
         )
 
     def check(self) -> None:
@@ -106,6 +113,10 @@ class RunPreset:
         has_bodies = bool(self.bodies.body) | getattr(self.environment, "raw_frames", False)
         if (guidance.hindsight or guidance.teacher) and has_bodies:
             raise InputError("--hindsight and --teacher need the environment's own observations, so no --body")
+        if self.offsets and (self.run.dataset is not None or isinstance(self.environment, GameSettings)):
+            raise InputError("--observation-offset, given or taken from --init, cannot apply to a dataset or a game")
+        if guidance.hindsight and self.offsets.by_path.keys() & {(ACHIEVED,), (DESIRED,)}:
+            raise InputError("--hindsight needs the environment's own goals, so they can have no --observation-offset")
         for agent in filter(None, (kit.lender, self.agent_type)):
             agent.check(kit)
         read = {name for group in self.recipe.uses(kind) for name in group.types()} | self.config.types().keys()

@@ -33,7 +33,7 @@ from all.presets.run_preset import RunPreset
 from all.serving.inspection import READINGS
 from all.serving.prediction import TrainedAgent
 from all.serving.spoken import described, spoken, with_words
-from all.serving.standalone import StandalonePolicy, input_dtype
+from all.serving.standalone import StandalonePolicy
 from all.storage.files import write_atomically, writing_to
 
 OPSET = 20  # the first with GELU
@@ -133,11 +133,7 @@ def _observations(preset: RunPreset, policy: StandalonePolicy, rows: int) -> lis
     space.seed(0)
 
     def draw() -> Tree:
-        observation = tree_map(
-            lambda leaf, values: torch.tensor(values).to(input_dtype(leaf)),
-            space_tree(preset.observation_space),
-            space.sample(),
-        )
+        observation = tree_map(lambda dtype, drawn: torch.tensor(drawn).to(dtype), policy.input_dtypes, space.sample())
         if policy.observes_mask:
             observation["action_mask"] = tree_map(torch.ones_like, observation["action_mask"])
         return observation

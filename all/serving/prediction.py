@@ -39,6 +39,7 @@ class TrainedAgent:
         self._learner, self.sampled = learner, learner.acts_by_sampling
         self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
         self._reader = StateReader(self.observation_space, self.action_space)
+        self._reader.subtract(preset.offsets)
         self._writer = ActionWriter(self.action_space)
         self._shortcut = Shortcut(preset, learner, self._writer)
 

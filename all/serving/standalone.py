@@ -47,6 +47,11 @@ class StandalonePolicy(nn.Module):
         self.observes_mask = bool(self.choices) and is_observed
         self.takes_mask = bool(self.choices) and masked and not is_observed
         self._example = example_observation(preset.observation_space)
+        self._offsets = {path: values.tolist() for path, values in preset.offsets.by_path.items()}
+        self.input_dtypes = tree_like(
+            self._observations,
+            [input_dtype(leaf, path in self._offsets) for path, leaf in tree_paths(self._observations)],
+        )
         with _NetworksUsed(learner) as used:
             self._layout = self._step(*self._example_inputs(2), None)[1]
         self.networks = used  # critics are left out, unless acting uses them
@@ -73,14 +78,13 @@ class StandalonePolicy(nn.Module):
 
     def _example_inputs(self, rows: int) -> tuple[Tree, Any]:
         observation = tree_map(
-            lambda space, leaf: torch.stack([leaf] * rows).to(input_dtype(space)), self._observations, self._example
+            lambda dtype, leaf: torch.stack([leaf] * rows).to(dtype), self.input_dtypes, self._example
         )
         return observation, torch.ones(rows, self.choices, dtype=torch.bool) if self.takes_mask else None
 
     def _step(self, observation: Tree, mask: Tensor | None, memory: Tree) -> tuple[Tree, Tree, list[Tensor]]:
-        observation = tree_map(
-            lambda space, leaf: leaf.to(_torch_dtype(tensor_dtype(space))), self._observations, observation
-        )
+        leaves = [self._read(path, space, tree_at(observation, path)) for path, space in tree_paths(self._observations)]
+        observation = tree_like(self._observations, leaves)
         mask = self._flat_mask(observation["action_mask"]) if self.observes_mask else mask
         fields = {"observation": observation, **({} if mask is None else {"action_mask": mask.bool()})}
         states = StateArray(fields, tree_leaves(observation)[0].shape[:1])
@@ -112,6 +116,12 @@ class StandalonePolicy(nn.Module):
             return actions
 
         return tree_map(_in_own_units, self._actions, ask(states)), after, readings
+
+    def _read(self, path: tuple[Any, ...], space: Any, values: Tensor) -> Tensor:
+        """What `StateReader` gives."""
+        if path in self._offsets:
+            values = values - torch.tensor(self._offsets[path], dtype=values.dtype)
+        return values.to(_torch_dtype(tensor_dtype(space)))
 
     def _stacked(self, states: StateArray, earlier: Tree, started: Tensor) -> tuple[Tree, Tree]:
         """What `FrameStack` gives, and all of it but the oldest frame."""
@@ -148,9 +158,9 @@ class _NetworksUsed:
             hook.remove()
 
 
-def input_dtype(space: Any) -> torch.dtype:
+def input_dtype(space: Any, has_offset: bool = False) -> torch.dtype:
     """The space's own, so that observations pass as they come; but networks see float32."""
-    return torch.float32 if space.dtype.kind == "f" else _torch_dtype(space.dtype)
+    return _torch_dtype(space.dtype) if space.dtype.kind != "f" else torch.float64 if has_offset else torch.float32
 
 
 def _torch_dtype(dtype: np.dtype) -> torch.dtype:

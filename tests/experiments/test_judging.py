@@ -226,8 +226,9 @@ def test_check_reports_what_it_finds(command):
     assert (status, found["repeats_from_seed"]) == (0, False)
     assert found["rewards"]["nonzero"] == pytest.approx(0.2, abs=0.07)
     assert "outside its declared bounds" in found["advice"][0]
-    status, result, messages = command(f"""check {NAME}:Drifting --env-kwargs '{{"offset": 1.7e9}}'""")
-    assert (status, "random steps" in result, "subtract 1.7e+09" in messages) == (2, True, True)
+    far = """--env-kwargs '{"offset": 1.7e9}' --observation-offset {}"""
+    status, result, messages = command(f"check {NAME}:Drifting {far}")
+    assert (status, "random steps" in result, "subtract 1700000000" in messages) == (2, True, True)
     with pytest.raises(InputError, match="not finite"):
         check(lambda: Faulty("nan"))
 

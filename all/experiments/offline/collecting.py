@@ -1,7 +1,7 @@
 """Collects a dataset by running a saved policy."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,8 @@ def collect(
                 progress.update(min(recorder.settled, wanted.steps))
         finally:
             progress.close(min(recorder.settled, wanted.steps))
-        dataset = Dataset(**assemble(recorder.log(wanted.steps), spaces))
+        log = recorder.log(wanted.steps)
+        dataset = Dataset(**assemble(replace(log, observations=preset.offsets.restored(log.observations)), spaces))
         is_here = isinstance(environment, Copies) and not (source.is_atari or preset.environment.env_workers)
         write_minari(
             out,
