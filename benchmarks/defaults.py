@@ -60,6 +60,10 @@ SUITES = {
     "few-steps": [
         *(Row(name, "auto", 15_000) for name in SIMULATORS),
         Row("Pendulum-v1", "xqc", 4_000),
+        *(
+            Row("Pendulum-v1", agent, 12_000, {"wrapper": "benchmarks.puzzles:NoiseColumns"})
+            for agent in ("sac", "td3", "ddpg", "tqc", "xqc")
+        ),
         Row("CartPole-v1", "auto", 10_000),
         Row("Acrobot-v1", "auto", 15_000),
         Row("LunarLander-v3", "auto", 50_000),
@@ -168,7 +172,7 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
 
 
 def peer_rows(row: Row) -> list[Row]:
-    if row in SUITES["guided"] or row.env.startswith("minigrid"):
+    if row in SUITES["guided"] or "wrapper" in row.settings or row.env.startswith("minigrid"):
         return []
     with maker(row.env)() as env:
         agents = ("ppo", "dqn" if isinstance(env.action_space, Discrete) else "sac")
@@ -225,6 +229,7 @@ def table(out: Path, rows: list[Row], seeds: int) -> str:
             seconds = statistics.median(each.pop("seconds") for each in results)
             scores = ", ".join(map(_shown, results))
             task = " ".join([row.env.rpartition(":")[2], *map(str, row.settings.get("env_kwargs", {}).values())])
+            task += "".join(f" in {name}" for name in row.settings.get("wrapper", "").split(":")[1:])
             lines.append(f"| {task} | `{row.agent}` | {row.steps:,} | {scores} | {seconds:.0f} |")
     return "\n".join(lines)
 

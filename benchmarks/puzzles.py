@@ -63,3 +63,14 @@ class SpeedLimit(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         *rest, info = super().step(action)
         return *rest, {**info, "speeding": float(info["x_velocity"] > 0.7402)}
+
+
+class NoiseColumns(gymnasium.ObservationWrapper):
+    """60 more sensors, which say nothing."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.observation_space = Box(-np.inf, np.inf, (env.observation_space.shape[0] + 60,))
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return np.append(observation, self.np_random.normal(size=60)).astype(np.float32)

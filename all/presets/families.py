@@ -2,8 +2,8 @@
 
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `goals`; `limited`; `taught`.
-`with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the environment of that name.
+of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `goals`; `limited`;
+`taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
@@ -30,7 +30,7 @@ from all.presets.run_settings import RunSettings
 
 GENERAL = "general"
 SHORT_RUN, LONG_RUN = 10_000, 200_000  # steps
-WIDE_TASK = 14  # numbers in an observation and an action
+WIDE_TASK, CROWDED_TASK = 14, 32  # numbers in an observation and an action
 
 
 @functools.cache
@@ -78,7 +78,10 @@ def numbers_for(
     usual = _layered(recipe, lineage(_benchmark_family(source) or base), [*traits, name, *cores])["steps"]
     steps = RunSettings.pick({"steps": usual, **chosen}).steps
     traits += ["short"] * (steps <= SHORT_RUN) + ["long"] * (steps >= LONG_RUN)
-    traits += ["wide"] * (sum(math.prod(leaf.shape) for space in spaces for leaf in leaf_spaces(space)) >= WIDE_TASK)
+    width = sum(math.prod(leaf.shape) for space in spaces for leaf in leaf_spaces(space))
+    # A crowded task's critic has a fixed support, which other scales of reward, or a user's own update, may not fit.
+    is_rescaled = recipe.lenders or has_goals or chosen.keys() & {"reward_scaler", "reward_scale", "cost"}
+    traits += ["wide"] * (width >= WIDE_TASK) + ["crowded"] * (width >= CROWDED_TASK and not is_rescaled)
     is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
     traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
     numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}

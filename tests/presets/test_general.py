@@ -190,3 +190,21 @@ def test_a_plugin_registers_its_environments_and_an_unknown_id_gets_a_hint(comma
 def test_goals_bring_hindsight_and_one_step_returns(name):
     settings = RunBuilder(name).env(BitFlip).build().hyperparameters
     assert (settings["hindsight"], settings["n_steps"]) == (0.8, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "settings", "critic"),
+    [
+        ("sac", 30, {}, ("layer", "categorical")),
+        ("td3", 30, {}, ("layer", "categorical")),
+        ("sac", 29, {}, ("none", "mean")),
+        ("sac", 30, {"reward_scaler": "none"}, ("none", "mean")),
+        ("td3", 30, {"reward_scale": 100}, ("none", "mean")),
+        ("tqc", 30, {}, ("none", "qr")),
+        ("xqc", 30, {}, ("batch", "categorical")),
+        ("td3bc", 30, {}, ("none", "mean")),
+    ],
+)
+def test_many_columns_get_a_categorical_critic_where_its_support_fits(name, columns, settings, critic):
+    chosen = RunBuilder(name, settings=settings, own_loop=True).build((Box(0, 1, (columns,)), ACTIONS["continuous"]))
+    assert (chosen.hyperparameters["norm"], chosen.hyperparameters["q_head"]) == critic
