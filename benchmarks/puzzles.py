@@ -1,4 +1,4 @@
-"""A task with goals and a task with a limit, whose best scores are known."""
+"""Small tasks with a goal, a limit or useless columns, whose best scores are known."""
 
 from typing import Any
 
