@@ -2,8 +2,9 @@
 
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `goals`; `limited`;
-`taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the environment of that name.
+of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `goals`;
+`limited`; `taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the
+environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
