@@ -2,9 +2,9 @@
 
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `goals`;
-`limited`; `taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for the
-environment of that name.
+of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `drifting`;
+`goals`; `limited`; `taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for
+the environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
@@ -30,7 +30,7 @@ from all.presets.registry import Recipe, action_kind
 from all.presets.run_settings import RunSettings
 
 GENERAL = "general"
-SHORT_RUN, LONG_RUN = 10_000, 200_000  # steps
+SHORT_RUN, DRIFTING_RUN, LONG_RUN = 10_000, 50_000, 200_000  # steps
 WIDE_TASK, CROWDED_TASK = 14, 32  # numbers in an observation and an action
 
 
@@ -83,6 +83,9 @@ def numbers_for(
     # A crowded task's critic has a fixed support, which other scales of reward, or a user's own update, may not fit.
     is_rescaled = recipe.lenders or has_goals or chosen.keys() & {"reward_scaler", "reward_scale", "cost"}
     traits += ["wide"] * (width >= WIDE_TASK) + ["crowded"] * (width >= CROWDED_TASK and not is_rescaled)
+    # Values drift upward in a plain head. A user's own update may be written for a single critic.
+    is_plain = {**recipe.numbers, **chosen}.get("q_head", "mean") == "mean" and core == "none"
+    traits += ["drifting"] * (steps > DRIFTING_RUN and is_plain and not recipe.lenders and not has_goals)
     is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
     traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
     numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 
 from all import Run, build, load, train
 from all.drivers.horizon import Horizon, discount_for
+from all.drivers.replay import ReplayAgent
 from all.drivers.rewards import RewardScaler
 from all.nn import Scaler
 from all.presets.run_builder import RunBuilder
@@ -208,3 +209,29 @@ def test_goals_bring_hindsight_and_one_step_returns(name):
 def test_many_columns_get_a_categorical_critic_where_its_support_fits(name, columns, settings, critic):
     chosen = RunBuilder(name, settings=settings, own_loop=True).build((Box(0, 1, (columns,)), ACTIONS["continuous"]))
     assert (chosen.hyperparameters["norm"], chosen.hyperparameters["q_head"]) == critic
+
+
+class Borrower(ReplayAgent):
+    presets = "dqn"
+
+    def update(self, batch):
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "settings", "critics"),
+    [
+        ("dqn", Counting, {}, 2),
+        ("ddqn", Counting, {}, 2),
+        ("auto", Counting, {}, 2),
+        ("dqn", Counting, {"steps": 50_000}, 1),
+        ("dqn", Counting, {"q_head": "qr"}, 1),
+        ("dqn", Counting, {"core": "gru"}, 1),
+        ("dqn", BitFlip, {}, 1),
+        ("rainbow", Counting, {}, 1),
+        (Borrower, Counting, {}, 1),
+    ],
+)
+def test_longer_runs_of_plain_dqn_get_a_second_critic(name, env, settings, critics):
+    preset = RunBuilder(name).env(env).hyperparameters(**{"steps": 50_001, **settings}).build()
+    assert preset.hyperparameters["n_critics"] == critics
