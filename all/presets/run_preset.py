@@ -149,7 +149,8 @@ class RunPreset:
         self.check()
         n_envs, sees_images = self.environment.n_envs, has_images(task.observation_space, task.frames)
         batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
-        is_large = sees_images or (max(self.parts[NetworkSettings].hidden, default=0) >= 256 and batch >= 128)
+        width = max(self.parts[NetworkSettings].hidden, default=0)
+        is_large = sees_images or (width >= 256 and batch >= 128) or batch >= 2_048
         updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
         updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.parts[CoreSettings].core != "none" else 1
         repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING

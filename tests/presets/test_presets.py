@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from all.core import InputError
 from all.core.saving import find
 from all.core.spaces import leaf_spaces
+from all.core.threads import torch_threads
 from all.environments import GymEnvironment
 from all.environments.settings import AtariSettings, GameSettings
 from all.nn.images import IMAGE_ENCODERS
@@ -65,6 +66,13 @@ def test_builders_are_immutable_and_take_an_environment():
 @pytest.mark.parametrize(("steps", "expected"), [(2_000, "off"), (200_000, "on")])
 def test_auto_compiles_only_long_runs(steps, expected):
     assert classic_control.dqn.env("CartPole-v1").hyperparameters(steps=steps).build().run.compile == expected
+
+
+@pytest.mark.parametrize(("width", "batch", "threads"), [(64, 256, 1), (256, 64, 1), (256, 128, 3), (64, 2_048, 3)])
+def test_threads_go_to_wide_layers_and_large_minibatches(width, batch, threads):
+    builder = classic_control.ppo.env("CartPole-v1").hyperparameters(hidden=[width], minibatch_size=batch, n_steps=256)
+    with torch_threads(3):
+        assert builder.build().run.threads == threads
 
 
 @pytest.mark.parametrize(("abilities", "precision"), [({}, "float32"), ({"avx512_bf16": True}, "bfloat16")])
