@@ -1,5 +1,6 @@
 """Atomic writes and checked reads of JSON and safetensors files. Nothing is pickled."""
 
+import functools
 import json
 import os
 import zlib
@@ -34,12 +35,12 @@ def writing_to(path: Path) -> Iterator[None]:
         raise InputError(f"cannot write to {path}: {error.strerror}") from None
 
 
-def write_atomically(path: Path, data: bytes, backup: Path | None = None) -> None:
+def write_atomically(path: Path, *pieces: bytes | memoryview, backup: Path | None = None) -> None:
     """The file that it replaces becomes `backup`."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         if backup and path.exists():
@@ -97,7 +98,7 @@ def write_tree(path: Path, tree: Any, backup: Path | None = None) -> None:
             identity = value.data_ptr(), value.device, value.shape, value.stride(), value.dtype
             if identity not in names:
                 names[identity] = name if name not in tensors else f"{name}#{len(tensors)}"
-                tensors[names[identity]] = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+                tensors[names[identity]] = value.detach().cpu().contiguous()
             return {"tensor": names[identity]}
         if isinstance(value, dict):
             return {"dict": [[pack(key, name), pack(item, f"{name}/{key}".lstrip("/"))] for key, item in value.items()]}
@@ -111,7 +112,33 @@ def write_tree(path: Path, tree: Any, backup: Path | None = None) -> None:
     crc32 = _checksum(layout + facts.get(FACTS, ""), tensors)
     # One key, because safetensors writes several in a random order, and equal weights should give equal files.
     header = json.dumps({"format_version": FORMAT_VERSION, "crc32": crc32, "layout": layout, **facts})
-    write_atomically(path, safetensors.torch.save(tensors, {"all": header}), backup)
+    pieces = _as_safetensors(tensors, {"all": header})
+    tensors.clear()  # `pack` is in a cycle, and would keep them until a rare full collection
+    write_atomically(path, *pieces, backup=backup)
+
+
+def _as_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str]) -> list[bytes | memoryview]:
+    """The file's pieces, which share the tensors' memory. The library's own writer would make two copies of it."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # each then starts aligned
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.nbytes
+        entries[name] = {"dtype": _type_name(tensor.dtype), "shape": tensor.shape, "data_offsets": [start, end]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return [len(header).to_bytes(8, "little"), header, *(_bytes_of(tensors[name]) for name in names)]
+
+
+@functools.cache
+def _type_name(dtype: torch.dtype) -> str:
+    return json.loads(safetensors.torch.save({"one": torch.empty(0, dtype=dtype)})[8:])["one"]["dtype"]
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    # Strided anew, since torch counts a single value as contiguous whatever its stride.
+    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data
 
 
 def read_tree(path: Path, with_facts: bool = False) -> Any:
@@ -146,6 +173,5 @@ def read_tree(path: Path, with_facts: bool = False) -> Any:
 def _checksum(layout: str, tensors: dict[str, Tensor]) -> int:
     checksum = zlib.crc32(layout.encode())
     for name in sorted(tensors):
-        if tensors[name].numel():
-            checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+        checksum = zlib.crc32(_bytes_of(tensors[name]), checksum)
     return checksum
