@@ -235,3 +235,8 @@ class Borrower(ReplayAgent):
 def test_longer_runs_of_plain_dqn_get_a_second_critic(name, env, settings, critics):
     preset = RunBuilder(name).env(env).hyperparameters(**{"steps": 50_001, **settings}).build()
     assert preset.hyperparameters["n_critics"] == critics
+
+
+@pytest.mark.parametrize(("name", "scale"), [("qrdqn", 3), ("dqn", 1), ("c51", 1)])
+def test_qrdqn_gets_larger_values_than_its_relatives(name, scale):
+    assert RunBuilder(name).env(Counting).build().hyperparameters["reward_scale"] == scale
