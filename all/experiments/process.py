@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+from all.core.crowding import sharing_cores
 from all.core.random import forked_random
 from all.core.threads import torch_threads
 
@@ -26,7 +27,7 @@ def torch_for_run(threads: int | None, seed: int) -> Iterator[None]:
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
     _keep_freed_memory()
     try:
-        with torch_threads(threads), forked_random(seed):
+        with torch_threads(threads), sharing_cores(), forked_random(seed):
             yield
     finally:
         torch.set_flush_denormal(False)
