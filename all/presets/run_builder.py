@@ -16,6 +16,7 @@ from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import convert, flag
+from all.drivers.learner import Learner
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.games.seats import Seats
@@ -144,7 +145,7 @@ class RunBuilder:
         if recipe.lenders:  # a user's captured update may read γ from its config, and would freeze it
             values["adapt_discount"] = False
         require_known(chosen, groups, self.title)
-        values |= _implied(chosen, issubclass(agent_type, ReplayAgent)) | chosen
+        values |= _support(values, chosen) | _implied(chosen, issubclass(agent_type, ReplayAgent)) | chosen
         values |= _measured(values)
         values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
         if self.own_loop:
@@ -238,6 +239,15 @@ def _implied(chosen: Mapping[str, Any], replays: bool) -> dict[str, Any]:
     if run.eval_every == 0:
         implied["eval_episodes"] = 0
     return implied
+
+
+def _support(defaults: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, float]:
+    """A default support for the adaptive scaler's returns follows the factor on them."""
+    values = {**defaults, **chosen}
+    if not defaults.get("reward_scaler") == values.get("reward_scaler") == "adaptive":
+        return {}
+    scale = Learner.Config.pick(values).reward_scale
+    return {end: scale * defaults[end] for end in ("v_min", "v_max") if end in defaults}
 
 
 def _measured(values: Mapping[str, Any]) -> dict[str, Any]:

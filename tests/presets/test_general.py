@@ -240,3 +240,18 @@ def test_longer_runs_of_plain_dqn_get_a_second_critic(name, env, settings, criti
 @pytest.mark.parametrize(("name", "scale"), [("qrdqn", 3), ("dqn", 1), ("c51", 1)])
 def test_qrdqn_gets_larger_values_than_its_relatives(name, scale):
     assert RunBuilder(name).env(Counting).build().hyperparameters["reward_scale"] == scale
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "settings", "support"),
+    [
+        ("c51", "CartPole-v1", {}, (-6, 6)),
+        ("qrdqn", "CartPole-v1", {"q_head": "categorical"}, (-18, 18)),
+        ("c51", "CartPole-v1", {"reward_scale": "10", "v_min": 0}, (0, 60)),
+        ("xqc", "Pendulum-v1", {"reward_scale": 0.5}, (-2.5, 2.5)),
+        ("c51", "CartPole-v1", {"reward_scale": 0.1, "reward_scaler": "none"}, (-6, 6)),
+    ],
+)
+def test_the_default_support_follows_the_reward_scale(name, env, settings, support):
+    values = RunBuilder(name).env(env).hyperparameters(**settings).build().hyperparameters
+    assert (values["v_min"], values["v_max"]) == support
