@@ -3,7 +3,8 @@
     python benchmarks/defaults.py SUITE [--only REGEX] [--seeds N] [--jobs N] [--peer] [--out runs/defaults]
 
     simulators   the ten of simulators.py, as the share of the way from random play to a tuned rule
-    few-steps    the same with `auto` and 15,000 steps, and standard tasks at small budgets
+    unseen       the seven of simulators_unseen.py, likewise, with `auto`
+    few-steps    the ten with `auto` and 15,000 steps, and standard tasks at small budgets
     standard     Gymnasium's tasks, registered under other names, and other people's suites
     scores       the rows of scores.py, under other names
     guided       goals, limits and teachers
@@ -28,15 +29,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from all import load, train
 from all.environments.names import folder_name, look_up
 from benchmarks import puzzles, simulators
+from benchmarks.simulators_unseen import UNSEEN
 
-SIMULATORS = {kind.__name__: kind for kind in (*simulators.TUNING, *simulators.HELD_OUT)}
+TEN = [kind.__name__ for kind in (*simulators.TUNING, *simulators.HELD_OUT)]
+SIMULATORS = {kind.__name__: kind for kind in (*simulators.TUNING, *simulators.HELD_OUT, *UNSEEN)}
 EPISODES = 200
 
 
@@ -56,9 +59,10 @@ def replay_agent(name: str) -> tuple[str, int]:
 
 
 SUITES = {
-    "simulators": [Row(name, *each) for name in SIMULATORS for each in (("ppo", 100_000), replay_agent(name))],
+    "simulators": [Row(name, *each) for name in TEN for each in (("ppo", 100_000), replay_agent(name))],
+    "unseen": [Row(kind.__name__, "auto", 100_000) for kind in UNSEEN],
     "few-steps": [
-        *(Row(name, "auto", 15_000) for name in SIMULATORS),
+        *(Row(name, "auto", 15_000) for name in TEN),
         Row("Pendulum-v1", "xqc", 4_000),
         *(
             Row("Pendulum-v1", agent, 12_000, {"wrapper": "benchmarks.puzzles:NoiseColumns"})
@@ -86,8 +90,9 @@ SUITES = {
     ],
     "scores": [
         *(Row("CartPole-v1", agent, 50_000) for agent in ("dqn", "ddqn", "c51", "qrdqn", "iqn", "fqf", "rainbow")),
-        *(Row("CartPole-v1", agent, 100_000) for agent in ("ppo", "pqn", "sac", "vpg", "vac", "vqn", "vsarsa")),
+        *(Row("CartPole-v1", agent, 100_000) for agent in ("ppo", "pqn", "sac", "vac", "vqn", "vsarsa")),
         Row("CartPole-v1", "a2c", 200_000),
+        Row("CartPole-v1", "vpg", 500_000),
         *(Row("Acrobot-v1", agent, 60_000) for agent in ("dqn", "rainbow")),
         Row("MountainCar-v0", "dqn", 80_000),
         *(Row("Pendulum-v1", agent, 15_000) for agent in ("ddpg", "td3", "sac", "tqc")),
@@ -175,7 +180,7 @@ def peer_rows(row: Row) -> list[Row]:
     if row in SUITES["guided"] or "wrapper" in row.settings or row.env.startswith("minigrid"):
         return []
     with maker(row.env)() as env:
-        agents = ("ppo", "dqn" if isinstance(env.action_space, Discrete) else "sac")
+        agents = ("ppo", *{Discrete: ["dqn"], Box: ["sac"]}.get(type(env.action_space), []))
     agents = agents if row.agent == "auto" else {row.agent} & {*agents, "a2c", "ddpg", "td3"}
     return [row._replace(agent=f"SB3 {agent.upper()}") for agent in agents]
 
