@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from all.approximation.approximation import Approximation
 from all.core import State
-from all.functional import project
+from all.functional import huber, project
 from all.nn import Returns, RLNetwork
 from all.nn.critics import Critics, beside
 from all.nn.layers import ActionRange
@@ -104,7 +104,7 @@ class _DiscreteValues(RLNetwork):
     def forward(self, state: State, actions: Any = None, whole: bool = False) -> Any:
         outputs = self.model(self.inputs(state))
         is_plain = isinstance(outputs, Tensor)
-        returns = MeanReturns.around(outputs.unsqueeze(0), robust=True) if is_plain else outputs
+        returns = MeanReturns.around(outputs.unsqueeze(0), huber) if is_plain else outputs
         if actions is not None:
             returns = returns.of(_flat_indices(actions, state))
         return returns if whole else _expected(returns, state)
@@ -149,7 +149,7 @@ class _ContinuousValues(RLNetwork):
             returns = self.model(self.inputs(state), actions)
             return returns if self.hybrid else returns.only_action()
         outputs = self.model(beside(self.inputs(state).flatten(1), actions))
-        return MeanReturns.around(outputs.reshape(1, -1), robust=False)
+        return MeanReturns.around(outputs.reshape(1, -1))
 
 
 def _flat_indices(actions: Any, state: State) -> Tensor:

@@ -11,6 +11,11 @@ def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
     return (targets - predictions).square()
 
 
+def half_squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
+    """`huber` with no threshold."""
+    return 0.5 * squared_error(predictions, targets)
+
+
 def huber(predictions: Tensor, targets: Tensor) -> Tensor:
     """u²/2 within ±1, and |u| − 1/2 beyond, where u is the error."""
     require_same_shape(predictions=predictions, targets=targets)

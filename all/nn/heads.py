@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from all.functional.losses import fraction_gradient
+from all.functional.losses import fraction_gradient, squared_error
 from all.nn.layers import Exploring
-from all.nn.returns import CategoricalReturns, MeanReturns, QuantileReturns, Returns
+from all.nn.returns import CategoricalReturns, Criterion, MeanReturns, QuantileReturns, Returns
 
 # Given K, builds the layers from features to K numbers for each action, flat.
 Outputs = Callable[[int], nn.Module]
@@ -16,12 +16,12 @@ COSINES = 64
 
 
 class MeanHead(nn.Module):
-    def __init__(self, outputs: Outputs, robust: bool) -> None:
+    def __init__(self, outputs: Outputs, criterion: Criterion = squared_error) -> None:
         super().__init__()
-        self.outputs, self.robust = outputs(1), robust
+        self.outputs, self.criterion = outputs(1), criterion
 
     def forward(self, features: Tensor) -> Returns:
-        return MeanReturns.around(self.outputs(features), self.robust)
+        return MeanReturns.around(self.outputs(features), self.criterion)
 
 
 class CategoricalHead(nn.Module):

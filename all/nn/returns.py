@@ -9,8 +9,9 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
-from all.functional import huber, project, quantile_huber, squared_error
+from all.functional import project, quantile_huber, squared_error
 
+Criterion = Callable[[Tensor, Tensor], Tensor]  # of predictions and targets
 Reduction = Literal["min", "max", "mean", "mix", "none"]
 
 
@@ -103,17 +104,17 @@ class Returns:
 
 @dataclasses.dataclass(frozen=True)
 class MeanReturns(Returns):
-    """One number: the expected return. `robust` chooses the Huber loss over the squared error."""
+    """One number: the expected return."""
 
-    robust: bool
+    criterion: Criterion
 
     @classmethod
-    def around(cls, means: Tensor, robust: bool) -> MeanReturns:
+    def around(cls, means: Tensor, criterion: Criterion = squared_error) -> MeanReturns:
         values = means.unsqueeze(-1)
-        return cls(values, torch.ones_like(values), robust)
+        return cls(values, torch.ones_like(values), criterion)
 
     def loss(self, targets: Returns) -> Tensor:
-        return (huber if self.robust else squared_error)(self.mean, self._for_each_critic(targets).mean)
+        return self.criterion(self.mean, self._for_each_critic(targets).mean)
 
     def error(self, targets: Returns) -> Tensor:
         return (targets.mean - self.mean).detach().abs().mean(0)

@@ -11,6 +11,7 @@ from torch import nn
 from all.approximation import FixedTarget, PolyakTarget, QContinuous, QNetwork, TargetNetwork, VNetwork
 from all.core import InputError, Settings, setting
 from all.core.spaces import choices
+from all.functional.losses import half_squared_error, huber, squared_error
 from all.nn import CategoricalDueling
 from all.nn.critics import Critics, Torso
 from all.nn.heads import CategoricalHead, FractionHead, ImplicitQuantileHead, MeanHead, QuantileHead
@@ -28,6 +29,9 @@ class CriticSettings(Settings):
 
     q_head: Literal["mean", "categorical", "qr", "iqn", "fqf"] = setting(
         "mean", "what a critic predicts: the mean return, or its distribution"
+    )
+    huber: bool = setting(
+        True, "discrete actions: the mean head has the Huber loss, which underrates rare large rewards"
     )
     n_atoms: int = setting(51, "atoms of the categorical head", at_least=2, at_most=1_000)
     v_min: float = setting(-10.0, "lowest atom, as a return after reward scaling")
@@ -128,7 +132,7 @@ def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:
         return CategoricalDueling(stream(k), stream(choices * k)) if is_dueling else stream(choices * k)
 
     head: Any = {
-        "mean": partial(MeanHead, outputs, robust=not values),
+        "mean": partial(MeanHead, outputs, squared_error if values else huber if own.huber else half_squared_error),
         "categorical": partial(CategoricalHead, outputs, own.n_atoms, own.v_min, own.v_max),
         "qr": partial(QuantileHead, outputs, own.quantiles),
         "iqn": partial(ImplicitQuantileHead, outputs, width, own.quantiles),

@@ -33,7 +33,7 @@ def rows(observations, actions):
 def lines(*coefficients):
     """Critics that each give c + m·action, from pairs (c, m)."""
     layers = [linear([[0, slope]], [intercept]) for intercept, slope in coefficients]
-    heads = [MeanHead(lambda k, x=x: x, False) for x in layers]
+    heads = [MeanHead(lambda k, x=x: x) for x in layers]
     return part(QContinuous, Critics([Torso(nn.Identity(), nn.Identity()) for _ in layers], heads))
 
 
@@ -228,7 +228,7 @@ def test_crr_resamples_by_softmax():
 
 def test_td3bc():
     space = Box(0, 100, (1,))
-    model = Critics([Torso(nn.Identity(), nn.Identity())], [MeanHead(lambda k: linear([[1, 1]]), False)])
+    model = Critics([Torso(nn.Identity(), nn.Identity())], [MeanHead(lambda k: linear([[1, 1]]))])
     policy = DeterministicPolicy(actor := constant(0), torch.optim.SGD(actor.parameters(), 1), space)
     agent = replay_agent(offline.TD3BC, q=part(QContinuous, model, space=space), policy=policy)
     logged = 50 + 50 * 0.1**0.5
@@ -260,7 +260,7 @@ def test_plas(residual, action):
 @pytest.mark.parametrize("is_logged", [0.0, 1.0])
 def test_rebrac(is_logged):
     space = Box(0, 4, (1,))
-    heads = [MeanHead(lambda k, x=x: x, False) for x in (linear([[0, 1]], [9]), linear([[0, 2]], [4]))]
+    heads = [MeanHead(lambda k, x=x: x) for x in (linear([[0, 1]], [9]), linear([[0, 2]], [4]))]
     q = part(QContinuous, Critics([Torso(nn.Identity(), nn.Identity()) for _ in heads], heads), space=space)
     # In half-widths, the policy gives 0. There the critics give 9 and 4.
     policy = DeterministicPolicy(actor := constant(0), torch.optim.SGD(actor.parameters(), 1), space)

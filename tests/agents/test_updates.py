@@ -34,7 +34,7 @@ def constant(*outputs):
     return linear([[0]] * len(outputs), list(outputs))
 
 
-def critics(*values, slope=None, head=lambda outputs: MeanHead(outputs, False)):
+def critics(*values, slope=None, head=MeanHead):
     """Each critic gives its `values`, plus `slope` times a continuous action."""
     layers = [constant(*each) if slope is None else linear([[0, slope]] * len(each), each) for each in values]
     return Critics([Torso(nn.Identity(), nn.Identity()) for _ in values], [head(lambda k, x=x: x) for x in layers])

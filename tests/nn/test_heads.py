@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from all import nn
+from all.functional import huber
 from all.memory import Batch
 from all.nn import Returns
 from all.nn.critics import Critics, Torso
@@ -43,8 +44,8 @@ def test_each_head_learns_a_distribution(head):
     close(((learned.values - 3).abs() * learned.weights).sum(), 3, 0.7)
 
 
-def test_the_mean_head_is_huber_for_discrete_actions_and_squared_for_continuous():
-    losses = [MeanReturns.around(torch.zeros(1, 1), robust).loss(equally_likely([[3]])) for robust in (True, False)]
+def test_the_mean_head_has_the_loss_that_it_is_given():
+    losses = [MeanReturns.around(torch.zeros(1, 1), *given).loss(equally_likely([[3]])) for given in ([huber], [])]
     close(torch.cat(losses).flatten(), [2.5, 9])
 
 
@@ -82,7 +83,7 @@ def test_bootstrap_masks_and_summed_critics():
 
 
 def test_a_shared_encoders_gradient_is_divided_among_critics():
-    torso, head, x = Torso(nn.Identity(), nn.Linear(2, 8)), MeanHead(outputs, False), torch.randn(5, 2)
+    torso, head, x = Torso(nn.Identity(), nn.Linear(2, 8)), MeanHead(outputs), torch.randn(5, 2)
     alone, shared = (
         torch.autograd.grad(Critics([torso], [head] * n)(x).mean.sum(), torso.layers.weight)[0] for n in (1, 3)
     )

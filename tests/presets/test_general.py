@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 
-from all import Run, build, load, train
+from all import Run, StateArray, build, load, train
 from all.drivers.horizon import Horizon, discount_for
 from all.drivers.replay import ReplayAgent
 from all.drivers.rewards import RewardScaler
@@ -55,6 +55,22 @@ def test_a_rare_reward_is_not_clipped_and_its_return_stays_within_five():
     scaler = RewardScaler("adaptive", discount_factor=0.5)
     scaler.fit([0.0] * 999 + [80.0, 40.0], [False] * 1000 + [True], [1.0] * 1001)
     assert scaler(np.array([80.0, 800.0])).tolist() == [5, 50]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "pull"),
+    [
+        *((name, {}, 5) for name in ("dqn", "ddqn", "sac", "auto")),
+        ("dqn", {"preset": "turn_based"}, 5),
+        ("dqn", {"huber": True}, 1),
+    ],
+)
+def test_a_rare_large_error_pulls_on_a_discrete_critic_in_proportion(name, settings, pull):
+    """Only then is the value that it settles on the mean return."""
+    q = build(name, Box(-1, 1, (2,)), Discrete(2), steps=100, **settings).learner.q
+    returns = q.returns(StateArray({"observation": torch.zeros(1, 2)}, (1,)), torch.zeros(1, dtype=torch.long))
+    (slope,) = torch.autograd.grad(returns.loss(returns.plus(torch.tensor(-5.0))).sum(), returns.values)
+    assert slope.flatten().tolist() == pytest.approx([pull] * slope.numel())
 
 
 @pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])

@@ -50,7 +50,7 @@ class IQL(ReplayAgent):
         values = self.v(batch.states)
         v_loss = batch.mean(expectile_loss(values, logged.mean, config.expectile))
 
-        targets = batch.backup(MeanReturns.around(self.v.eval(batch.next_states), robust=False))
+        targets = batch.backup(MeanReturns.around(self.v.eval(batch.next_states)))
         returns = self.q.returns(batch.states, batch.actions)
         q_loss = batch.critic_loss(returns.loss(targets))
 
