@@ -11,6 +11,7 @@ from all.approximation.capture import Captured
 from all.core import StateArray, setting
 from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
+from all.drivers.advantages import AdvantageScaler
 from all.drivers.curiosity import Curiosity
 from all.drivers.learner import Learner
 from all.drivers.limits import penalized
@@ -38,6 +39,9 @@ class RolloutAgent(Learner):
         minibatches: int = setting(1, "minibatches in each epoch", at_least=1)
         minibatch_size: int | None = setting(None, "transitions in each update; auto follows --minibatches", at_least=1)
         lam: float = setting(0.95, "λ of GAE: one-step returns at 0, Monte Carlo at 1", at_least=0, at_most=1)
+        advantage_rollouts: int = setting(
+            0, "standardize advantages over about this many rollouts; 0 leaves them as they are", at_least=0
+        )
 
         def batch_size(self, rows: int) -> int:
             return min(rows, self.minibatch_size or math.ceil(rows / self.minibatches))
@@ -49,12 +53,15 @@ class RolloutAgent(Learner):
     unsaved = ("learning_threads", "sequence_length")
 
     memory: Rollout
+    advantage_scaler: AdvantageScaler | None = None
     learning_threads: int | None = None  # torch's, where acting has fewer
     sequence_length = 16  # rows over which a core's gradients flow
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         self.memory = Rollout((config or self.Config()).n_steps)
         super().__init__(config, **parts)
+        if self.config.advantage_rollouts:
+            self.advantage_scaler = AdvantageScaler(self.config.advantage_rollouts)
 
     @property
     def keeps_observations(self) -> bool:
@@ -71,6 +78,8 @@ class RolloutAgent(Learner):
     def learn(self) -> dict[str, float]:
         """Empty the rollout and learn from it. Gives the updates' mean metrics."""
         rollout = self._transitions(self.memory.take())
+        if self.advantage_scaler:
+            rollout["advantages"] = self.advantage_scaler(rollout["advantages"], rollout["weights"])
         minibatches = self._sequence_minibatches if self.recall else self.minibatches
         totals: dict[str, float] = Counter()  # type: ignore[assignment]
         first = self.updates

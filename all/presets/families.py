@@ -3,8 +3,8 @@
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
 of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `drifting`;
-`goals`; `limited`; `taught`. `with.core` is for agents that have any core, `with.NAME` for that one, and `on.NAME` for
-the environment of that name.
+`goals`; `limited`; `taught`; a `builtin` agent. `with.core` is for agents that have any core, `with.NAME` for that one,
+and `on.NAME` for the environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
@@ -87,6 +87,7 @@ def numbers_for(
     is_plain = {**recipe.numbers, **chosen}.get("q_head", "mean") == "mean" and core == "none"
     traits += ["drifting"] * (steps > DRIFTING_RUN and is_plain and not recipe.lenders and not has_goals)
     is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
+    traits += ["builtin"] * (not recipe.lenders)
     traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
     numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}
     limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)

@@ -229,6 +229,8 @@ def _implied(chosen: Mapping[str, Any], replays: bool) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if "minibatches" in chosen:
         implied["minibatch_size"] = None
+    if "normalize_advantages" in chosen:
+        implied["advantage_rollouts"] = 0
     if "discount_factor" in chosen or chosen.get("dataset") is not None:
         implied["adapt_discount"] = False
     if chosen.get("cost") and "n_steps" not in chosen and replays:

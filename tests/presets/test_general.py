@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 
 from all import Run, StateArray, build, load, train
+from all.drivers.advantages import AdvantageScaler
 from all.drivers.horizon import Horizon, discount_for
 from all.drivers.replay import ReplayAgent
 from all.drivers.rewards import RewardScaler
@@ -71,6 +72,26 @@ def test_a_rare_large_error_pulls_on_a_discrete_critic_in_proportion(name, setti
     returns = q.returns(StateArray({"observation": torch.zeros(1, 2)}, (1,)), torch.zeros(1, dtype=torch.long))
     (slope,) = torch.autograd.grad(returns.loss(returns.plus(torch.tensor(-5.0))).sum(), returns.values)
     assert slope.flatten().tolist() == pytest.approx([pull] * slope.numel())
+
+
+def test_advantages_are_standardized_over_rollouts_so_that_a_disaster_outweighs_them():
+    scaler, weights = AdvantageScaler(rollouts=2), torch.tensor([1.0, 1, 0])
+    rollouts = [[4, 6, 99], [-7, 7, 99], [1, -1, 99]]  # variances 1, 49 and 1, which run to 1, 25 and 13
+    scaled = [scaler(torch.tensor(each, dtype=torch.float32), weights)[:2].tolist() for each in rollouts]
+    assert scaled == [pytest.approx(each) for each in ([-1, 1], [-1.4, 1.4], [13**-0.5, -(13**-0.5)])]
+
+
+@pytest.mark.parametrize(("settings", "pays"), [({}, True), ({"normalize_advantages": True}, False)])
+def test_ppo_pays_a_little_to_avoid_a_disaster_that_most_rollouts_do_not_hold(settings, pays):
+    """Action 1 earns 1 more, but every 100th use of it costs 300."""
+    sizes = {"n_envs": 1, "n_steps": 32, "epochs": 2, "minibatches": 1, "discount_factor": 0, "lr": 3e-3}
+    torch.manual_seed(0)
+    agent = build("ppo", Box(-1, 1, (1,)), Discrete(2), steps=2_500, **sizes, **settings)
+    reward, actions = 0, []
+    for _ in range(2_500):
+        actions.append(int(agent.act(np.zeros(1, np.float32), reward)))
+        reward = actions[-1] * (1 if sum(actions) % 100 != 5 else -300)
+    assert (np.mean(actions[-500:]) < 0.5) == pays
 
 
 @pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])
