@@ -23,6 +23,8 @@ FEW_STEP_DQN = {"norm": "layer", "dueling": True, "n_steps": 3, "lr": 3e-4, "rew
 FEW_STEP_DQN |= {"target_update_frequency": 100, "replay_start_size": 500}
 # The shortest runs gain more from a second update. Longer ones overestimate, which a second critic curbs.
 TWO_UPDATES, TWO_CRITICS = {"update_frequency": 0.5}, {"update_frequency": 1.0, "n_critics": 2}
+# Longer returns follow held random actions, which underrates every action but the greedy one, and so can keep it.
+ONE_STEP = {"n_steps": 1}
 TWO_UPDATES_UP_TO, EXPLORING = 20_000, 5_000  # steps
 
 
@@ -52,7 +54,7 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         pace["exploration_fraction"] = min(0.3, EXPLORING / max(run.steps, 1))
         return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
     if isinstance(spaces[0], Discrete) and not is_continuous:
-        return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget)
+        return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget | ONE_STEP)
     if run.steps < MANY_STEPS and not is_continuous:
         return Pick("dqn", "the actions are discrete, and it explores those better than ppo", budget)
     return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)

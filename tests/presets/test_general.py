@@ -94,6 +94,11 @@ def test_ppo_pays_a_little_to_avoid_a_disaster_that_most_rollouts_do_not_hold(se
     assert (np.mean(actions[-500:]) < 0.5) == pays
 
 
+@pytest.mark.parametrize(("env", "n_steps"), [("FrozenLake-v1", 1), ("CartPole-v1", 3)])
+def test_auto_learns_countable_states_from_one_step_returns(env, n_steps):
+    assert RunBuilder("auto").env(env).hyperparameters(steps=200_000).build().config.n_steps == n_steps
+
+
 @pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])
 def test_the_discount_follows_the_time_limit(length, discount):
     assert discount_for(length) == discount
