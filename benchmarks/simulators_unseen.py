@@ -1,4 +1,4 @@
-"""More simulators like those of simulators.py. They had no part in choosing any default, `auto`'s picks included."""
+"""More simulators like those of simulators.py. They were written after `auto`'s picks, and are not for tuning."""
 
 import math
 from typing import Any
