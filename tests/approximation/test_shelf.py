@@ -93,7 +93,8 @@ def test_each_edit_takes_effect_and_no_edit_needs_no_compiler(tmp_path):
     (tmp_path / "helper.py").write_text("def shaped(rewards): return rewards + 1")
     seen = [run()]
     assert run() == (seen[0][0], 0)
-    for file, old, new in [("own.py", "* 1.0", "* -1.0"), ("helper.py", "+ 1", "- 9"), ("own.py", "ReLU", "Sigmoid")]:
+    edits = ("own.py", "* 1.0", "* -1.0"), ("helper.py", "+ 1", "- 1.05"), ("own.py", "ReLU", "Sigmoid")
+    for file, old, new in edits:
         (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
         seen.append(run())
     assert len(set(seen)) == 4
