@@ -32,6 +32,7 @@ from all.drivers.transfer import Transfer
 from all.drivers.upkeep import Upkeep
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
+from all.nn.cores import CellCore
 from all.nn.past import RememberingEncoder, states_of
 from all.optim.optimizers import TraceableOptimizer
 from all.parts import Kit
@@ -270,6 +271,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
             nn.ModuleList([self.networks(), *(each.model for each in self._upkeep.approximations)]), RememberingEncoder
         )
         self.recall = Recall(remembering) if remembering else None
+        if any(isinstance(layer, CellCore) for each in remembering for layer in each.modules()):
+            self._compiler.later_kernels = ["cells"]
         if self.teaching:
             self._imitation = self._capture(partial(self.teaching.imitate, self))
         self._captured_decide = Captured(self._decide_from_inputs, self._compiler)

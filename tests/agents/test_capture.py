@@ -60,7 +60,7 @@ def assert_paths_agree(name, env, steps=50, **settings):
     assert (captured - eager).norm() < 1e-3 * (eager - untrained).norm()
 
 
-def interpreted(trace, examples, recording=None):
+def interpreted(trace, examples, *_):
     """The traced graph as it stands. Tracing is what can freeze an agent's state, and inductor is what takes time."""
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ Eager is the contract: where capture fails, the same function runs as it is. Thi
 torch's private names.
 """
 
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class Compiler:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
+        self.later_kernels: list[str] = []  # of our own, which can be built while an earlier graph is
 
     def give_up(self, reason: str) -> None:
         if self.enabled:
@@ -94,14 +96,7 @@ class Captured:
         try:
             with forked_random(), whole_sequences(Cells.apply if examples[0].is_cpu and is_supported() else None):
                 recording = Recording(flat, examples) if examples[0].is_cpu else None
-                graph = recording and shelved_graph(recording)
-                if not graph:
-                    traced = trace(flat, examples)
-                    graph = (
-                        cuda_graph(traced, examples)
-                        if examples[0].is_cuda
-                        else inductor_graph(traced, examples, recording)
-                    )
+                graph = (recording and shelved_graph(recording)) or self._compile(flat, examples, recording)
             guards: Any = torch._C._dynamo.guards.TensorGuards
             self._is_like_examples = guards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
             self._graph, self._signature = graph, _signature(examples)
@@ -111,6 +106,18 @@ class Captured:
             self._steps = [approximation.unsettled_steps for approximation in self._approximations]
             for approximation in self._approximations:
                 approximation.unsettled_steps = 0
+
+    def _compile(self, flat: Callable[..., list[Tensor]], examples: list[Tensor], recording: Recording | None) -> Graph:
+        was_collecting = gc.isenabled()
+        gc.disable()  # looking through the compiler's many lasting objects would take a sixth of its time
+        try:
+            traced = trace(flat, examples)
+            if examples[0].is_cuda:
+                return cuda_graph(traced, examples)
+            return inductor_graph(traced, examples, recording, self._compiler.later_kernels)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _signature(leaves: list[Tensor]) -> list[Any]:

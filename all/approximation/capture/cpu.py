@@ -1,5 +1,6 @@
 """A trace as C++ kernels, compiled by inductor and called with as little Python as can be."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,7 +25,9 @@ _INDUCTOR_OPTIONS = {
 }
 
 
-def inductor_graph(trace: Trace, examples: list[Tensor], recording: Recording | None = None) -> Graph:
+def inductor_graph(
+    trace: Trace, examples: list[Tensor], recording: Recording | None = None, later_kernels: Sequence[str] = ()
+) -> Graph:
     from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -49,6 +52,8 @@ def inductor_graph(trace: Trace, examples: list[Tensor], recording: Recording | 
     multiplies = own_kernels.is_supported() and any(node.target in _PRODUCTS for node in trace.module.graph.nodes)
     if multiplies:
         own_kernels.started("products")
+    for name in later_kernels if own_kernels.is_supported() else ():
+        own_kernels.started(name)
     with torch.no_grad(), config.patch(_INDUCTOR_OPTIONS), torch._functorch.config.patch(enable_autograd_cache=False):
         wrapped: Any = compile_fx(trace.module, inputs, inner_compile=keep_kernel)
     if multiplies:  # here, where a failure still leads back to eager code
