@@ -6,7 +6,7 @@ from all import train
 from all.agents import ReplayAgent
 from all.approximation import optimize
 from all.core import setting
-from all.functional import huber
+from all.functional import squared_error
 
 
 class Munchausen(ReplayAgent):
@@ -25,7 +25,7 @@ class Munchausen(ReplayAgent):
         soft_value = tau * (self.q.target(batch.next_states) / tau).logsumexp(-1)
         targets = batch.rewards + bonus + batch.discount * soft_value
 
-        loss = batch.mean(huber(self.q(batch.states, batch.actions), targets))
+        loss = batch.mean(squared_error(self.q(batch.states, batch.actions), targets))
         optimize(loss, self.q)
         return {"q_loss": loss}
 

@@ -84,20 +84,21 @@ def test_cloning_is_the_likelihood():
     close(agent.update(batch(0))["policy_loss"], math.log(4))
 
 
-@pytest.mark.parametrize(("soft", "threshold"), [(False, 10), (True, 20)])
-def test_cql(soft, threshold, monkeypatch):
+@pytest.mark.parametrize(("soft", "threshold", "bounded"), [(False, 10, False), (True, 20, False), (False, 10, True)])
+def test_cql(soft, threshold, bounded, monkeypatch):
     monkeypatch.setattr(torch, "rand", lambda shape, device: torch.full(shape, 0.25))  # the uniform action is −0.5
     policy = drawing(SquashedGaussian, 0.5)
     policy.model.model.weight.data[0] = 1  # the mean is the observation: 0 now, and 1 next
     parts = {"q": lines((2, 1)), "policy": policy, **multipliers(temperature=0.5, alpha=2)}
-    agent = replay_agent(offline.CQL, {"n_samples": 1, "soft_backup": soft, "gap_threshold": threshold}, **parts)
+    settings = {"n_samples": 1, "soft_backup": soft, "gap_threshold": threshold, "bounded_gap": bounded}
+    agent = replay_agent(offline.CQL, settings, **parts)
     transition = batch([0.2])
     transition.fields["next_states"] = {"observation": torch.ones(1, 1)}
     metrics = agent.update(transition)
 
     now, following = squashed_log_density(0.5), squashed_log_density(1.5, mean=1)
     terms = [2 + math.tanh(0.5) - now, 2 + math.tanh(1.5) - following, 2 - 0.5 - math.log(0.5)]
-    gap = math.log(sum(map(math.exp, terms))) - 2.2
+    gap = math.log(sum(map(math.exp, terms + [2.2] * bounded))) - 2.2
     y = 1 + 0.5 * (2 + (math.tanh(1.5) - 0.5 * following if soft else math.tanh(1)))
     close(metrics["gap"], gap)
     close(metrics["q_loss"], (y - 2.2) ** 2 + 2 * (5 * gap - threshold))

@@ -2,6 +2,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+from torch.nn.functional import softplus
 
 from all.agents.offline.candidates import with_logged
 from all.approximation import QContinuous, Temperature, optimize
@@ -25,6 +26,7 @@ class CQL(ReplayAgent):
         conservative_weight: float = setting(5.0, "weight of the conservative penalty on Q values", at_least=0)
         gap_threshold: float = setting(10.0, "τ: the Lagrange multiplier rises while the penalty is above this")
         n_samples: int = setting(10, "samples from each of π(s), π(s′) and a uniform", at_least=1, at_most=1_000)
+        bounded_gap: bool = setting(False, "the logged action is in the logsumexp too, so the gap stays above 0")
         soft_backup: bool = setting(False, "TD targets use a sampled action and its entropy bonus, as in sac")
         target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
 
@@ -54,6 +56,7 @@ class CQL(ReplayAgent):
         compared = self.q.compare(batch.states, with_logged(batch.actions, others))
         returns = compared.of(torch.zeros_like(batch.rewards))
         gaps = (compared.mean[..., 1:] - log_densities).logsumexp(-1) - returns.mean
+        gaps = softplus(gaps) if config.bounded_gap else gaps
         excess = batch.critic_loss(config.conservative_weight * gaps - config.gap_threshold)
         q_loss = batch.critic_loss(returns.loss(targets)) + alpha * excess
         optimize(q_loss, self.q)
