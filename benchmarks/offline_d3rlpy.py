@@ -1,7 +1,8 @@
 """One d3rlpy run for offline.py, which starts it in d3rlpy's own environment: that pins an older Gymnasium.
 
-Its defaults are for millions of updates on MuJoCo and Atari, so it gets 64-64 networks and our presets' batches, rate,
-scaling, discount and numbers of drawn actions. Its own weights and temperatures stay, and its rate does not fall.
+Its defaults are for millions of updates on MuJoCo and Atari, so it gets 64-64 networks, small batches, a rate of 1e-3,
+and our presets' scaling, discount and numbers of drawn actions. Its own weights and temperatures stay, and its rate
+does not fall.
 """
 
 import dataclasses

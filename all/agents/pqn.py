@@ -3,7 +3,7 @@ import torch
 from all.approximation import QNetwork, optimize
 from all.core import StateArray
 from all.drivers.rollout import RolloutAgent
-from all.functional import squared_error
+from all.functional.losses import half_squared_error
 from all.memory import Batch
 from all.parts import ExplorationSettings, Kit
 from all.policies import GreedyPolicy
@@ -35,6 +35,6 @@ class PQN(RolloutAgent):
 
     def update(self, batch: Batch) -> dict[str, torch.Tensor]:
         values = self.q(batch.states, batch.actions)
-        loss = batch.mean(squared_error(values, batch.returns)) / 2
+        loss = batch.mean(half_squared_error(values, batch.returns))
         optimize(loss, self.q)
         return {"q_loss": loss, "q_mean": batch.mean(values)}
