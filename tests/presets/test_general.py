@@ -94,6 +94,12 @@ def test_ppo_pays_a_little_to_avoid_a_disaster_that_most_rollouts_do_not_hold(se
     assert (np.mean(actions[-500:]) < 0.5) == pays
 
 
+@pytest.mark.parametrize("space", [Box(0, 9, (5, 5, 3), np.uint8), Box(0, 255, (3, 20, 20), np.uint8)])
+def test_ppo_standardizes_over_rollouts_on_grids_and_images_too(space):
+    learner = build("ppo", space, Discrete(2), steps=100).learner
+    assert learner.advantage_scaler and not learner.config.normalize_advantages
+
+
 @pytest.mark.parametrize(("env", "n_steps"), [("FrozenLake-v1", 1), ("CartPole-v1", 3)])
 def test_auto_learns_countable_states_from_one_step_returns(env, n_steps):
     assert RunBuilder("auto").env(env).hyperparameters(steps=200_000).build().config.n_steps == n_steps
