@@ -17,8 +17,8 @@ from all.storage.record import UNRECORDED, read_record, require_trust
 from all.storage.trust import CODE_SETTINGS
 
 # What gives saved weights their meaning, in any agent.
-_NETWORK_SETTINGS = """hidden activation norm encoder conv_norm model observation_scaler pixel_samples critic_hidden
-critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits
+_NETWORK_SETTINGS = """hidden activation norm encoder conv_norm conv_padding model observation_scaler pixel_samples
+critic_hidden critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits
 observation_offset""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
@@ -31,7 +31,8 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (agent in (record["name"], record["agent"]))
-    settings = {name: value for name, value in record["settings"].items() if name in names and value != UNRECORDED}
+    recorded = {"conv_padding": False, **record["settings"]}  # runs that do not record it had none
+    settings = {name: value for name, value in recorded.items() if name in names and value != UNRECORDED}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 

@@ -19,6 +19,15 @@ def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, nor
     return stack
 
 
+def pad_to_edges(stack: nn.Module, sides: Sequence[int]) -> None:
+    """Pads each layer of a plain stack whose strides would stop short of the last rows or columns."""
+    for layer in stack.children():
+        if isinstance(layer, nn.Conv2d) and (stride := layer.stride[0]) > 1:
+            kernel = layer.kernel_size[0]
+            layer.padding = pads = tuple(((kernel - side) % stride + 1) // 2 for side in sides)
+            sides = [(side + 2 * pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)]
+
+
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ from all.memory.hindsight import ACHIEVED, DESIRED
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
-from all.nn.images import IMAGE_ENCODERS
+from all.nn.images import IMAGE_ENCODERS, pad_to_edges
 from all.parts.cores import CoreSettings
 from all.parts.guidance import GuidanceSettings, has_goals
 from all.parts.optimizers import OptimizerSettings
@@ -44,6 +44,7 @@ class NetworkSettings(Settings):
     norm: Literal["none", "layer", "batch"] = setting("none", "normalization in each hidden layer")
     encoder: EncoderName = setting("auto", "CNN for images; auto chooses by their size, mlp flattens them")
     conv_norm: bool = setting(False, "layer normalization after each convolution")
+    conv_padding: bool = setting(False, "pad where a convolution's stride would skip an image's last rows or columns")
     model: Any = setting(
         None, "your own feature extractor, as module:Name: takes the observation space, gives a torch module"
     )
@@ -159,6 +160,8 @@ class Networks:
             size = f"{path_name('observation', path)} is {layout.height}×{layout.width}"
             raise InputError(f"--encoder {name} needs images of {least}×{least} or more, but {size}; auto would work")
         convolutions = build(layout.frames * layout.channels, self._own.conv_norm)
+        if self._own.conv_padding:
+            pad_to_edges(convolutions, (layout.height, layout.width))
         return ImageEncoder(layout, self._scalers[path], convolutions, self.task.bfloat16)
 
     def _feature_count(self, encoder: nn.Module) -> int:

@@ -2,9 +2,9 @@
 
 A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
 others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; a `short` or a `long` budget; `wide`; `crowded`; `drifting`;
-`goals`; `limited`; `taught`; a `builtin` agent. `with.core` is for agents that have any core, `with.NAME` for that one,
-and `on.NAME` for the environment of that name.
+of action; `online`; `vectors`, `grids` or `images`; images of `bytes`; a `short` or a `long` budget; `wide`; `crowded`;
+`drifting`; `goals`; `limited`; `taught`; a `builtin` agent. `with.core` is for agents that have any core, `with.NAME`
+for that one, and `on.NAME` for the environment of that name.
 
 `general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
 """
@@ -88,6 +88,8 @@ def numbers_for(
     traits += ["drifting"] * (steps > DRIFTING_RUN and is_plain and not recipe.lenders and not has_goals)
     is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
     traits += ["builtin"] * (not recipe.lenders)
+    # Augmentation would move an image against its pixels' statistics.
+    traits += ["bytes"] * (_has_only_byte_images(spaces[0]) and not chosen.keys() & {"observation_scaler", "augment"})
     traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
     numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}
     limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)
@@ -99,6 +101,11 @@ def numbers_for(
 def _kind_of_observation(space: Space) -> str:
     pictures = [leaf for leaf in leaf_spaces(space) if has_images(leaf)]
     return "vectors" if not pictures else "grids" if all(map(is_grid, pictures)) else "images"
+
+
+def _has_only_byte_images(space: Space) -> bool:
+    pictures = [leaf for leaf in leaf_spaces(space) if has_images(leaf)]
+    return bool(pictures) and all(leaf.dtype == "uint8" and not is_grid(leaf) for leaf in pictures)
 
 
 def _benchmark_family(source: Source | None) -> str | None:

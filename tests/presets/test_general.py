@@ -12,6 +12,7 @@ from all.drivers.horizon import Horizon, discount_for
 from all.drivers.replay import ReplayAgent
 from all.drivers.rewards import RewardScaler
 from all.nn import Scaler
+from all.nn.encoders import ImageEncoder
 from all.presets.run_builder import RunBuilder
 from benchmarks.puzzles import BitFlip
 from tests.agents.forms import forms, is_offline, small
@@ -98,6 +99,19 @@ def test_ppo_pays_a_little_to_avoid_a_disaster_that_most_rollouts_do_not_hold(se
 def test_ppo_standardizes_over_rollouts_on_grids_and_images_too(space):
     learner = build("ppo", space, Discrete(2), steps=100).learner
     assert learner.advantage_scaler and not learner.config.normalize_advantages
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_standardized"),
+    [({}, True), ({"augment": "shift"}, False), ({"observation_scaler": "pixel"}, False)],
+)
+def test_a_still_background_is_subtracted_from_byte_images(settings, is_standardized):
+    agent = build("dqn", Box(0, 255, (1, 20, 20), np.uint8), Discrete(2), steps=100, replay_start_size=8, **settings)
+    for _ in range(20):
+        agent.act(np.full((1, 20, 20), 200, np.uint8), 0)
+    (encoder,) = (each for each in agent.learner.q.model.modules() if isinstance(each, ImageEncoder))
+    shown = encoder.scaler(torch.full((1, 1, 20, 20), 200.0))
+    assert shown.unique().tolist() == pytest.approx([0 if is_standardized else 200 / 255])
 
 
 @pytest.mark.parametrize(("env", "n_steps"), [("FrozenLake-v1", 1), ("CartPole-v1", 3)])

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
+from all import StateArray, build, load, train
 from all.core import InputError
 from all.core.saving import find
 from all.core.spaces import leaf_spaces
@@ -197,9 +199,30 @@ def test_replay_stays_on_a_gpu_if_its_single_frames_take_under_a_third(monkeypat
     assert [fits_on_gpu(gpu, 1_000), fits_on_gpu(gpu, 1_002), fits_on_gpu(cpu, 1)] == [True, False, False]
 
 
+@pytest.mark.parametrize("encoder", ["auto", "tiny", "small", "shallow", "nature", "impala", "hadamax"])
+def test_every_pixel_reaches_the_policy_whatever_the_images_size(encoder):
+    for height, width in zip(range(36, 44), [64, 41, 96, 39, 42, 37, 38, 43], strict=True):
+        space = Box(0, 1, (1, height, width), np.float32)
+        q = build("dqn", space, Discrete(2), encoder=encoder, observation_scaler="none", steps=10).learner.q
+        images = torch.randn(32, *space.shape, requires_grad=True)
+        q(StateArray(images, (32,))).sum().backward()
+        assert images.grad.abs().sum((0, 1)).all()
+
+
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_the_fast_networks_strides_skip_no_pixel(agent):
     settings = replace(RunBuilder.of(agent), family="fast").env("Pong").build().hyperparameters
     frames = torch.randn(16, 4, *[settings["frame_size"]] * 2, requires_grad=True)
     IMAGE_ENCODERS[settings["encoder"]][0](4, False)(frames).sum().backward()
     assert frames.grad.abs().sum((0, 1)).all()
+
+
+def test_a_run_that_records_no_padding_loads_and_is_inherited_with_none(tmp_path):
+    space, options = Box(0, 255, (1, 24, 24), np.uint8), {"steps": 8, "eval_every": 0, "quiet": True}
+    env, image = lambda: Echo(space, Discrete(2)), np.random.default_rng(0).integers(256, size=space.shape, dtype="u1")
+    old = train("dqn", env, conv_padding=False, out=tmp_path / "old", **options).path
+    values, record = load(old).values(image), json.loads((old / "config.json").read_text())
+    del record["settings"]["conv_padding"]
+    (old / "config.json").write_text(json.dumps(record))
+    assert load(old).values(image).tolist() == values.tolist()
+    assert train("dqn", env, init=old, out=tmp_path / "new", **options).config["settings"]["conv_padding"] is False
