@@ -4,6 +4,7 @@
 
     simulators   the ten of simulators.py, as the share of the way from random play to a tuned rule
     unseen       the seven of simulators_unseen.py, likewise, with `auto`
+    pixels       those of simulators_pixels.py
     few-steps    the ten with `auto` and 15,000 steps, and standard tasks at small budgets
     standard     Gymnasium's tasks, registered under other names, and other people's suites
     scores       the rows of scores.py, under other names
@@ -36,6 +37,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from all import load, train
 from all.environments.names import folder_name, look_up
 from benchmarks import puzzles, simulators
+from benchmarks.simulators_pixels import PIXELS
 from benchmarks.simulators_unseen import UNSEEN
 
 TEN = [kind.__name__ for kind in (*simulators.TUNING, *simulators.HELD_OUT)]
@@ -61,6 +63,7 @@ def replay_agent(name: str) -> tuple[str, int]:
 SUITES = {
     "simulators": [Row(name, *each) for name in TEN for each in (("ppo", 100_000), replay_agent(name))],
     "unseen": [Row(kind.__name__, "auto", 100_000) for kind in UNSEEN],
+    "pixels": [Row(name, "ppo", 60_000) for name in PIXELS],
     "few-steps": [
         *(Row(name, "auto", 15_000) for name in TEN),
         Row("Pendulum-v1", "xqc", 4_000),
@@ -162,7 +165,7 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
             first = {"first": share(kind, run.evaluations[0]["mean"])}
         policy = load(folder)
         return {"score": share(kind, mean_return(kind, lambda x: policy.predict(x)[0], EPISODES)), **first}
-    env = getattr(puzzles, row.env, None) or row.env
+    env = PIXELS.get(row.env) or getattr(puzzles, row.env, None) or row.env
     if isinstance(env, str) and ":" not in env:
         env = functools.partial(gymnasium.make, replace(spec := look_up(env)[1], id="Unknown-v0"))
         options["max_episode_steps"] = spec.max_episode_steps
@@ -177,7 +180,7 @@ def ours(row: Row, seed: int, folder: str) -> dict[str, float]:
 
 
 def peer_rows(row: Row) -> list[Row]:
-    if row in SUITES["guided"] or "wrapper" in row.settings or row.env.startswith("minigrid"):
+    if row in SUITES["guided"] + SUITES["pixels"] or "wrapper" in row.settings or row.env.startswith("minigrid"):
         return []
     with maker(row.env)() as env:
         agents = ("ppo", *{Discrete: ["dqn"], Box: ["sac"]}.get(type(env.action_space), []))

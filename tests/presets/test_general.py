@@ -106,8 +106,8 @@ def test_ppo_standardizes_over_rollouts_on_grids_and_images_too(space):
     [({}, True), ({"augment": "shift"}, False), ({"observation_scaler": "pixel"}, False)],
 )
 def test_a_still_background_is_subtracted_from_byte_images(settings, is_standardized):
-    agent = build("dqn", Box(0, 255, (1, 20, 20), np.uint8), Discrete(2), steps=100, replay_start_size=8, **settings)
-    for _ in range(20):
+    agent = build("dqn", Box(0, 255, (1, 20, 20), np.uint8), Discrete(2), steps=100, **settings)
+    for _ in range(60):
         agent.act(np.full((1, 20, 20), 200, np.uint8), 0)
     (encoder,) = (each for each in agent.learner.q.model.modules() if isinstance(each, ImageEncoder))
     shown = encoder.scaler(torch.full((1, 1, 20, 20), 200.0))
