@@ -67,7 +67,8 @@ def numbers_for(
 ) -> dict[str, Any]:
     """`chosen` are the user's own settings, on which some defaults depend."""
     core = CoreSettings.pick(chosen).core
-    inputs = _kind_of_observation(spaces[0])
+    pictures = [leaf for leaf in leaf_spaces(spaces[0]) if has_images(leaf)]
+    inputs = "vectors" if not pictures else "grids" if all(map(is_grid, pictures)) else "images"
     traits = [action_kind(spaces[1]), *["online"] * (not recipe.offline), inputs]
     cores = ["with.none"] if core == "none" else ["with.core", f"with.{core}"]
     name = "on." + re.sub(r"-v\d+$", "", source.name if source else "")
@@ -88,24 +89,15 @@ def numbers_for(
     traits += ["drifting"] * (steps > DRIFTING_RUN and is_plain and not recipe.lenders and not has_goals)
     is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
     traits += ["builtin"] * (not recipe.lenders)
+    are_bytes = inputs == "images" and all(leaf.dtype == "uint8" and not is_grid(leaf) for leaf in pictures)
     # Augmentation would move an image against its pixels' statistics.
-    traits += ["bytes"] * (_has_only_byte_images(spaces[0]) and not chosen.keys() & {"observation_scaler", "augment"})
+    traits += ["bytes"] * (are_bytes and not chosen.keys() & {"observation_scaler", "augment"})
     traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
     numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}
     limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)
     if numbers.get("adapt_discount") and limit:
         numbers["discount_factor"] = discount_for(limit)
     return numbers
-
-
-def _kind_of_observation(space: Space) -> str:
-    pictures = [leaf for leaf in leaf_spaces(space) if has_images(leaf)]
-    return "vectors" if not pictures else "grids" if all(map(is_grid, pictures)) else "images"
-
-
-def _has_only_byte_images(space: Space) -> bool:
-    pictures = [leaf for leaf in leaf_spaces(space) if has_images(leaf)]
-    return bool(pictures) and all(leaf.dtype == "uint8" and not is_grid(leaf) for leaf in pictures)
 
 
 def _benchmark_family(source: Source | None) -> str | None:
