@@ -109,7 +109,7 @@ class Captured:
 
     def _compile(self, flat: Callable[..., list[Tensor]], examples: list[Tensor], recording: Recording | None) -> Graph:
         was_collecting = gc.isenabled()
-        gc.disable()  # looking through the compiler's many lasting objects would take a sixth of its time
+        gc.disable()  # it would look through the compiler's many lasting objects again and again
         try:
             traced = trace(flat, examples)
             if examples[0].is_cuda:
