@@ -28,6 +28,7 @@ class Holdout:
     def __init__(self, preset: RunPreset) -> None:
         self._preset = preset
         self._rows: list[dict[str, Any]] = []
+        self._conclusion: dict[str, Any] | None = None
 
     def split(self, dataset: Dataset) -> Dataset:
         """Returns the training set."""
@@ -47,6 +48,17 @@ class Holdout:
         rows = self._rows[::-1]
         return max(rows, key=lambda row: (row["verdict"] != "unsupported", row["interval"][0]), default=None)
 
+    @property
+    def prefers_best(self) -> bool:
+        """Whether the best policy is clearly better than the last."""
+        best = self.best
+        return best is not None and best["interval"][0] > self._rows[-1]["interval"][1]
+
+    def conclude(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
+        """What is reported of the delivered policy, which `learner` holds and which is that of `step`."""
+        self._conclusion = {"step": step, **self._estimator.estimate(learner, lambda _: tick()).as_dict()}
+        return self._conclusion
+
     def estimate(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
         self._rows.append({"step": step, **self._estimator.estimate(learner, lambda _: tick()).as_dict()})
         return self._rows[-1]
@@ -60,11 +72,12 @@ class Holdout:
 
     def state_dict(self) -> dict[str, Any]:
         held = encode({name: getattr(self._held, name) for name in _STORED})
-        return {"held": constant("held-out", held), "rows": self._rows}
+        return {"held": constant("held-out", held), "rows": self._rows, "conclusion": self._conclusion}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._use(Dataset(logged_space(self._preset), self._preset.action_space, **decode(state["held"]["value"])))
         self._rows = decode(state["rows"])
+        self._conclusion = decode(state.get("conclusion"))
 
     def _use(self, held: Dataset) -> None:
         run, self._held = self._preset.run, held
