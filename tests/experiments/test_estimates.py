@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from all import load, train
 from all.datasets import Dataset
 from all.experiments.offline.logged import logged_rows
-from all.experiments.offline.reenactment import LoggedStates
+from all.experiments.offline.logged_states import LoggedStates
 from tests.agents.forms import logged
 from tests.helpers import close
 from tests.tasks import Recall, TimeLimitTask, behaviour
@@ -41,7 +41,7 @@ def test_a_policy_with_a_core_is_valued_with_what_it_remembers(tmp_path):
 
 
 @pytest.mark.parametrize("settings", [{"core": "lstm", "frame_stack": 2}, {"core": "gtrxl"}, {"core": "history"}])
-def test_reenacting_episodes_together_gives_the_actions_of_each_alone(settings, tmp_path):
+def test_replaying_episodes_together_gives_the_actions_of_each_alone(settings, tmp_path):
     run = train("ppo", "Pendulum-v1", steps=1, n_envs=1, eval_episodes=0, out=tmp_path, quiet=True, **settings)
     random, agent, expected = np.random.default_rng(0), load(run.path), []
     observations, actions = random.uniform(-1, 1, (30, 3)).astype("float32"), random.uniform(-1, 1, (30, 1))
@@ -52,7 +52,7 @@ def test_reenacting_episodes_together_gives_the_actions_of_each_alone(settings, 
         expected.append(action)
     preset = agent._preset
     states = LoggedStates(logged_rows(preset, dataset), dataset, preset.bodies.frame_stack)
-    close(states.reenact(agent._evaluator, lambda actions: actions)[0], np.array(expected))
+    close(states.replay(agent._evaluator, lambda actions: actions)[0], np.array(expected))
 
 
 def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
@@ -62,7 +62,7 @@ def test_a_core_that_reads_actions_is_given_the_logged_ones(tmp_path):
         rows = logged_rows(agent._preset, dataset)
         rows["actions"] = abs(flip - rows["actions"])
         states = LoggedStates(rows, dataset, 1)
-        remembered.append(states.reenact(agent._evaluator, lambda actions: actions)[1])
+        remembered.append(states.replay(agent._evaluator, lambda actions: actions)[1])
     assert not np.allclose(*remembered)
 
 

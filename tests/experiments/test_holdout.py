@@ -10,9 +10,9 @@ import torch
 
 from all import Run, load, train
 from all.datasets import Dataset
-from all.experiments.offline.doubt import interval
+from all.experiments.offline.confidence import interval
 from all.experiments.offline.estimation import Estimator
-from all.experiments.offline.straying import straying
+from all.experiments.offline.support import action_support
 from all.experiments.offline.verdict import Estimate
 from all.storage.policy_file import copied, policy_of, read_weights
 from tests.experiments.runs import stop
@@ -49,9 +49,9 @@ def test_best_is_the_surest_gain_that_the_log_supports(tmp_path, monkeypatch):
     said, weights = iter([(1, 1, 0), (9, 1, 0.5), (2, 1, 0), (3, 5, 0)]), []
 
     def estimate(self, learner, tick):
-        value, doubt, unsupported = next(said)
+        value, margin, unsupported = next(said)
         weights.append(copied(policy_of(learner)))
-        return Estimate(value, 0.5, 0, 0, (value - doubt, value + doubt), 10, 0, unsupported)
+        return Estimate(value, 0.5, 0, 0, (value - margin, value + margin), 10, 0, unsupported)
 
     monkeypatch.setattr(Estimator, "estimate", estimate)
     run = train("auto", dataset=valves(), out=tmp_path, **{**BRIEF, "updates": 40})
@@ -106,9 +106,9 @@ def test_settings_that_cannot_apply_are_refused(line, words, command):
 def test_an_action_is_unsupported_where_similar_states_never_had_it():
     states = np.linspace(-1, 1, 1_000, dtype="float32")[:, None]
     logged, steps = torch.from_numpy(np.sign(states)), np.arange(1_000)
-    assert straying(states, steps, logged, logged) == (0, 0)
+    assert action_support(states, steps, logged, logged) == (0, 0)
     # Both actions are in the log, but each on its own side. Only the 50 states round the middle have both nearby.
-    assert straying(states, steps, -logged, logged) == pytest.approx((1, 0.95), abs=0.005)
+    assert action_support(states, steps, -logged, logged) == pytest.approx((1, 0.95), abs=0.005)
 
 
 def test_the_interval_spans_both_forms_of_the_difference():

@@ -20,11 +20,11 @@ from all.datasets import Dataset, read_dataset
 from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
 from all.experiments.offline.collecting import logged_space
-from all.experiments.offline.doubt import beyond_limits, interval
+from all.experiments.offline.confidence import beyond_limits, interval
 from all.experiments.offline.fitting import FittedValues
 from all.experiments.offline.logged import logged_rows
-from all.experiments.offline.reenactment import LoggedStates
-from all.experiments.offline.straying import straying
+from all.experiments.offline.logged_states import LoggedStates
+from all.experiments.offline.support import action_support
 from all.experiments.offline.training_data import unbounded
 from all.experiments.offline.verdict import Estimate
 from all.experiments.reporting.progress import Progress
@@ -106,7 +106,7 @@ class Estimator:
                 self._logged = self._logged_values(rows, lambda _: tick(0))
         with forked_random(derive_seed(self._seed, 1)):
             states = LoggedStates(rows, dataset, preset.bodies.frame_stack)
-            chosen, memories = states.reenact(learner.for_evaluation(), vectors)
+            chosen, memories = states.replay(learner.for_evaluation(), vectors)
             if memories is not None:  # value depends on the policy's recurrent state, so Q sees that too
                 rows["observation"] = observations, memories
                 frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
@@ -119,7 +119,7 @@ class Estimator:
             q.fit(self.updates, self._period, tick)
             values, steps = q.of(states, states.firsts, actions), np.flatnonzero(~dataset.done)
             advantages = q.of(states, steps, actions) - q.of(states, steps, taken)
-        distance, unsupported = straying(observations, steps, chosen, logged)
+        distance, unsupported = action_support(observations, steps, chosen, logged)
         return Estimate(
             float(values.mean()),
             self._discount,

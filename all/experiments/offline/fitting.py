@@ -12,7 +12,7 @@ from torch import Tensor
 from all.agents.offline.fqe import FQE
 from all.approximation import FixedTarget, QContinuous, QNetwork
 from all.core.tree import Tree
-from all.experiments.offline.reenactment import LoggedStates
+from all.experiments.offline.logged_states import LoggedStates
 from all.memory import ExperienceReplayBuffer
 from all.parts import CriticSettings, Kit
 from all.parts.critics import ensemble

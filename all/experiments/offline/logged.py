@@ -52,7 +52,7 @@ def _as_observed(space: Any, values: np.ndarray) -> np.ndarray:
     return values.astype(tensor_dtype(space), copy=False)
 
 
-class _Witness(Agent):
+class _LoggedActor(Agent):
     """Answers with the logged action, and keeps the state that reached it."""
 
     action: Tree = None
@@ -64,18 +64,18 @@ class _Witness(Agent):
 
 
 def _through_users_bodies(preset: RunPreset, rows: dict[str, Tree]) -> dict[str, Tree]:
-    witness, count = _Witness(), len(rows["done"])
+    actor, count = _LoggedActor(), len(rows["done"])
     columns: Any = None
     with forked_random(preset.run.seed):
         own = replace(preset.bodies, frame_stack=1, clip_rewards=False, episodic_lives=False)
-        agent = own.wrap(witness, preset.environment, fires=False)
+        agent = own.wrap(actor, preset.environment, fires=False)
         for index in range(count):
             row = tree_map(lambda leaf, index=index: torch.tensor(leaf[index : index + 1]), rows)
-            witness.action, witness.seen = row.pop("actions"), None
+            actor.action, actor.seen = row.pop("actions"), None
             answer = agent.act(StateArray(row, (1,)))
-            if witness.seen is None or not _is_same_action(answer, witness.action):
+            if actor.seen is None or not _is_same_action(answer, actor.action):
                 raise InputError("a --body that changes or repeats actions cannot learn from a dataset; leave it out")
-            seen = {name: witness.seen[name] for name in row}
+            seen = {name: actor.seen[name] for name in row}
             columns = columns or tree_map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.numpy().dtype), seen)
             tree_map(lambda column, leaf, index=index: column.__setitem__(index, leaf[0].numpy()), columns, seen)
     return {**columns, "actions": rows["actions"]}

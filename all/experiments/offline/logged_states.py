@@ -40,7 +40,7 @@ class LoggedStates:
         masks = {"action_mask": torch.from_numpy(rows["action_mask"][at])} if "action_mask" in rows else {}
         return StateArray({"observation": tree_map(stacked, rows["observation"]), **masks}, (len(at),))
 
-    def reenact(self, policy: Any, encode: Callable[[Tree], Tensor]) -> tuple[Tensor, np.ndarray | None]:
+    def replay(self, policy: Any, encode: Callable[[Tree], Tensor]) -> tuple[Tensor, np.ndarray | None]:
         """The policy's encoded action in each row; and, if it is recurrent, its flattened hidden state before each."""
         count = len(self._ages)
         if not getattr(policy, "recall", None):

@@ -10,7 +10,7 @@ NEIGHBOURS, MOST_ASKED, MOST_ROWS, MOST_VALUES = 50, 1_000, 20_000, 1 << 24
 MARGIN = 0.2  # with actions scaled to ±1
 
 
-def straying(observations: Tree, steps: np.ndarray, chosen: Tensor, logged: Tensor) -> tuple[float, float]:
+def action_support(observations: Tree, steps: np.ndarray, chosen: Tensor, logged: Tensor) -> tuple[float, float]:
     """The mean distance from the logged action, where 1 is another discrete action or the opposite bound; and the
     share of steps at which the action lies outside all those taken in the most similar states.
 
