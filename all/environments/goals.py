@@ -1,12 +1,16 @@
 """Rewards and terminations for relabelled goals, from a goal-conditioned environment's own functions."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from all.core import InputError
+
+UNUSUAL_VALUES = 500  # those other than the commonest in their batch
+COMPARE_EVERY = 50  # batches
 
 
 def judges_goals(env: gymnasium.Env) -> bool:
@@ -34,27 +38,42 @@ class GoalJudge:
 
 
 class _Batched:
-    """The convention asks for batches, but many of these functions take one goal, and give a batch one value."""
+    """The convention asks for batches, but many of these functions are right for one goal only. So batches are compared
+    with single goals: all of them until enough unusual values have agreed, and a few from then on."""
 
     def __init__(self, function: Callable[..., Any], dtype: type) -> None:
         self._function, self._dtype, self._takes_batches = function, dtype, True
+        self._calls = self._unusual_agreed = 0
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        if self._takes_batches and len(achieved) > 1:
-            try:
-                values: np.ndarray = np.asarray(
-                    self._function(achieved, desired, np.full(len(achieved), {})), self._dtype
-                )
-            except Exception:  # a real fault comes again below
-                values = np.zeros(0)
-            self._takes_batches = values.shape == (len(achieved),)
-            if self._takes_batches:
-                return values
+        if not self._takes_batches or len(achieved) <= 1:
+            return self._one_by_one(achieved, desired)
+        self._calls += 1
         try:
-            return np.array(
-                [self._function(*pair, {}) for pair in zip(achieved, desired, strict=True)], self._dtype
-            ).ravel()
+            values = self._at_once(achieved, desired)
+        except Exception:  # a real fault comes again below
+            values = np.zeros(0)
+        has_shape = values.shape == (len(achieved),)
+        if has_shape and self._unusual_agreed >= UNUSUAL_VALUES and self._calls % COMPARE_EVERY:
+            return values
+        expected = self._one_by_one(achieved, desired)
+        self._takes_batches = has_shape and np.allclose(values, expected, 1e-4, 1e-6 * np.abs(expected).max())
+        if not self._takes_batches:
+            return expected
+        self._unusual_agreed += len(expected) - np.unique_counts(expected).counts.max()
+        return values
+
+    def _at_once(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        return np.asarray(self._function(achieved.copy(), desired.copy(), np.full(len(achieved), {})), self._dtype)
+
+    def _one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        try:
+            values = [self._function(*pair, {}) for pair in zip(achieved.copy(), desired.copy(), strict=True)]
+            return np.array(values, self._dtype).reshape(len(achieved))
         except Exception as error:
+            with suppress(Exception):  # some take nothing but batches
+                values = [self._at_once(*pair) for pair in zip(achieved[:, None], desired[:, None], strict=True)]
+                return np.array(values).reshape(len(achieved))
             raise InputError(
                 f"{self._function.__name__} raised {type(error).__name__}: {error}. Hindsight calls it with an empty "
                 "info; --hindsight 0 turns that off"
