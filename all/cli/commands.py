@@ -11,7 +11,7 @@ from all.cli.parsing import split_settings
 def train(options: Namespace, rest: list[str]) -> str:
     from all.cli.help import settings_help
     from all.experiments.launch import configured, start
-    from all.experiments.training import Sitting
+    from all.experiments.training.options import RunOptions
 
     if not options.agent:
         options.parser.error("AGENT and ENV are required")
@@ -22,8 +22,8 @@ def train(options: Namespace, rest: list[str]) -> str:
         return options.parser.format_help() + settings_help(builder)
     if builder.source is None and not builder.settings.get("dataset"):
         options.parser.error("ENV is required, straight after AGENT, unless --dataset is given")
-    sitting = Sitting(options.quiet, options.max_time)
-    folder, _ = start(builder, options.out, options.resume, sitting, options.allow_changes)
+    run_options = RunOptions(options.quiet, options.max_time)
+    folder, _ = start(builder, options.out, options.resume, run_options, options.allow_changes)
     return _outcome(folder.path)
 
 
@@ -76,11 +76,13 @@ def report(options: Namespace, rest: list[str]) -> str:
 
 
 def collect(options: Namespace, rest: list[str]) -> str:
+    from all.experiments.rule import collect_from
+
     rule = _rule(options)
     player = (
         rule.player if rule else _open(options).player(options.best, env=options.env, env_kwargs=options.env_kwargs)
     )
-    dataset = player.collect(options.steps, options.out, **_given(options, "noise", "seed"))
+    dataset = collect_from(player, options.steps, options.out, **_given(options, "noise", "seed"))
     return f"{options.out}: {dataset.summary()}"
 
 
@@ -129,14 +131,15 @@ def _open(options: Namespace) -> Any:
 
 
 def _rule(options: Namespace) -> Any:
-    from all.experiments.players import Rule, is_rule
+    from all.experiments.evaluation.players import is_rule
+    from all.experiments.rule import Rule
 
     _require_flags_to_suit(options)
     return Rule(options.folder, options.env, env_kwargs=options.env_kwargs) if is_rule(options.folder) else None
 
 
 def _require_flags_to_suit(options: Namespace) -> None:
-    from all.experiments.players import is_rule
+    from all.experiments.evaluation.players import is_rule
 
     for name in ("best", "device", "opponents", "sampled", "greedy"):
         if getattr(options, name, None) and is_rule(options.folder):

@@ -1,26 +1,24 @@
 """Starting a run, and continuing one."""
 
 import logging
-import math
 import os
-import time
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from all.core import InputError
-from all.core.devices import running_on
 from all.core.ranks import torchrun_ranks
 from all.core.settings import convert, flag
 from all.datasets import Dataset
 from all.environments.source import Source
 from all.experiments.inheritance import inherited_settings
 from all.experiments.offline.training_data import read_for_spaces
-from all.experiments.process import torch_for_run
-from all.experiments.stopping import StopSignals
-from all.experiments.together import Leader, follow, leading
-from all.experiments.training import Sitting, Training
+from all.experiments.training.assembly import Parts, assemble
+from all.experiments.training.distributed import Leader, follow, leading
+from all.experiments.training.loop import Loop
+from all.experiments.training.options import RunOptions
+from all.experiments.training.trainer import Trainer
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
@@ -46,7 +44,7 @@ _log = logging.getLogger("all")
 
 
 def start(
-    builder: RunBuilder, out: PathLike | None, resume: bool, sitting: Sitting, allow_changes: bool = False
+    builder: RunBuilder, out: PathLike | None, resume: bool, options: RunOptions, allow_changes: bool = False
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
     folder, ranks = None if out is None else RunFolder(out), torchrun_ranks()
@@ -63,20 +61,20 @@ def start(
     if folder and is_continued:
         _require_unchanged(read_record(folder.config), record, builder.settings, folder)
         # Whatever the folder names, this call has just named too.
-        carry_on(folder, {**given, "trust": True, "allow_changes": allow_changes}, sitting, {})
+        resume_run(folder, {**given, "trust": True, "allow_changes": allow_changes}, options, {})
         return folder, given
     warn_of_traps(record)
     record |= {"identities": identities(given), "computations": computations(preset)}
     with leading(ranks) as outcome, ExitStack() as resources:
-        signals, training = _prepare(preset, builder.source, sitting, resources)
-        training.begin(dataset)
-        signals.nothing_to_save = False
+        parts = _assemble(preset, builder.source, options, record, resources)
+        parts.trainer.begin(dataset)
+        parts.stop.signals.nothing_to_save = False
         del dataset  # replay has its own copy
-        folder = folder or RunFolder.new(preset.name, training.subject)
+        folder = folder or RunFolder.new(preset.name, parts.subject)
         outcome.append(folder.path)
-        resources.enter_context(folder.locked(sitting.lock_patience))
+        resources.enter_context(folder.locked(options.lock_patience))
         folder.require_vacant()  # again, now that nobody else can be starting in it
-        training.run(folder, {**record, "ranks": ranks.size} if ranks else record, signals, is_own=True)
+        Loop(parts, folder).run({**record, "ranks": ranks.size} if ranks else record, True, options.quiet)
     return folder, given
 
 
@@ -123,7 +121,7 @@ def configured(
     return builder if env is None else builder.env(env)
 
 
-def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes: Mapping[str, Any]) -> None:
+def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, changes: Mapping[str, Any]) -> None:
     """Continue a run with the settings that it recorded, but for `changes`. A finished run is left as it is."""
     ranks = torchrun_ranks()
     if ranks and ranks.rank:
@@ -131,7 +129,7 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
         return
     with leading(ranks) as outcome, ExitStack() as resources:
         outcome.append(folder.path)
-        resources.enter_context(folder.locked(sitting.lock_patience))
+        resources.enter_context(folder.locked(options.lock_patience))
         record = read_record(folder.config)
         # With a checkpoint, the dataset is not read again, and neither is a reward function that its columns name.
         unread = {"columns": record["settings"].get("columns")} if Checkpoint(folder.checkpoint).exists() else {}
@@ -151,12 +149,12 @@ def carry_on(folder: RunFolder, given: dict[str, Any], sitting: Sitting, changes
             name: getattr(preset.run, name) for name in ("device", "compile", *before.following_length())
         }
         source = source or (restore_source(record, given) if record["env"] or preset.run.steps else None)
-        signals, training = _prepare(preset, source, sitting, resources)
+        parts = _assemble(preset, source, options, record, resources)
         if preset.run.schedule_steps != before.schedule_steps:
-            training.notes.append(
+            parts.trainer.notes.append(
                 f"Schedules now run over {preset.run.schedule_steps:,} steps, not {before.schedule_steps:,}."
             )
-        training.run(folder, record, signals, is_own)
+        Loop(parts, folder).run(record, is_own, options.quiet)
 
 
 def _require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
@@ -193,17 +191,11 @@ def _stretched(preset: RunPreset, before: RunSettings, chosen: Collection[str]) 
     return preset.with_run(**{name: value for name, value in again.items() if name not in chosen})
 
 
-def _prepare(
-    preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack
-) -> tuple[StopSignals, Training]:
-    resources.enter_context(running_on(preset.run.device))
-    resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
-    signals, ranks = resources.enter_context(StopSignals()), torchrun_ranks()
-    signals.nothing_to_save = not ranks  # the other ranks would wait for this one
-    if source:
-        signals.watch_simulators(time.monotonic() + (sitting.max_time or math.inf))
-    arguments = preset, source, sitting, resources
-    return signals, Leader(*arguments, ranks) if ranks else Training(*arguments)
+def _assemble(
+    preset: RunPreset, source: Source | None, options: RunOptions, record: dict[str, Any], resources: ExitStack
+) -> Parts:
+    trainer_type = Leader if torchrun_ranks() else Trainer
+    return assemble(preset, source, options, record.get("chosen", ()), resources, trainer_type)
 
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:

@@ -9,16 +9,17 @@ from all.core.saving import find
 from all.core.settings import convert
 from all.datasets import Dataset
 from all.drivers.learner import Learner
-from all.experiments.curves import learning_curve, save_figure
 from all.experiments.evaluation import Evaluation
-from all.experiments.launch import carry_on, configured, start
+from all.experiments.evaluation.players import Player
+from all.experiments.launch import configured, resume_run, start
 from all.experiments.offline.estimation import Estimation, estimate, read_for
 from all.experiments.offline.verdict import Estimate
-from all.experiments.players import Player
 from all.experiments.process import torch_for_run
-from all.experiments.report import require_page, write_report
-from all.experiments.training import Callback, Sitting
-from all.experiments.video import film, recorder
+from all.experiments.reporting.curves import learning_curve, save_figure
+from all.experiments.reporting.page import require_page, write_report
+from all.experiments.reporting.video import film, recorder
+from all.experiments.rule import collect_from
+from all.experiments.training.options import Callback, RunOptions
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
@@ -142,7 +143,7 @@ class Run:
         quiet: bool = False,
     ) -> Dataset:
         """Record `steps` transitions as a new Minari dataset. `noise` is the probability of a random legal action."""
-        return self.player(best).collect(steps, out, noise, seed, quiet)
+        return collect_from(self.player(best), steps, out, noise, seed, quiet)
 
     def estimate(
         self,
@@ -198,7 +199,7 @@ class Run:
         """
         asked = {"steps": steps if steps is None else RunSettings(steps=steps).steps, "device": device and str(device)}
         changes = {name: value for name, value in asked.items() if value is not None}
-        carry_on(self._folder, self._given(trust=trust, allow_changes=allow_changes), Sitting(**options), changes)
+        resume_run(self._folder, self._given(trust=trust, allow_changes=allow_changes), RunOptions(**options), changes)
         return self
 
     def _given(self, **permissions: bool) -> dict[str, Any]:
@@ -238,7 +239,7 @@ def train(
     Gymnasium environment, or a Gymnasium vector environment. Each callback gets a dictionary, and may return `False` to
     save and stop.
     """
-    sitting = Sitting(quiet, max_time, on_episode, on_evaluation, on_checkpoint)
+    options = RunOptions(quiet, max_time, on_episode, on_evaluation, on_checkpoint)
     builder = configured(agent, env, preset, config, settings, trust)
-    folder, objects = start(builder, out, resume, sitting, allow_changes)
+    folder, objects = start(builder, out, resume, options, allow_changes)
     return Run(folder.path, **objects)

@@ -57,14 +57,15 @@ class StopSignals:
         self._handle_with(stalls.BREAK_OFF, self._break_off)
         faulthandler.register(stalls.SHOW_STACK, 2, all_threads=False)
         undo.callback(faulthandler.unregister, stalls.SHOW_STACK)
-        terms = os.getpid(), memory.fileno(), deadline, STOP_SIGNALS, stalls.BREAK_OFF, may_kill * stalls.SHOW_STACK
-        command = [sys.executable, "-P", str(Path(__file__).with_name("sentinel.py")), json.dumps(terms)]
-        sentinel: Any = undo.enter_context(
+        show_stack = stalls.SHOW_STACK if may_kill else None
+        terms = os.getpid(), memory.fileno(), deadline, STOP_SIGNALS, stalls.BREAK_OFF, show_stack
+        command = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), json.dumps(terms)]
+        watchdog: Any = undo.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[memory.fileno()], start_new_session=True)
         )
-        undo.callback(sentinel.kill)
-        os.set_blocking(sentinel.stdin.fileno(), False)
-        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(sentinel.stdin.fileno(), warn_on_full_buffer=False))
+        undo.callback(watchdog.kill)
+        os.set_blocking(watchdog.stdin.fileno(), False)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(watchdog.stdin.fileno(), warn_on_full_buffer=False))
 
     def _handle_with(self, number: int, handler: Callable[[int, Any], None]) -> None:
         self._undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)

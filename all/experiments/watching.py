@@ -10,10 +10,11 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
-from all.experiments.players import Rule, is_rule
+from all.experiments.evaluation.players import is_rule
 from all.experiments.process import torch_for_run
+from all.experiments.reporting.video import film, recorder
+from all.experiments.rule import Rule
 from all.experiments.run import Run
-from all.experiments.video import film, recorder
 from all.presets.run_settings import RunSettings
 
 VIDEO_STEPS = 2_000

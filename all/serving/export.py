@@ -30,9 +30,9 @@ from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
+from all.serving.columns import described, with_columns, with_words
 from all.serving.inspection import READINGS
 from all.serving.prediction import TrainedAgent
-from all.serving.spoken import described, spoken, with_words
 from all.serving.standalone import StandalonePolicy
 from all.storage.files import write_atomically, writing_to
 
@@ -55,7 +55,7 @@ def export(
             legend = preset.legend if preset.legend and not preset.legend.has_environment else None
             if sampled or outputs:
                 policy = StandalonePolicy(preset, learner, masked, sampled, outputs).eval()
-            if (outer := spoken(policy, legend, by_name)) is not policy or sampled or outputs:
+            if (outer := with_columns(policy, legend, by_name)) is not policy or sampled or outputs:
                 program = _traced(outer)
             content = _as_onnx(program, policy, preset, legend, by_name) if is_onnx else _as_pt2(program, legend)
     except Exception as error:  # users' networks and bodies can fail to trace in any way

@@ -17,8 +17,8 @@ from all.environments.settings import GameSettings
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
+from all.serving.fast_path import FastPath
 from all.serving.inspection import probabilities, values
-from all.serving.shortcut import Shortcut
 from all.storage.checkpoint import STATE
 from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
@@ -41,7 +41,7 @@ class TrainedAgent:
         self._reader = StateReader(self.observation_space, self.action_space)
         self._reader.subtract(preset.offsets)
         self._writer = ActionWriter(self.action_space)
-        self._shortcut = Shortcut(preset, learner, self._writer)
+        self._fast_path = FastPath(preset, learner, self._writer)
 
     def predict(
         self,
@@ -67,7 +67,7 @@ class TrainedAgent:
         is_plain = (
             self._evaluator.deterministic and state is None and action_mask is None and not (info or self._is_masked)
         )
-        if is_plain and (action := self._shortcut(observation)) is not None:
+        if is_plain and (action := self._fast_path(observation)) is not None:
             return action, None
         return self._act(observation, state, action_mask, done, reward, info)
 

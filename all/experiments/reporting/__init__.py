@@ -1,1 +1,1 @@
-"""Logging and progress output during training."""
+"""What people see of a run: progress, logs, figures, videos and the HTML page."""

@@ -39,7 +39,7 @@ class Journal(Stateful):
     )
 
     def __init__(self, folder: RunFolder, settings: RunSettings, players: Sequence[str]) -> None:
-        self._folder, self._settings, self._players = folder, settings, players
+        self.folder, self._settings, self._players = folder, settings, players
         self.info = InfoMeans(settings.log_info) if settings.log_info else None
         self.episodes = self.evaluations = 0
         self.longest = 0  # of the episodes that have ended, in training, in evaluation or in a dataset
@@ -59,9 +59,9 @@ class Journal(Stateful):
 
     def open(self, steps: int, record: dict[str, Any], quiet: bool) -> None:
         columns = (*EPISODE_COLUMNS, "player") if self._players else EPISODE_COLUMNS
-        self._episodes = Table(self._folder.episodes, columns, self.episodes, steps)
-        self._evaluations = Table(self._folder.evaluations, EVALUATION_COLUMNS, self.evaluations, steps)
-        self._logger = Loggers(self._folder.path, _title(record), self._settings.log, steps + 1 if steps else 0)
+        self._episodes = Table(self.folder.episodes, columns, self.episodes, steps)
+        self._evaluations = Table(self.folder.evaluations, EVALUATION_COLUMNS, self.evaluations, steps)
+        self._logger = Loggers(self.folder.path, _title(record), self._settings.log, steps + 1 if steps else 0)
         if not steps:
             settings = {name: record[name] for name in ("agent", "env", "preset")} | record["settings"]
             self._logger.add_hparams(settings, {"train/return": 0, "eval/return/mean": 0})

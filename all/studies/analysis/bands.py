@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from all.experiments.curves import smoothed_returns
+from all.experiments.reporting.curves import smoothed_returns
 from all.studies.analysis.estimates import estimate_iqm
 from all.studies.analysis.results import Result
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from all.core import InputError
 from all.core.errors import choose
-from all.experiments.curves import figure_path, save_figure
+from all.experiments.reporting.curves import figure_path, save_figure
 from all.studies.analysis.atari import human_normalized
 from all.studies.analysis.bands import Band, Curve, band, curve
 from all.studies.analysis.results import (
@@ -50,7 +50,7 @@ def plot(
 
     `x` is `steps` or `seconds`. `y` is `training` or `evaluation`; `auto` is training, if every run has episodes.
     """
-    from all.experiments.figure import Figure
+    from all.experiments.reporting.figure import Figure
 
     path = None if out is None else figure_path(out)
     figure = draw(*panels_of(folders, x, y, measure), Figure)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
-from all.experiments.curves import scored_by
 from all.experiments.measures import measure_named
+from all.experiments.reporting.curves import scored_by
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 from all.storage.record import read_record

@@ -15,7 +15,7 @@ from all.core.frames import own_frames
 from all.core.settings import convert
 from all.experiments.launch import configured, require_resumable, start
 from all.experiments.measures import signed_measure
-from all.experiments.training import Sitting
+from all.experiments.training.options import RunOptions
 from all.presets.run_builder import RunBuilder
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
@@ -91,7 +91,7 @@ class Job:
             for descriptor in (1, 2):  # simulators write there directly
                 os.dup2(sys.stderr.fileno(), descriptor)
             try:
-                start(self.builder(), self.folder, True, Sitting(lock_patience=LOCK_PATIENCE))
+                start(self.builder(), self.folder, True, RunOptions(lock_patience=LOCK_PATIENCE))
                 return 0
             except Interrupted as stop:
                 print(stop)

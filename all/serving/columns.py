@@ -18,7 +18,7 @@ from all.serving.standalone import StandalonePolicy, input_dtype
 _ML = "ai.onnx.ml"
 
 
-class SpokenPolicy(nn.Module):
+class ColumnPolicy(nn.Module):
     """`policy`, with inputs and outputs as the dataset has them. Tensors hold no text, so a text label is its index.
 
     With `by_name`, the observation and the action are dictionaries of columns.
@@ -64,13 +64,13 @@ class SpokenPolicy(nn.Module):
         return tuple(columns) if isinstance(action, tuple) else torch.stack(columns, 1)
 
 
-def spoken(policy: StandalonePolicy, legend: Legend | None, by_name: bool) -> nn.Module:
+def with_columns(policy: StandalonePolicy, legend: Legend | None, by_name: bool) -> nn.Module:
     """`policy` itself, where the dataset needs no conversion."""
     fields = (*legend.observations, *legend.actions) if legend else ()
     if by_name and not (legend and legend.observations and legend.actions and all(each.name for each in fields)):
         raise InputError("--by-name needs a run that learned from a table with named columns, and with no ENV")
     if legend and (by_name or any(each.offset for each in fields) or any(each.labels for each in legend.actions)):
-        return SpokenPolicy(policy, legend, by_name)
+        return ColumnPolicy(policy, legend, by_name)
     return policy
 
 

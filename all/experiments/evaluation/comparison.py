@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from all.core.random import derive_seed
-from all.experiments.evaluation import Evaluation, number
+from all.experiments.evaluation.scores import Evaluation, number
 
 Play = Callable[[int, int], Evaluation]  # from a number of episodes and a seed
 

@@ -12,9 +12,10 @@ from all.core.random import forked_random
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.source import Source
-from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.evaluation.playing import evaluate, evaluation_environment
+from all.experiments.evaluation.scores import Evaluation
 from all.experiments.interaction import Interaction, close_quietly
-from all.experiments.measures import measure_named, signed_measure
+from all.experiments.measures import Measures, measure_named, signed_measure
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import EVALUATION_EPISODES, RunSettings
 
@@ -27,10 +28,10 @@ class Plan(NamedTuple):
     is_endless: bool = False  # no episode is expected to end
 
 
-class Examiner:
-    def __init__(self, preset: RunPreset, source: Source, learner: Any) -> None:
-        run = preset.run
-        self._preset, self._learner = preset.in_another(run.eval_env, run.eval_env_kwargs), learner
+class Validation:
+    def __init__(self, preset: RunPreset, source: Source, training: Interaction) -> None:
+        run, self._training = preset.run, training
+        self._preset, self._learner = preset.in_another(run.eval_env, run.eval_env_kwargs), training.agent
         self._source = source if run.eval_env is None else Source(run.eval_env)
         if run.eval_env is not None or run.eval_env_kwargs:  # a wrong one must not wait for the first evaluation
             with forked_random(0):
@@ -39,7 +40,6 @@ class Examiner:
 
     def play(
         self,
-        training: Interaction,
         longest: int,
         recent: Sequence[float],
         seed: int,
@@ -49,7 +49,7 @@ class Examiner:
 
         The learner is left acting in the way that was scored: greedily, unless sampling is clearly better.
         """
-        preset, source = self._preset, self._source
+        preset, source, training = self._preset, self._source, self._training
         plan = plan_evaluation(preset.run, longest, preset.environment.max_episode_steps or source.time_limit)
         if plan.episodes not in self._environments:
             self.close()
@@ -83,9 +83,9 @@ def rank(evaluation: Evaluation, is_whole: bool, best_by: str | None) -> list[fl
     return [float(is_whole), -sum(evaluation.excesses.values()), chosen, evaluation.mean]
 
 
-def last_words(preset: RunPreset, last: dict[str, Any] | None, training: Any) -> Iterator[str]:
+def closing_warnings(preset: RunPreset, last: dict[str, Any] | None, measures: Measures | None) -> Iterator[str]:
     """What must not be missed about a finished run."""
-    for key in sorted(training.measures.unseen_costs) if training.measures else ():
+    for key in sorted(measures.unseen_costs) if measures else ():
         yield f"The environment's info has given no {key!r}, so --cost {key} has limited nothing."
     if not last:
         return

@@ -29,7 +29,7 @@ def smoothed_returns(
 
 def learning_curve(title: str, episodes: list[dict[str, Any]], evaluations: list[dict[str, Any]]) -> Any:
     """A matplotlib figure. It needs no display."""
-    from all.experiments.figure import Figure
+    from all.experiments.reporting.figure import Figure
 
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="Steps", ylabel="Return")

@@ -14,10 +14,11 @@ import numpy as np
 from all.core import Agent, InputError, State
 from all.core.random import derive_seed
 from all.core.tree import path_name, tree_map, tree_paths
-from all.experiments.baseline import Comparison
-from all.experiments.curves import learning_curve, scored_by, smoothed_returns
-from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment, number
-from all.experiments.players import Player
+from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.players import Player
+from all.experiments.evaluation.scores import number
+from all.experiments.reporting.curves import learning_curve, scored_by, smoothed_returns
 from all.storage.files import write_atomically, writing_to
 from all.storage.folder import EPISODE_COLUMNS
 
@@ -95,7 +96,7 @@ def _picture(figure: Any, description: str) -> str:
 
 
 def _panels(curves: dict[str, Any], x_label: str) -> Any:
-    from all.experiments.figure import Figure
+    from all.experiments.reporting.figure import Figure
 
     lines = -(-len(curves) // 2)
     figure = Figure(figsize=(8, 0.3 + 1.5 * lines), layout="constrained")

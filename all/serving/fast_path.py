@@ -12,7 +12,7 @@ from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 
 
-class Shortcut:
+class FastPath:
     """The same operations as the long way, so the same bits, without the Python between them."""
 
     def __init__(self, preset: RunPreset, learner: Learner, writer: ActionWriter) -> None:

@@ -7,14 +7,13 @@ from typing import Any
 
 from all.agents import VPG
 from all.core import InputError, Interrupted
-from all.core.devices import running_on
 from all.core.random import derive_seed, random_state, set_random_state
-from all.core.ranks import Ranks
-from all.environments.source import Source
+from all.core.ranks import Ranks, torchrun_ranks
 from all.experiments.interaction import Episode
-from all.experiments.process import torch_for_run
 from all.experiments.stopping import StopSignals
-from all.experiments.training import Sitting, Training
+from all.experiments.training.assembly import Parts, assemble
+from all.experiments.training.options import RunOptions
+from all.experiments.training.trainer import Trainer
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
 from all.storage.checkpoint import without_known_blocks
@@ -24,50 +23,54 @@ from all.storage.record import restore_preset, restore_source
 RANK_SEED = 2
 
 
-class Leader(Training):
-    def __init__(
-        self, preset: RunPreset, source: Source | None, sitting: Sitting, resources: ExitStack, ranks: Ranks
-    ) -> None:
+class Leader(Trainer):
+    """Rank 0's trainer, which stands for all ranks."""
+
+    def __init__(self, preset: RunPreset, *others: Any) -> None:
         _require_shareable(preset)
-        super().__init__(preset, source, sitting, resources)
-        self._ranks, self._overshoot = ranks, preset.environment.n_envs * ranks.size
+        super().__init__(preset, *others)
+        ranks = torchrun_ranks()
+        assert ranks
+        self._ranks = ranks
         self.learner.share_with(ranks)
 
     @property
     def steps(self) -> int:
         return self.learner.steps
 
-    def run(self, folder: RunFolder, record: dict[str, Any], signals: StopSignals, is_own: bool) -> None:
-        _order(self._ranks, "prepare", record)
-        super().run(folder, record, signals, is_own)
+    @property
+    def n_envs(self) -> int:
+        return super().n_envs * self._ranks.size
 
-    def _rescue(self) -> None:
+    def can_save_after_fault(self) -> bool:
         """The other ranks are in the middle of a step, so the last checkpoint stays."""
+        return False
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        _order(self._ranks, "begin", (self.learner.networks().state_dict(), self.learner.reward_scaler.state_dict()))
+    def join(self, record: dict[str, Any], is_new: bool) -> None:
+        _order(self._ranks, "prepare", record)
+        super().join(record, is_new)
+        if is_new:
+            weights = self.learner.networks().state_dict()
+            _order(self._ranks, "begin", (weights, self.learner.reward_scaler.state_dict()))
 
-    def _work(self, until: float) -> None:
+    def advance(self, until: float) -> Iterator[tuple[int, Episode]]:
         _order(self._ranks, "play", until)
-        reports, n_envs = self._ranks.gather((_play(self, until), None)), self._preset.environment.n_envs
+        reports, n_envs = self._ranks.gather((_play(self, until), None)), self.preset.environment.n_envs
         finished = [
             (step, episode._replace(env=rank * n_envs + episode.env))
             for rank, (episodes, _) in enumerate(reports)
             for step, episode in episodes
         ]
-        for step, episode in sorted(finished, key=lambda pair: (pair[0], pair[1].env)):
-            self._call_back(self._sitting.on_episode, self._journal.episode(step, episode))
-        for _, signal in reports:
-            self._signals.received = self._signals.received or signal
-        self._journal.progress.update(self.position)
+        yield from sorted(finished, key=lambda pair: (pair[0], pair[1].env))
+        for _, number in reports:
+            self.followers_signal = self.followers_signal or number
 
-    def _state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         _order(self._ranks, "save")
-        return {**super()._state(), "ranks": dict(enumerate(self._ranks.gather(None)))}
+        return {**super().state_dict(), "ranks": dict(enumerate(self._ranks.gather(None)))}
 
-    def _load(self, state: dict[str, Any]) -> None:
-        super()._load(state)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         self._ranks.scatter([("load", own) for own in state["ranks"].values()])
 
 
@@ -90,8 +93,6 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
     with ExitStack() as resources:
         signals = resources.enter_context(StopSignals())
         sent: set[str] = set()
-        training: Any = None
-        signals.watch_simulators()
         while True:
             order, content = ranks.scatter()
             if order == "end":
@@ -99,37 +100,37 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
             if order == "interrupted":
                 raise Interrupted(content, "rank 0 has saved the run")
             if order == "prepare":
-                training = _own_training(ranks, content, given, resources)
+                parts = _assemble_follower(ranks, content, given, resources)
+                trainer, parts.stop.signals.received = parts.trainer, signals.received
+                signals = parts.stop.signals
             elif order == "begin":
-                training.begin()
-                training.learner.adopt(content[0])
-                training.learner.reward_scaler.load_state_dict(content[1])
+                trainer.begin()
+                trainer.learner.adopt(content[0])
+                trainer.learner.reward_scaler.load_state_dict(content[1])
             elif order == "load":
-                training.interaction.load_state_dict(content)
+                trainer.root.load_state_dict(content)
                 set_random_state(content["random"])
             elif order == "play":
-                ranks.gather((_play(training, content), signals.received))
+                ranks.gather((_play(trainer, content), signals.received))
             else:
-                state = {**training.interaction.state_dict(), "random": random_state()}
-                state, sent = without_known_blocks(state, sent)
+                state, sent = without_known_blocks({**trainer.root.state_dict(), "random": random_state()}, sent)
                 ranks.gather(state)
 
 
-def _own_training(ranks: Ranks, record: dict[str, Any], given: dict[str, Any], resources: ExitStack) -> Training:
+def _assemble_follower(ranks: Ranks, record: dict[str, Any], given: dict[str, Any], resources: ExitStack) -> Parts:
     preset = restore_preset(record, given)
     preset = preset.with_run(seed=derive_seed(preset.run.seed, RANK_SEED, ranks.rank), init=None)
-    resources.enter_context(running_on(preset.run.device))
-    resources.enter_context(torch_for_run(preset.run.threads, preset.run.seed))
-    training = Training(preset, restore_source(record, given), Sitting(), resources)
-    training.learner.share_with(ranks)
-    return training
+    parts = assemble(preset, restore_source(record, given), RunOptions(), (), resources)
+    parts.trainer.learner.share_with(ranks)
+    return parts
 
 
-def _play(training: Training, until: float) -> list[tuple[int, Episode]]:
+def _play(trainer: Trainer, until: float) -> list[tuple[int, Episode]]:
     """No rank may stop sooner, since the others would wait for it."""
+    assert trainer.interaction
     episodes = []
-    while training.learner.steps < until:
-        episodes += [(training.learner.steps, episode) for episode in training.interaction.step()]
+    while trainer.learner.steps < until:
+        episodes += [(trainer.learner.steps, episode) for episode in trainer.interaction.step()]
     return episodes
 
 

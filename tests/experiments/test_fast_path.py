@@ -15,7 +15,7 @@ OBSERVATIONS, ACTIONS = Box(-9, 9, (3,), np.float64), {"discrete": Discrete(9, s
 def test_one_array_gets_the_very_action_of_the_long_way(name, kind):
     agent = build(name, OBSERVATIONS, ACTIONS[kind], **small(name) | {"observation_scaler": "min-max"})
     policy = TrainedAgent(agent._preset, agent.learner)
-    assert policy._shortcut(np.ones(3)) is not None
+    assert policy._fast_path(np.ones(3)) is not None
     for observation in np.random.default_rng(0).normal(0, 3, (8, 3)):
         short, long = policy.predict(observation)[0], policy.predict(observation.tolist())[0]
         assert (short.tolist(), short.dtype) == (long.tolist(), long.dtype)

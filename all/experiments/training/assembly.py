@@ -1,0 +1,91 @@
+"""Building a run, top-down."""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from all.agents import ReplayAgent
+from all.core.devices import running_on
+from all.core.ranks import torchrun_ranks
+from all.core.saving import find
+from all.environments.goals import GoalJudge
+from all.environments.source import Source
+from all.experiments.evaluation.validation import Validation
+from all.experiments.interaction import Interaction, close_quietly, sharing_cores
+from all.experiments.offline.holdout import Holdout
+from all.experiments.process import torch_for_run
+from all.experiments.reporting.loggers import logger_kind
+from all.experiments.stopping import StopSignals
+from all.experiments.training.callbacks import Callbacks
+from all.experiments.training.options import RunOptions
+from all.experiments.training.selection import ByEpisodes, ByHoldout, Selection
+from all.experiments.training.stop import Stop
+from all.experiments.training.trainer import Trainer
+from all.presets.run_preset import RunPreset
+from all.storage.record import UNRECORDED
+
+
+class Parts(NamedTuple):
+    """All of a run that needs no folder. `subject` names its environment or dataset."""
+
+    subject: str
+    trainer: Trainer
+    selection: Selection
+    callbacks: Callbacks
+    stop: Stop
+
+
+def assemble(
+    preset: RunPreset,
+    source: Source | None,
+    options: RunOptions,
+    chosen: Collection[str],
+    resources: ExitStack,
+    trainer_type: type[Trainer] = Trainer,
+) -> Parts:
+    """It writes nothing, so a wrong call fails before the run's folder exists. `resources` closes what it opens, and
+    `chosen` names the settings that the user gave."""
+    settings = preset.run
+
+    # The process: its device, torch's threads and seed, and whatever may stop the run.
+    resources.enter_context(running_on(settings.device))
+    resources.enter_context(torch_for_run(settings.threads, settings.seed))
+    stop = Stop(resources.enter_context(StopSignals()), options.max_time)
+    stop.signals.nothing_to_save = not torchrun_ranks()  # the other ranks would wait for this one
+    for logger in settings.log:
+        if logger != UNRECORDED:
+            logger_kind(logger)
+
+    # The agent, and what it learns from.
+    learner, interaction = preset.learner(), None
+    if source:
+        stop.signals.watch_simulators(stop.deadline)
+        environment = preset.require_fit(source.build(preset.environment))
+        resources.callback(close_quietly, environment)
+        interaction = Interaction(learner, preset.wrap, environment, preset)
+        for each in find(learner, ReplayAgent):  # type: ignore[type-abstract]
+            if each.hindsight:
+                each.hindsight.judge = GoalJudge(
+                    resources.enter_context(source.one_of(environment, preset.environment))
+                )
+        resources.enter_context(sharing_cores(learner, environment))
+    holdout = Holdout(preset) if settings.holdout else None
+    trainer = trainer_type(preset, learner, source, interaction, holdout)
+
+    # How its policies are scored.
+    selection = Selection(trainer)
+    if holdout:
+        selection = ByHoldout(trainer, holdout)
+    elif source and interaction:
+        validation = Validation(preset, source, interaction)
+        resources.callback(validation.close)
+        if settings.eval_episodes != 0:
+            selection = ByEpisodes(trainer, validation, chosen)
+
+    subject = source.name if source else _dataset_name(settings.dataset)
+    return Parts(subject, trainer, selection, Callbacks(options, learner, trainer.curriculum, stop), stop)
+
+
+def _dataset_name(dataset: object) -> str:
+    return Path(dataset).name if isinstance(dataset, str) and dataset != UNRECORDED else "dataset"

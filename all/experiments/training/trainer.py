@@ -1,0 +1,136 @@
+"""The agent and what it learns from: a dataset first, if there is one, and then its environments."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from all.core import InputError, Stateful
+from all.core.random import derive_seed, random_state
+from all.datasets import Dataset
+from all.drivers.learner import Learner
+from all.environments.source import Source
+from all.experiments.inheritance import inherit
+from all.experiments.interaction import Episode, Interaction
+from all.experiments.offline.holdout import Holdout
+from all.experiments.offline.logged import fill
+from all.experiments.offline.training_data import training_data
+from all.experiments.training.callbacks import Curriculum
+from all.presets.auto import explanation
+from all.presets.run_preset import RunPreset
+from all.storage.policy_file import loose_tensors, restore_loose_tensors
+from all.storage.record import UNRECORDED
+
+TRAINING_SEED = 0
+
+
+class _AgentAlone(Stateful):
+    """Saves the agent under the name that an `Interaction` does."""
+
+    def __init__(self, agent: Learner) -> None:
+        self.agent = agent
+
+
+class Trainer:
+    """With no environment, there is no `source` and no `interaction`."""
+
+    def __init__(
+        self,
+        preset: RunPreset,
+        learner: Learner,
+        source: Source | None,
+        interaction: Interaction | None,
+        holdout: Holdout | None,
+    ) -> None:
+        self.preset, self.learner, self.interaction = preset, learner, interaction
+        self._source, self._holdout = source, holdout
+        self.environment = interaction.environment if interaction else None
+        self.curriculum = Curriculum(self.environment)
+        self.root: Stateful = interaction or _AgentAlone(learner)  # of all that a checkpoint has of the agent
+        self.notes: list[str] = []  # to tell when training starts
+        self.found: dict[str, Any] = {}  # what `begin` adds to the run's record
+        self.has_begun = False
+        self.longest_logged = 0
+        self.followers_signal: int | None = None  # a stop signal that another rank has received
+
+    @property
+    def steps(self) -> int:
+        return self.interaction.steps if self.interaction else 0
+
+    @property
+    def position(self) -> int:
+        """Offline updates, then steps: the axis of logs and intervals."""
+        return self.learner.offline_updates + self.steps
+
+    @property
+    def n_envs(self) -> int:
+        return self.preset.environment.n_envs
+
+    @property
+    def has_pending_actions(self) -> bool:
+        return self.interaction is not None and self.interaction.pending is not None
+
+    def can_save_after_fault(self) -> bool:
+        return True
+
+    def begin(self, dataset: Dataset | None = None) -> None:
+        """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
+        settings, self.has_begun = self.preset.run, True
+        self.notes += explanation(self.preset)
+        if settings.init:
+            self.notes.append(inherit(self.learner, self.preset, settings.init))
+        if settings.dataset is not None:
+            self._fill(dataset)
+        if self.environment:
+            self.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
+            self.found["masked"] = bool(self.environment.reader.is_masked)
+
+    def join(self, record: dict[str, Any], is_new: bool) -> None:
+        """Called once the run has its folder, before any checkpoint is loaded."""
+        if is_new:
+            if not self.has_begun:
+                self.begin()
+        elif self.environment and not (record.get("masked") or self.environment.player_names):
+            self.environment.reader.is_masked, self.environment.reader.began_unmasked = False, True
+
+    def advance(self, until: float) -> Iterator[tuple[int, Episode]]:
+        """One offline update or one step, or more but not past `until`. Gives each finished episode, after its step."""
+        if self.interaction is None or self.position < self.preset.run.offline_updates:
+            self.learner.learn_offline()  # type: ignore[attr-defined]
+        else:
+            for episode in self.interaction.step():
+                yield self.position, episode
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {**self.root.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
+        if self.curriculum.attributes:
+            state["curriculum"] = self.curriculum.state_dict()
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """All but the random state, which is set once everything else has loaded."""
+        restore_loose_tensors(self.learner, state["loose"])
+        if "curriculum" in state:
+            self.curriculum.load_state_dict(state["curriculum"])
+        self.root.load_state_dict(state)
+
+    def _fill(self, dataset: Dataset | None) -> None:
+        preset, source, holdout = self.preset, self._source, self._holdout
+        if isinstance(preset.run.dataset, str) and preset.run.dataset == UNRECORDED:
+            raise InputError(
+                "this run has no checkpoint, and its dataset had no path; pass it as Run(DIR, dataset=...)"
+            )
+        limit = preset.environment.max_episode_steps or (source.time_limit if source else None)
+        spaces = preset.observation_space, preset.action_space
+        dataset = training_data(preset.run, spaces, limit, self.learner.info_keys, dataset)
+        fill(self.learner, preset, holdout.split(dataset) if holdout else dataset)
+        self.found["masked"] = "action_mask" in dataset.extras
+        ends = np.flatnonzero(dataset.done)
+        if len(ends) > 1:
+            self.longest_logged = int(np.diff(ends, prepend=-1).max()) - 1
+        self.notes.append(f"Dataset: {dataset.summary()}")
+        if holdout:
+            self.notes.append(holdout.note())
+        if dataset.legend:
+            self.found["legend"] = replace(dataset.legend, has_environment=bool(source)).to_json()
