@@ -11,9 +11,10 @@ from gymnasium.spaces import Box
 from all.core import InputError
 from all.core.spaces import leaf_spaces, space_to_json
 from all.core.tree import tree_leaves
+from all.datasets.columns import read_columns
 from all.datasets.dataset import Dataset, terminations
 from all.datasets.log import Field
-from all.datasets.reading import find_dataset, is_table, read_dataset
+from all.datasets.reading import Source, find_dataset, is_table, read_dataset
 from all.datasets.starter import columns_text, given_keys, understood_keys
 
 MOST_SHOWN = 12
@@ -61,13 +62,13 @@ class DatasetCheck:
                 text += "; it never varies, so the log cannot show what another action would do"
             lines.append(f"{action['name']}: {text}")
         if self.written:
-            guesses = f". It guesses {', '.join(self.guessed)}: check those lines" * bool(self.guessed)
+            guesses = f". It guesses {', '.join(self.guessed)}: check those lines" if self.guessed else ""
             lines.append(f"Wrote {self.written}, for --columns{guesses}")
         return "\n".join(lines)
 
 
 def check_dataset(
-    source: Any, columns: str | os.PathLike[str] | None = None, out: str | os.PathLike[str] | None = None
+    source: Source, columns: str | os.PathLike[str] | None = None, out: str | os.PathLike[str] | None = None
 ) -> DatasetCheck:
     """Read and summarize a dataset. `out` names a new columns file; for an unreadable table, it holds guesses."""
     path = None if out is None else Path(out).expanduser()
@@ -76,23 +77,25 @@ def check_dataset(
     try:
         dataset = read_dataset(source, columns)
     except InputError as error:
-        if path is None:
-            is_fresh = columns is None and "--columns" in str(error)
-            raise InputError(f"{error}{'. --out columns.toml writes such a file to start from' * is_fresh}") from None
-        return _from_guesses(source, columns, path, error)
+        if path:
+            return _from_guesses(source, columns, path, error)
+        if columns is None and "--columns" in str(error):
+            raise InputError(f"{error}. --out columns.toml writes such a file to start from") from None
+        raise
     if path:
         _write(path, columns_text(understood_keys(dataset, given_keys(columns, path))))
     return DatasetCheck(dataset, path)
 
 
-def _from_guesses(source: Any, columns: Any, path: Path, error: InputError) -> DatasetCheck:
+def _from_guesses(
+    source: Source, columns: str | os.PathLike[str] | None, path: Path, error: InputError
+) -> DatasetCheck:
     try:
-        found = find_dataset(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else source
-        if isinstance(source, Dataset) or not is_table(found):
+        if isinstance(source, Dataset) or not is_table(found := find_dataset(source)):
             raise error
         from all.datasets.tables.guesses import guessed_keys
 
-        header, guesses = guessed_keys(found, columns)
+        header, guesses = guessed_keys(found, read_columns(columns))
     except (InputError, OSError):
         raise error from None
     keys = {**guesses, **given_keys(columns, path)}

@@ -26,7 +26,7 @@ class Column:
     values: np.ndarray
     role: str
     labels: Labels
-    path: tuple[Any, ...] = ()
+    path: tuple[str | int, ...] = ()
     places: Sequence[int] | None = None  # of its elements, in a wider array that it was cut from
 
     @property
@@ -81,13 +81,13 @@ class Column:
             self.refuse((values < low) | (values > high), f"is outside {_brief(space)}")
         return values if self.role != "actions" else self._as_actions(values, space)
 
-    def _as_actions(self, values: np.ndarray, space: Any) -> np.ndarray:
+    def _as_actions(self, values: np.ndarray, space: Space) -> np.ndarray:
         """Only actions are held to a Box's bounds: observations often exceed theirs."""
         if isinstance(space, Box):
             low, high = space.low.astype(float), space.high.astype(float)
-            slack = ROUNDING * (values.dtype.kind == "f")
-            under, over = (low - slack * abs(low), high + slack * abs(high)) if slack else (low, high)
-            self.refuse((values < under) | (values > over), f"is outside {_brief(space)}")
+            if values.dtype.kind == "f":
+                low, high = low - ROUNDING * abs(low), high + ROUNDING * abs(high)
+            self.refuse((values < low) | (values > high), f"is outside {_brief(space)}")
             values = values.clip(space.low, space.high)
         return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
 
@@ -95,7 +95,7 @@ class Column:
 def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
     """`values`, laid out as `space` is."""
 
-    def fit_branch(values: Tree, spaces: Tree, path: tuple[Any, ...]) -> Tree:
+    def fit_branch(values: Tree, spaces: Tree, path: tuple[str | int, ...]) -> Tree:
         if isinstance(spaces, dict) and isinstance(values, dict):
             named = {str(key): child for key, child in values.items()}  # files store a key 0 as "0"
             if all(str(key) in named for key in spaces):
@@ -113,7 +113,7 @@ def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
     return fit_branch(values, space_tree(space), ())
 
 
-def shares(width: int, spaces: Tree, role: str, names: Any) -> list[list[int]] | None:
+def shares(width: int, spaces: Tree, role: str, names: str | list[str] | None) -> list[list[int]] | None:
     """A table has no nesting. Its columns go to a dictionary's leaves by name, and to a tuple's in order."""
     if isinstance(spaces, dict):
         return [columns_of(names, role, path) for path, _ in tree_paths(spaces)] if isinstance(names, list) else None

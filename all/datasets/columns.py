@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from all.core import InputError
 from all.core.errors import choose
 from all.core.toml import read_toml
+from all.core.tree import Tree
 from all.datasets.checks import Column
 from all.datasets.inference import MOST_CHOICES
 from all.datasets.legend import folded
-from all.datasets.log import Field, Log
+from all.datasets.log import Field, Label, Log
 from all.datasets.names import NAMES, REQUIRED, plain
 
 ROLES = {name: role for role, names in NAMES.items() for name in names}
@@ -40,8 +42,13 @@ class Columns:
     interleaved: bool | None = None
     missing: str | None = None
     ignore: list[str] = field(default_factory=list)
-    categories: dict[str, list[Any]] = field(default_factory=dict)
+    categories: dict[str, list[Label]] = field(default_factory=dict)
     reward: tuple[Path, str] | None = None  # a file, and the function in it
+
+    @property
+    def labels(self) -> set[str]:
+        """Every word that the user lists as a category or a choice."""
+        return {*self.words, *(str(label) for labels in self.categories.values() for label in labels)}
 
     def require_no_table_keys(self) -> None:
         if keys := [key for key in (*OF_TABLES, "reward") if getattr(self, key)]:
@@ -74,7 +81,7 @@ class Columns:
         fields = log.fields[0], (Field(log.fields[1][0].name if log.fields[1] else "", labels),)
         return replace(log, actions=equal.argmax(axis=1) + start, spaces=(observations, space), fields=fields)
 
-    def _space(self, kind: str, values: Any) -> Space | None:
+    def _space(self, kind: str, values: Tree) -> Space | None:
         limits: list[Any] = [self.limits.get(f"{kind}_{limit}") for limit in ("low", "high", "choices")]
         low, high, counts = limits
         if low is None and counts is None:
@@ -98,7 +105,7 @@ class Columns:
         return Discrete(counts.item()) if counts.size == 1 else MultiDiscrete(counts)
 
 
-def _require_distinct(key: str, choices: list[Any]) -> None:
+def _require_distinct(key: str, choices: Sequence[Label]) -> None:
     if len(set(map(folded, choices))) < len(choices):
         raise InputError(f"{key} lists a choice twice")
 
@@ -140,7 +147,7 @@ def _checked(content: dict[str, Any], folder: Path) -> Columns:
     return Columns(names, limits, **options)
 
 
-def _is_list(value: Any, *kinds: type) -> bool:
+def _is_list(value: object, *kinds: type) -> bool:
     return isinstance(value, list) and all(type(each) in kinds for each in value)
 
 

@@ -4,16 +4,17 @@ import hashlib
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
 
 from all.core.tree import Tree, tree_paths
 from all.datasets.legend import Legend
 from all.datasets.log import Field, Labels
-from all.datasets.names import listed
+from all.datasets.names import abridged, listed
 from all.datasets.rows import assemble
 from all.datasets.steps import positions, split_steps
 
@@ -37,20 +38,20 @@ class Dataset:
     @classmethod
     def from_arrays(
         cls,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
-        terminals: Any = None,
-        timeouts: Any = None,
-        next_observations: Any = None,
+        observations: Tree,
+        actions: Tree,
+        rewards: ArrayLike,
+        terminals: ArrayLike | None = None,
+        timeouts: ArrayLike | None = None,
+        next_observations: Tree = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
         *,
-        episodes: Any = None,
-        action_mask: Any = None,
-        lives: Any = None,
+        episodes: ArrayLike | None = None,
+        action_mask: ArrayLike | None = None,
+        lives: ArrayLike | None = None,
         max_episode_steps: int | None = None,
-        infos: Mapping[str, Any] | None = None,
+        infos: Mapping[str, ArrayLike] | None = None,
         interleaved: bool | None = None,
     ) -> Self:
         """From flat arrays with one entry per step: an observation, its action, and the reward for it. They are copied.
@@ -106,9 +107,11 @@ class Dataset:
     def _side(self, role: str) -> str:
         space = self.action_space if role == "actions" else self.observation_space
         fields: tuple[Field, ...] = getattr(self.legend, role, ())
-        text = f"{role}: {' '.join(str(space).split()):.200}" + ", inferred from the data" * (role in self.inferred)
+        text = f"{role}: {' '.join(str(space).split()):.200}"
+        if role in self.inferred:
+            text += ", inferred from the data"
         if shown := [_described(each) for each in fields if each != Field("")]:
-            text += f"; from {', '.join(shown[:12])}" + ", ..." * (len(shown) > 12)
+            text += f"; from {abridged(shown)}"
         is_guess = role == "actions" and role in self.inferred and not isinstance(space, Box)
         if is_guess and not any(each.is_text for each in fields):
             text += "\nintegers are read as discrete; action_low and action_high in --columns make them continuous"
@@ -140,4 +143,4 @@ def _described(column: Field) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

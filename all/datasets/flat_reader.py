@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> _Member:
 
 def _read(
     names: list[str],
-    find: Callable[[str], Any],
+    find: Callable[[str], Tree],
     columns: Columns,
     max_episode_steps: int | None,
     info_keys: Collection[str],

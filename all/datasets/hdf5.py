@@ -6,18 +6,20 @@ This uses h5py's low-level calls, since a file may hold a few arrays for each of
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from all.core import InputError
 from all.core.extras import optional
+from all.core.tree import Tree
 
 
 class Node:
     """A group, or an array that has not been read yet."""
 
-    def __init__(self, h5py: Any, handle: Any, name: str) -> None:
+    def __init__(self, h5py: ModuleType, handle: Any, name: str) -> None:
         self._h5py, self._handle, self.name = h5py, handle, name
         self.is_group = isinstance(handle, h5py.h5g.GroupID)
         if self.is_group:
@@ -56,7 +58,7 @@ class Node:
             raise InputError(f"{node.name} must be an array, not a group")
         return node
 
-    def leaves(self, depth: int = 0) -> Any:
+    def leaves(self, depth: int = 0) -> Tree:
         """The arrays below this node, as a tree. Minari names the parts of a tuple `_index_0` and so on."""
         if not self.is_group:
             return self
@@ -74,7 +76,7 @@ class Node:
         return values
 
 
-def _is_stored_elsewhere(h5py: Any, handle: Any) -> bool:
+def _is_stored_elsewhere(h5py: ModuleType, handle: Any) -> bool:
     storage = handle.get_create_plist()
     return storage.get_layout() == h5py.h5d.VIRTUAL or storage.get_external_count() > 0
 

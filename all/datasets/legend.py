@@ -13,7 +13,7 @@ from all.core import InputError
 from all.core.spaces import space_from_json, space_to_json, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets.checks import fit, shares
-from all.datasets.log import Field, Labels
+from all.datasets.log import Field, Label, Labels
 from all.datasets.names import listed, plain, stem
 
 TRUTH = {
@@ -117,14 +117,14 @@ class Legend:
             raise InputError(f"the record of a log's columns is damaged: {type(error).__name__}: {error}") from error
 
 
-def folded(label: Any) -> str:
+def folded(label: object) -> str:
     """A label, normalized for comparison."""
     if isinstance(label, (float, np.floating)):
         return str(int(label)) if float(label).is_integer() else str(np.float32(label))
     return " ".join(unicodedata.normalize("NFKC", str(label)).rstrip("\0").casefold().split()).removesuffix(".")
 
 
-def indexes(labels: Sequence[Any], values: np.ndarray) -> np.ndarray:
+def indexes(labels: Sequence[Label], values: np.ndarray) -> np.ndarray:
     """The place of each value among `labels`, or NaN."""
     places = {folded(label): index for index, label in enumerate(labels)}
     distinct, inverse = (values, slice(None)) if values.dtype == object else np.unique(values, return_inverse=True)
@@ -180,6 +180,11 @@ def _named(values: Any, name: str, names: list[str]) -> Any:
     for spelling in (str, plain, stem):
         if found := [key for key in keys if spelling(str(key)) == spelling(name)]:
             return values[found[0]]
+    vector, _, entry = name.rpartition("_")
+    if entry.isdigit() and vector in keys:  # the table kept it in one cell
+        entries = np.array(list(values[vector]))
+        if entries.shape[-1] > int(entry):
+            return entries[..., int(entry)]
     raise InputError(f"the observation has no {name!r}; it needs {listed(names)}")
 
 

@@ -8,6 +8,7 @@ from gymnasium import Space
 
 from all.core.tree import Tree, path_name
 
+Label = str | float  # a category, or a discrete action
 Spaces = tuple[Space | None, Space | None]  # of observations and of actions
 
 
@@ -39,7 +40,7 @@ class Labels:
     lengths: np.ndarray | None = None  # and the rows of each
     files: tuple[tuple[str, int], ...] = ()  # for a folder: each file, and what was added to its rows' numbers
 
-    def column(self, role: str, path: tuple[Any, ...] = (), element: tuple[int, ...] = ()) -> str:
+    def column(self, role: str, path: tuple[str | int, ...] = (), element: tuple[int, ...] = ()) -> str:
         name = self.columns.get(role, role)
         if isinstance(name, str):
             return path_name(name, path) + (str(list(element)) if element else "")

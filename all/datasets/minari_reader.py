@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.core import InputError
@@ -17,7 +18,7 @@ from all.core.extras import optional
 from all.core.spaces import LEAF_SPACES, space_tree, tree_space
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
-from all.datasets.log import Labels, Log
+from all.datasets.log import Labels, Log, Spaces
 from all.datasets.names import infos_among
 from all.datasets.needs import require_room
 from all.datasets.steps import EXTRAS
@@ -66,15 +67,15 @@ def read_minari(file: Path, info_keys: Collection[str] = ()) -> Log:
 class _Field:
     """An array that every episode has, as the first episode shows it."""
 
-    def __init__(self, episode: Node, key: str, space: Any = None) -> None:
+    def __init__(self, episode: Node, key: str, space: Space | None = None) -> None:
         node = episode.array(key)
         self.key, self.shape, self.dtype = key, node.shape[1:], node.dtype
         self.extra_rows = int(key.startswith(("observations", "infos")))
         # The metadata's flag cannot tell: old versions have none, and store frames either way.
-        is_image = isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
-        self.is_jpeg = is_image and len(node.shape) <= 2 and min(space.shape[:2]) >= 32
+        frame = space.shape if isinstance(space, Box) and space.dtype == np.uint8 else ()
+        self.is_jpeg = len(frame) in (2, 3) and len(node.shape) <= 2 and min(frame[:2]) >= 32
         if self.is_jpeg:
-            self.shape, self.dtype = space.shape, space.dtype
+            self.shape, self.dtype = frame, np.dtype(np.uint8)
         elif self.dtype.kind not in "biuf":
             raise InputError(f"{node.name} must hold numbers, not text or images of unknown size")
 
@@ -85,7 +86,7 @@ def _info(episode: Node, key: str, steps: int) -> _Field:
     return field
 
 
-def _fields(episode: Node, role: str, space: Any) -> Tree:
+def _fields(episode: Node, role: str, space: Space | None) -> Tree:
     if space is None:
         prefix = f"{episode.name}/"
         return tree_map(lambda node: _Field(episode, node.name.removeprefix(prefix)), episode.child(role).leaves())
@@ -93,10 +94,12 @@ def _fields(episode: Node, role: str, space: Any) -> Tree:
     return tree_like(tree, [_Field(episode, key_of(role, tree, path), leaf) for path, leaf in tree_paths(tree)])
 
 
-def key_of(role: str, spaces: Tree, path: tuple[Any, ...]) -> str:
+def key_of(role: str, spaces: Tree, path: tuple[str | int, ...]) -> str:
     """Where an episode keeps a leaf of a nested space."""
     in_tuple = [isinstance(tree_at(spaces, path[:depth]), tuple) for depth in range(len(path))]
-    return "/".join([role, *("_index_" * is_index + str(key) for key, is_index in zip(path, in_tuple, strict=True))])
+    return "/".join(
+        [role, *(f"_index_{key}" if is_index else str(key) for key, is_index in zip(path, in_tuple, strict=True))]
+    )
 
 
 def _read(root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field]) -> list[np.ndarray]:
@@ -131,7 +134,7 @@ def _decoded(node: Node, rows: int, shape: tuple[int, ...]) -> np.ndarray:
     return frames
 
 
-def parse_space(text: str) -> Any:
+def parse_space(text: str) -> Space:
     deserialize = optional("minari.serialization", "offline").deserialize_space
 
     def parse(described: dict[str, Any]) -> Tree:  # Minari's own would reorder a dictionary
@@ -147,7 +150,7 @@ def parse_space(text: str) -> Any:
     return tree_space(parse(json.loads(text)))
 
 
-def _stated_spaces(file: Path) -> tuple[Any, Any]:
+def _stated_spaces(file: Path) -> Spaces:
     if not file.exists():
         return None, None
     try:

@@ -85,7 +85,7 @@ def _write_episodes(file: Path, dataset: Dataset) -> None:
             episode["truncations"] = ends & (dataset.mask[last] != 0)
 
 
-def _leaves(role: str, values: Any, space: Any) -> list[tuple[str, np.ndarray, np.dtype]]:
+def _leaves(role: str, values: Tree, space: Space) -> list[tuple[str, np.ndarray, np.dtype]]:
     spaces = space_tree(space)
     return [(key_of(role, spaces, path), tree_at(values, path), leaf.dtype) for path, leaf in tree_paths(spaces)]
 
@@ -143,7 +143,7 @@ def _dataset_id(path: Path) -> str:
     return name if ID.fullmatch(name) else f"{name}-v0"
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     return sorted(value) if isinstance(value, set) else str(value)

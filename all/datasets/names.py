@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 from all.core import InputError
 
@@ -64,7 +63,9 @@ def assign(header: Sequence[str], given: Mapping[str, list[str]], ignored: Seque
     taken.update(at for name in ignored if name != "*" for at in _matches(names, name))
     for role in reversed(NAMES):  # so that action_mask_0 is not taken for an action
         if role not in given:
-            pattern = f"({'|'.join(NAMES[role])})" + r"(_.+|\d+)?" * (role in WIDE)
+            pattern = f"({'|'.join(NAMES[role])})"
+            if role in WIDE:
+                pattern += r"(_.+|\d+)?"
             free = [at for at, name in enumerate(names) if at not in taken and re.fullmatch(pattern, name)]
             taken.update(free)
             if not free and role in OTHERWISE:
@@ -83,7 +84,11 @@ def find(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
 
 
 def info_columns(header: Sequence[str], keys: Collection[str]) -> dict[str, int]:
-    found = {key: find(header, [key, f"info_{key}", f"infos_{key}", f"infos/{key}"]) for key in keys}
+    def column(key: str) -> list[int]:
+        found = [find(header, [prefix + key]) for prefix in ("", "info_", "infos_", "infos/")]
+        return next((positions for positions in found if len(positions) == 1), [])
+
+    found = {key: column(key) for key in keys}
     return {key: found[key][0] for key in infos_among(keys, [key for key in keys if found[key]], header)}
 
 
@@ -94,8 +99,12 @@ def infos_among(keys: Collection[str], present: Collection[str], header: Sequenc
     return [key for key in keys if key in present]
 
 
-def listed(labels: Sequence[Any]) -> str:
-    return ", ".join(f"{label!r:.30}" for label in labels[:12]) + ", ..." * (len(labels) > 12) or "none"
+def listed(labels: Sequence[object]) -> str:
+    return abridged([f"{label!r:.30}" for label in labels]) or "none"
+
+
+def abridged(texts: Sequence[str], most: int = 12) -> str:
+    return ", ".join([*texts[:most], "..."] if len(texts) > most else texts)
 
 
 def _actions(names: list[str], positions: list[int]) -> list[int]:
@@ -138,7 +147,7 @@ def _hint(missing: str, header: Sequence[str]) -> str:
     return f'In --columns, {key} = "NAME" names it' if key else "--columns maps other names"
 
 
-def columns_of(header: Sequence[str], role: str, path: tuple[Any, ...]) -> list[int]:
+def columns_of(header: Sequence[str], role: str, path: tuple[str | int, ...]) -> list[int]:
     """The positions, among a role's own columns, of one key of a dictionary: `observation_arm_0`, `arm_1`."""
     names, key = [plain(name) for name in header], plain("_".join(map(str, path)))
     pattern = rf"({NAMES[role][0]}s?_)?{re.escape(key)}(_\d+|\[\d+\])?"
@@ -152,7 +161,9 @@ def _matches(names: list[str], wanted: str) -> list[int]:
     wanted = plain(wanted)
     if "*" not in wanted or wanted in names:
         exact = [at for at, name in enumerate(names) if name == wanted]
-        return exact or [at for at, name in enumerate(names) if name.replace("_", "") == wanted.replace("_", "") != ""]
+        joined = [at for at, name in enumerate(names) if name.replace("_", "") == wanted.replace("_", "") != ""]
+        entries = [at for at, name in enumerate(names) if re.fullmatch(rf"{re.escape(wanted)}(_\d+)+", name)]
+        return exact or joined or _in_order(names, entries)  # a vector goes by its own name
     return _in_order(names, [at for at, name in enumerate(names) if fnmatchcase(name, wanted.replace("[", "[[]"))])
 
 

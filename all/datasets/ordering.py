@@ -1,6 +1,7 @@
 """Which row follows which. Logs run newest first, interleave machines, reuse ids and leave gaps."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Clock:
     is_stated: bool  # by the user, and not found by its name or its looks
     is_calendar: bool  # so its unit is the second
     max_gap: float | None = None
+    is_local: bool = False  # so it may change for summer time
+    changes: tuple[datetime, ...] = ()  # the hours that it skipped or repeated, which `values` no longer do
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,24 @@ class Arrangement:
     last: np.ndarray  # in that order, the rows after which the id changes or time breaks
     gaps: int = 0
     is_sorted: bool = False  # by time, against the file's order
+    is_shuffled: bool = False  # which took more than reading from the bottom
+    clock: Clock | None = None
+
+    def is_like(self, other: "Arrangement") -> bool:
+        if self.order is None or other.order is None:
+            return self.order is other.order and np.array_equal(self.last, other.last)
+        return np.array_equal(self.order, other.order) and np.array_equal(self.last, other.last)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.clock and self.is_sorted:
+            notes.append(f"rows are put in the order of their times, in {self.clock.name}")
+        if self.clock and self.clock.changes:
+            hours = ", ".join(f"{hour:%Y-%m-%d %H:%M}" for hour in self.clock.changes)
+            notes.append(f"{self.clock.name} is read as local time, whose clocks changed at {hours}")
+        if self.gaps:
+            notes.append(f"gaps in time, each of which ends an episode: {self.gaps:,}")
+        return notes
 
 
 def arrange(
@@ -42,8 +63,9 @@ def arrange(
     """`ids` are whole numbers from 0, `ended` has the flags, and `is_chained` means next observations are logged."""
     if interleaved is False:
         ids = np.cumsum(np.diff(ids, prepend=ids[0]) != 0)
-    order = _grouped(ids)
-    last, gaps, is_sorted, is_settled = np.append(np.diff(ids[order]) != 0, True), 0, False, is_chained
+    order = grouped(ids)
+    last = np.append(np.diff(ids[order]) != 0, True)
+    gaps, is_sorted, is_shuffled, is_settled = 0, False, False, is_chained
     if clock and not ended.all():
         order, is_sorted, is_shuffled = _by_time(order, ids, ended, clock, labels)
         last = np.append(np.diff(ids[order]) != 0, True)
@@ -57,7 +79,7 @@ def arrange(
         is_settled |= is_shuffled or clock.max_gap is not None or (is_regular and bool(steps[inside].all()))
     if interleaved is None and not is_settled:
         _require_no_reuse(ids, order, last | ended[order], labels)
-    return Arrangement(order if (np.diff(order) != 1).any() else None, last, gaps, is_sorted)
+    return Arrangement(order if (np.diff(order) != 1).any() else None, last, gaps, is_sorted, is_shuffled, clock)
 
 
 def _runs(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +87,7 @@ def _runs(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return starts, np.diff(starts, append=len(ids))
 
 
-def _grouped(ids: np.ndarray) -> np.ndarray:
+def grouped(ids: np.ndarray) -> np.ndarray:
     """Each id's rows together, in the order in which the ids first appear."""
     starts, lengths = _runs(ids)
     _, firsts, groups = np.unique(ids[starts], return_index=True, return_inverse=True)
@@ -93,7 +115,7 @@ def _by_time(
     same, steps = np.diff(ids[order]) == 0, np.diff(clock.values[order])
     is_reversed = bool((same & (steps < 0)).sum() > (same & (steps > 0)).sum())
     if is_reversed:
-        upward = np.argsort(ids[::-1], kind="stable") if (np.diff(ids) >= 0).all() else _grouped(ids[::-1])
+        upward = np.argsort(ids[::-1], kind="stable") if (np.diff(ids) >= 0).all() else grouped(ids[::-1])
         order = len(ids) - 1 - upward
         same, steps = np.diff(ids[order]) == 0, np.diff(clock.values[order])
     back = np.flatnonzero(same & (steps < 0) & ~ended[order][:-1]) + 1
@@ -117,8 +139,8 @@ def _by_time(
 
 def _breaks(steps: np.ndarray, inside: np.ndarray, last: np.ndarray, clock: Clock) -> tuple[np.ndarray, bool]:
     """Where time goes back or skips, and whether it otherwise keeps a steady pace."""
-    usual, is_regular = _pace(steps[inside & (steps > 0)])
-    limit = usual * (REGULAR_GAP if is_regular else IRREGULAR_GAP)
+    usual, is_regular = pace(steps[inside & (steps > 0)])
+    limit = longest_step(usual, is_regular)
     if clock.is_calendar and not clock.is_stated and usual < 0.5:
         limit = max(limit, SHORTEST_PAUSE)
     skips = inside & (steps > (limit if clock.max_gap is None else clock.max_gap))
@@ -127,12 +149,15 @@ def _breaks(steps: np.ndarray, inside: np.ndarray, last: np.ndarray, clock: Cloc
         counts = np.add.reduceat(np.append(skips, False), edges[:-1], dtype=int)
         for episode in np.flatnonzero(counts >= np.maximum(OWN_PACE, np.diff(edges) / 4)):
             own = slice(edges[episode], edges[episode + 1] - 1)
-            pace, is_steady = _pace(steps[own][inside[own]])
-            skips[own] &= steps[own] > pace * (REGULAR_GAP if is_steady else IRREGULAR_GAP)
+            skips[own] &= steps[own] > longest_step(*pace(steps[own][inside[own]]))
     return skips | (inside & (steps < 0)), is_regular
 
 
-def _pace(steps: np.ndarray) -> tuple[float, bool]:
+def longest_step(usual: float, is_regular: bool) -> float:
+    return usual * (REGULAR_GAP if is_regular else IRREGULAR_GAP)
+
+
+def pace(steps: np.ndarray) -> tuple[float, bool]:
     """The usual step, and whether most are near it. It reorders `steps`, so as to copy no long log again."""
     if not len(steps):
         return np.inf, True

@@ -6,9 +6,10 @@ import zipfile
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from gymnasium import Space
 
 from all.core import InputError
 from all.core.tree import tree_map
@@ -21,15 +22,19 @@ from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suf
 from all.datasets.legend import Legend, decoded, entry_offsets
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
-from all.datasets.names import infos_among
+from all.datasets.names import abridged, infos_among
 from all.datasets.rows import assemble
 from all.datasets.steps import EXTRAS
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Dataset"
 HDF5_SIGNATURE, ZIP_SIGNATURE = b"\x89HDF", b"PK"
 
 
 def read_dataset(
-    source: Any,
+    source: Source,
     columns: str | os.PathLike[str] | None = None,
     spaces: Spaces | None = None,
     max_episode_steps: int | None = None,
@@ -45,11 +50,11 @@ def read_dataset(
     applies another dataset's column names, labels and spaces. `info_keys` are read into `extras`; if it is a
     mapping, they may be absent. `amounts=True` reads integer actions as continuous.
     """
-    is_path = isinstance(source, (str, os.PathLike))
-    if not (is_path or isinstance(source, (Dataset, getattr(sys.modules.get("pandas"), "DataFrame", Dataset)))):
+    frame = getattr(sys.modules.get("pandas"), "DataFrame", Dataset)  # whoever has one has imported pandas
+    if not isinstance(source, (str, os.PathLike, Dataset, frame)):
         kind = type(source).__name__
         raise InputError(f"a dataset must be a path, a Minari id, a pandas DataFrame or a Dataset, not a {kind}")
-    wanted, name = read_columns(columns), os.fspath(source) if is_path else "the dataset"
+    wanted, name = read_columns(columns), os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the dataset"
     if not name:  # which would be the working folder
         raise InputError("the dataset's path is empty")
     keys, given = [info_keys] if isinstance(info_keys, str) else info_keys, spaces or (None, None)
@@ -60,7 +65,7 @@ def read_dataset(
                 return source
             wanted.require_no_names("a Dataset")
             log = _as_log(source)
-        elif is_table(found := find_dataset(name) if is_path else source):
+        elif is_table(found := find_dataset(source)):
             from all.datasets.tables.reader import read_table
 
             log = read_table(found, wanted, max_episode_steps, keys, given, legend, amounts)
@@ -77,7 +82,10 @@ def read_dataset(
         raise InputError(f"{name}: it does not fit in memory; use fewer episodes") from None
 
 
-def find_dataset(name: str) -> Path:
+def find_dataset(source: "str | os.PathLike[str] | pd.DataFrame") -> "Path | pd.DataFrame":
+    if not isinstance(source, (str, os.PathLike)):
+        return source
+    name = os.fspath(source)
     path = Path(name).expanduser()
     if not path.exists() and ID.fullmatch(name):
         path = minari_root() / name
@@ -99,7 +107,7 @@ def find_dataset(name: str) -> Path:
     raise InputError(f"it holds several datasets, such as {inside}" if found else f"this folder is not {FORMATS}")
 
 
-def is_table(source: Any) -> bool:
+def is_table(source: "Path | pd.DataFrame") -> bool:
     if not isinstance(source, Path) or source.is_dir():
         return True
     if source.name == DATA:
@@ -118,10 +126,10 @@ def is_table(source: Any) -> bool:
     )
 
 
-def _passed_over(source: Any) -> tuple[str, ...]:
+def _passed_over(source: "Path | pd.DataFrame") -> tuple[str, ...]:
     files = visible_files(source) if isinstance(source, Path) and source.is_dir() else []
     others = [path.name for path in files if table_suffix(path) not in (*TABLES, ".toml", ".py", ".pyc", ".md")]
-    return (f"files that are not read as tables: {', '.join(others[:5])}{', ...' * (len(others) > 5)}",) * bool(others)
+    return (f"files that are not read as tables: {abridged(others, 5)}",) if others else ()
 
 
 def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str]) -> Log:
@@ -146,7 +154,7 @@ def _as_log(dataset: Dataset) -> Log:
     steps, legend = np.flatnonzero(~dataset.done), dataset.legend
     observations, actions = dataset.observations, tree_map(lambda values: values[steps], dataset.actions)
     observed, chosen = (legend.observations, legend.actions) if legend else ((), ())
-    spaces: list[Any] = [dataset.observation_space, dataset.action_space]
+    spaces: list[Space | None] = [dataset.observation_space, dataset.action_space]
     if any(each.offset for each in observed):
         offsets = entry_offsets(observed)
         observations, observed = observations + offsets, tuple(replace(each, offset=0.0) for each in observed)

@@ -1,7 +1,6 @@
 """Re-encodes a log with the columns, labels and offsets of the dataset that a policy was trained on."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -55,7 +54,7 @@ def _recoded(
     is_spread = role == "observations"
     names = entry_names(own) if is_spread else [each.name for each in own]
     if isinstance(values, np.ndarray):
-        entries: Any = values.reshape(len(values), -1).T
+        entries = list(values.reshape(len(values), -1).T)
     else:
         entries = columns_from(values, space, role, names) if space else []
     order = matched([each.name for each in own], [each.name for each in wanted])

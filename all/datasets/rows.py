@@ -37,10 +37,12 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
     state_labels = replace(log.labels, lengths=log.lengths + log.closed)
     observation_space = _space(spaces[0], log.spaces[0], "observations")
     action_space = _space(spaces[1], log.spaces[1], "actions")
-    inferred = ("observations",) * (observation_space is None) + ("actions",) * (action_space is None)
+    inferred = []
     if observation_space is None:
+        inferred.append("observations")
         observation_space = infer_space(log.observations, "observations", state_labels)
     if action_space is None:
+        inferred.append("actions")
         log, action_space = infer_actions(log, step_labels, amounts)
     observations = fit(log.observations, observation_space, "observations", state_labels)
     actions = fit(log.actions, action_space, "actions", step_labels)
@@ -69,6 +71,9 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
         tree_map(lambda rows, values: rows.__setitem__(last, values[ends - 1]), observations, successors)
         if "action_mask" in extras:
             extras["action_mask"][last] = True  # the file has none for a successor
+    notes = log.notes
+    if not kept.all():
+        notes += (f"episodes too short for a transition: {(~kept).sum():,}",)
     return {
         "observation_space": observation_space,
         "action_space": action_space,
@@ -79,8 +84,8 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
         "mask": mask,
         "extras": dict(zip(log.infos, infos, strict=True)) | extras,
         "legend": Legend(observation_space, action_space, *log.fields, log.parts),
-        "inferred": inferred,
-        "notes": log.notes + (f"episodes too short for a transition: {(~kept).sum():,}",) * (not kept.all()),
+        "inferred": tuple(inferred),
+        "notes": notes,
     }
 
 
@@ -123,7 +128,7 @@ def _extras(log: Log, observations: Tree, action_space: Space, labels: Labels) -
         legal = Column(masks, "action_mask", labels).numbers().reshape(len(masks), -1) != 0
         if legal.shape[1] != sum(counts):
             raise InputError(f"action_mask has {legal.shape[1]} entries a row, but there are {sum(counts)} choices")
-        stuck: Any = ~np.logical_or.reduceat(legal, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1)
+        stuck = np.asarray(~np.logical_or.reduceat(legal, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1))
         if log.closed:  # nothing is chosen on a last row, and environments often allow nothing there
             last = np.cumsum(log.lengths + 1) - 1
             legal[last[stuck[last]]], stuck[last] = True, False

@@ -45,13 +45,12 @@ def understood_keys(dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any
     """With what was inferred spelled out, so that it can be changed, and holds for the next log too."""
     legend, space, keys = dataset.legend, dataset.action_space, dict[str, Any]()
     assert legend is not None
-    is_table = any(each.name for each in legend.observations)
-    if is_table:
+    if any(each.name for each in legend.observations):
         keys["observation"] = [each.name for each in legend.observations]
         keys["action"] = [each.name for each in legend.actions]
-    labelled = [*legend.observations, *legend.actions * (len(legend.actions) > 1)] if is_table else []
-    if categories := {each.name: list(each.labels) for each in labelled if each.labels}:
-        keys["categories"] = categories
+        labelled = legend.observations + legend.actions if len(legend.actions) > 1 else legend.observations
+        if categories := {each.name: list(each.labels) for each in labelled if each.labels}:
+            keys["categories"] = categories
     if "actions" in dataset.inferred and not given.keys() & {"action_choices", "categories"}:
         if isinstance(space, Box):
             keys["action_low"], keys["action_high"] = (_shortest(bound) for bound in (space.low, space.high))
@@ -63,19 +62,21 @@ def understood_keys(dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any
 
 def columns_text(keys: Mapping[str, Any], guessed: Sequence[str] = (), header: Sequence[str] = ()) -> str:
     lines = ["# What the dataset's columns hold. Give this file as --columns."]
-    lines += [f"# Its columns: {_toml(list(header))}"] * bool(header)
+    if header:
+        lines.append(f"# Its columns: {_toml(list(header))}")
     for key in dict.fromkeys([*filter(keys.__contains__, OFFERED), *keys]):
-        lines.append(f"{key} = {_toml(keys[key])}" + "  # a guess" * (key in guessed))
+        line = f"{key} = {_toml(keys[key])}"
+        lines.append(f"{line}  # a guess" if key in guessed else line)
     lines += ["", *(f"# {key} = {example}" for key, example in OFFERED.items() if key not in keys)]
     return "\n".join(lines) + "\n"
 
 
-def _shortest(bound: np.ndarray) -> Any:
+def _shortest(bound: np.ndarray) -> float | list[float]:
     """The fewest digits that give the same float32."""
     return bound.astype(str).astype(float).tolist() if bound.size > 1 else float(str(bound.flat[0]))
 
 
-def _toml(value: Any) -> str:
+def _toml(value: object) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
     if isinstance(value, list):

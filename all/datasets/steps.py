@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ EXTRAS = ("action_mask", "lives")
 
 
 def split_steps(
-    arrays: Mapping[str, Any], labels: Labels, max_episode_steps: int | None = None, interleaved: bool | None = None
+    arrays: Mapping[str, Tree], labels: Labels, max_episode_steps: int | None = None, interleaved: bool | None = None
 ) -> Log:
     """`arrays` has the keywords of `Dataset.from_arrays`."""
     given = {
@@ -38,7 +37,7 @@ def split_steps(
     return as_episodes(given, last, labels, max_episode_steps)
 
 
-def flags(given: Mapping[str, Any], labels: Labels, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def flags(given: Mapping[str, Tree], labels: Labels, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Which steps are terminated, and which truncated."""
     terminals, timeouts, dones = (
         Column(given[role], role, labels).flags() if role in given else np.zeros(steps, bool) for role in FLAGS
@@ -46,7 +45,7 @@ def flags(given: Mapping[str, Any], labels: Labels, steps: int) -> tuple[np.ndar
     return terminals | (dones & ~timeouts), timeouts
 
 
-def as_episodes(given: Mapping[str, Any], last: np.ndarray, labels: Labels, max_episode_steps: int | None) -> Log:
+def as_episodes(given: Mapping[str, Tree], last: np.ndarray, labels: Labels, max_episode_steps: int | None) -> Log:
     """Of steps that are in order. `last` has the ends that the flags and successors need not show."""
     terminals, timeouts = flags(given, labels, len(last))
     last = last | terminals | timeouts
@@ -88,7 +87,7 @@ def _lengths(last: np.ndarray) -> np.ndarray:
     return np.diff(np.flatnonzero(last), prepend=-1)
 
 
-def _as_arrays(values: Any, role: str, labels: Labels) -> Tree:
+def _as_arrays(values: Tree, role: str, labels: Labels) -> Tree:
     try:
         is_nested = role in NESTED and not (isinstance(values, tuple) and all(map(np.isscalar, values)))
         return tree_map(np.asarray, values) if is_nested else np.asarray(values)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from all.core import InputError
 from all.datasets.legend import TRUTH, folded, indexes
-from all.datasets.log import Labels
+from all.datasets.log import Label, Labels
 from all.datasets.names import NOT_UTF8, is_undecoded, listed
 
 MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"
@@ -36,12 +37,12 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
 
 
 class Cells:
-    def __init__(self, name: str, values: Any, rows: Labels) -> None:
+    def __init__(self, name: str, values: pd.Series, rows: Labels) -> None:
         self.name, self.values, self._rows = name, values, rows
         self.is_numeric = values.dtype.kind in "biuf"
 
     @cached_property
-    def distinct(self) -> tuple[np.ndarray, Any]:
+    def distinct(self) -> tuple[np.ndarray, pd.Series]:
         """Each row's place among the distinct cells, or −1 if it is empty, and those cells."""
         try:
             codes, cells = pd.factorize(self.values)
@@ -50,14 +51,14 @@ class Cells:
         return codes.astype(np.int32), pd.Series(cells)
 
     @cached_property
-    def text(self) -> Any:
+    def text(self) -> pd.Series:
         """Those distinct cells that are text."""
         cells = pd.Series([], dtype=str) if self.is_numeric else self.distinct[1]
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = cells[np.array([isinstance(cell, str) for cell in cells], bool)]
         return cells.astype(str).str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
 
-    def spread(self, values: Any) -> np.ndarray:
+    def spread(self, values: ArrayLike) -> np.ndarray:
         """From a number for each distinct cell to one for each row."""
         return np.append(np.asarray(values, float), np.nan)[self.distinct[0]]
 
@@ -99,18 +100,18 @@ class Cells:
         return numbers if (numbers == 0).any() else np.nan_to_num(numbers)
 
     def words(self) -> tuple[str, ...]:
-        """Its labels, if it has only words. `20 °C` and dates are numbers that cannot be read, and no labels."""
+        """Its labels, if it has only words. `20 °C`, `...` and dates are numbers that cannot be read, and no labels."""
         if self.is_numeric or not len(self.text) == len(self.distinct[1]) <= 10 * MOST_CATEGORIES:
             return ()
         spellings = {folded(cell): cell for cell in self.text[::-1] if folded(cell) not in NO_LABEL}
-        is_number = any(re.match(r"\W*\d|[+-]?inf(inity)?$|#", key) for key in spellings)
+        is_number = any(re.match(r"\W*\d|[+-]?inf(inity)?$|#|\.\.$", key) for key in spellings)
         if is_number or len(spellings) > MOST_CATEGORIES or all(re.fullmatch(MISSING, key) for key in spellings):
             return ()
         if undecoded := [cell for cell in spellings.values() if is_undecoded(cell)]:
             raise InputError(f"column {self.name} has the label {undecoded[0]:.40}. {NOT_UTF8}")
         return tuple(spellings[key] for key in sorted(spellings))
 
-    def places(self, labels: Sequence[Any], mark: str, source: str) -> np.ndarray:
+    def places(self, labels: Sequence[Label], mark: str, source: str) -> np.ndarray:
         """Each row's index among `labels`."""
         if isinstance(labels[0], str):
             cells = self.distinct[1].to_numpy(object)
@@ -140,7 +141,7 @@ def _typed_number(cell: Any) -> float:
         return np.nan
 
 
-def _numbers(text: Any, mark: str) -> Any:
+def _numbers(text: pd.Series, mark: str) -> pd.Series:
     other, own = ("\\.", ",") if mark == "," else (",", "\\.")
     is_wide = text.str.contains("[０-９]")
     text = text.mask(is_wide, text[is_wide].str.translate(_FULL_WIDTH))

@@ -4,9 +4,8 @@ import csv
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from all.datasets.names import NOT_UTF8
 from all.datasets.needs import require_room
 from all.datasets.tables.formats import open_text
 from all.datasets.tables.sheet import HEAD_ROWS, HEADER_WITHIN, Score, Sheet, best_header
+from all.datasets.tables.vectors import is_vector_text
 
 SEPARATORS = ",;\t|"
 SAMPLE_CHARACTERS = 1_000_000
@@ -47,7 +47,7 @@ def open_delimited(path: Path, encoding: str | None, score: Score) -> Sheet:
     return parser.sheet
 
 
-def _rows(lines: list[str], separator: str) -> Any:
+def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:
     return csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
 
 
@@ -58,7 +58,7 @@ class _Parser:
         self._path, self._encoding, self._separator, self._top = path, encoding, separator, top
         self.sheet = Sheet(header, self.read, usual_decimal={",": ".", ";": ","}.get(separator))
 
-    def read(self, positions: Sequence[int], as_text: Collection[int], rows: int | None) -> Any:
+    def read(self, positions: Sequence[int], as_text: Collection[int], rows: int | None) -> pd.DataFrame:
         try:
             return self._read(positions, as_text, rows, csv.QUOTE_MINIMAL)
         except _StrayQuote as stray:
@@ -69,8 +69,8 @@ class _Parser:
             self.sheet.notes[f"{stray}; each line is read as a row"] = None
             return cells
 
-    def _read(self, positions: Sequence[int], as_text: Collection[int], rows: int | None, quoting: int) -> Any:
-        width, pieces, count = len(self.sheet.header), list[Any](), 0
+    def _read(self, positions: Sequence[int], as_text: Collection[int], rows: int | None, quoting: int) -> pd.DataFrame:
+        width, pieces, count = len(self.sheet.header), list[pd.DataFrame](), 0
         too_long = f"has more cells than the header's {width}"
         ignoring = warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning)  # of rows too long
         try:
@@ -111,7 +111,7 @@ class _Parser:
             raise InputError(f"it is not a table: {str(error).split('C error: ')[-1].strip()}") from None
         return pd.concat([piece for piece in pieces if len(piece)] or [pd.DataFrame(columns=list(positions))])
 
-    def _check_quotes(self, chunk: Any, quoting: int) -> None:
+    def _check_quotes(self, chunk: pd.DataFrame, quoting: int) -> None:
         """A quote that opens a cell swallows all down to the next one. A note may have lines, but not rows."""
         mark = re.escape(self._separator)
         for at in (at for at in chunk if chunk[at].dtype.kind == "O"):
@@ -121,5 +121,9 @@ class _Parser:
                 continue
             for row, cell in text[text.str.contains("\n", regex=False, na=False)].items():
                 has_number = re.search(rf'[\n{mark}] *"*[-+]?\d[\d.,]*"* *({mark}|$)', cell, re.MULTILINE)
-                if has_number and cell.count(self._separator) >= len(self.sheet.header) - 1:
+                if (
+                    has_number
+                    and cell.count(self._separator) >= len(self.sheet.header) - 1
+                    and not is_vector_text(cell)
+                ):
                     raise _StrayQuote(f'row {row} has a stray "')

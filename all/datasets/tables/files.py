@@ -1,23 +1,26 @@
 """A table from a file, a folder of files or a DataFrame."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 from all.core import InputError
 from all.datasets.columns import Columns
 from all.datasets.kinds import JSON_LINES, PARQUET, WORKBOOKS, table_files, table_suffix
 from all.datasets.tables.delimited import open_delimited
-from all.datasets.tables.formats import open_frame, open_json_lines, open_parquet, open_workbook
+from all.datasets.tables.formats import in_memory, open_frame, open_json_lines, open_parquet, open_workbook
 from all.datasets.tables.sheet import Score, Sheet
+from all.datasets.tables.vectors import VECTOR_START
 
 
-def open_sheets(source: Any, columns: Columns, score: Score) -> list[Sheet]:
+def open_sheets(source: Path | pd.DataFrame, columns: Columns, score: Score) -> list[Sheet]:
     if not isinstance(source, Path):
-        return [open_frame(source)]
+        with within(""):
+            return [open_frame(source, columns.labels)]
     if not source.is_dir():
         with within(""):
             return [_open(source, columns, score)]
@@ -46,12 +49,17 @@ def within(name: str) -> Iterator[None]:
 def _open(path: Path, columns: Columns, score: Score) -> Sheet:
     suffix = table_suffix(path)
     if suffix in PARQUET:
-        return open_parquet(path)
+        return open_parquet(path, columns.labels)
     if suffix in WORKBOOKS:
-        return open_workbook(path, columns.sheet, score)
+        return open_workbook(path, columns.sheet, score, columns.labels)
     if suffix in JSON_LINES:
-        return open_json_lines(path, columns.encoding)
-    return open_delimited(path, columns.encoding, score)
+        return open_json_lines(path, columns.encoding, columns.labels)
+    sheet = open_delimited(path, columns.encoding, score)
+    if not any(VECTOR_START.match(cell) for row in sheet.sample for cell in row):
+        return sheet
+    everything = range(len(sheet.header))  # only the cells say how many columns there are
+    wide = in_memory(sheet.header, sheet.read(everything, as_text=everything), columns.labels)
+    return replace(wide, usual_decimal=sheet.usual_decimal, notes=sheet.notes)
 
 
 def _with_keys(sheet: Sheet, name: str) -> Sheet:
@@ -62,7 +70,7 @@ def _with_keys(sheet: Sheet, name: str) -> Sheet:
         return sheet
     width = len(sheet.header)
 
-    def read(positions: Any, as_text: Any, rows: int | None) -> Any:
+    def read(positions: Sequence[int], as_text: Collection[int], rows: int | None) -> pd.DataFrame:
         sheet.decimal = keyed.decimal
         cells = sheet.read([at for at in positions if at < width], as_text, rows)
         for at, (_, value) in enumerate(pairs, width):

@@ -1,10 +1,12 @@
 """Guesses the roles of columns with unfamiliar names. Only `all check` guesses."""
 
 import re
-from typing import Any
+from pathlib import Path
+
+import pandas as pd
 
 from all.core import InputError
-from all.datasets.columns import read_columns
+from all.datasets.columns import Columns
 from all.datasets.log import Labels
 from all.datasets.names import NAMES, assign, find, plain
 from all.datasets.tables.cells import Cells
@@ -19,20 +21,20 @@ HINTS = {
 }
 
 
-def guessed_keys(source: Any, columns_file: Any) -> tuple[list[str], dict[str, list[str]]]:
+def guessed_keys(source: Path | pd.DataFrame, columns: Columns) -> tuple[list[str], dict[str, list[str]]]:
     """The header, and lists of names. A name in a list is never taken for a function."""
-    columns = read_columns(columns_file)
 
     def score(row: list[str]) -> int:  # a header is the first of the widest rows
         return len(assign(row, columns.names, columns.ignore)) - any(map(NUMBER.fullmatch, row))
 
     sheet = open_sheets(source, columns, score)[0]
     with within(sheet.name):
-        header, head = sheet.header, sheet.read(range(len(sheet.header)), rows=HEAD_ROWS)
+        header, rows = sheet.header, sheet.read(range(len(sheet.header)), rows=HEAD_ROWS)
+    head = {at: Cells(header[at], values, Labels()) for at, values in rows.items()}
     found = assign(header, columns.names, columns.ignore)
     taken = {*find(header, [*columns.ignore, *(columns.time or [])]), *(at for each in found.values() for at in each)}
     free = [at for at, name in enumerate(header) if name and at not in taken]
-    timed = {at for candidate in time_columns(header, head, free, []) for at in candidate}
+    timed = {at for candidate in time_columns(head, free, []) for at in candidate}
     names, guesses = {at: plain(header[at]) for at in free if at not in timed}, {}
 
     def guess(role: str, positions: list[int]) -> None:
@@ -47,7 +49,7 @@ def guessed_keys(source: Any, columns_file: Any) -> tuple[list[str], dict[str, l
     if "dones" not in found:
         guess("terminals", [at for at, name in names.items() if END.search(name) and is_flag(head[at])][:1])
     mark = columns.decimal or sheet.usual_decimal or "."
-    readable = [at for at in names if _is_feature(Cells(header[at], head[at], Labels()), mark)]
+    readable = [at for at in names if _is_feature(head[at], mark)]
     guess("observations", [at for at in readable if not BOOKKEEPING.fullmatch(names[at])])
     return header, guesses
 

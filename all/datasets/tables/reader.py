@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from all.core import InputError
+from all.core.tree import Tree
+from all.datasets.clock_changes import without_clock_changes
 from all.datasets.columns import Columns
 from all.datasets.legend import TRUTH, Legend, entry_names, folded, spread
 from all.datasets.log import Field, Labels, Log, Spaces
-from all.datasets.names import WIDE, find, plain
-from all.datasets.ordering import Arrangement, arrange
+from all.datasets.names import WIDE, abridged, find, plain
+from all.datasets.ordering import Arrangement, Clock, arrange
 from all.datasets.steps import FLAGS, as_episodes
 from all.datasets.tables.cells import Cells
 from all.datasets.tables.missing import MISSING_HINT, Parts, hold, mend
@@ -25,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_table(
-    source: Any,
+    source: Path | pd.DataFrame,
     columns: Columns,
     max_episode_steps: int | None,
     info_keys: Collection[str],
@@ -33,7 +36,6 @@ def read_table(
     legend: Legend | None,
     amounts: bool,
 ) -> Log:
-    """`source` is the path of a file or a folder, or a DataFrame."""
     table = load_table(source, columns, legend, info_keys)
     fields = _fields(table, columns, spaces, legend, amounts)
     parts = _numbers(table, fields, columns)
@@ -48,8 +50,10 @@ def read_table(
         labels, ended = _take(parts, labels, order), ended[order]
     _ask(table, order, last | ended, is_open=spaces[0] is None and legend is None)
 
-    notes = [*table.notes, *["rows are put in the order of their times"] * arrangement.is_sorted]
-    notes += [f"gaps in time, each of which ends an episode: {arrangement.gaps:,}"] * bool(arrangement.gaps)
+    notes = [*table.notes, *arrangement.notes()]
+    if table.times and not arrangement.clock:
+        passed = ", ".join(dict.fromkeys(table.cells[at].name for candidate in table.times for at in candidate))
+        notes.append(f"rows keep the file's order, since no time passes within an episode in {passed}")
     if columns.missing == "hold" and (held := hold(parts, last | ended)):
         notes.append(f"missing readings held from the row before: {held:,}")
     if columns.reward:
@@ -64,7 +68,7 @@ def read_table(
     if not mended.kept.all():
         labels = _take(parts, labels, mended.kept)
 
-    given: dict[str, Any] = {"infos": dict(zip(keys, parts.pop("infos", []), strict=True))}
+    given: dict[str, Tree] = {"infos": dict(zip(keys, parts.pop("infos", []), strict=True))}
     for role in list(parts):
         if "observations" in role:
             parts[role] = list(map(spread, fields[0], parts[role]))
@@ -140,9 +144,14 @@ def _arrange(table: Table, columns: Columns, ended: np.ndarray, labels: Labels) 
         own = table.cells[at].ids()
         ids = np.unique(ids.astype(int) * (own.max() + 1) + own, return_inverse=True)[1] if index else own
     candidates = [[table.cells[at] for at in candidate] for candidate in table.times]
-    readings = clocks(candidates, replace(columns, time=table.named.get("time")), table.mark)
+    readings = clocks(candidates, replace(columns, time=table.named.get("time")), table.mark, ids)
     is_chained = "next_observations" in table.parts
-    return arranged(readings, lambda clock: arrange(ids, ended, labels, columns.interleaved, clock, is_chained))
+
+    def by(clock: Clock | None) -> Arrangement:
+        steady = clock and without_clock_changes(clock, ids, labels)
+        return arrange(ids, ended, labels, columns.interleaved, steady, is_chained)
+
+    return arranged(readings, by)
 
 
 def _take(parts: Parts, labels: Labels, rows: np.ndarray) -> Labels:
@@ -158,4 +167,4 @@ def _ask(table: Table, order: np.ndarray | None, ends: np.ndarray, is_open: bool
     if table.unused and "observations" not in table.named:
         if is_open:
             require_no_feature([table.head[at] for at in table.unused], table.mark)
-        _log.warning("These columns are not used: %s.", ", ".join(table.header[at] for at in table.unused[:12]))
+        _log.warning("These columns are not used: %s.", abridged([table.header[at] for at in table.unused]))

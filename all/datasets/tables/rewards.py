@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,9 @@ def computed_rewards(
     file: Path, name: str, table: Table, order: np.ndarray | None, fields: Sequence[Field], observed: list[np.ndarray]
 ) -> np.ndarray:
     """The function gets every column, with each episode's rows together and in order, and readings as they are held."""
-    frame = pd.DataFrame({cells.name: _values(cells, table.mark) for cells in table.cells.values() if cells.name})
+    frame = pd.DataFrame(
+        {cells.name: _values(cells, table.mark) for at, cells in table.cells.items() if table.header[at]}
+    )
     frame = frame if order is None else frame.iloc[order].reset_index(drop=True)
     for column, values in zip(fields, observed, strict=True):
         labelled = pd.Series(values).map(dict(enumerate(column.labels))) if column.labels else None
@@ -42,7 +43,7 @@ def computed_rewards(
     return rewards.reshape(-1)
 
 
-def _values(cells: Cells, mark: str) -> Any:
+def _values(cells: Cells, mark: str) -> pd.Series:
     if cells.is_numeric:
         return cells.values
     numbers, bad = cells.parsed(mark)

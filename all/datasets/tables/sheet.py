@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
@@ -22,17 +21,17 @@ Score = Callable[[list[str]], int]  # how many parts a row would name, were it t
 class Sheet:
     header: list[str]
     # Gives the columns at some positions, with those at others as text, down to a number of rows or all of them.
-    source: Callable[[Sequence[int], Collection[int], int | None], Any]
+    source: Callable[[Sequence[int], Collection[int], int | None], pd.DataFrame]
     name: str = ""  # within a folder
     sample: list[list[str]] = field(default_factory=list)  # rows as written, if the parser must know the decimal mark
     decimal: str | None = None  # the mark, once that is known
     usual_decimal: str | None = "."  # the mark that the format suggests
     notes: dict[str, None] = field(default_factory=dict)
 
-    def read(self, positions: Sequence[int], as_text: Collection[int] = (), rows: int | None = None) -> Any:
+    def read(self, positions: Sequence[int], as_text: Collection[int] = (), rows: int | None = None) -> pd.DataFrame:
         return self.source(positions, as_text, rows)
 
-    def tidied(self, cells: Any, is_first: bool, is_last: bool) -> Any:
+    def tidied(self, cells: pd.DataFrame, is_first: bool, is_last: bool) -> pd.DataFrame:
         """Without the rows that hold no step. `cells` has every column, and may be one chunk of many."""
         if all(cells[at].hasnans for at in cells):
             cells = cells.dropna(how="all")
@@ -45,11 +44,12 @@ class Sheet:
             cells = self._without(cells, -1, "a footer")
         return cells
 
-    def _without(self, cells: Any, at: int, kind: str) -> Any:
-        self.notes[f"{self.name}{', ' * bool(self.name)}row {cells.index[at]} is {kind}, and is skipped"] = None
+    def _without(self, cells: pd.DataFrame, at: int, kind: str) -> pd.DataFrame:
+        note = f"row {cells.index[at]} is {kind}, and is skipped"
+        self.notes[f"{self.name}, {note}" if self.name else note] = None
         return cells.drop(cells.index[at])
 
-    def _without_headers(self, cells: Any, named: list[int]) -> Any:
+    def _without_headers(self, cells: pd.DataFrame, named: list[int]) -> pd.DataFrame:
         """Files that were joined end to end repeat theirs."""
         names, again = [plain(self.header[at]) for at in named], cells
         for at in named:
@@ -60,22 +60,22 @@ class Sheet:
         return cells.drop(again.index)
 
 
-def best_header(rows: Sequence[Sequence[Any]], score: Score) -> tuple[tuple[int, int, int], list[str]]:
+def best_header(rows: Sequence[Sequence[object]], score: Score) -> tuple[tuple[int, int, int], list[str]]:
     """The row that gives the most known names, after its rank, which ends in its number, negated."""
     headers = [["" if pd.isna(cell) else str(cell).strip() for cell in row] for row in rows[:HEADER_WITHIN]] or [[]]
     return max(((score(row), sum(map(bool, row)), -number), row) for number, row in enumerate(headers, 1))
 
 
-def _is_number(cell: Any) -> bool:
+def _is_number(cell: object) -> bool:
     return bool(NUMBER.fullmatch(cell)) if isinstance(cell, str) else not pd.isna(cell)
 
 
-def _are_units(row: Any, below: Any) -> bool:
+def _are_units(row: pd.Series, below: pd.Series) -> bool:
     above_numbers = [cell for cell, under in zip(row, below, strict=True) if _is_number(under) and not pd.isna(cell)]
     is_gap = all(str(cell).casefold() in ("nan", "null", "n/a", "na") for cell in above_numbers)
     return not is_gap and not any(map(_is_number, row))
 
 
-def _is_total(row: Any, above: Any) -> bool:
+def _is_total(row: pd.Series, above: pd.Series) -> bool:
     at = row.first_valid_index()
     return isinstance(row[at], str) and bool(_TOTAL.fullmatch(row[at].strip())) and str(above[at]) != row[at]

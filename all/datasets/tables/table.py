@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,9 @@ class Table:
     notes: tuple[str, ...]
 
 
-def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: Collection[str]) -> Table:
+def load_table(
+    source: Path | pd.DataFrame, columns: Columns, legend: Legend | None, info_keys: Collection[str]
+) -> Table:
     sheets = open_sheets(source, columns, lambda header: len(_assign(header, columns, legend)[1]))
     header = sheets[0].header
     with within(sheets[0].name):
@@ -45,13 +47,17 @@ def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: 
         require_complete(header, {role: names for role, names in named.items() if role != "ignore"}, parts)
         parts = _paired(header, parts, named, legend)
         infos = info_columns(header, info_keys)
-    numeric = [at for role, positions in parts.items() if role != "episodes" for at in positions]
+    worded = [name for name, labels in columns.categories.items() if isinstance(labels[0], str)]
+    as_text = [*parts.get("episodes", []), *find(header, worded)]
+    if columns.words:
+        as_text += parts["actions"]
+    numeric = [at for positions in parts.values() for at in positions if at not in as_text]
     places = [_places(sheet, header, parts, columns, legend) for sheet in sheets]
     for sheet, own in zip(sheets, places, strict=True):
         written = (row[own[at]].strip() for row in sheet.sample for at in numeric if own[at] < len(row))
         sheet.decimal = columns.decimal or decimal_evidence(written)[0]
     everything = range(len(header))
-    head, rows = _gather(sheets, places, everything, [], HEAD_ROWS)
+    head = _gather(sheets, places, everything, [], HEAD_ROWS)[0]
 
     used = {*infos.values(), *(at for positions in parts.values() for at in positions)}
     used_or_ignored = {*used, *find(header, [name for name in named.get("ignore", []) if name != "*"])}
@@ -59,19 +65,17 @@ def load_table(source: Any, columns: Columns, legend: Legend | None, info_keys: 
     if "time" in named:
         times = [find(header, named["time"])] if named["time"] else []
     else:
-        times = time_columns(header, head, free, parts["observations"])
+        times = time_columns(head, [*free, *(at for at in everything if not header[at])], parts["observations"])
     timed = {at for candidate in times for at in candidate}
     unused = [] if "*" in named.get("ignore", []) else [at for at in free if at not in timed]
-    watched = [at for at in unused if is_watched(header[at], head[at])]
-    worded = [name for name, labels in columns.categories.items() if isinstance(labels[0], str)]
-    as_text = [*parts.get("episodes", []), *find(header, worded), *parts["actions"] * bool(columns.words)]
+    watched = [at for at in unused if is_watched(head[at])]
+    if columns.time_format:
+        as_text += timed
     wanted = everything if columns.reward else sorted(used | timed | set(watched))
-    whole, labels = _gather(sheets, places, wanted, as_text, None)
-    cells = {at: Cells(header[at], values, labels) for at, values in whole.items()}
+    cells, labels = _gather(sheets, places, wanted, as_text, None)
     mark = _decimal_mark(sheets, [cells[at] for at in [*numeric, *infos.values()]])
-    first_cells = {at: Cells(header[at], values, rows) for at, values in head.items()}
     notes = tuple(note for sheet in sheets for note in sheet.notes)
-    return Table(header, named, parts, infos, times, unused, watched, first_cells, cells, labels, mark, notes)
+    return Table(header, named, parts, infos, times, unused, watched, head, cells, labels, mark, notes)
 
 
 def _assign(
@@ -84,8 +88,11 @@ def _assign(
         for role, names in known.items():
             if names and (role == "ignore" or all(name and find(header, [name]) for name in names)):
                 named[role] = names
-    named |= columns.names | ({} if columns.time is None else {"time": columns.time})
-    named |= {"ignore": columns.ignore} if columns.ignore else {}
+    named |= columns.names
+    if columns.time is not None:
+        named["time"] = columns.time
+    if columns.ignore:
+        named["ignore"] = columns.ignore
     return named, assign(header, {role: named[role] for role in NAMES if role in named}, named.get("ignore", []))
 
 
@@ -98,7 +105,7 @@ def _paired(
         if fields and fields[0].name:
             wanted, by_place = [each.name for each in fields], role in named or (role, len(fields)) == ("actions", 1)
             parts[role] = _in_order_of(wanted, header, parts[role], by_place, role, "the policy was trained on")
-    if role := "next_observations" * ("next_observations" in parts):
+    if (role := "next_observations") in parts:
         wanted = [header[at] for at in parts["observations"]]
         is_numbered = all(stem(header[at]).isdigit() for at in parts[role])
         by_place = role in named or is_numbered or len(wanted) == 1
@@ -138,7 +145,7 @@ def _places(
 
 def _gather(
     sheets: list[Sheet], places: list[dict[int, int]], wanted: Sequence[int], as_text: list[int], rows: int | None
-) -> tuple[dict[int, Any], Labels]:
+) -> tuple[dict[int, Cells], Labels]:
     pieces, files, start = [], [], 0
     for sheet, own in zip(sheets, places, strict=True):
         present = [at for at in wanted if at in own]
@@ -154,7 +161,9 @@ def _gather(
         raise InputError("there are no rows below its header")
     whole = pd.concat(pieces).reindex(columns=list(wanted))
     labels = Labels(rows=np.asarray(whole.index, np.int32), files=tuple(files) if sheets[0].name else ())
-    return dict(whole.reset_index(drop=True).items()), labels
+    columns = whole.reset_index(drop=True).items()
+    names = [name or str(number) for number, name in enumerate(sheets[0].header, 1)]
+    return {at: Cells(names[at], values, labels) for at, values in columns}, labels
 
 
 def _decimal_mark(sheets: list[Sheet], numeric: list[Cells]) -> str:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,13 +25,13 @@ BOOKKEEPING = re.compile(
 )
 
 
-def is_flag(cells: Any) -> bool:
-    return all(folded(cell) in (*TRUTH, "0", "1") for cell in cells.dropna().unique()[:10])
+def is_flag(cells: Cells) -> bool:
+    return all(folded(cell) in (*TRUTH, "0", "1") for cell in cells.values.dropna().unique()[:10])
 
 
-def is_watched(name: str, head: Any) -> bool:
+def is_watched(head: Cells) -> bool:
     """Whether the whole column is needed to tell."""
-    return bool(KEY.fullmatch(plain(name))) or (is_flag(head) and (head.notna().any() or _ends(name)))
+    return bool(KEY.fullmatch(plain(head.name))) or (is_flag(head) and (head.values.notna().any() or _ends(head.name)))
 
 
 def require_no_feature(unused: Sequence[Cells], mark: str) -> None:
@@ -56,7 +55,7 @@ def require_no_ends(
     watched: Sequence[Cells], order: np.ndarray | None, last: np.ndarray, parts: set[str], mark: str
 ) -> None:
     """`last` has the known ends, in the rows' new `order`, and `parts` are those that the log or the user settled."""
-    rows: Any = slice(None) if order is None else order
+    rows = slice(None) if order is None else order
     knows_how = bool(parts & {"terminals", "dones"})
     for cells in watched:
         name = _quoted(cells.name)
