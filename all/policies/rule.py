@@ -1,6 +1,9 @@
-"""A user's function from one observation to one action, as a policy."""
+"""A user's scripted controller, as a policy."""
 
+import inspect
+import logging
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -8,60 +11,164 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
-from all.core import Agent, InputError, State
+from all.core import Agent, InputError, State, Stateful
 from all.core.imports import import_object
 from all.core.offsets import Offsets
+from all.core.random import forked_random
+from all.core.saving import decode, encode
 from all.core.spaces import as_chosen, choices, lowest, space_tree
 from all.core.state import as_array
 from all.core.tree import Tree, tree_map
 from all.policies.layout import ActionLayout
+from all.policies.snapshot import Snapshot
+
+_log = logging.getLogger("all")
 
 
-class RulePolicy(Agent):
-    """It gets and gives values as the environment does. `exploration` is the probability of a random action instead."""
+class RulePolicy(Agent, Stateful):
+    """A rule is a function, a class, or an object with `__call__` or `predict`. It gets and gives values as the
+    environment does. Each episode of each environment has a new instance or copy of it, on which `reset()` is called.
 
-    def __init__(self, rule: Any, observation_space: Space, action_space: Space, offsets: Offsets) -> None:
-        self._rule: Callable[[Any], Any] = import_object(rule)
-        if not callable(self._rule) or isinstance(self._rule, type):
-            raise InputError(f"a rule must be a function from an observation to an action, not {self._rule!r:.60}")
+    With `plain_loop`, a function that serves one environment is not copied, so whatever it keeps lasts as it would in
+    the user's own loop. `exploration` is the probability of a random action instead.
+    """
+
+    def __init__(
+        self, rule: object, observation_space: Space, action_space: Space, offsets: Offsets, plain_loop: bool = False
+    ) -> None:
+        self._rule = rule = import_object(rule)
+        if not is_controller(rule):
+            raise InputError(
+                f"a rule must be a function, a class, or an object with __call__ or predict, not {rule!r:.60}"
+            )
         self._observations, self._actions = space_tree(observation_space), space_tree(action_space)
         self._action_space, self._layout, self._offsets = action_space, ActionLayout(action_space), offsets
-        self.name, self.exploration = getattr(self._rule, "__name__", "rule"), 0.0
+        self.name, self.exploration = getattr(rule, "__name__", type(rule).__name__), 0.0
+        self.plain_loop = plain_loop
+        self._controllers: dict[int, Callable[[Tree], Any]] = {}  # of the running episodes, by environment
+        self._shown: dict[int, list[Tree]] = {}  # what each has observed, from which its memory can be rebuilt
 
     def for_evaluation(self) -> "RulePolicy":
+        self.cut()
         return self
 
+    def cut(self) -> None:
+        """All running episodes were cut short, and the next row starts new ones."""
+        self._controllers, self._shown = {}, {}
+
     def act(self, state: State) -> Tree:
-        observations = self._offsets.restored(tree_map(as_array, state.observation))
-        rows = [self._action(observations, row, done) for row, done in enumerate(state.done.tolist())]
+        observations, rows = self._offsets.restored(tree_map(as_array, state.observation)), []
+        for row, done in enumerate(state.done.tolist()):
+            if done:  # this action is ignored, and a rule may not expect a last observation
+                self._controllers.pop(row, None)
+                self._shown.pop(row, None)
+                rows.append(tree_map(_ignored_action, self._actions))
+            else:
+                rows.append(self._action(row, _row_of(observations, row), len(state)))
         actions = tree_map(lambda *leaves: torch.from_numpy(np.stack(leaves)), *rows)
         return self._layout.sometimes_random(actions, self.exploration, state) if self.exploration else actions
 
-    def _action(self, observations: Tree, row: int, done: bool) -> Tree:
-        if done:  # this action is ignored, and a rule may not expect a last observation
-            return tree_map(
-                lambda leaf: np.zeros(leaf.shape, np.float32 if isinstance(leaf, Box) else np.int64), self._actions
-            )
-        observation = tree_map(lambda leaf, values: _as_given(leaf, values[row]), self._observations, observations)
+    def state_dict(self) -> dict[str, Any]:
+        episodes = {row: tree_map(lambda *steps: np.stack(steps), *self._shown[row]) for row in sorted(self._shown)}
+        return {"episodes": [[row, len(self._shown[row]), encode(each)] for row, each in episodes.items()]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Shows each running episode to a new rule, which then remembers what the old one did."""
+        self.cut()
+        with forked_random():
+            for row, length, observations in decode(state["episodes"]):
+                for step in range(length):
+                    self._action(row, _row_of(observations, step), len(state["episodes"]))
+
+    def _action(self, row: int, observation: Tree, n_envs: int) -> Tree:
+        if not self.plain_loop:
+            self._shown.setdefault(row, []).append(observation)
         try:
-            action = self._rule(observation)
+            if row not in self._controllers:
+                self._controllers[row] = self._new_controller(n_envs)
+            action = self._controllers[row](tree_map(_as_given, self._observations, observation))
         except Exception as error:
             raise InputError(f"the rule {self.name} raised {type(error).__name__}: {error}") from error
-        try:
-            return tree_map(_checked, self._actions, action)
-        except (TypeError, ValueError, KeyError, IndexError):
-            raise InputError(
-                f"the rule {self.name} gave {action!r:.60}, which is not in {self._action_space}"
-            ) from None
+        if (checked := _checked(self._actions, action)) is None:
+            raise InputError(f"the rule {self.name} gave {action!r:.60}, which is not in {self._action_space}")
+        return checked
+
+    def _new_controller(self, n_envs: int) -> Callable[[Tree], Any]:
+        rule = self._rule
+        if isinstance(rule, type):
+            rule = rule()
+        elif not (self.plain_loop and n_envs == 1 and (inspect.isfunction(rule) or isinstance(rule, partial))):
+            rule = self._snapshot.copy()
+        owner = rule.__self__ if inspect.ismethod(rule) else rule
+        if callable(getattr(owner, "reset", None)):
+            owner.reset()
+        if inspect.ismethod(rule) and rule.__name__ == "predict":
+            return _Predictor(rule, self._actions)
+        # Calling a network gives its layers' outputs, and not an action.
+        if not callable(rule) or (isinstance(rule, torch.nn.Module) and hasattr(rule, "predict")):
+            return _Predictor(rule.predict, self._actions)
+        return rule.__call__  # a network here would be taken for a part of the agent
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        snapshot = Snapshot(self._rule)
+        if snapshot.uncopied:
+            _log.warning(
+                "All episodes share the rule's %s, which cannot be copied. If it remembers, pass the rule as a class.",
+                ", ".join(sorted(snapshot.uncopied)),
+            )
+        return snapshot
 
 
-def _as_given(space: Any, value: np.ndarray) -> Any:
+def is_controller(rule: object) -> bool:
+    """Whether `rule` can be asked for actions or, if it is a class, its instances."""
+    if isinstance(rule, type):
+        return bool({"__call__", "predict"} & set(dir(rule)))
+    return callable(rule) or callable(getattr(rule, "predict", None))
+
+
+class _Predictor:
+    """Calls a `predict` that gives an action or, as Stable-Baselines3's does, an action and its next call's `state`."""
+
+    def __init__(self, predict: Callable[..., Any], actions: Tree) -> None:
+        self._predict, self._actions = predict, actions
+        parameters = dict(list(inspect.signature(predict).parameters.items())[1:])
+        self._options: dict[str, Any] = {"state": None} if "state" in parameters else {}
+        if "deterministic" in parameters and parameters["deterministic"].default is False:
+            self._options["deterministic"] = True
+
+    def __call__(self, observation: Tree) -> Any:
+        answer = self._predict(observation, **self._options)
+        if isinstance(answer, tuple) and len(answer) == 2 and _checked(self._actions, answer) is None:
+            answer, state = answer
+            if "state" in self._options:
+                self._options["state"] = state
+        return answer
+
+
+def _row_of(batch: Tree, row: int) -> Tree:
+    return tree_map(lambda values: np.array(values[row]), batch)
+
+
+def _ignored_action(space: Space) -> np.ndarray:
+    return np.zeros(space.shape or (), np.float32 if isinstance(space, Box) else np.int64)
+
+
+def _as_given(space: Space, value: np.ndarray) -> np.ndarray | int:
     if isinstance(space, Discrete):
         return int(value)
     return value.astype(np.float64 if value.dtype == np.float64 else space.dtype)
 
 
-def _checked(space: Any, action: Any) -> np.ndarray:
+def _checked(spaces: Tree, action: object) -> Tree | None:
+    """As agents give actions, or `None` if it is not one."""
+    try:
+        return tree_map(_checked_leaf, spaces, action)
+    except (TypeError, ValueError, KeyError, IndexError):
+        return None
+
+
+def _checked_leaf(space: Any, action: object) -> np.ndarray:
     values = np.asarray(action, float).reshape(space.shape)
     numbers = (values - lowest(space)).ravel()
     is_choice = not choices(space) or np.all((numbers >= 0) & (numbers % 1 == 0) & (numbers < choices(space)))

@@ -1,0 +1,85 @@
+"""Copies of a user's object or function that remember nothing of each other.
+
+`copy.deepcopy` leaves functions as they are, with their globals and closures. cloudpickle copies those too. Its bytes
+never leave this process.
+"""
+
+import io
+import pickle
+import random
+import sys
+from contextlib import ExitStack
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+# These are no memory. A copied generator would also draw the same numbers in every episode.
+_SHARED = (type, ModuleType, CodeType, torch.nn.Parameter)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_COPIED = (type(None), bool, int, float, str, bytes, tuple, list, dict, set, frozenset, CellType, MethodType)
+
+
+class Snapshot:
+    """`uncopied` names the types of what all copies share because it cannot be copied, such as a lock or a socket."""
+
+    def __init__(self, original: object) -> None:
+        file = io.BytesIO()
+        with ExitStack() as registrations:
+            writer = _Writer(file, getattr(original, "__module__", None) or "", registrations)
+            writer.dump(original)
+        self._bytes, self._shared, self.uncopied = file.getvalue(), writer.shared, writer.uncopied
+
+    def copy(self) -> Any:
+        return _Reader(self._bytes, self._shared).load()
+
+
+class _Writer(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, home: str, registrations: ExitStack) -> None:
+        super().__init__(file)
+        self._package, self._registrations = home.partition(".")[0], registrations
+        self.shared: list[object] = []
+        self.uncopied: set[str] = set()
+
+    def persistent_id(self, value: object) -> int | None:
+        if self._is_copied(value):
+            return None
+        self.shared.append(value)
+        return len(self.shared) - 1
+
+    def _is_copied(self, value: object) -> bool:
+        if type(value) in _COPIED:
+            return True
+        if isinstance(value, _SHARED + _GENERATORS):
+            return False
+        if isinstance(value, FunctionType):
+            return self._is_users(sys.modules.get(value.__module__))
+        try:
+            return not isinstance(value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), str)  # text names a global
+        except Exception:
+            self.uncopied.add(type(value).__name__)
+            return False
+
+    def _is_users(self, module: ModuleType | None) -> bool:
+        """Whether functions of this module are copied. cloudpickle is told so too."""
+        if module is None:
+            return True
+        package = module.__name__.partition(".")[0]
+        is_installed = package in sys.stdlib_module_names or "-packages" in (getattr(module, "__file__", None) or "")
+        if package == "all" or (is_installed and package != self._package):
+            return False
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
+        return True
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, content: bytes, shared: list[object]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._shared = shared
+
+    def persistent_load(self, index: int) -> object:
+        return self._shared[index]
