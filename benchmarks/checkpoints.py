@@ -11,7 +11,7 @@ import tempfile
 import time
 
 from all import train
-from all.experiments.training import Training
+from all.experiments.training.loop import Loop
 
 TRAINING_SECONDS = 30
 
@@ -21,19 +21,19 @@ def main() -> None:
     parser.add_argument("--game", default="Pong")
     parser.add_argument("--stored", type=int, default=200_000)
     options = parser.parse_args()
-    saves, marks, save = [], [], Training._save
+    saves, marks, save = [], [], Loop._save
 
-    def timed_save(training, *arguments):
+    def timed_save(loop, *arguments):
         started = time.perf_counter()
-        save(training, *arguments)
-        saves.append((training.interaction.steps, time.perf_counter() - started))
+        save(loop, *arguments)
+        saves.append((loop.trainer.steps, time.perf_counter() - started))
 
     def mark(episode):
         if episode["step"] > options.stored + 500:
             marks.append((episode["step"], time.perf_counter()))
         return len(marks) < 2 or marks[-1][1] - marks[0][1] < TRAINING_SECONDS
 
-    Training._save = timed_save
+    Loop._save = timed_save
     with tempfile.TemporaryDirectory() as out:
         settings = {"replay_start_size": options.stored + 100, "n_envs": 8, "eval_every": 0}
         run = train("dqn", options.game, out=out, on_episode=mark, quiet=True, **settings)

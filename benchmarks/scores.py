@@ -16,7 +16,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from all import Run, train
-from all.experiments.curves import smoothed_returns
+from all.experiments.reporting.curves import smoothed_returns
 
 
 class Row(NamedTuple):

@@ -97,17 +97,17 @@ def our_settings(work: Work) -> dict:
 def run_ours(work: Work) -> None:
     """The whole of `train`, with its logs and files. Only evaluation is off."""
     from all import train
-    from all.experiments.training import Training
+    from all.experiments.training.loop import Loop
 
-    turns, work_until = Turns(work), Training._work
+    turns, work_until = Turns(work), Loop._work
 
-    def work_in_slices(training: Training, until: float) -> None:
-        end = (training.steps // work.slice_steps + 1) * work.slice_steps
-        work_until(training, min(until, end))
-        if training.steps >= end:
+    def work_in_slices(loop: Loop, until: float) -> None:
+        end = (loop.trainer.steps // work.slice_steps + 1) * work.slice_steps
+        work_until(loop, min(until, end))
+        if loop.trainer.steps >= end:
             turns.end_slice()
 
-    Training._work = work_in_slices
+    Loop._work = work_in_slices
     with tempfile.TemporaryDirectory() as out:
         train(work.agent, work.source(), steps=10**7, eval_every=0, quiet=True, out=out, **our_settings(work))
 

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.configs import ActorCriticConfig
 from all.approximation import Approximation, VNetwork, optimize
 from all.core import setting
 from all.drivers.rollout import RolloutAgent
@@ -18,9 +19,13 @@ class A2C(RolloutAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(RolloutAgent.Config):
+    class Config(ActorCriticConfig):
         value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
         entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+        steps: int = 200_000
+        n_envs: int = 16
+        n_steps: int = 8
+        lam: float = 1.0
 
     capturable = True
     uses = OwnCriticSettings, ActorCriticSettings

@@ -1,5 +1,8 @@
+from dataclasses import dataclass
+
 import torch
 
+from all.agents.configs import ContinuousControlConfig
 from all.approximation import QContinuous, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
@@ -12,6 +15,11 @@ class DDPG(ReplayAgent):
 
     Q is `q`, μ is `policy`, and the primes mark their targets.
     """
+
+    @dataclass(frozen=True)
+    class Config(ContinuousControlConfig):
+        noise_scale: float = 0.2
+        polyak_rate: float = 0.02
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, NoiseSettings

@@ -1,5 +1,6 @@
 import torch
 
+from all.agents.dqn import DQN
 from all.approximation import QNetwork, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
@@ -14,6 +15,7 @@ class DDQN(ReplayAgent):
     this is Rainbow (arXiv 1710.02298).
     """
 
+    Config = DQN.Config
     capturable = True
     uses = DuelingSettings, DeepQSettings, ExplorationSettings
     q: QNetwork

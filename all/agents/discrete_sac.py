@@ -17,7 +17,16 @@ class DiscreteSAC(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        entropy_ratio: float = setting(0.98, "target entropy, as a fraction of the maximum", at_least=0, at_most=1)
+        # With less than this, a policy can settle early on one that drifts away. The paper has 0.98.
+        entropy_ratio: float = setting(0.75, "target entropy, as a fraction of the maximum", at_least=0, at_most=1)
+        hidden: tuple[int, ...] = (128, 128)
+        minibatch_size: int = 128
+        update_frequency: float = 4
+        n_steps: int = 5
+        n_critics: int = 2
+        final_lr_fraction: float = 0.02
+        polyak_rate: float = 0.01
+        initial_temperature: float = 0.2  # any colder, and the softmax may saturate before the critics know anything
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

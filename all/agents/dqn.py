@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import torch
 
 from all.approximation import QNetwork, optimize
@@ -13,6 +15,18 @@ class DQN(ReplayAgent):
     Q is `q`, and Q′ its target. The loss is the Q head's own, so with other heads this is C51 (arXiv 1707.06887),
     QR-DQN (1710.10044), IQN (1806.06923) or FQF (1911.02140).
     """
+
+    @dataclass(frozen=True)
+    class Config(ReplayAgent.Config):
+        steps: int = 50_000
+        hidden: tuple[int, ...] = (128, 128)
+        minibatch_size: int = 128
+        update_frequency: float = 4
+        n_steps: int = 3  # longer returns would follow too many held random actions
+        final_lr_fraction: float = 0.02  # keeps the last policy as good as the best
+        clip_grad: float = 10
+        target_update_frequency: int = 400
+        exploration_fraction: float = 0.2
 
     capturable = True
     uses = DuelingSettings, DeepQSettings, ExplorationSettings

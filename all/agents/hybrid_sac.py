@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.sac import SAC
 from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
@@ -17,8 +18,7 @@ class HybridSAC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
+    class Config(SAC.Config):
         entropy_ratio: float = setting(
             0.3, "target entropy of the discrete actions, as a fraction of the maximum", at_least=0, at_most=1
         )

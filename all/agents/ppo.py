@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.configs import ActorCriticConfig
 from all.approximation import Approximation, VNetwork, optimize
 from all.core import setting
 from all.drivers.rollout import RolloutAgent
@@ -17,11 +18,16 @@ class PPO(RolloutAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(RolloutAgent.Config):
+    class Config(ActorCriticConfig):
         clip: float = setting(0.2, "clip range ε of the probability ratio", above=0)
         value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
         entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
-        normalize_advantages: bool = setting(True, "standardize advantages in each minibatch")
+        normalize_advantages: bool = setting(False, "standardize advantages in each minibatch")
+        advantage_rollouts: int = 20  # a minibatch's own deviation would make a rare disaster look worth risking
+        n_envs: int = 8
+        n_steps: int = 64
+        epochs: int = 8
+        minibatches: int = 2
 
     capturable = True
     uses = OwnCriticSettings, ActorCriticSettings

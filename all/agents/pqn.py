@@ -1,5 +1,8 @@
+from dataclasses import dataclass
+
 import torch
 
+from all.agents.configs import OnlineQConfig
 from all.approximation import QNetwork, optimize
 from all.core import StateArray
 from all.drivers.rollout import RolloutAgent
@@ -16,6 +19,14 @@ class PQN(RolloutAgent):
     Layer normalization and parallel environments stand in for the target network and replay. With rollouts of one step,
     this is Watkins's Q-learning.
     """
+
+    @dataclass(frozen=True)
+    class Config(OnlineQConfig):
+        hidden: tuple[int, ...] = (128, 128)
+        n_steps: int = 16
+        epochs: int = 4
+        minibatches: int = 4
+        lam: float = 0.9
 
     capturable = True
     uses = (ExplorationSettings,)

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.configs import ContinuousControlConfig
 from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
@@ -18,8 +19,11 @@ class SAC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousControlConfig):
         target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
+        n_critics: int = 2
+        initial_temperature: float = 0.1  # from 1, it would take thousands of updates to fall
+        polyak_rate: float = 0.01
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

@@ -3,6 +3,7 @@ from typing import Any
 
 import torch
 
+from all.agents.configs import ContinuousControlConfig
 from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.drivers.replay import Phase, ReplayAgent
@@ -19,12 +20,15 @@ class TD3(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousControlConfig):
         smoothing: float = setting(
             0.2, "standard deviation of the target policy noise, in units of half the action range", at_least=0
         )
         smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+        n_critics: int = 2
+        noise_scale: float = 0.2
+        polyak_rate: float = 0.02
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, NoiseSettings

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.sac import SAC
 from all.approximation import QContinuous, Temperature, optimize
 from all.core import InputError, setting
 from all.drivers.replay import ReplayAgent
@@ -19,9 +20,10 @@ class TQC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
-        target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
-        dropped_quantiles: int = setting(2, "largest quantiles left out of the target, for each critic", at_least=0)
+    class Config(SAC.Config):
+        dropped_quantiles: int = setting(1, "largest quantiles left out of the target, for each critic", at_least=0)
+        q_head: str = "qr"
+        n_quantiles: int | None = 15
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

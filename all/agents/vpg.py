@@ -1,5 +1,8 @@
+from dataclasses import dataclass
+
 import torch
 
+from all.agents.configs import ActorCriticConfig
 from all.approximation import Approximation, VNetwork, optimize
 from all.core import InputError
 from all.drivers.rollout import RolloutAgent
@@ -14,6 +17,12 @@ class VPG(RolloutAgent):
 
     G is the return of a whole episode, so batches have no fixed shape, and the update stays eager.
     """
+
+    @dataclass(frozen=True)
+    class Config(ActorCriticConfig):
+        n_steps: int = 500
+        lam: float = 1.0
+        lr: float = 5e-3
 
     uses = OwnCriticSettings, ActorCriticSettings
     policy: Approximation

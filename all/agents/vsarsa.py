@@ -1,5 +1,8 @@
+from dataclasses import dataclass
+
 import torch
 
+from all.agents.configs import OnlineQConfig
 from all.approximation import QNetwork, optimize
 from all.core import StateArray
 from all.drivers.rollout import RolloutAgent
@@ -11,6 +14,10 @@ from all.policies import GreedyPolicy
 
 class VSarsa(RolloutAgent):
     """Semi-gradient Sarsa (Sutton and Barto, section 10.1): Q(s, a) regresses on r + γ·Q(s′, a′), with a′ ~ π(s′)."""
+
+    @dataclass(frozen=True)
+    class Config(OnlineQConfig):
+        n_steps: int = 1
 
     capturable = True
     uses = (ExplorationSettings,)

@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from all.agents.configs import ContinuousControlConfig
 from all.approximation import Approximation, QContinuous, Temperature, optimize
 from all.approximation.modes import in_eval_mode
 from all.core import InputError, State, setting
@@ -25,9 +26,21 @@ class XQC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousControlConfig):
         target_entropy: float = setting(-0.5, "target entropy, in nats for each continuous action dimension")
-        policy_delay: int = setting(3, "critic updates for each policy update", at_least=1)
+        policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+        n_critics: int = 2
+        critic_hidden: tuple[int, ...] | None = (128, 128)
+        norm: str = "batch"
+        q_head: str = "categorical"
+        n_atoms: int = 101
+        v_min: float = -5
+        v_max: float = 5
+        reward_scaler: str = "adaptive"  # type: ignore[assignment]
+        initial_temperature: float = 0.01
+        final_lr_fraction: float = 0.1
+        polyak_rate: float = 0.01
+        replay_start_size: int = 500
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TemperatureSettings

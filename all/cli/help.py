@@ -12,12 +12,14 @@ from all.core.settings import flag
 from all.environments.names import known_names
 from all.environments.source import AtariSettings, EnvironmentSettings
 from all.presets.auto import AUTO
-from all.presets.families import choose_family, lineage, numbers_for, tables
+from all.presets.families import Problem, choose_family, lineage, tables
+from all.presets.precedence import settle
 from all.presets.registry import ACTION_KINDS, RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import settings_types
 
 _COLUMN = 34
+_MOST_USED = "steps seed teacher cost cost_limit env_kwargs dataset init discount_factor lr hidden n_envs".split()  # noqa: SIM905
 
 
 def settings_help(builder: RunBuilder) -> str:
@@ -32,14 +34,18 @@ def settings_help(builder: RunBuilder) -> str:
         kind, agent_type = next(iter(recipe.forms.items()))
         space = Discrete(2) if kind == "discrete" else Box(-1, 1)
         family = choose_family(builder.family, None)
-        values = {**numbers_for(recipe, family, (Box(-1, 1), space), None, {}), **builder.settings}
+        values = settle(recipe, family, Problem(Box(-1, 1), space), (), {"given": builder.settings}).values
         environment = AtariSettings if "atari" in lineage(family) else EnvironmentSettings
         heading = f"Defaults are those of the preset {family}. Name an ENV to see its own settings and defaults."
-    sections: dict[Any, list[str]] = {}
-    for group in settings_types(recipe, agent_type, environment):
-        for field in dataclasses.fields(group):
-            entry = _entry(field, group.types()[field.name], values.get(field.name, field.default))
-            sections.setdefault("Agent" if group is agent_type.Config else group.__doc__, []).extend(entry)
+    entries: dict[str, tuple[Any, list[str]]] = {}
+    for group in settings_types(recipe, agent_type, environment, builder.settings):
+        for field in group.described():
+            if field.metadata or field.name not in entries:  # an agent may declare a default for another group's
+                entry = _entry(field, group.types()[field.name], values.get(field.name, field.default))
+                entries[field.name] = "Agent" if group is agent_type.Config else group.__doc__, entry
+    sections = {"Most used": [line for name in _MOST_USED if name in entries for line in entries.pop(name)[1]]}
+    for title, entry in sorted(entries.values(), key=lambda each: each[0] != "Agent"):
+        sections.setdefault(title, []).extend(entry)
     return "\n".join(["", heading, *(line for title, lines in sections.items() for line in ("", f"{title}:", *lines))])
 
 
@@ -75,7 +81,7 @@ def _entry(field: dataclasses.Field[Any], kind: Any, default: Any) -> list[str]:
     if isinstance(default, (list, tuple)):
         default = " ".join(map(str, default)) or "none"
     shown = "auto" if default is None else str(default).lower() if isinstance(default, bool) else default
-    usage = f"  {flag(field.name)} {placeholder}{'...' * is_list}  "
+    usage = f"  {flag(field.name)} {placeholder}{'...' if is_list else ''}  "
     return _wrapped(f"{meaning} (default: {shown})".strip(), usage.ljust(_COLUMN), " " * _COLUMN)
 
 

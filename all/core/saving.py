@@ -35,6 +35,24 @@ class Stateful:
             setattr(self, name, restore(getattr(self, name), state[key]))
 
 
+class SavesItsData:
+    """Needs no `saved` list: besides its parts, every attribute that is plain data is saved, so that users' own classes
+    resume as they are. Name in `unsaved` any that should not be."""
+
+    saved: ClassVar[tuple[str, ...]] = ()
+    unsaved: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: encode(getattr(self, name)) for key, name in saved_names(self, plain_too=True).items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Every key, since an attribute may first be set while acting.
+        names = {key: f"_{key}" if f"_{key}" in declared(self) else key for key in state}
+        for key, name in (names | saved_names(self)).items():
+            if name not in declared(self, "unsaved"):
+                setattr(self, name, restore(vars(self).get(name), state[key]))
+
+
 def declared(owner: Any, which: str = "saved") -> set[str]:
     return {name for kind in type(owner).__mro__ for name in vars(kind).get(which, ())}
 

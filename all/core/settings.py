@@ -38,7 +38,7 @@ class Settings:
     """Converts each field to its annotated type, from text if need be, and checks its bounds."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in self.described():
             value = getattr(self, field.name)
             if isinstance(value, bool) and field.metadata.get("alone"):
                 value *= field.metadata["alone"]
@@ -52,6 +52,15 @@ class Settings:
     @classmethod
     def types(cls) -> dict[str, Any]:
         return _field_types(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def described(cls) -> list[dataclasses.Field[Any]]:
+        """The fields. One that only declares another default has the help and the bounds that it had in a base."""
+        return _described(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {each.name: each.default for each in dataclasses.fields(cls) if each.default is not dataclasses.MISSING}
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
@@ -110,6 +119,17 @@ def _json_object(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise InputError(f'{flag(name)} must be a JSON object such as {{"g": 9.8}}, not {value!r}')
     return parsed
+
+
+@functools.cache
+def _described(owner: type) -> list[dataclasses.Field[Any]]:
+    fields = {each.name: each for each in dataclasses.fields(owner)}
+    for base in owner.__mro__:
+        declared = vars(base).get("__dataclass_fields__", {})
+        fields |= {
+            name: each for name, each in declared.items() if not fields.get(name, each).metadata and each.metadata
+        }
+    return list(fields.values())
 
 
 @functools.cache

@@ -12,20 +12,22 @@ from all.core.state import STANDARD_FIELDS
 
 
 class InfoFields:
-    """`wanted` names numbers, or maps each name to the value, of any shape, that it has where `info` lacks it.
+    """Each of `wanted` names numbers, or maps names to the values, of any shape, that stand in where they lack."""
 
-    `costs` are numbers too, which may be absent where they are 0.
-    """
-
-    def __init__(self, wanted: Collection[str], costs: Collection[str] = ()) -> None:
-        wanted = [wanted] if isinstance(wanted, str) else wanted
-        defaults = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, 0.0)
-        defaults = {**dict.fromkeys(costs, 0.0), **defaults}
+    def __init__(self, *wanted: Collection[str]) -> None:
+        defaults: dict[str, Any] = {}
+        # A reset's info often lacks a key. One that never comes is a typing mistake, unless it was given a value.
+        self._unseen: set[str] = set()
+        for keys in wanted:
+            if isinstance(keys, Mapping):
+                defaults |= keys
+            else:
+                names = [keys] if isinstance(keys, str) else keys
+                defaults |= dict.fromkeys(names, 0.0)
+                self._unseen.update(names)
         if taken := defaults.keys() & {*STANDARD_FIELDS, "action_mask", "past", "hidden"}:
             raise InputError(f"info_keys cannot hold {', '.join(sorted(taken))}: a state uses that name itself")
         self.defaults = {key: np.asarray(value, np.float32) for key, value in defaults.items()}
-        # A reset's info often lacks a key. One that never comes is a typing mistake, unless it was given a value.
-        self._unseen = set() if isinstance(wanted, Mapping) else set(wanted)
 
     def read(self, states: State, fill: bool = True) -> dict[str, Tensor]:
         """As float tensors. Without `fill`, a key that no row has is left out."""

@@ -1,12 +1,12 @@
 """What both drivers share: parts, acting, counting, and running an update."""
 
+import copy
 import inspect
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
-from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -19,28 +19,24 @@ from all.core import Agent, InputError, RunError, Settings, State, StateArray, s
 from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
-from all.drivers.curiosity import Curiosity
+from all.drivers.components import Components
 from all.drivers.diagnosis import diagnose
 from all.drivers.evaluator import Evaluator
-from all.drivers.horizon import Horizon
+from all.drivers.extension import Extension, Extensions, Metrics
 from all.drivers.info import InfoFields
-from all.drivers.limits import Limit
 from all.drivers.recall import Recall
 from all.drivers.rewards import RewardScaler
-from all.drivers.teaching import BATCH_SIZE, FIRST_UPDATES, Teaching
 from all.drivers.transfer import Transfer
-from all.drivers.upkeep import Upkeep
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
 from all.nn.cores import CellCore
 from all.nn.past import RememberingEncoder, states_of
 from all.optim.optimizers import TraceableOptimizer
+from all.optim.schedules import overwrite
 from all.parts import Kit
-from all.parts.guidance import GuidanceSettings
 from all.policies.held import NOISE, HeldNoise
 from all.policies.layout import ActionLayout
 
-Metrics = dict[str, Tensor]
 CUT = "__cut__"  # marks a row that only ends its episodes: the agent has seen it, and its actions were never taken
 
 
@@ -57,7 +53,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     """An agent made of parts, which are its attributes. It builds them from a `kit`, or is given them by keyword.
 
     `uses` lists the groups of settings, beyond its driver's, that its `build` reads. `info_keys` names what it wants
-    of the environment's `info`.
+    of the environment's `info`. Given its parts, it needs the `action_space` to take any random action.
 
     Set `capturable` if `update` and `decide` have fixed shapes, no `.item()` and no Python branch on a tensor, and read
     no Python state that changes. With `compile`, each then runs as one graph.
@@ -67,8 +63,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
     class Config(Settings):
         """Agent"""
 
-        discount_factor: float = setting(0.99, "discount factor γ", at_least=0, at_most=1)
-        adapt_discount: bool = setting(False, "let γ follow the episodes' length, unless --discount-factor is given")
+        discount_factor: float | None = setting(
+            0.99, "discount factor γ; auto comes from the episodes' length", at_least=0, at_most=1
+        )
+        adapt_discount: bool | None = setting(None, "let γ follow the episodes; auto does so where γ is auto")
         reward_scaler: Literal["none", "clip", "min-max", "standard", "rms", "return", "adaptive"] = setting(
             "none",
             "how rewards are scaled for learning; return divides by the std of discounted returns, and clips; "
@@ -87,18 +85,20 @@ class Learner(Agent, metaclass=_ConnectsParts):
     presets: ClassVar[str | None] = None  # the registered agent whose settings and numbers a user's agent borrows
     uses: ClassVar[tuple[type[Settings], ...]] = ()
     info_keys: ClassVar[Collection[str]] = ()
-    saved: ClassVar[tuple[str, ...]] = ("steps", "updates", "offline_updates", "metrics")
-    unsaved: ClassVar[tuple[str, ...]] = ("action_layout", "acts_by_sampling")
+    saved: ClassVar[tuple[str, ...]] = ("steps", "updates", "offline_updates", "metrics", "_changed_settings")
+    unsaved: ClassVar[tuple[str, ...]] = (
+        "action_layout",
+        "acts_by_sampling",
+        "_captured",
+        "_tensors",
+        "_is_transformed",
+    )
+    unsaved += ("_observers", "_leaders", "_after_updates")
 
     policy: Any
     memory: Any
     features: FeatureNetwork
-    # On the class, so that a run without them saves nothing under their names.
-    horizon: Horizon | None = None
-    held_noise: HeldNoise | None = None
-    novelty: Curiosity | None = None
-    teaching: Teaching | None = None
-    limits: Mapping[str, Limit] = MappingProxyType({})
+    held_noise: HeldNoise | None = None  # on the class, so that a run without it saves nothing under its name
     _saved_worth: float | None = None
     acts_by_sampling = False  # in evaluation and once loaded
 
@@ -109,31 +109,32 @@ class Learner(Agent, metaclass=_ConnectsParts):
         kit: Kit | None = None,
         compile: bool = False,
         action_space: Space | None = None,
+        extensions: Iterable[Extension] = (),
         **parts: Any,
     ) -> None:
         self.config: Any = config or self.Config()
+        self._changed_settings: dict[str, float] = {}  # the settings that change during the run
         self.features = Identity()
         if kit:
             self.build(kit)
             self._complete(kit)
             action_space = kit.action_space
         vars(self).update(parts)
-        if kit:
-            self._guide(kit)
-        self._info = InfoFields(self.info_keys, self.limits)
         self.steps = self.updates = self.offline_updates = 0
         self.metrics: dict[str, float] = {}  # from the latest update
         self.action_layout = ActionLayout(action_space) if action_space is not None else None
         if self.config.held_noise and self.action_layout:
             self.held_noise = HeldNoise(self.action_layout, self.config.held_noise)
-        if self.config.adapt_discount:
-            self.horizon = Horizon(self.config.discount_factor, bool(kit and kit.settings[GuidanceSettings].hindsight))
-        self.reward_scaler = RewardScaler(
-            self.config.reward_scaler, self.config.reward_scale, self.config.discount_factor
-        )
+        self.reward_scaler = RewardScaler(self.config.reward_scaler, self.config.reward_scale, self.discount_factor)
         trained = (each.device for each in find(self, Approximation) if each.trained)
         self.device = next(trained, torch.device("cpu"))
         self._transfer, self._compiler = Transfer(self.device), Compiler(compile)
+        self._captured: dict[Callable[[Batch], Any], Captured] = {}
+        self._tensors: dict[str, Tensor] = {}  # the settings that change, as updates read them
+        self.extensions = Extensions(self, extensions)
+        for build in self.extensions.at("build"):
+            build(kit)
+        self._info = InfoFields(*(each.info_keys for each in (*self.extensions, self)))
 
     def __init_subclass__(cls) -> None:
         # Capture freezes Python state without a word, so new code must ask for it itself.
@@ -146,8 +147,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def build(self, kit: Kit) -> None:
         """Assign the agent's parts. This one builds those of the agent that `presets` names."""
-        if kit.lender:
-            kit.lender.build(self, kit)
+        if kit.parent:
+            kit.parent.build(self, kit)
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
@@ -171,11 +172,22 @@ class Learner(Agent, metaclass=_ConnectsParts):
         return Evaluator(self, self._info)
 
     @property
+    def discount_factor(self) -> float:
+        """γ. Set it at any time: returns are worked out when they are learned from."""
+        return self.config.discount_factor
+
+    @discount_factor.setter
+    def discount_factor(self, value: float) -> None:
+        if not 0 <= value <= 1:
+            raise InputError(f"discount_factor must be from 0 to 1, not {value}")
+        self._change("discount_factor", float(value))
+
+    @property
     def reward_worth(self) -> float | None:
         """What 1 of the critics' values is in the environment's units, if that can be said."""
         scaler = self.reward_scaler
         worth = None if scaler.needs_statistics and not scaler.count else scaler.worth
-        return self._saved_worth or (worth and worth * (1 + sum(each.multiplier for each in self.limits.values())))
+        return self._saved_worth or (worth and worth * math.prod(each.reward_worth for each in self.extensions))
 
     def take_facts(self, worth: float | None, sampled: bool) -> None:
         """A loaded policy has no history of rewards."""
@@ -189,27 +201,39 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def adopt(self, weights: dict[str, Tensor]) -> None:
         """Load those of `networks` that are given, and start their targets from them."""
         self.networks().load_state_dict(weights, strict=False)
-        self._upkeep.restart_targets()
+        self._components.restart_targets()
 
     def share_with(self, ranks: Ranks) -> None:
         """From here on, gradients, scalers' statistics and the count of steps are those of all `ranks`."""
-        self._upkeep.share_with(ranks)
+        self._components.share_with(ranks)
+
+    def of_every_rank(self, *columns: Tensor) -> tuple[Tensor, ...]:
+        """Flat columns of one length. Under `torchrun`, they are joined with the other ranks' own."""
+        return self._components.of_every_rank(*columns)
+
+    def learn_with(self, update: Callable[[Batch], Any], batch: Batch) -> Metrics:
+        """Run a function such as `update` on the device, compiled if it can be. What it gives is checked and logged."""
+        if update not in self._captured:
+            function = partial(self._with_tensors, partial(_metrics_of, update))
+            self._captured[update] = Captured(function, self._compiler, self._components.approximations)
+        metrics = self._captured[update](self._transfer.up(batch.fields))
+        self._record(metrics, batch)
+        return metrics
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, value in state["changed_settings"].items():  # first, since a change clears what was drawn ahead
+            self._change(name, value)
         super().load_state_dict(state)
-        self._follow_horizon()
 
     def log(self, logger: Logger) -> None:
-        if self.horizon:
-            logger.add_schedule("discount_factor", self.horizon.discount_factor)
-        for key, limit in self.limits.items():
-            logger.add_info(f"multiplier/{key}", limit.multiplier)
+        for log in self.extensions.at("log"):
+            log(logger)
         for name, value in self.metrics.items():
             if name.endswith("loss"):
                 logger.add_loss(name.removesuffix("_loss"), value)
             else:
                 logger.add_info(name, value)
-        for schedule in self._upkeep.schedules:
+        for schedule in self._components.schedules:
             logger.add_schedule(schedule.name, schedule.value)
 
     @abstractmethod
@@ -220,40 +244,32 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def _complete(self, kit: Kit) -> None:
         """Add the parts that the driver needs, and `build` left out."""
 
-    def _guide(self, kit: Kit) -> None:
-        own = kit.settings[GuidanceSettings]
-        if own.curiosity:
-            self.novelty = Curiosity(kit, own.curiosity)
-        if own.teacher:
-            self.teaching = Teaching(kit, own.teacher)
-        if own.cost:
-            terms = kit.task.schedule_steps, self.config.discount_factor
-            self.limits = {key: Limit(limit, *terms) for key, limit in zip(own.cost, own.cost_limit, strict=True)}
+    def _observe(self, states: StateArray) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The fields of `info` that networks get, and all those that are stored with the row."""
+        stored = info = self._info.read(states)
+        for key, column in info.items():
+            states = states.update(key, column)
+        for observe in self._observers:
+            if columns := observe(states):
+                stored = stored | columns
+        return info, stored
 
-    def _teachers_actions(self, states: StateArray) -> Tree:
-        """While a teacher leads. When it stops, the policy clones it."""
-        teaching = self.teaching
-        actions = teaching.watch(states, self.steps) if teaching else None
-        if teaching and actions is None and not teaching.has_cloned:
-            teaching.has_cloned = True
-            for _ in range(FIRST_UPDATES):
-                self._imitate(teaching)
-        return actions
+    def _lead(self, states: StateArray) -> Tree:
+        for lead in self._leaders:
+            if (actions := lead(states)) is not None:
+                return actions
+        return None
 
-    def _imitate(self, teaching: Teaching) -> None:
-        if teaching.influence.value and len(teaching.lessons):
-            self._run(self._imitation, teaching.lessons.sample(BATCH_SIZE))
+    def _after_update(self, batch: Batch) -> None:
+        for after_update in self._after_updates:
+            self._record(after_update(batch) or {}, batch)
 
     def _cut(self, states: StateArray) -> Tree:
+        """Every part that follows episodes has a `cut`."""
         actions = self._decide(states, self._info.read(states))["actions"]
-        self.memory.cut()
-        self.reward_scaler.returns = []
-        for limit in self.limits.values():
-            limit.cut()
-        if self.teaching:
-            self.teaching.lessons.cut()
-        if self.recall:
-            self.recall.advance(actions, states.done)
+        for part in (*vars(self).values(), *self.extensions):
+            if callable(getattr(type(part), "cut", None)):
+                part.cut()
         return actions
 
     def _connect(self) -> None:
@@ -261,21 +277,25 @@ class Learner(Agent, metaclass=_ConnectsParts):
             if isinstance(part, Approximation) and getattr(part.scheduler, "name", None) == "lr":
                 part.name, part.scheduler.name = name, f"{name}_lr"
         self._require_annotated_parts()
-        self._upkeep = Upkeep(self, self.device)
+        self._components = Components(self, self.device)
         if not self.capturable:
             self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
-        for each in self._upkeep.approximations:
+        for each in self._components.approximations:
             if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
                 self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
         remembering = find(
-            nn.ModuleList([self.networks(), *(each.model for each in self._upkeep.approximations)]), RememberingEncoder
+            nn.ModuleList([self.networks(), *(each.model for each in self._components.approximations)]),
+            RememberingEncoder,
         )
         self.recall = Recall(remembering) if remembering else None
         if any(isinstance(layer, CellCore) for each in remembering for layer in each.modules()):
             self._compiler.later_kernels = ["cells"]
-        if self.teaching:
-            self._imitation = self._capture(partial(self.teaching.imitate, self))
-        self._captured_decide = Captured(self._decide_from_inputs, self._compiler)
+        self._observers, self._leaders, self._after_updates = (
+            [*self.extensions.at(moment)] for moment in ("observe", "lead", "after_update")
+        )
+        self._is_transformed = any([*self.extensions.at("transform"), *self.extensions.at("transform_scaled")])
+        self._follow_config()
+        self._captured_decide = Captured(partial(self._with_tensors, self._decide_from_inputs), self._compiler)
 
     def _decide(self, states: StateArray, info: dict[str, Tensor]) -> dict[str, Tree]:
         """With a core, `recall.advance` must follow, once the actions are final."""
@@ -293,54 +313,68 @@ class Learner(Agent, metaclass=_ConnectsParts):
         # Critics' cores advance too, so that their states can be stored for learning.
         return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
 
-    def _count(self, states: StateArray, info: dict[str, Tensor]) -> None:
+    def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
-        rewards, done, masks = map(Tensor.tolist, self._upkeep.of_every_rank(states.reward, states.done, states.mask))
+        rewards, done, masks = map(Tensor.tolist, self.of_every_rank(states.reward, states.done, states.mask))
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(rewards, done, masks)
-        for key, limit in self.limits.items():
-            limit.observe(self._upkeep.of_every_rank(info[key])[0].tolist(), done, masks, self.steps)
-        if self.horizon:
-            self.horizon.observe(rewards, done, masks)
-            self._follow_horizon()
         self.steps += done.count(False)
         self._move_schedules()
 
-    def _follow_horizon(self) -> None:
-        if self.horizon and self.horizon.discount_factor != self.config.discount_factor:
-            self._set_discount(self.horizon.discount_factor)
-
-    def _set_discount(self, discount_factor: float) -> None:
-        self.config = replace(self.config, discount_factor=discount_factor)
-        for scaler in (self.reward_scaler, *(limit.scaler for limit in self.limits.values())):
-            scaler.discount_factor = discount_factor
-
     def _move_schedules(self) -> None:
-        self._upkeep.move_schedules(self.offline_updates + self.steps)
+        self._components.move_schedules(self.offline_updates + self.steps)
 
-    def _capture(self, update: Callable[[Batch], Any]) -> Captured:
-        def on_fields(fields: dict[str, Tree]) -> Metrics:
-            metrics = update(Batch(fields))
-            metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
-            return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
+    def _change(self, name: str, value: float) -> None:
+        if self._changed_settings.get(name) != value:
+            self._changed_settings[name] = value
+            self.config = _with_values(self.config, self._changed_settings)
+            if "_components" in vars(self):
+                self._follow_config()
 
-        return Captured(on_fields, self._compiler, self._upkeep.approximations)
+    def _follow_config(self) -> None:
+        self.reward_scaler.discount_factor = self.discount_factor
+        for name, value in self._changed_settings.items():
+            if name not in self._tensors:
+                self._tensors[name] = torch.tensor(value, device=self.device)
+                self._captured.clear()  # they hold it as a constant
+            overwrite(self._tensors[name], value)
 
-    def _run(self, update: Captured, batch: Batch) -> Metrics:
+    def _with_tensors(self, function: Callable[[Tree], Tree], inputs: Tree) -> Tree:
+        """Inside, the settings that change are tensors, since a graph would freeze a number."""
+        if not self._tensors:
+            return function(inputs)
+        config, self.config = self.config, _with_values(self.config, self._tensors)
+        try:
+            return function(inputs)
+        finally:
+            self.config = _with_values(config, self._changed_settings)
+
+    def _record(self, metrics: Metrics, batch: Batch) -> None:
         if self.updates == 1:
             self._info.require_seen()
-        metrics = update(self._transfer.up(batch.fields))
         for name, value in metrics.items():
             if name != "priorities":
-                number = (value.float().mean() if value.ndim else value).item()
+                number = float(value.float().mean() if isinstance(value, Tensor) and value.ndim else value)
                 if not math.isfinite(number):
-                    cause = diagnose(batch, self._upkeep.approximations, self.metrics.get(name, 0.0))
+                    cause = diagnose(batch, self._components.approximations, self.metrics.get(name, 0.0))
                     raise RunError(f"{name} is not finite ({number}) at step {self.steps}: {cause}")
                 self.metrics[name] = number
-        return metrics
 
     def _require_annotated_parts(self) -> None:
         names = {name for owner in type(self).__mro__ for name in inspect.get_annotations(owner)}
         missing = sorted(name for name in names if not hasattr(self, name))
         if missing:
             raise InputError(f"{type(self).__name__} needs the parts {', '.join(missing)}")
+
+
+def _metrics_of(update: Callable[[Batch], Any], fields: dict[str, Tree]) -> Metrics:
+    metrics = update(Batch(fields))
+    metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
+    return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
+
+
+def _with_values(config: Settings, values: dict[str, Any]) -> Settings:
+    """As `dataclasses.replace`, but with no checks."""
+    other = copy.copy(config)
+    vars(other).update(values)
+    return other

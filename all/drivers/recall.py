@@ -69,6 +69,9 @@ class Recall(Stateful):
             ended = done.nonzero()[:, 0]
             self.hidden = tree_map(lambda leaf: leaf.index_fill(0, ended.to(leaf.device), 0), self.hidden)
 
+    def cut(self) -> None:
+        self.hidden = {}
+
     @property
     def _encoders(self) -> dict[str, Any]:
         return {name: reader.model for name, reader in self._readers.items()}

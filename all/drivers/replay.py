@@ -7,18 +7,15 @@ from typing import Any
 
 import torch
 
-from all.core import StateArray, setting
+from all.core import InputError, StateArray, setting
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
-from all.drivers.learner import Learner, Metrics
-from all.drivers.limits import penalized
-from all.memory import Batch, PrioritizedReplayBuffer
+from all.drivers.extension import Metrics
+from all.drivers.learner import Learner
+from all.memory import Batch, ExperienceReplayBuffer, PrioritizedReplayBuffer, Window
 from all.memory.augmenter import Augmenter
-from all.memory.hindsight import Hindsight
-from all.memory.logged_sequences import MixedSequences
 from all.memory.mixed import MixedReplay
 from all.memory.prefetch import Prefetcher
-from all.memory.sequences import SequenceReplayBuffer
 from all.nn.returns import Reduction, Returns
 from all.parts import Kit
 from all.policies.held import NOISE
@@ -53,19 +50,32 @@ class ReplayAgent(Learner):
     noise: Noise | None = None
     augmenter: Augmenter | None = None
 
+    def __init__(self, config: Any = None, **parts: Any) -> None:
+        self._prefetcher = Prefetcher((config or self.Config()).update_frequency)
+        super().__init__(config, **parts)
+
     def phases(self) -> Sequence[Phase]:
         """The functions that learn from a batch, each with how many updates apart it runs, or with a function that
         says from the update's number, counted from 1, whether it does."""
         return [(self.update, 1)]
 
-    def transforms(self) -> Sequence[Callable[[Batch], Batch]]:
-        """What is done to a batch, in order, once it is gathered. These are not captured, and treat each row alone."""
-        scaler = self.reward_scaler
-        return [
-            *[scaler.make_room_for] * bool(self.hindsight),
-            scaler.transform,
-            *[self._penalized] * bool(self.limits),
-        ]
+    @property
+    def n_steps(self) -> int:
+        """The length of returns. Set it at any time."""
+        return self.config.n_steps
+
+    @n_steps.setter
+    def n_steps(self, value: int) -> None:
+        if value < 1 or value % 1:
+            raise InputError(f"n_steps must be a whole number of at least 1, not {value}")
+        self._change("n_steps", int(value))
+
+    def sample(self, n: int) -> Batch:
+        """`n` transitions to learn from. Override it to add fields from the batch's `window`, each start's together.
+
+        This is never captured. Several small batches may be drawn as one, so treat each transition alone.
+        """
+        return self.memory.sample(n)
 
     def targets(self, batch: Batch, next_returns: Returns) -> Returns:
         """r + γ^n·mask·Z, from the critics' returns Z of the next states, reduced as the config says."""
@@ -73,32 +83,32 @@ class ReplayAgent(Learner):
 
     def learn(self) -> None:
         """One update."""
-        if self.recall and isinstance(self.memory, MixedSequences) and self.updates % UPDATES_PER_REFRESH == 0:
-            self.memory.logged.refresh(partial(self.recall.after_reading, self.device), self.config.minibatch_size)
-        batch = self._prefetcher.sample(self.memory, self.config.minibatch_size, self._transformed)
+        memory, size = self.memory, self.config.minibatch_size
+        if self.recall and isinstance(memory, MixedReplay) and self.updates % UPDATES_PER_REFRESH == 0:
+            memory.logged.refresh(partial(self.recall.after_reading, self.device), size)  # type: ignore[attr-defined]
+        is_plain = type(memory) is ExperienceReplayBuffer
+        batch = self._prefetcher.sample(self.sample, size, len(memory)) if is_plain else self.sample(size)
         self.updates += 1
         for update, when in self._phases:
             if when(self.updates) if callable(when) else self.updates % when == 0:
-                metrics = self._run(update, batch)
+                metrics = self.learn_with(update, batch)
                 if "priorities" in metrics:
-                    self.memory.update_priorities(metrics["priorities"])
-        if self.teaching:
-            self._imitate(self.teaching)
-
-    @property
-    def hindsight(self) -> Hindsight | None:
-        return getattr(getattr(self.memory, "online", self.memory), "hindsight", None)
+                    memory.update_priorities(metrics["priorities"])
+        self._after_update(batch)
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
-        if self._info.defaults:
-            rows = {**rows, "info": self._info.logged(rows.get("info", {}), len(rows["done"]))}
+        rows = dict(rows)
+        if info := self._info.logged(rows.pop("info", {}), len(rows["done"])):
+            rows["info"] = info
         if self.config.bootstrap:
-            rows = {**rows, "critic_masks": self._critic_masks(len(rows["done"])).numpy()}
+            rows["critic_masks"] = self._critic_masks(len(rows["done"])).numpy()
         self.memory.fill(rows, frames)
         if self.reward_scaler.needs_statistics:
             self.reward_scaler.fit(*(rows[name].tolist() for name in ("reward", "done", "mask")))
-        self._upkeep.fit_scalers_to_log(rows, frames)
+        self._components.fit_scalers_to_log(rows, frames)
+        for fill in self.extensions.at("fill"):
+            fill(rows, frames)
 
     def learn_offline(self) -> None:
         """One update that no step called for. Schedules count it as one."""
@@ -122,28 +132,26 @@ class ReplayAgent(Learner):
         if "memory" not in vars(self):
             self.memory = kit.replay()
         if kit.task.offline_fraction is not None:
-            mixed = MixedSequences if isinstance(self.memory, SequenceReplayBuffer) else MixedReplay
-            self.memory = mixed(self.memory, kit.task.offline_fraction)
+            self.memory = MixedReplay(self.memory, kit.task.offline_fraction)
         self.augmenter = self.augmenter or kit.augmenter()
 
     def _connect(self) -> None:
         super()._connect()
         self._owed, self._is_deferring = 0, False
-        if self.config.random_start and not self.action_layout:
-            raise TypeError("random_start needs the action_space")
-        self.memory.set_returns(self.config.n_steps, self.config.discount_factor)
+        for buffer in find(self.memory, ExperienceReplayBuffer):
+            buffer.transform = self._transformed
         self._start_size = max(1, self.config.replay_start_size / getattr(self.memory, "stride", 1))
-        self._has_started, self._prefetcher = False, Prefetcher(self.config.update_frequency)
+        self._has_started = False
         self._unobserved: list[Tree] = []
         self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
-        self._phases = [(self._capture(partial(self._phase, update)), when) for update, when in self.phases()]
+        self._phases = [(partial(self._phase, update), when) for update, when in self.phases()]
         self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
 
     def _act(self, states: StateArray) -> Tree:
-        info = self._info.read(states)
+        info, stored = self._observe(states)
         choice = self._choose(states, info)
-        if info:
-            choice["info"] = info
+        if stored:
+            choice["info"] = stored
         if self.config.bootstrap:
             choice["critic_masks"] = self._critic_masks(len(states))
         if self.recall:
@@ -153,7 +161,7 @@ class ReplayAgent(Learner):
             self.memory.append(states, **choice)
         self._update_scalers(states)
         before = self.steps
-        self._count(states, info)
+        self._count(states)
         self._has_started = self._has_started or self._has_enough()
         if self._has_started:
             steps, updates = self._frequency
@@ -162,22 +170,18 @@ class ReplayAgent(Learner):
                 self._catch_up()
         return choice["actions"]
 
-    def _cut(self, states: StateArray) -> Tree:
-        if self.noise:
-            self.noise.reset(states.done)
-        return super()._cut(states)
+    def _follow_config(self) -> None:
+        super()._follow_config()
+        self.memory.set_returns(self.n_steps, self.discount_factor)
+        self._prefetcher.clear()
 
-    def _set_discount(self, discount_factor: float) -> None:
-        super()._set_discount(discount_factor)
-        self.memory.set_returns(self.config.n_steps, discount_factor)
-
-    def _penalized(self, batch: Batch) -> Batch:
-        return batch.replace(rewards=penalized(batch.rewards, batch.info, self.limits))
-
-    def _transformed(self, batch: Batch) -> Batch:
-        for transform in self.transforms():
-            batch = transform(batch)
-        return batch
+    def _transformed(self, window: Window) -> Window:
+        """Each step's reward is changed and scaled before a return sums it."""
+        scaler = self.reward_scaler
+        if not self._is_transformed:
+            return window if scaler.is_identity else window.replace(reward=scaler(window.take("reward")))
+        steps, may_change = window.steps(self.discount_factor), ("rewards", "states", "next_states")
+        return window.with_steps(self.extensions.transformed(steps, scaler.with_room_for, may_change), steps)
 
     def _catch_up(self) -> None:
         while self._owed:
@@ -189,23 +193,21 @@ class ReplayAgent(Learner):
 
     def _update_scalers(self, states: StateArray) -> None:
         """A few rows at a time, since doing it for each would cost a tenth of a small agent's time."""
-        if self._upkeep.scalers:
+        if self._components.scalers:
             self._unobserved.append(states.observation)
             if len(self._unobserved) * len(states) >= ROWS_PER_SCALER_UPDATE:
-                self._upkeep.fit_scalers(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
+                self._components.fit_scalers(tree_map(lambda *leaves: torch.cat(leaves), *self._unobserved))
                 self._unobserved = []
 
     def _has_enough(self) -> bool:
-        (stored,) = self._upkeep.of_every_rank(torch.tensor([self.memory.stored]))
+        (stored,) = self.of_every_rank(torch.tensor([self.memory.stored]))
         return bool(stored.all()) and int(stored.sum()) >= self._start_size
 
     def _choose(self, states: StateArray, info: dict[str, Tree]) -> dict[str, Tree]:
         choice = self._decide(states, info)
-        if self.novelty:
-            choice["is_new"] = self.novelty.visit(states)
         held = torch.from_numpy(self.held_noise.values) if self.held_noise else None
-        if (taught := self._teachers_actions(states)) is not None:
-            choice["actions"] = taught
+        if (led := self._lead(states)) is not None:
+            choice["actions"] = led
         elif self.config.random_start and self.action_layout and not self._has_started:
             choice["actions"] = self.action_layout.random(len(states), states.get("action_mask"), held)
         elif self.noise:
@@ -215,7 +217,7 @@ class ReplayAgent(Learner):
 
     def _phase(self, update: Callable[[Batch], Any], batch: Batch) -> Any:
         batch = self.augmenter(batch) if self.augmenter else batch
-        metrics = update(self.novelty.rewarded(batch) if self.novelty else batch)
+        metrics = update(batch)
         if isinstance(metrics, dict) and "priorities" in metrics:
             priorities = metrics.pop("priorities")
             if self._prioritized:  # otherwise the compiler drops their computation

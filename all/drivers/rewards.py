@@ -2,10 +2,9 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from all.core import Stateful
-from all.memory import Batch
 
 LARGEST_RETURN = 5
 MANY_ENVIRONMENTS = 64  # from which arrays are quicker than a loop
@@ -48,12 +47,15 @@ class RewardScaler(Stateful):
             ended = [total * masks[env]] if self.kind == "adaptive" else None
             self.returns[env] = ended if done[env] else total * masks[env]
 
+    def cut(self) -> None:
+        self.returns = []
+
     def fit(self, rewards: list[float], done: list[bool], masks: list[float]) -> None:
         """Count whole episodes, one after another."""
-        self.returns = []
+        self.cut()
         for reward, ended, mask in zip(rewards, done, masks, strict=True):
             self.observe([reward], [ended], [mask])
-        self.returns = []
+        self.cut()
 
     def __call__(self, rewards: Any) -> Any:
         """For arrays and tensors alike."""
@@ -82,21 +84,11 @@ class RewardScaler(Stateful):
         """One scaled reward in the environment's units, where scaling is a division."""
         return (self.unit or 1) / self.factor if self.kind in ("none", "rms", "return", "adaptive") else None
 
-    def make_room_for(self, batch: Batch) -> Batch:
-        """For rewards that the environment never gave, as if the largest came at every step."""
-        largest = float(batch.fields.get("step_rewards", batch.rewards).abs().max())
-        self.high = max(self.high, largest / max(1 - self.discount_factor, 1e-3))
-        return batch
-
-    def transform(self, batch: Batch) -> Batch:
-        """Each step's reward is scaled before an n-step return sums it."""
-        fields = dict(batch.fields)
-        steps, weights = fields.pop("step_rewards", None), fields.pop("step_weights", None)
-        if not self.is_identity:
-            scaled = self((batch.rewards if steps is None else steps).numpy(force=True))
-            summed = scaled if steps is None else np.vecdot(scaled, weights.numpy(force=True))
-            fields["rewards"] = torch.from_numpy(summed)
-        return Batch(fields)
+    def with_room_for(self, rewards: Tensor, given: Tensor) -> Tensor:
+        """Scales `rewards` that the environment gave as `given`, as if the largest change came at every step."""
+        if self.kind == "adaptive" and rewards is not given and (largest := float((rewards - given).abs().max())):
+            self.high = max(self.high, largest / max(1 - self.discount_factor, 1e-3))
+        return self(rewards)
 
     def _observe_many(self, rewards: np.ndarray, done: np.ndarray, masks: np.ndarray) -> None:
         """The same with arrays. `returns` then holds what each goes on from, and whether it starts an episode."""

@@ -7,23 +7,18 @@ from typing import Any
 
 import torch
 
-from all.approximation.capture import Captured
 from all.core import StateArray, setting
 from all.core.threads import torch_threads
 from all.core.tree import Tree, tree_map
 from all.drivers.advantages import AdvantageScaler
-from all.drivers.curiosity import Curiosity
 from all.drivers.learner import Learner
-from all.drivers.limits import penalized
-from all.drivers.teaching import Teaching
 from all.functional import gae
 from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
 from all.memory.sequences import SequenceRollout
+from all.memory.window import INPUTS
 from all.parts import Kit
 from all.parts.cores import CoreSettings
-
-ROWS_PER_PREDICTOR_UPDATE = 256
 
 
 class RolloutAgent(Learner):
@@ -66,7 +61,8 @@ class RolloutAgent(Learner):
     @property
     def keeps_observations(self) -> bool:
         """Whether observations that come on its GPU can stay there until the update."""
-        return self.device.type != "cpu" and not (self.novelty or self.teaching or self.recall or self._upkeep.ranks)
+        is_read = any(each.reads_observations for each in self.extensions)
+        return self.device.type != "cpu" and not (is_read or self.recall or self._components.ranks)
 
     def decide(self, states: StateArray) -> dict[str, Tree]:
         """For an actor `policy` and a critic `v`, on shared `features`."""
@@ -86,26 +82,25 @@ class RolloutAgent(Learner):
         for _ in range(self.config.epochs):
             for batch in minibatches(rollout):
                 self.updates += 1
-                for name in self._run(self._update, batch):
+                for name in self.learn_with(self.update, batch):
                     totals[name] += self.metrics[name]
-                if self.teaching:
-                    self._imitate(self.teaching)
+                self._after_update(batch)
         self.metrics |= {name: total / (self.updates - first) for name, total in totals.items()}
         self._sequence_starts.clear()
         # Only now, since the stored log-probabilities and values came from the old statistics.
-        self._upkeep.fit_scalers(rollout["states"]["observation"])
+        self._components.fit_scalers(rollout["states"]["observation"])
         return self.metrics
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
-        """Take logged episodes as demonstrations, and fit the observation scalers to them."""
-        assert self.teaching
-        self.teaching.fill({name: column for name, column in rows.items() if name != "info"}, frames)
-        self._upkeep.fit_scalers_to_log(rows, frames)
+        """Hand logged episodes to the extensions, and fit the observation scalers to them."""
+        for fill in self.extensions.at("fill"):
+            fill(rows, frames)
+        self._components.fit_scalers_to_log(rows, frames)
 
     def learn_offline(self) -> None:
-        """One step of cloning the demonstrations."""
-        assert self.teaching
-        self._imitate(self.teaching)
+        """One update of each extension that learns from a dataset."""
+        for learn in self.extensions.at("learn_offline"):
+            learn()
         self.updates += 1
         self.offline_updates += 1
         self._move_schedules()
@@ -137,71 +132,58 @@ class RolloutAgent(Learner):
 
     def _complete(self, kit: Kit) -> None:
         self.sequence_length = min(kit.settings[CoreSettings].sequence_length, self.config.n_steps)
-        if kit.task.offline_fraction is not None:
-            self.teaching = Teaching(kit, None)
 
     def _connect(self) -> None:
         super()._connect()
         self._sequence_starts: list[Tree] = []  # the cores' states before every `sequence_length`-th row
-        self._update: Captured = self._capture(self.update)
-        if self.novelty:
-            self._learn_novelty = self._capture(self.novelty.learn)
 
     def _act(self, states: StateArray) -> Tree:
-        info = self._info.read(states)
-        if (taught := self._teachers_actions(states)) is not None:
-            self._upkeep.fit_scalers(states.observation)
-            self._count(states, info)
-            return taught
-        extras: dict[str, Tree] = {"is_new": self.novelty.visit(states)} if self.novelty else {}
-        extras |= {"info": info} if info else {}
-        choice = self._add_row(states, extras)
+        info, stored = self._observe(states)
+        if (led := self._lead(states)) is not None:
+            self.memory.cut()
+            self._components.fit_scalers(states.observation)
+            self._count(states)
+            return led
+        choice = self._add_row(states, info, stored)
         if self.memory.ready:
             # This row has given the bootstrap. It also starts the next rollout, with an action from the new policy.
             with torch_threads(self.learning_threads):
                 self.learn()
-            choice = self._add_row(states, extras)
+            choice = self._add_row(states, info, stored)
         if self.recall:
             self.recall.advance(choice["actions"], states.done)
-        self._count(states, info)
+        self._count(states)
         return choice["actions"]
 
-    def _add_row(self, states: StateArray, extras: dict[str, Tree]) -> dict[str, Tree]:
-        choice = self._decide(states, extras.get("info", {}))
-        self.memory.append(states, **choice, **extras)
+    def _add_row(self, states: StateArray, info: dict[str, Tree], stored: dict[str, Tree]) -> dict[str, Tree]:
+        choice = self._decide(states, info)
+        self.memory.append(states, **choice, info=stored)
         if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
             self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
         return choice
 
-    def _novelty_bonus(self, novelty: Curiosity, rows: dict[str, Tree]) -> torch.Tensor:
-        """For reaching each row but the first. The predictor then learns from them."""
-        reached = {"states": rows["states"], "is_new": rows["is_new"]}
-        reached = tree_map(lambda leaf: leaf[1:].flatten(0, 1), reached)
-        batch = Batch(self._transfer.up(reached))
-        bonus = novelty.bonus(batch.states, batch.is_new).cpu()
-        size = min(len(bonus), ROWS_PER_PREDICTOR_UPDATE)
-        for chosen in torch.randperm(len(bonus))[: len(bonus) // size * size].split(size):
-            self._run(self._learn_novelty, Batch(tree_map(operator.itemgetter(chosen), reached)))
-        return bonus.view_as(rows["is_new"][1:])
-
     def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:
         """From T + 1 rows of N environments to T · N flat transitions."""
-        rewards, done, mask = self.reward_scaler(rows.pop("reward")[1:]), rows.pop("done"), rows.pop("mask")
-        info = {key: rows["states"][key][1:] for key in self._info.defaults}
-        if self.limits:
-            rewards = penalized(rewards, info, self.limits)
-        if self.novelty:
-            rewards = rewards + self._novelty_bonus(self.novelty, rows)
-        advantages = gae(rewards, rows["values"], done, mask, self.config.discount_factor, self.config.lam)
+        rewards, done, mask = rows.pop("reward")[1:], rows.pop("done"), rows.pop("mask")
         weights, bootstraps, _ = transition_flags(done, mask)
-        transitions = {
-            **tree_map(lambda leaf: leaf[:-1], rows),
-            "rewards": rewards,
-            "discount": self.config.discount_factor * bootstraps,
-            "weights": weights,
-            "advantages": advantages,
-            "returns": advantages + rows["values"][:-1],
-        }
-        if info:
-            transitions["info"] = info
-        return tree_map(lambda leaf: leaf.flatten(0, 1), transitions)
+        next_states = tree_map(lambda leaf: leaf[1:], rows["states"])
+        steps = {**tree_map(lambda leaf: leaf[:-1], rows), "rewards": rewards, "weights": weights}
+        steps["discount"] = self.discount_factor * bootstraps
+        if info := {key: column for key, column in next_states.items() if key not in INPUTS}:
+            steps["info"] = info
+        steps = _flat(steps)
+        if self._is_transformed:
+            next_states |= {"reward": rewards, "done": done[1:], "mask": mask[1:]}
+            batch = Batch({**steps, "next_states": _flat(next_states)})
+            batch = self.extensions.transformed(batch, self.reward_scaler.with_room_for, ["rewards"])
+            rewards = batch.rewards.detach().to(rewards).view_as(rewards)
+        else:
+            rewards = self.reward_scaler(rewards)
+        advantages = gae(rewards, rows["values"], done, mask, self.discount_factor, self.config.lam)
+        return steps | _flat(
+            {"rewards": rewards, "advantages": advantages, "returns": advantages + rows["values"][:-1]}
+        )
+
+
+def _flat(rows: dict[str, Tree]) -> dict[str, Tree]:
+    return tree_map(lambda leaf: leaf.flatten(0, 1), rows)

@@ -18,7 +18,6 @@ from all.core.tree import path_name, tree_leaves, tree_map, tree_paths
 from all.environments import VectorEnvironment
 from all.experiments.launch import configured
 from all.policies.layout import ActionLayout
-from all.presets.auto import explanation
 from all.presets.probing import Ranges
 from all.presets.run_preset import RunPreset
 
@@ -82,7 +81,7 @@ def check(env: Any, **settings: Any) -> Check:
     if source.game:
         raise InputError(f"{source.name} is a game of several players, which all check does not play")
     spaces = str(preset.observation_space), str(preset.action_space)
-    found = Check(source.name, *spaces, explanation(preset)[0].replace("picked", "would pick"), preset.run.steps)
+    found = Check(source.name, *spaces, preset.notes[0].replace("picked", "would pick"), preset.run.steps)
     one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")
     with closing(source.build(one)) as environment, forked_random(0):
         ranges = Ranges(environment)

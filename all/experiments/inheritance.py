@@ -22,7 +22,7 @@ critic_hidden critic_encoder frame_stack frame_size core core_size core_layers h
 observation_offset""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
-reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
+adapt_discount reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
 
 
 def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (agent in (record["name"], record["agent"]))
-    recorded = {"conv_padding": False, **record["settings"]}  # runs that do not record it had none
+    recorded = record.get("unrecorded", {}) | record["settings"]
     settings = {name: value for name, value in recorded.items() if name in names and value != UNRECORDED}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 

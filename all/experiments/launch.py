@@ -113,11 +113,12 @@ def configured(
     named_env = from_file.pop("env", None)
     env = named_env if env is None else env
     family = convert("preset", str, from_file.pop("preset", ""))
-    builder = replace(builder, family=preset or family or builder.family).hyperparameters(**{**from_file, **settings})
+    unrecorded = from_file.pop("unrecorded", {})
+    builder = replace(builder, family=preset or family or builder.family, defaults=unrecorded)
+    builder = builder.hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
-        builder = replace(
-            builder, defaults=inherited_settings(init, builder.title, {**builder.settings, "trust": trust})
-        )
+        inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust})
+        builder = replace(builder, defaults=inherited | unrecorded)
     return builder if env is None else builder.env(env)
 
 
@@ -202,7 +203,7 @@ def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
     return {
         **objects,
-        "agent": builder.picked((preset.observation_space, preset.action_space)).agent,
+        "agent": builder.pick((preset.observation_space, preset.action_space)).agent,
         "env": builder.source,
     }
 

@@ -16,12 +16,12 @@ from all.environments.text import readable
 from all.experiments.inheritance import inherit
 from all.experiments.launch import configured, objects_of
 from all.experiments.run import Run
-from all.parts.guidance import GuidanceSettings
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
 from all.storage.files import read_json, write_json, write_tree
 from all.storage.fingerprints import computations
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
+from all.storage.migration import upgraded_checkpoint
 from all.storage.policy_file import loose_tensors, policy_of, restore_loose_tensors
 from all.storage.record import describe, warn_of_traps, write_record
 
@@ -34,13 +34,14 @@ class LiveAgent:
         self._builder, self._preset = builder, builder.build((observation_space, action_space))
         if self._preset.run.dataset is not None:
             raise InputError("learn from the dataset with train(...), then pass that run here as init=DIR")
-        if self._preset.parts[GuidanceSettings].hindsight:
-            raise InputError("hindsight asks the environment for rewards, so it needs train(...)")
         with forked_random(self._preset.run.seed):
             self.learner = self._preset.learner()
             self._agent = self._preset.wrap(self.learner, noops=False)
             if self._preset.run.init:
                 inherit(self.learner, self._preset, self._preset.run.init)
+        for extension in self.learner.extensions:
+            if extension.needs_environment:
+                raise InputError(f"{type(extension).__name__} needs the environment itself, so it needs train(...)")
         self._reader, self._writer = StateReader(observation_space, action_space), ActionWriter(action_space)
         self._reader.subtract(self._preset.offsets)
         self._checkpoints: dict[Any, Checkpoint] = {}  # of the folders that are this agent's own
@@ -96,7 +97,7 @@ class LiveAgent:
         """Continue from what `save` wrote, with its buffers, its optimizers and the global random state."""
         folder = RunFolder(path)
         checkpoint = Checkpoint(folder.checkpoint)
-        state = checkpoint.load()
+        state = upgraded_checkpoint(checkpoint.load())
         if "journal" in state:
             raise InputError(f"{folder.path} was written by train, not by save; pass it to build as init=DIR")
         try:

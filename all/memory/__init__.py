@@ -6,6 +6,7 @@ from all.memory.n_step import NStepBatchBuffer, NStepBuffer, NStepReplayBuffer
 from all.memory.prioritized import PrioritizedReplayBuffer
 from all.memory.replay import ExperienceReplayBuffer
 from all.memory.rollout import Rollout
+from all.memory.window import Window
 
 __all__ = [
     "Batch",
@@ -17,4 +18,5 @@ __all__ = [
     "NStepReplayBuffer",
     "PrioritizedReplayBuffer",
     "Rollout",
+    "Window",
 ]

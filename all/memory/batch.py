@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from all.core.tree import Tree, tree_map
 from all.functional import weighted_mean
 from all.nn import Returns
 from all.nn.past import states_of
+
+if TYPE_CHECKING:
+    from all.memory.window import Window
 
 
 def network_inputs(state: State) -> dict[str, Tree]:
@@ -24,7 +27,7 @@ class Batch:
 
     From replay: `states`, `actions`, `rewards` (the n-step sum), `next_states`, `discount` (γ^length·mask) and
     `weights`. It unpacks as the five of those without `discount`.
-    Gathered n-step returns also have their terms, `step_rewards` and `step_weights`, until rewards are scaled.
+    Until it reaches `update`, its `window` has the rows that it was read from.
     From a rollout: `states`, `actions`, `rewards`, `discount`, `weights`, `advantages`, `returns`, and whatever the
     agent's `decide` recorded.
     An agent's `info_keys` are fields of its states. `info` has them as they came with each action's result.
@@ -32,8 +35,8 @@ class Batch:
     A row of weight 0 is padding, so reduce with `mean`. With `draws` above 1, the rows are that many augmented copies.
     """
 
-    def __init__(self, fields: dict[str, Tree], draws: int = 1) -> None:
-        self.fields, self.draws = fields, draws
+    def __init__(self, fields: dict[str, Tree], draws: int = 1, window: "Window | None" = None) -> None:
+        self.fields, self.draws, self.window = fields, draws, window
 
     @property
     def both_states(self) -> State:
@@ -64,10 +67,10 @@ class Batch:
 
     def replace(self, **fields: Tree) -> "Batch":
         """A batch with these fields changed or added."""
-        return Batch({**self.fields, **fields}, self.draws)
+        return Batch({**self.fields, **fields}, self.draws, self.window)
 
     def to(self, device: Device) -> "Batch":
-        return Batch(tree_map(lambda leaf: leaf.to(device), self.fields), self.draws)
+        return Batch(tree_map(lambda leaf: leaf.to(device), self.fields), self.draws, self.window)
 
     def __getattr__(self, name: str) -> Any:
         fields = vars(self).get("fields", {})

@@ -1,13 +1,15 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from all.core import State, Stateful
-from all.core.tree import Tree, tree_map
+from all.core.tree import Tree
 from all.memory.batch import Batch
+from all.memory.logged_sequences import LoggedSequences
 from all.memory.replay import ExperienceReplayBuffer
+from all.memory.sequences import SequenceReplayBuffer
+from all.memory.window import Window
 
 
 class MixedReplay(Stateful):
@@ -29,11 +31,14 @@ class MixedReplay(Stateful):
         return len(self.logged) + len(self.online)
 
     def set_returns(self, n_steps: int, discount_factor: float) -> None:
-        self.online.set_returns(n_steps, discount_factor)
+        for buffer in (self.online, self.logged):
+            buffer.set_returns(n_steps, discount_factor)
 
     def fill(self, rows: dict[str, Tree], frames: int) -> None:
         """As `ExperienceReplayBuffer.fill`, into a buffer of just the size needed."""
-        self.logged = self._empty_log(int(np.count_nonzero(~rows["done"])))
+        # Sequences run across episodes' last rows.
+        is_sequences = isinstance(self.online, SequenceReplayBuffer)
+        self.logged = self._empty_log(len(rows["done"]) if is_sequences else int(np.count_nonzero(~rows["done"])))
         self.logged.fill(rows, frames)
 
     def append(self, states: State, actions: Tree, **extras: Tensor) -> None:
@@ -43,33 +48,26 @@ class MixedReplay(Stateful):
         self.online.cut()
 
     def sample(self, n: int) -> Batch:
-        self._from_log = n - min(round(n * (1 - self.fraction)), len(self.online))
-        if self._from_log in (0, n):
-            return (self.logged if self._from_log else self.online).sample(n)
-        logged = self.logged.sample(self._from_log).fields
-        online = self.online.sample(n - self._from_log).fields
-        for name in ("states", "next_states"):
-            allow_all_if_unmasked(logged[name], online[name], self._from_log)
-            allow_all_if_unmasked(online[name], logged[name], n - self._from_log)
-        return Batch(tree_map(lambda *parts: torch.cat(parts), logged, online))
+        online, logged, items = self.online, self.logged, -(-n // self.online.learned)
+        self._from_log = items - min(round(items * (1 - self.fraction)), len(online))
+        shares = (logged, self._from_log), (online, items - self._from_log)
+        return online.read(Window.joined([each.window(*each.draw(k * each.learned)) for each, k in shares if k]))
 
     def update_priorities(self, td_errors: Tensor) -> None:
-        parts = td_errors[..., : self._from_log], td_errors[..., self._from_log :]
+        parts = np.split(self.online.item_errors(td_errors), [self._from_log])
         for buffer, errors in zip((self.logged, self.online), parts, strict=True):
-            if errors.numel():
-                buffer.update_priorities(errors)
+            if len(errors):
+                buffer.set_priorities(errors)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "logged_size": self.logged.size}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.logged = self._empty_log(state["logged_size"])
+        self.logged = self._empty_log(state["logged_size"] * self.online.stride)
         super().load_state_dict(state)
 
-    def _empty_log(self, size: int) -> ExperienceReplayBuffer:
-        return self.online.like(size)
-
-
-def allow_all_if_unmasked(states: dict[str, Tree], others: dict[str, Tree], rows: int) -> None:
-    if "action_mask" in others and "action_mask" not in states:
-        states["action_mask"] = others["action_mask"].new_ones(rows, others["action_mask"].shape[1])
+    def _empty_log(self, rows: int) -> ExperienceReplayBuffer:
+        online = self.online
+        log = LoggedSequences(rows, online) if isinstance(online, SequenceReplayBuffer) else online.like(rows)
+        log.set_returns(online.n_steps, online.discount_factor)
+        return log

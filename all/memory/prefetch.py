@@ -1,10 +1,8 @@
 from collections.abc import Callable
-from typing import Any
 
 from all.core import Stateful
 from all.core.tree import Tree, arranger, tree_leaves
 from all.memory.batch import Batch
-from all.memory.replay import ExperienceReplayBuffer
 
 MOST_BATCHES = 32
 MOST_BYTES = 256 << 10
@@ -15,7 +13,7 @@ class Prefetcher(Stateful):
     """Draws several small batches at once, since a draw costs about the same for one as for many.
 
     They miss what is stored while they wait. So there are only as many as keep that within 1% of the buffer, when
-    `steps_per_batch` are stored between two. Priorities cannot wait, so only plain uniform replay is drawn ahead.
+    `steps_per_batch` are stored between two. Priorities cannot wait, so this is for uniform replay only.
     """
 
     saved = ("_waiting", "_most")
@@ -25,17 +23,18 @@ class Prefetcher(Stateful):
         self._waiting: list[dict[str, Tree]] = []
         self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
 
-    def sample(self, memory: Any, n: int, transform: Callable[[Batch], Batch]) -> Batch:
+    def clear(self) -> None:
+        self._waiting, self._most = [], 0
+
+    def sample(self, sample: Callable[[int], Batch], n: int, stored: int) -> Batch:
         if self._waiting:
             return Batch(self._waiting.pop())
-        if type(memory) is not ExperienceReplayBuffer:
-            return transform(memory.sample(n))
-        count = max(1, min(self._most, int(STALE_SHARE * len(memory) / self._steps_per_batch)))
-        batch = transform(memory.sample(count * n))
+        count = max(1, min(self._most, int(STALE_SHARE * stored / self._steps_per_batch)))
+        batch = sample(count * n)
         leaves = tree_leaves(batch.fields)
         self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
         if count == 1:
             return batch
-        pieces = zip(*(leaf.unflatten(0, (count, n)).unbind() for leaf in leaves), strict=True)
+        pieces = zip(*(leaf.unflatten(0, (count, -1)).unbind() for leaf in leaves), strict=True)
         self._waiting = [*map(arranger(batch.fields), pieces)]
         return Batch(self._waiting.pop())

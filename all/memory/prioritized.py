@@ -3,7 +3,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from all.core.state import Device
 from all.memory.replay import ExperienceReplayBuffer
@@ -72,16 +71,15 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         self._drawn: Any = None  # the last batch's slots, and the starts that they held
         self._ranked = 0  # how many transitions the tree knows; the rest enter it together, when it is next used
 
-    def update_priorities(self, td_errors: Tensor) -> None:
-        """Set the priorities of the last batch drawn."""
-        errors = np.abs(torch.as_tensor(td_errors).numpy(force=True).reshape(-1), dtype=np.float64) + self.epsilon
+    def set_priorities(self, errors: np.ndarray) -> None:
+        errors = errors.astype(np.float64) + self.epsilon
         if self._drawn is None or len(errors) != len(self._drawn[0]):
             raise ValueError(f"got {len(errors)} errors, but need one for each transition of the last batch sampled")
         if not np.isfinite(errors).all():
             raise ValueError("priorities must be finite")
         self._rank_new()
         slots, starts = self._drawn
-        unchanged = self._spans.take(slots)[:, 0] == starts  # a slot may have been overwritten since
+        unchanged = self._starts.take(slots) == starts  # a slot may have been overwritten since
         self._tree.set(slots[unchanged], np.maximum(errors[unchanged] ** self.alpha, 1e-30))
         self._highest = float(errors[unchanged].max(initial=self._highest))
 
@@ -94,7 +92,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         self._tree, self._ranked = SumTree(self.size), self.stored
         self._tree.set(np.arange(len(self)), state["masses"].numpy())
 
-    def _empty(self, size: int) -> "PrioritizedReplayBuffer":
+    def like(self, size: int) -> "PrioritizedReplayBuffer":
         numbers = size, self.alpha, self.beta, self.epsilon
         return PrioritizedReplayBuffer(*numbers, self.device, self.store_device, compress=self.compress)
 
@@ -103,7 +101,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         # One draw from each of n equal spans, as in the paper.
         slots = self._tree.find((np.arange(n) + self._random.random(n)) * (self._tree.total / n))
         masses = self._tree.masses[slots]
-        self._drawn = slots, self._spans.take(slots)[:, 0]
+        self._drawn = slots, self._starts.take(slots)
         return slots, ((masses.min() / masses) ** float(self.beta)).astype(np.float32)
 
     def _rank_new(self) -> None:

@@ -1,5 +1,6 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,9 +13,9 @@ from all.core.random import new_generator
 from all.core.state import Device, as_array
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory.batch import Batch, network_inputs
-from all.memory.hindsight import DESIRED, Hindsight
 from all.memory.ring import Ring
 from all.memory.rows import Rows, split_frames
+from all.memory.window import Starts, Window, n_step
 
 CHUNK_BYTES = 16 << 20
 
@@ -27,10 +28,10 @@ class ExperienceReplayBuffer(Stateful):
     Batches go to `device`. Storage is in main memory, but for uncompressed images if `store_device` is a GPU.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages", "_random", "_spans")
+    saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages", "_random", "_starts", "_lag")
     unsaved: ClassVar[tuple[str, ...]] = ("_rows",)
-    hindsight: Hindsight | None = None
-    stride = 1  # rows from one stored item to the next
+    stride = learned = 1  # rows from one stored item to the next, and the transitions that an item gives
+    transform: Callable[[Window], Window] | None = None  # what the agent that owns it does to each window drawn
 
     def __init__(self, size: int, device: Device = "cpu", store_device: Any = None, *, compress: bool = False) -> None:
         if size < 1:
@@ -39,11 +40,12 @@ class ExperienceReplayBuffer(Stateful):
         is_gpu = store_device is not None and torch.device(store_device).type != "cpu"
         self.store_device = torch.device(store_device) if is_gpu else None
         self._is_for_cpu, self._random = self.device.type == "cpu", new_generator()
-        self._spans = Ring(self.size)  # each transition's first position and its length, in order of completion
+        self._starts = Ring(self.size)  # each item's first position, in the order in which they became ready
         self._rows: Any = None
         self._latest: dict[str, Any] = {}  # the newest row's `observation` and `done`
         self._choice: Tree = None  # what was chosen in the newest row; it is stored with the row that it leads to
-        self._open: list[int] = []  # for each environment, the transitions whose n-step return is still growing
+        self._open: list[int] = []  # for each environment, the transitions that wait for their n steps
+        self._lag = 0  # the longest that any has waited
         self._ages: Any = None
         self._needed_from = 0
         self.set_returns(1, 0.99)
@@ -51,21 +53,16 @@ class ExperienceReplayBuffer(Stateful):
     @property
     def stored(self) -> int:
         """How many transitions have ever been ready to sample."""
-        return self._spans.count
+        return self._starts.count
 
     def __len__(self) -> int:
-        return min(self._spans.count, self.size)
+        return min(self._starts.count, self.size)
 
     def set_returns(self, n_steps: int, discount_factor: float) -> None:
-        """Sum rewards over up to `n_steps`, and discount by `discount_factor`."""
-        if n_steps < 1 or (self._rows and n_steps != self.n_steps):
-            raise ValueError(f"n_steps must be at least 1, and set while the buffer is empty; got {n_steps}")
-        self.n_steps: int = n_steps
-        self.discount_factor = discount_factor
-        self._offsets = np.arange(1, n_steps + 1)
-        # Both by a transition's length: γ^length, and the weight of each reward after its start.
-        self._discounts = np.float32(discount_factor) ** np.arange(n_steps + 1, dtype=np.float32)
-        self._reward_weights = np.tri(n_steps + 1, n_steps, -1, np.float32) * self._discounts[:-1]
+        """From now on, sum rewards over up to `n_steps`, and discount by `discount_factor`."""
+        if n_steps < 1:
+            raise ValueError(f"n_steps must be at least 1, not {n_steps}")
+        self.n_steps, self.discount_factor = n_steps, discount_factor
 
     def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tensor) -> None:
         """Add each environment's next state, with the action taken there.
@@ -84,23 +81,18 @@ class ExperienceReplayBuffer(Stateful):
 
     def like(self, size: int) -> "ExperienceReplayBuffer":
         """An empty buffer of the same kind."""
-        other = self._empty(size)
-        other.set_returns(self.n_steps, self.discount_factor)
-        other.hindsight = self.hindsight
-        return other
+        return ExperienceReplayBuffer(size, self.device, self.store_device, compress=self.compress)
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Take whole episodes, one after another, as columns: what `append` would make of them, all at once.
 
         Observations are single frames, which sampling stacks by `frames`. The buffer must be empty and large enough.
         """
-        done, masks = rows["done"], rows["mask"]
-        starts, stops = np.flatnonzero(~done), np.flatnonzero(done | (masks == 0))
+        starts = np.flatnonzero(~rows["done"])
         if self._rows or len(starts) > self.size:
             raise ValueError(f"fill needs an empty buffer with room for {len(starts)} transitions")
         self._take_rows(rows, frames)
-        lengths = np.minimum(stops[np.searchsorted(stops, starts, "right")] - starts, self.n_steps)
-        self._spans.append(np.stack([starts, lengths], 1))
+        self._starts.append(starts)
 
     def store(self, state: State | None, action: Any, next_state: State) -> None:
         """Add a transition, or one for each environment. It need not follow the one before.
@@ -135,44 +127,26 @@ class ExperienceReplayBuffer(Stateful):
         return self._draw(n)
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
-        """What was drawn, with every value as it was stored, but for what `hindsight` changes."""
-        rows, spans = self._rows, self._spans.take(slots)
-        starts, lengths = spans[:, 0], spans[:, 1]
-        if self.hindsight:
-            draws = self._random.random(len(slots)) / self.hindsight.share
-            chosen = draws < 1
-            new = self.hindsight.relabel(rows, starts[chosen], lengths[chosen], self.n_steps, draws[chosen])
-            lengths[chosen] = new.lengths
-        seconds = starts + rows.width
-        ends = seconds if self.n_steps == 1 else starts + rows.width * lengths
-        states, next_states = rows.inputs(starts, ends)
-        for name in ("reward", "done", "mask"):
-            next_states[name] = rows.columns[name].take(ends)
-        if self.hindsight:
-            states["observation"][DESIRED][chosen] = next_states["observation"][DESIRED][chosen] = new.goals
-            next_states["reward"][chosen] = new.rewards[np.arange(len(new.lengths)), new.lengths - 1]
-            next_states["mask"][chosen] = new.masks
-        fields = {**rows.take("choice", seconds), "states": states, "next_states": next_states, "weights": weights}
-        if self.n_steps == 1:
-            fields |= {"rewards": next_states["reward"], "discount": self._discounts[1] * next_states["mask"]}
-        else:  # rows beyond a transition's end, which may not exist yet, are weighted by 0
-            rewards = fields["step_rewards"] = rows.take("reward", starts[:, None] + rows.width * self._offsets)
-            if self.hindsight:
-                rewards[chosen] = new.rewards
-            shares = fields["step_weights"] = self._reward_weights.take(lengths, 0)
-            discount = self._discounts.take(lengths) * next_states["mask"]
-            fields |= {"rewards": np.vecdot(rewards, shares), "discount": discount}
-        if "info" in rows.columns:
-            states |= rows.take("info", starts)
-            next_states |= rows.take("info", ends)
-            fields["info"] = rows.take("info", seconds)
-        for name, others in fields.pop("fields", {}).items():
-            fields[name] |= others
-        batch = Batch(tree_map(torch.as_tensor if self.store_device else torch.from_numpy, fields))
+        """The transitions in these slots, of which there are `len(self)`."""
+        return self.read(self.window(slots, weights))
+
+    def window(self, slots: np.ndarray, weights: np.ndarray) -> Window:
+        """The rows that those transitions span, as they were stored."""
+        return Window([Starts(self._rows, self._starts.take(slots))], self.n_steps + 1, weights)
+
+    def read(self, window: Window) -> Batch:
+        batch = self._batch(self.transform(window) if self.transform else window)
         return batch if self._is_for_cpu else batch.to(self.device)
 
     def update_priorities(self, td_errors: Tensor) -> None:
-        """Uniform replay has no priorities."""
+        """Set the priorities of the last batch drawn. Uniform replay has none."""
+        self.set_priorities(self.item_errors(td_errors))
+
+    def item_errors(self, td_errors: Tensor) -> np.ndarray:
+        return np.abs(torch.as_tensor(td_errors).numpy(force=True).reshape(-1))
+
+    def set_priorities(self, errors: np.ndarray) -> None:
+        pass
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "rows": self._rows and self._rows.state_dict()}
@@ -182,13 +156,17 @@ class ExperienceReplayBuffer(Stateful):
         super().load_state_dict(state)
         self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"], self.store_device), 0
 
+    def _batch(self, window: Window) -> Batch:
+        return n_step(window, self.discount_factor)
+
     def _take_rows(self, rows: dict[str, Tree], frames: int) -> None:
         done, masks, times = rows["done"], rows["mask"], np.arange(len(rows["done"]))
         inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
         flags: dict[str, Tree] = {name: rows[name] for name in ("reward", "done", "mask", "info") if name in rows}
         choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
+        flags["follows"] = np.append(False, ~done[:-1])
         if frames > 1:
-            firsts = np.maximum.accumulate(np.where(np.append(True, done[:-1]), times, 0))
+            firsts = np.maximum.accumulate(np.where(flags["follows"], 0, times))
             flags["age"] = np.minimum(times - firsts, frames - 1).astype(np.int16)
         # Some formats lack the observation at a termination. Nothing needs it, so all get the one before.
         seen = times - (done & (masks == 0))
@@ -205,9 +183,6 @@ class ExperienceReplayBuffer(Stateful):
         self._open, self._latest = [0], {"observation": example["observation"], "done": [True]}
         self._ages = np.zeros(1, np.int16)
 
-    def _empty(self, size: int) -> "ExperienceReplayBuffer":
-        return ExperienceReplayBuffer(size, self.device, self.store_device, compress=self.compress)
-
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
 
@@ -215,7 +190,7 @@ class ExperienceReplayBuffer(Stateful):
         """Add a row. Where `follows` is true, `choice` led to it from the row before."""
         row = tree_map(_to_numpy, network_inputs(states))
         done, masks = as_array(states.done), as_array(states.mask)
-        row.update(reward=as_array(states.reward), done=done, mask=masks, choice=choice)
+        row.update(reward=as_array(states.reward), done=done, mask=masks, choice=choice, follows=np.array(follows))
         if info:
             row["info"] = tree_map(_to_numpy, info)
         ended = done.tolist()
@@ -240,27 +215,26 @@ class ExperienceReplayBuffer(Stateful):
             self._needed_from = self._oldest_needed_row()
         rows.append(row, self._needed_from)
         self._latest = {"observation": row["observation"], "done": ended}
-        self._list_completed(follows, runs_on)
+        self._lag = max(self._lag, self.n_steps)
+        self._list_ready(follows, runs_on)
 
-    def _list_completed(self, follows: list[bool], runs_on: list[bool]) -> None:
+    def _list_ready(self, follows: list[bool], runs_on: list[bool]) -> None:
         width, newest = self._rows.width, self._rows.count - 1
-        completed: list[tuple[int, int]] = []
+        ready: list[int] = []
         for env, waiting in enumerate(self._open):
             last = newest if follows[env] else newest - 1  # the row that the open transitions have reached
             waiting += follows[env]
-            ready = waiting if not (follows[env] and runs_on[env]) else int(waiting == self.n_steps)
-            for length in range(waiting, waiting - ready, -1):
-                completed.append(((last - length) * width + env, length))
-            self._open[env] = waiting - ready
-        if completed:
-            self._spans.append(np.array(completed))
+            self._open[env] = still = min(waiting, self.n_steps - 1) if follows[env] and runs_on[env] else 0
+            ready += range((last - waiting) * width + env, (last - still) * width + env, width)
+        if ready:
+            self._starts.append(np.array(ready))
 
     def _oldest_needed_row(self) -> int:
         if self.stored < self.size:
             return 0
-        oldest = int(self._spans.take(np.array([self.stored]))[0, 0]) // self._rows.width
+        oldest = int(self._starts.take(np.array([self.stored]))[0]) // self._rows.width
         # Transitions are listed up to n rows out of order, and a stack reaches back from its start.
-        return oldest - self.n_steps - self._rows.frames
+        return oldest - self._lag - self._rows.frames
 
     def _checked_ages(self, observation: Tree, follows: list[bool], frames: int) -> np.ndarray:
         """Only the newest frame is kept, so the older ones must be those that the earlier rows hold."""

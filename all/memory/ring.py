@@ -32,11 +32,6 @@ class Ring(Stateful):
             self._items[np.arange(start, start + added) % self.size] = items
         self.count += added
 
-    def amend(self, items: np.ndarray) -> None:
-        """Write over the newest items."""
-        self.count -= len(items)
-        self.append(items)
-
     def take(self, positions: np.ndarray) -> np.ndarray:
         return self._items.take(positions % self.size if self.count >= self.size else positions, 0, None, "clip")
 
@@ -44,19 +39,19 @@ class Ring(Stateful):
         return np.zeros_like(self._items, shape=(count, *self._items.shape[1:]))
 
     def grow(self, size: int) -> None:
-        self._refill(size, [block for _, block in self._blocks()], self.count)
+        self.refill(size, [block for _, block in self._blocks()], self.count)
 
     def state_dict(self) -> dict[str, Any]:
         blocks = [constant(f"{start}+{len(block)}", torch.as_tensor(block)) for start, block in self._blocks()]
         return {"size": self.size, "count": self.count, "blocks": blocks}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._refill(state["size"], [block["value"].numpy(force=True) for block in state["blocks"]], state["count"])
+        self.refill(state["size"], [block["value"].numpy(force=True) for block in state["blocks"]], state["count"])
 
     def _allocate(self, like: Any) -> Any:
         return np.zeros((self.size, *like.shape[1:]), like.dtype)  # pages are committed when written
 
-    def _refill(self, size: int, blocks: list[np.ndarray], count: int) -> None:
+    def refill(self, size: int, blocks: list[np.ndarray], count: int) -> None:
         self.size, self._items = size, None
         self.count = self._first = count - sum(map(len, blocks))
         for block in blocks:

@@ -12,6 +12,7 @@ from all.functional import n_step_returns
 from all.memory.batch import Batch
 from all.memory.prioritized import PrioritizedReplayBuffer
 from all.memory.ring import Ring
+from all.memory.window import Window
 from all.optim import LinearScheduler
 
 LARGEST_ERROR_SHARE = 0.9  # R2D2's η
@@ -52,58 +53,19 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
             self._kept.append(tree_map(lambda leaf: leaf.numpy(force=True), hidden))
         super().append(states, actions, info, **extras)
 
-    def cut(self) -> None:
-        super().cut()
-        if self._rows:
-            self._rows.columns["done"].amend(np.ones(self._rows.width, bool))
-
     def draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Enough sequences for `n` transitions."""
         return super().draw(-(-n // self.learned))
 
-    def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
-        """As one flat batch, time-major."""
-        rows, count, learned = self._rows, len(slots), self.learned
-        positions, column = self._positions(slots), self._column
-        live = positions[self.burn_in :]
-        ended, masks, rewards = column("done", positions), column("mask", live), column("reward", live[1:])
-        done = ended[self.burn_in :]
-        returns, discounts, lengths = n_step_returns(rewards, done, masks, self.discount_factor, self.n_steps)
-        later = torch.arange(learned * count) + count * lengths[:learned].flatten()
+    def window(self, slots: np.ndarray, weights: np.ndarray) -> Window:
+        hidden = tree_map(lambda ring: torch.from_numpy(ring.take(slots)), self._hidden)
+        return Window(super().window(slots, weights).starts, self.length + self.n_steps, weights, hidden)
 
-        starts = episode_starts(ended)
-        past = {"hidden": self._hidden_at(slots)}
-        if self.burn_in:
-            warm = slice(self.burn_in)
-            past["burn_in"] = {"observation": column("observation", positions[warm]), "starts": starts[warm]}
-        stretch = {"observation": column("observation", live), "starts": starts[self.burn_in :]}
-        states: Any = {"past": {**past, **tree_map(lambda leaf: leaf[:learned], stretch)}}
-        next_states = {"past": {**past, **stretch, "rows": later}, "mask": masks.flatten()[later]}
-        info = column("info", live) if "info" in rows.columns else {}
-        legal = {"action_mask": column("action_mask", live)} if "action_mask" in rows.columns else {}
-        for name, values in (info | legal).items():
-            states[name], next_states[name] = values[:learned].flatten(0, 1), values.flatten(0, 1)[later]
-
-        self._counted = (~done[:learned]).numpy()
-        fields = {
-            **column("choice", live[1 : learned + 1]),
-            "rewards": returns[:learned],
-            "discount": discounts[:learned],
-            "weights": ~done[:learned] * torch.from_numpy(weights),
-        }
-        if info:
-            fields["info"] = tree_map(lambda leaf: leaf[1 : learned + 1], info)
-        if self.n_steps > 1:
-            fields["step_rewards"] = rewards.unfold(0, self.n_steps, 1)
-            fields["step_weights"] = torch.from_numpy(self._reward_weights)[lengths[:learned]]
-        return Batch({**tree_map(lambda x: x.flatten(0, 1), fields), "states": states, "next_states": next_states})
-
-    def update_priorities(self, td_errors: Tensor) -> None:
+    def item_errors(self, td_errors: Tensor) -> np.ndarray:
         """A sequence's priority mixes the largest and the mean error of its transitions."""
-        errors = np.abs(td_errors.numpy(force=True)).reshape(self._counted.shape) * self._counted
+        errors = super().item_errors(td_errors).reshape(self._counted.shape) * self._counted
         means = errors.sum(0) / np.maximum(self._counted.sum(0), 1)
-        mixed = LARGEST_ERROR_SHARE * errors.max(0) + (1 - LARGEST_ERROR_SHARE) * means
-        super().update_priorities(torch.from_numpy(mixed))
+        return LARGEST_ERROR_SHARE * errors.max(0) + (1 - LARGEST_ERROR_SHARE) * means
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._hidden = None
@@ -120,22 +82,48 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
         }
         return {**super().state_dict(), "hidden": hidden}
 
-    def _positions(self, slots: np.ndarray) -> np.ndarray:
-        return self._spans.take(slots)[:, 0] + self._rows.width * np.arange(self.length + self.n_steps)[:, None]
+    def _batch(self, window: Window) -> Batch:
+        """Flat, and time-major."""
+        warm, live, learned = slice(self.burn_in), slice(self.burn_in, None), self.learned
 
-    def _column(self, name: str, at: np.ndarray) -> Tree:
-        return tree_map(lambda x: torch.from_numpy(x).unflatten(0, at.shape), self._rows.take(name, at.ravel()))
+        def column(name: str) -> Tree:
+            return tree_map(lambda leaf: torch.from_numpy(leaf[live]), window.take(name))
 
-    def _hidden_at(self, slots: np.ndarray) -> Tree:
-        return tree_map(lambda ring: torch.from_numpy(ring.take(slots)), self._hidden)
+        starts, observations = torch.from_numpy(~window.follows), tree_map(torch.from_numpy, window.take("observation"))
+        ends, masks = starts[live].roll(-1, 0), column("mask")
+        returns, discounts, lengths = n_step_returns(
+            column("reward")[1:], ends, masks, self.discount_factor, self.n_steps
+        )
+        later = torch.arange(learned * len(window)) + len(window) * lengths[:learned].flatten()
 
-    def _list_completed(self, follows: list[bool], runs_on: list[bool]) -> None:
-        width, first = self._rows.width, self._rows.count - self.length - self.n_steps
-        if first >= 0 and first % self.stride == 0:
+        every, past = {"observation": observations, "starts": starts}, {"hidden": window.hidden}
+        if self.burn_in:
+            past["burn_in"] = tree_map(lambda leaf: leaf[warm], every)
+        stretch = tree_map(lambda leaf: leaf[live], every)
+        states: Any = {"past": {**past, **tree_map(lambda leaf: leaf[:learned], stretch)}}
+        next_states = {"past": {**past, **stretch, "rows": later}, "mask": masks.flatten()[later]}
+        info = column("info") if "info" in window else {}
+        legal = {"action_mask": column("action_mask")} if "action_mask" in window else {}
+        for name, values in (info | legal).items():
+            states[name], next_states[name] = values[:learned].flatten(0, 1), values.flatten(0, 1)[later]
+
+        self._counted = (~ends[:learned]).numpy()
+        fields = {
+            **tree_map(lambda leaf: leaf[1 : learned + 1], column("choice") | ({"info": info} if info else {})),
+            "rewards": returns[:learned],
+            "discount": discounts[:learned],
+            "weights": ~ends[:learned] * torch.from_numpy(window.weights),
+        }
+        flat = tree_map(lambda leaf: leaf.flatten(0, 1), fields)
+        return Batch({**flat, "states": states, "next_states": next_states}, window=window)
+
+    def _list_ready(self, follows: list[bool], runs_on: list[bool]) -> None:
+        width = self._rows.width
+        while (first := self.stored // width * self.stride) + self.length + self.n_steps <= self._rows.count:
             hidden = self._kept.pop(0)
             self._hidden = self._hidden or tree_map(lambda _: Ring(self.size), hidden)
             tree_map(Ring.append, self._hidden, hidden)
-            self._spans.append(np.stack([first * width + np.arange(width), np.full(width, self.length)], 1))
+            self._starts.append(first * width + np.arange(width))
 
 
 class SequenceRollout:
@@ -158,12 +146,9 @@ class SequenceRollout:
         states["past"] = {
             **tree_map(lambda leaf: leaf.unflatten(0, rows.shape), sequences),
             "hidden": tree_map(lambda leaf: leaf.index_select(0, chosen), self._hidden),
-            "starts": episode_starts(done),
+            "starts": torch.cat(
+                [torch.zeros_like(done[:1]), done[:-1]]
+            ),  # the state kept for a first row is clear already
         }
         fields["weights"] = fields["weights"] * ((rows < total) & counts).flatten()
         return Batch(fields)
-
-
-def episode_starts(done: Tensor) -> Tensor:
-    """The rows after those that are `done`. The state stored for a sequence's first row is clear already."""
-    return torch.cat([torch.zeros_like(done[:1]), done[:-1]])

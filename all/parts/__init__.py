@@ -1,7 +1,14 @@
 """The kit from which agents build their parts, and the groups of hyperparameters that it reads."""
 
-from all.parts.actors import ActorCriticSettings, ActorSettings, GaussianSettings, TemperatureSettings
-from all.parts.critics import CriticSettings, DeepQSettings, DuelingSettings, OwnCriticSettings, TargetSettings
+from all.parts.actors import ActorCriticSettings, GaussianSettings, TemperatureSettings
+from all.parts.critics import (
+    ActorSettings,
+    CriticSettings,
+    DeepQSettings,
+    DuelingSettings,
+    OwnCriticSettings,
+    TargetSettings,
+)
 from all.parts.exploration import ExplorationSettings, FixedExplorationSettings, NoiseSettings
 from all.parts.kit import Kit
 from all.parts.memories import ReplaySettings, RolloutSettings

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
 from all.core import InputError, Settings, setting
-from all.core.spaces import centre_and_half_width, require_bounded
+from all.core.spaces import centre_and_half_width
 from all.nn.encoders import GaussianOutputs, Network
 from all.nn.histories import ControlHead, ControlValue
 from all.parts.cores import CoreSettings
-from all.parts.networks import orthogonal
+from all.parts.critics import for_critic, new_target
+from all.parts.networks import Networks, orthogonal
 from all.parts.optimizers import OptimizerSettings
 from all.policies import (
     DeterministicPolicy,
@@ -25,22 +26,7 @@ from all.policies import (
 )
 from all.policies.layout import ActionLayout
 
-if TYPE_CHECKING:
-    from all.parts.kit import Kit
-
 MOST_COMBINATIONS = 4_096
-
-
-@dataclass(frozen=True)
-class ActorSettings(Settings):
-    """Policy"""
-
-    polyak_rate: float = setting(
-        0.005, "τ of the soft target update, applied at each policy update", above=0, at_most=1
-    )
-
-    def check(self, kit: "Kit") -> None:
-        require_bounded(ActionLayout(kit.action_space).box, "a squashed policy")
 
 
 @dataclass(frozen=True)
@@ -52,7 +38,7 @@ class TemperatureSettings(Settings):
         None, "learning rate of log α; auto is --lr, and 0 keeps α fixed", at_least=0
     )
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         combinations = math.prod(ActionLayout(kit.action_space).choices)
         if combinations > MOST_COMBINATIONS and not isinstance(kit.action_space, Discrete):
             raise InputError(
@@ -81,19 +67,19 @@ class ActorCriticSettings(Settings):
         None, "final value of an annealed upper bound on that standard deviation; auto sets no bound", above=0
     )
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         own = {name for group in kit.settings for name, value in group.values().items() if value}
         if self.share_encoder and own & {"critic_hidden", "critic_encoder"}:
             raise InputError("--critic-hidden and --critic-encoder need --share-encoder false")
 
 
-def deterministic_policy(kit: "Kit", space: Any = None) -> DeterministicPolicy:
+def deterministic_policy(kit: Networks, space: Any = None) -> DeterministicPolicy:
     """μ(s), with a target, within the bounds of `space`: by default those of the actions."""
     space = kit.action_space if space is None else space
-    return DeterministicPolicy(**kit.training(kit.model(math.prod(space.shape))), space=space, target=kit.target())
+    return DeterministicPolicy(**kit.training(kit.model(math.prod(space.shape))), space=space, target=new_target(kit))
 
 
-def soft_policy(kit: "Kit") -> Any:
+def soft_policy(kit: Networks) -> Any:
     """SAC's: a squashed Gaussian, a softmax, or both, as the actions need."""
     space, layout = kit.action_space, ActionLayout(kit.action_space)
     combinations = 0 if isinstance(space, Box) else math.prod(layout.choices)
@@ -105,15 +91,15 @@ def soft_policy(kit: "Kit") -> Any:
     return SoftHybridPolicy(**training, space=space)
 
 
-def temperature(kit: "Kit") -> Temperature:
+def temperature(kit: Networks) -> Temperature:
     own = kit.settings[TemperatureSettings]
     rate = kit.settings[OptimizerSettings].lr if own.temperature_lr is None else own.temperature_lr
     return Temperature(own.initial_temperature, rate, kit.device)
 
 
-def actor_critic(kit: "Kit") -> tuple[FeatureNetwork, Any, VNetwork]:
+def actor_critic(kit: Networks) -> tuple[FeatureNetwork, Any, VNetwork]:
     """The `features` that they share, if any; a `policy` for any actions; and V."""
-    own, core, critic_kit = kit.settings[ActorCriticSettings], kit.settings[CoreSettings], kit.for_critic()
+    own, core, critic_kit = kit.settings[ActorCriticSettings], kit.settings[CoreSettings], for_critic(kit)
     space, layout = kit.action_space, ActionLayout(kit.action_space)
     outputs, sizes, torso = sum(layout.choices) + layout.size, layout.choices, None
     if core.controls(space) > 1:  # a history core predicts once for each control, and one head serves them all

@@ -13,6 +13,7 @@ from all.nn.histories import HistoryCore, TokenCore
 from all.nn.past import RecurrentEncoder, RememberingEncoder, TokenEncoder
 from all.nn.serializer import Serializer
 from all.nn.transformers import GTrXL
+from all.parts.task import Task
 from all.policies.layout import ActionLayout
 
 HISTORY_CORES = ("history", "tokens")
@@ -38,8 +39,8 @@ class CoreSettings(Settings):
     vocabulary: int = setting(16, "vocabulary size of --core tokens", at_least=2, at_most=65_536)
     digits: int = setting(2, "tokens for each observed number, with --core tokens", at_least=1, at_most=24)
 
-    def check(self, kit: Any) -> None:
-        observation_space, action_space = kit.observation_space, kit.action_space
+    def require_fit(self, task: Task) -> None:
+        observation_space, action_space = task.observation_space, task.action_space
         if self.core in ("gtrxl", *HISTORY_CORES) and self.core_size % HEADS:
             raise InputError(f"--core-size must be a multiple of the {HEADS} attention heads, not {self.core_size}")
         if self.core != "tokens":

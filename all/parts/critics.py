@@ -3,24 +3,20 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from all.approximation import FixedTarget, PolyakTarget, QContinuous, QNetwork, TargetNetwork, VNetwork
 from all.core import InputError, Settings, setting
-from all.core.spaces import choices
+from all.core.spaces import choices, require_bounded
 from all.functional.losses import half_squared_error, huber, squared_error
 from all.nn import CategoricalDueling
 from all.nn.critics import Critics, Torso
 from all.nn.heads import CategoricalHead, FractionHead, ImplicitQuantileHead, MeanHead, QuantileHead
-from all.parts.actors import ActorSettings
-from all.parts.networks import EncoderName
+from all.parts.networks import EncoderName, Networks
 from all.policies.layout import ActionLayout
-
-if TYPE_CHECKING:
-    from all.parts.kit import Kit
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class CriticSettings(Settings):
         "mean", "what a critic predicts: the mean return, or its distribution"
     )
     huber: bool = setting(
-        True, "discrete actions: the mean head has the Huber loss, which underrates rare large rewards"
+        False, "discrete actions: the mean head has the Huber loss, which underrates rare large rewards"
     )
     n_atoms: int = setting(51, "atoms of the categorical head", at_least=2, at_most=1_000)
     v_min: float = setting(-10.0, "lowest atom, as a return after reward scaling")
@@ -46,7 +42,7 @@ class CriticSettings(Settings):
     def quantiles(self) -> int:
         return self.n_quantiles or (64 if self.q_head == "iqn" else 32)
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         if self.v_min >= self.v_max:
             raise InputError(f"--v-min must be below --v-max, but they are {self.v_min} and {self.v_max}")
 
@@ -87,13 +83,25 @@ class TargetSettings(Settings):
     )
 
 
-def for_critic(kit: "Kit") -> "Kit":
+@dataclass(frozen=True)
+class ActorSettings(Settings):
+    """Policy"""
+
+    polyak_rate: float = setting(
+        0.005, "τ of the soft target update, applied at each policy update", above=0, at_most=1
+    )
+
+    def check(self, kit: Networks) -> None:
+        require_bounded(ActionLayout(kit.action_space).box, "a squashed policy")
+
+
+def for_critic(kit: Networks) -> Networks:
     """The kit in which `--critic-lr` and the like stand for `--lr` and the like."""
     own = kit.settings[OwnCriticSettings].values()
     return kit.using(**{name.removeprefix("critic_"): value for name, value in own.items() if value is not None})
 
 
-def target(kit: "Kit", delay: int = 1) -> TargetNetwork:
+def new_target(kit: Networks, delay: int = 1) -> TargetNetwork:
     """A new target, copied or averaged as the settings say. It moves by `--polyak-rate` in `delay` updates."""
     if DeepQSettings in kit.settings:
         steps = kit.settings[DeepQSettings].target_update_frequency
@@ -103,11 +111,11 @@ def target(kit: "Kit", delay: int = 1) -> TargetNetwork:
     return PolyakTarget(1 - (1 - kit.settings[ActorSettings].polyak_rate) ** (1 / delay))
 
 
-def critics(kit: "Kit", target: TargetNetwork | None = None) -> Any:
+def critics(kit: Networks, target: TargetNetwork | None = None) -> Any:
     """`--n-critics` of them, with their `--q-head` and a target: a `QNetwork` for Discrete, or else a `QContinuous`."""
     space, layout = kit.action_space, ActionLayout(kit.action_space)
-    training = ensemble(kit.for_critic(), kit.config.n_critics, math.prod(layout.choices), layout.size)
-    training["target"] = target or kit.target()
+    training = ensemble(for_critic(kit), kit.config.n_critics, math.prod(layout.choices), layout.size)
+    training["target"] = target or new_target(kit)
     if isinstance(space, Discrete):
         return QNetwork(**training)
     return QContinuous(
@@ -115,7 +123,7 @@ def critics(kit: "Kit", target: TargetNetwork | None = None) -> Any:
     )
 
 
-def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:
+def ensemble(kit: Networks, n: int, choices: int, values: int) -> dict[str, Any]:
     """`n` critics that take `values` continuous actions as input, and have an output for each of `choices` discrete.
 
     The last hidden layer belongs to the head, so that dueling streams and quantile embeddings each have one.
@@ -141,12 +149,12 @@ def ensemble(kit: "Kit", n: int, choices: int, values: int) -> dict[str, Any]:
     return kit.training(Critics(torsos, [head() for _ in range(n)]), own.fraction_lr_scale)
 
 
-def action_values(kit: "Kit") -> QNetwork:
+def action_values(kit: Networks) -> QNetwork:
     """One plain Q for Discrete actions, with no target."""
     return QNetwork(**kit.training(kit.model(choices(kit.action_space)[0])))
 
 
-def value(kit: "Kit") -> VNetwork:
+def value(kit: Networks) -> VNetwork:
     """V(s)."""
-    kit = kit.for_critic()
+    kit = for_critic(kit)
     return VNetwork(**kit.training(kit.model(1)))

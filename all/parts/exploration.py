@@ -1,7 +1,7 @@
 """Exploration: ε-greedy schedules and action noise."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from all.approximation import QNetwork
 from all.core import Settings, setting
@@ -9,11 +9,9 @@ from all.core.spaces import choices
 from all.optim import LinearScheduler
 from all.parts.cores import CoreSettings
 from all.parts.critics import DeepQSettings
+from all.parts.networks import Networks
 from all.policies import GaussianNoise, GreedyPolicy, OUNoise
 from all.policies.noise import Persistence
-
-if TYPE_CHECKING:
-    from all.parts.kit import Kit
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class ExplorationSettings(Settings):
         None, "steps over which ε is annealed; auto follows --exploration-fraction", at_least=0
     )
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         kit.settings[CoreSettings].require_recurrent()
 
 
@@ -47,7 +45,7 @@ class NoiseSettings(Settings):
     noise_scale: float = setting(0.1, "standard deviation of that noise, in units of half the action range", at_least=0)
 
 
-def greedy_policy(kit: "Kit", q: QNetwork) -> GreedyPolicy:
+def greedy_policy(kit: Networks, q: QNetwork) -> GreedyPolicy:
     """ε-greedy over `q`."""
     own, n_actions = kit.settings[ExplorationSettings], choices(kit.action_space)[0]
     if FixedExplorationSettings in kit.settings:
@@ -58,13 +56,13 @@ def greedy_policy(kit: "Kit", q: QNetwork) -> GreedyPolicy:
     return GreedyPolicy(q, n_actions, LinearScheduler(*ends, 0, steps, "exploration"))
 
 
-def noise(kit: "Kit") -> GaussianNoise:
+def noise(kit: Networks) -> GaussianNoise:
     """For continuous actions. A `ReplayAgent` adds the part named `noise` to those that it chooses."""
     own = kit.settings[NoiseSettings]
     return (OUNoise if own.noise == "ou" else GaussianNoise)(kit.action_space, own.noise_scale)
 
 
-def persistence(kit: "Kit", policy: GreedyPolicy) -> Persistence | None:
+def persistence(kit: Networks, policy: GreedyPolicy) -> Persistence | None:
     """The `noise` of discrete actions, where `--persistence` asks for any."""
     chance = kit.settings[DeepQSettings].persistence
     return Persistence(chance, policy.epsilon) if chance else None

@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from gymnasium import Space
+
 from all.core import InputError
 from all.core.devices import gpu_memory, is_planning
 from all.core.machine import usable_memory
@@ -33,18 +35,18 @@ def require_room_for_networks(task: Task, hidden: Sequence[int]) -> None:
 
 def fits_on_gpu(task: Task, transitions: int) -> bool:
     """Whether uncompressed replay takes under a third of our share of the GPU, which leaves room to grow and learn."""
-    frame = _observation_bytes(task) // task.frames
+    frame = observation_bytes(task.observation_space) // task.frames
     return 3 * frame * transitions < gpu_memory(task.device)
 
 
 def require_room_for_rows(task: Task, rows: int, what: str, flags: str) -> None:
     """For whole observations, of which three copies exist while a rollout is shuffled or a batch becomes floats."""
-    row = _observation_bytes(task) + _action_bytes(task) + ROW_OVERHEAD
+    row = observation_bytes(task.observation_space) + _action_bytes(task) + ROW_OVERHEAD
     _require(3 * rows * row, f"{what} of {rows:,} observations", flags)
 
 
-def _observation_bytes(task: Task) -> int:
-    return sum(math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaf_spaces(task.observation_space))
+def observation_bytes(space: Space) -> int:
+    return sum(math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaf_spaces(space))
 
 
 def _action_bytes(task: Task) -> int:

@@ -1,15 +1,12 @@
-import dataclasses
-from collections.abc import Collection
 from typing import Any
 
 from torch import Tensor, nn
 
 from all.approximation import Approximation, TargetNetwork
-from all.core import InputError, Settings, State
-from all.core.settings import flag
+from all.core import State
 from all.nn import RLNetwork
-from all.optim import LinearScheduler
 from all.parts import actors, critics, exploration, memories, offline
+from all.parts.cores import CoreSettings
 from all.parts.footprint import require_room_for_networks
 from all.parts.networks import Networks
 from all.parts.task import PartSettings, Task
@@ -22,10 +19,9 @@ class Kit(Networks):
     `observation_space` is what reaches the agent, after any bodies. `config` is the agent's own.
     """
 
-    def __init__(self, task: Task, settings: PartSettings, config: Any, lender: Any = None) -> None:
-        super().__init__(task, settings)
-        self.observation_space, self.action_space, self.device = task.observation_space, task.action_space, task.device
-        self.config, self.lender = config, lender  # the agent that `presets` names
+    def __init__(self, task: Task, settings: PartSettings, config: Any, parent: Any = None) -> None:
+        super().__init__(task, settings, config)
+        self.parent = parent  # the agent that `presets` names
 
     def network(self, outputs: int, trained: bool = True, target: TargetNetwork | None = None) -> Approximation:
         """From states to `outputs` numbers each, through an encoder and the `hidden` layers."""
@@ -35,24 +31,13 @@ class Kit(Networks):
         """Any module of your own, which is called as it is. `encoder` and `layers` give pieces for one."""
         return Approximation(**self.training(module), target=target)
 
-    def schedule(self, start: float, end: float, name: str) -> LinearScheduler:
-        """A value that moves over the whole run. Read it as `tensor` in captured code."""
-        return LinearScheduler(start, end, 0, self.task.schedule_steps, name)
-
     def check(self) -> None:
         """Refuse settings that cannot work together, before anything is allocated."""
         require_room_for_networks(self.task, self.hidden)
+        self.settings[CoreSettings].require_fit(self.task)
         for group in self.settings:
             if hasattr(group, "check"):
                 group.check(self)
-
-    def refuse(self, names: Collection[str], reason: str) -> None:
-        """Settings that would be ignored must be left as they are."""
-        group: Settings
-        for group in (*self.settings, self.config):
-            for field in dataclasses.fields(group):
-                if field.name in names and getattr(group, field.name) != field.default:
-                    raise InputError(f"{flag(field.name)} cannot apply, since {reason}")
 
     actor_critic = actors.actor_critic
     deterministic_policy = actors.deterministic_policy
@@ -60,7 +45,7 @@ class Kit(Networks):
     temperature = actors.temperature
     action_values = critics.action_values
     for_critic = critics.for_critic
-    target = critics.target
+    target = critics.new_target
     value = critics.value
     critics = critics.critics
     greedy_policy = exploration.greedy_policy

@@ -1,20 +1,15 @@
 """Replay and rollouts."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from all.core import InputError, Settings, setting
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
 from all.memory.augmenter import Augmenter
-from all.memory.hindsight import Hindsight
 from all.memory.sequences import SequenceReplayBuffer
 from all.parts.cores import CoreSettings
 from all.parts.footprint import fits_on_gpu, require_room_for_replay, require_room_for_rows
-from all.parts.guidance import GuidanceSettings
-from all.parts.networks import NetworkSettings
-
-if TYPE_CHECKING:
-    from all.parts.kit import Kit
+from all.parts.networks import Networks, NetworkSettings
 
 
 @dataclass(frozen=True)
@@ -30,7 +25,7 @@ class ReplaySettings(Settings):
     augment_draws: int = setting(1, "augmented copies of each transition", at_least=1, at_most=64)
     burn_in: int = setting(4, "first steps of a replayed sequence, which only warm up the hidden state", at_least=0)
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         core, size = kit.settings[CoreSettings], kit.config.minibatch_size
         core.require_recurrent()
         if core.core != "none" and self.burn_in >= core.sequence_length:
@@ -52,7 +47,7 @@ class ReplaySettings(Settings):
 class RolloutSettings(Settings):
     """Rollouts"""
 
-    def check(self, kit: "Kit") -> None:
+    def check(self, kit: Networks) -> None:
         core, config = kit.settings[CoreSettings], kit.config
         if core.core in ("lstm", "gru", "gtrxl") and min(config.n_steps, core.sequence_length) == 1:
             raise InputError(
@@ -66,7 +61,7 @@ class RolloutSettings(Settings):
             raise InputError("--norm batch needs minibatches of 2 steps or more")
 
 
-def replay(kit: "Kit") -> ExperienceReplayBuffer:
+def replay(kit: Networks) -> ExperienceReplayBuffer:
     """Uniform, prioritized or of sequences. A `ReplayAgent` that builds no `memory` gets this one."""
     own, core, task = kit.settings[ReplaySettings], kit.settings[CoreSettings], kit.task
     size, compress = own.replay_buffer_size, own.compress_frames
@@ -78,13 +73,11 @@ def replay(kit: "Kit") -> ExperienceReplayBuffer:
     if own.prioritized:
         alpha = own.priority_exponent
         memory = PrioritizedReplayBuffer(size, alpha, beta, **storage)
-    if share := kit.settings[GuidanceSettings].hindsight:
-        memory.hindsight = Hindsight(share)
     if core.core != "none":
         memory = SequenceReplayBuffer(size, core.sequence_length, own.burn_in, alpha, beta, compress=compress)
     return memory
 
 
-def augmenter(kit: "Kit") -> Augmenter | None:
+def augmenter(kit: Networks) -> Augmenter | None:
     own = kit.settings[ReplaySettings]
     return Augmenter(own.augment, kit.observation_space, kit.task.frames, own.augment_draws) if own.augment else None

@@ -1,9 +1,10 @@
 """Encoders and layers, built from settings."""
 
 import copy
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -16,15 +17,15 @@ from torch import nn
 from all.approximation.modes import Inference
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
+from all.core.settings import flag
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_map, tree_paths
-from all.memory.hindsight import ACHIEVED, DESIRED
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS, pad_to_edges
+from all.optim import LinearScheduler
 from all.parts.cores import CoreSettings
-from all.parts.guidance import GuidanceSettings, has_goals
 from all.parts.optimizers import OptimizerSettings
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 
@@ -44,7 +45,7 @@ class NetworkSettings(Settings):
     norm: Literal["none", "layer", "batch"] = setting("none", "normalization in each hidden layer")
     encoder: EncoderName = setting("auto", "CNN for images; auto chooses by their size, mlp flattens them")
     conv_norm: bool = setting(False, "layer normalization after each convolution")
-    conv_padding: bool = setting(False, "pad where a convolution's stride would skip an image's last rows or columns")
+    conv_padding: bool = setting(True, "pad where a convolution's stride would skip an image's last rows or columns")
     model: Any = setting(
         None, "your own feature extractor, as module:Name: takes the observation space, gives a torch module"
     )
@@ -59,14 +60,13 @@ class NetworkSettings(Settings):
 
 
 class Networks:
-    """Builds the networks of one agent. They all share one scaler for each leaf of the observation."""
+    """What every part of a kit is built from. An agent's networks share a scaler for each leaf of the observation."""
 
-    def __init__(self, task: Task, settings: PartSettings) -> None:
-        self.task, self.settings = task, settings
+    def __init__(self, task: Task, settings: PartSettings, config: Any) -> None:
+        self.task, self.settings, self.config = task, settings, config
+        self.observation_space, self.action_space, self.device = task.observation_space, task.action_space, task.device
         self._leaves = dict(tree_paths(space_tree(task.observation_space)))
         self._scalers = {path: self._scaler(path, leaf) for path, leaf in self._leaves.items()}
-        if settings[GuidanceSettings].hindsight and has_goals(task.observation_space):
-            self._scalers[DESIRED,] = self._scalers[ACHIEVED,]  # any that was achieved may be replayed as desired
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
@@ -74,6 +74,22 @@ class Networks:
         other = copy.copy(self)
         other.settings = self.settings.replace(**settings)
         return other
+
+    def share_scaler(self, path: tuple[Any, ...], other: tuple[Any, ...]) -> None:
+        """In the networks built from now on, the observation's part at `path` is scaled as that at `other` is."""
+        self._scalers[path] = self._scalers[other]
+
+    def schedule(self, start: float, end: float, name: str) -> LinearScheduler:
+        """A value that moves over the whole run. Read it as `tensor` in captured code."""
+        return LinearScheduler(start, end, 0, self.task.schedule_steps, name)
+
+    def refuse(self, names: Collection[str], reason: str) -> None:
+        """Settings that would be ignored must be left as they are."""
+        group: Settings
+        for group in (*self.settings, self.config):
+            for field in dataclasses.fields(group):
+                if field.name in names and getattr(group, field.name) != field.default:
+                    raise InputError(f"{flag(field.name)} cannot apply, since {reason}")
 
     @property
     def hidden(self) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Policies that are fitted to logged actions, or kept near them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -12,13 +12,12 @@ from all.core.spaces import centre_and_half_width
 from all.nn.critics import Torso
 from all.nn.deviation import FlooredGaussianOutputs
 from all.parts.actors import GaussianSettings
+from all.parts.critics import new_target
+from all.parts.networks import Networks
 from all.policies import StochasticPolicy
 from all.policies.drawing import ClippedGaussian, DrawingPolicy, SquashedGaussian
 from all.policies.generative import ActionVAE, Autoencoder, Perturbation
 from all.policies.layout import ActionLayout
-
-if TYPE_CHECKING:
-    from all.parts.kit import Kit
 
 INITIAL_DEVIATION = 0.5
 
@@ -43,7 +42,7 @@ class VAESettings(Settings):
     kl_weight: float = setting(0.5, "weight β of the VAE's KL loss; lower gives more varied actions", at_least=0)
 
 
-def cloning_policy(kit: "Kit") -> StochasticPolicy:
+def cloning_policy(kit: Networks) -> StochasticPolicy:
     """A distribution over any action space, with a minimum standard deviation."""
     layout = ActionLayout(kit.action_space)
     model = kit.model(sum(layout.choices) + layout.size)
@@ -53,7 +52,7 @@ def cloning_policy(kit: "Kit") -> StochasticPolicy:
     return StochasticPolicy(**kit.training(model), space=kit.action_space)
 
 
-def gaussian_policy(kit: "Kit", target: TargetNetwork | None = None) -> DrawingPolicy:
+def gaussian_policy(kit: Networks, target: TargetNetwork | None = None) -> DrawingPolicy:
     """A Gaussian over a Box, with clipped samples and a minimum standard deviation."""
     space, size = _box(kit)
     model = kit.model(size)
@@ -62,13 +61,13 @@ def gaussian_policy(kit: "Kit", target: TargetNetwork | None = None) -> DrawingP
     return DrawingPolicy(**kit.training(model), space=space, distribution=ClippedGaussian, target=target)
 
 
-def squashed_policy(kit: "Kit") -> DrawingPolicy:
+def squashed_policy(kit: Networks) -> DrawingPolicy:
     """A squashed Gaussian over a Box, from which many actions can be sampled in each state."""
     space, size = _box(kit)
     return DrawingPolicy(**kit.training(kit.model(2 * size)), space=space, distribution=SquashedGaussian)
 
 
-def multipliers(kit: "Kit") -> tuple[Multiplier, Multiplier]:
+def multipliers(kit: Networks) -> tuple[Multiplier, Multiplier]:
     """The bounded weights of an entropy bonus and of a constraint."""
     own = kit.settings[ConstraintSettings]
     return (
@@ -77,7 +76,7 @@ def multipliers(kit: "Kit") -> tuple[Multiplier, Multiplier]:
     )
 
 
-def vae(kit: "Kit") -> ActionVAE:
+def vae(kit: Networks) -> ActionVAE:
     """A conditional VAE of the dataset's actions."""
     own, (space, size), (encoder, features) = kit.settings[VAESettings], _box(kit), kit.encoder()
     latents = own.latent_size or 2 * size
@@ -86,12 +85,12 @@ def vae(kit: "Kit") -> ActionVAE:
     return ActionVAE(**kit.training(model), space=space, latent_size=latents, kl_weight=own.kl_weight)
 
 
-def perturbation(kit: "Kit") -> Perturbation:
+def perturbation(kit: Networks) -> Perturbation:
     """BCQ's perturbation network, with a target network."""
     (space, size), (encoder, features) = _box(kit), kit.encoder()
     model = Torso(encoder, kit.layers(features + size, kit.hidden, size))
-    return Perturbation(**kit.training(model), space=space, target=kit.target())
+    return Perturbation(**kit.training(model), space=space, target=new_target(kit))
 
 
-def _box(kit: "Kit") -> tuple[Any, int]:
+def _box(kit: Networks) -> tuple[Any, int]:
     return kit.action_space, ActionLayout(kit.action_space).size

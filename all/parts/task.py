@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from all.core import Settings
 from all.core.offsets import Offsets
@@ -16,6 +16,7 @@ from all.core.tree import Tree, tree_map
 from all.nn.encoders import ImageLayout
 
 Group = TypeVar("Group", bound=Settings)
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 SMALLEST_PICTURE = 18  # pixels a side
 
 
@@ -31,6 +32,11 @@ class Task:
     updates: int  # on a dataset, before any step
     offline_fraction: float | None  # `None` with no dataset
     offsets: Offsets  # that observations have had subtracted
+    has_bodies: bool = False  # that may change observations
+
+    @property
+    def has_dataset(self) -> bool:
+        return self.offline_fraction is not None
 
 
 class PartSettings:
@@ -52,6 +58,11 @@ class PartSettings:
         return PartSettings(
             replace(group, **{name: values[name] for name in values.keys() & group.types()}) for group in self
         )
+
+
+def has_goals(space: Space) -> bool:
+    """Gymnasium-Robotics' convention."""
+    return isinstance(space, Dict) and {ACHIEVED, DESIRED} <= space.keys() and space[ACHIEVED].shape is not None
 
 
 def has_images(space: Space, frames: int = 1) -> bool:

@@ -24,6 +24,9 @@ class Noise(Stateful):
     def reset(self, done: Any = True) -> None:
         """Forget the past in the environments whose episode is `done`."""
 
+    def cut(self) -> None:
+        self.reset()
+
 
 class Persistence(Noise):
     """Repeats the last discrete action with probability `persistence` · ε.

@@ -7,9 +7,8 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from all.parts.cores import CoreSettings
-from all.parts.guidance import has_goals
+from all.parts.task import has_goals, has_images
 from all.presets.registry import action_kind
-from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
 
 AUTO = "auto"
@@ -25,7 +24,10 @@ FEW_STEP_DQN |= {"target_update_frequency": 100, "replay_start_size": 500}
 TWO_UPDATES, TWO_CRITICS = {"update_frequency": 0.5}, {"update_frequency": 1.0, "n_critics": 2}
 # Longer returns follow held random actions, which underrates every action but the greedy one, and so can keep it.
 ONE_STEP = {"n_steps": 1}
-TWO_UPDATES_UP_TO, EXPLORING = 20_000, 5_000  # steps
+# The lower of two targets stops overestimates from compounding in long runs (arXiv 2002.06487).
+MAXMIN = {"n_critics": 2}
+SHORT_XQC = {"update_frequency": 0.5, "replay_start_size": 250}
+SHORT_RUN, TWO_UPDATES_UP_TO, EXPLORING = 10_000, 20_000, 5_000  # steps
 
 
 class Pick(NamedTuple):
@@ -35,7 +37,6 @@ class Pick(NamedTuple):
 
 
 def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environment: bool) -> Pick:
-    """`settings` are the user's, or all of a resolved run's: both give the same answer."""
     run, kind = RunSettings.pick({"steps": USUAL_STEPS, **settings}), action_kind(spaces[1])
     if run.dataset is not None:
         return _for_a_log(spaces[1], has_environment)
@@ -52,11 +53,15 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         reason = f"{run.steps:,} steps are few, so each is learned from many times"
         pace = dict(TWO_UPDATES if run.steps <= TWO_UPDATES_UP_TO else TWO_CRITICS)
         pace["exploration_fraction"] = min(0.3, EXPLORING / max(run.steps, 1))
-        return Pick("xqc", reason, budget) if is_continuous else Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
+        if is_continuous:
+            return Pick("xqc", reason, budget | SHORT_XQC if run.steps <= SHORT_RUN else budget)
+        return Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
+    critics = {} if has_images(spaces[0]) else MAXMIN
     if isinstance(spaces[0], Discrete) and not is_continuous:
-        return Pick("ddqn", "the states can be counted, so their values can be learned one by one", budget | ONE_STEP)
+        reason = "the states can be counted, so their values can be learned one by one"
+        return Pick("ddqn", reason, budget | critics | ONE_STEP)
     if run.steps < MANY_STEPS and not is_continuous:
-        return Pick("dqn", "the actions are discrete, and it explores those better than ppo", budget)
+        return Pick("dqn", "the actions are discrete, and it explores those better than ppo", budget | critics)
     return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)
 
 
@@ -69,9 +74,3 @@ def _for_a_log(action_space: Space, has_environment: bool) -> Pick:
     if kind == "discrete":
         return Pick("cql", "the actions are discrete", numbers | BOLDER_CQL)
     return Pick("bc", f"no other offline agent takes {kind} actions; it copies the log, and cannot beat it", numbers)
-
-
-def explanation(preset: RunPreset) -> list[str]:
-    """A line on what `auto` picked, if this is its run."""
-    agent, reason, _ = pick((preset.observation_space, preset.action_space), preset.hyperparameters, True)
-    return [f"auto picked {agent}: {reason}"] if preset.name == AUTO else []

@@ -1,12 +1,9 @@
-"""The numbers in `tables/`, one file for each family of environments.
+"""The presets: tables in `tables/`, which lie over each agent's own defaults. A table may extend another.
 
-A table may extend another. Its section `every` applies to all agents, `online` to those that need no dataset, and the
-others to those whose recipe lists them. A section within a section applies where the task has that trait: a kind
-of action; `online`; `vectors`, `grids` or `images`; images of `bytes`; a `short` or a `long` budget; `wide`; `crowded`;
-`drifting`; `goals`; `limited`; `taught`; a `builtin` agent. `with.core` is for agents that have any core, `with.NAME`
-for that one, and `on.NAME` for the environment of that name.
-
-`general`, the default, lies over the table that the spaces choose, and takes nothing from a name but the budget.
+Its section `every` applies to all agents, `online` to those that need no dataset, and the others to those whose recipe
+lists them. A section within a section applies where the problem has that trait: a kind of action; `online`; `vectors`,
+`wide` ones, `grids` or `images`; images of `bytes`; `goals`. `with.NAME` applies where that setting is on, and
+`on.NAME` in the environment of that name.
 """
 
 import functools
@@ -14,6 +11,7 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +20,57 @@ from gymnasium import Space
 from all.core import InputError
 from all.core.errors import choose
 from all.core.spaces import leaf_spaces
-from all.drivers.horizon import discount_for
-from all.environments.source import EnvironmentSettings, Source
+from all.environments.source import Source
 from all.parts.cores import CoreSettings
-from all.parts.task import has_images, is_grid
+from all.parts.footprint import observation_bytes
+from all.parts.task import has_goals, has_images, is_grid
+from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
-from all.presets.run_settings import RunSettings
 
 GENERAL = "general"
-SHORT_RUN, DRIFTING_RUN, LONG_RUN = 10_000, 50_000, 200_000  # steps
-WIDE_TASK, CROWDED_TASK = 14, 32  # numbers in an observation and an action
+WIDE = 14  # numbers in an observation and an action
+REPLAY_BYTES, FEWEST_KEPT, MOST_KEPT = 10**9, 100_000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`judges_goals` says that single copies of the environment can give the reward for any goal."""
+
+    observation_space: Space
+    action_space: Space
+    source: Source | None = None
+    judges_goals: bool = False
+
+    def traits(self, recipe: Recipe, settings: Mapping[str, Any]) -> list[str]:
+        """A later one's section overrides an earlier one's."""
+        pictures = [leaf for leaf in leaf_spaces(self.observation_space) if has_images(leaf)]
+        leaves = [*leaf_spaces(self.observation_space), *leaf_spaces(self.action_space)]
+        grids, is_demonstrated = [*filter(is_grid, pictures)], settings.get("dataset") is not None
+        is_bytes = bool(pictures) and not grids and all(leaf.dtype == "uint8" for leaf in pictures)
+        found = {
+            action_kind(self.action_space): True,
+            "online": not recipe.offline,
+            "on." + re.sub(r"-v\d+$", "", self.source.name if self.source else ""): True,
+            "with.core": CoreSettings.pick(settings).core != "none",
+            "vectors": not pictures,
+            "wide": not pictures and sum(math.prod(leaf.shape) for leaf in leaves) >= WIDE,
+            "grids": pictures and len(grids) == len(pictures),
+            "images": len(grids) < len(pictures),
+            "bytes": is_bytes and not settings.get("augment"),  # which moves an image against its pixels' statistics
+            "goals": has_goals(self.observation_space) and not self.obstacle_to_hindsight(settings),
+            "with.cost": settings.get("cost"),
+            "with.teacher": settings.get("teacher") is not None
+            or (is_demonstrated and "replay" not in recipe.sections),
+        }
+        return [trait for trait, holds in found.items() if holds]
+
+    def obstacle_to_hindsight(self, settings: Mapping[str, Any]) -> str | None:
+        bodies = BodySettings.pick(settings)
+        if not self.judges_goals:
+            return "it needs single copies of an environment that has compute_reward"
+        if CoreSettings.pick(settings).core != "none" or bodies.frame_stack > 1 or bodies.body:
+            return "it cannot go with a --core, --frame-stack or --body"
+        return None
 
 
 @functools.cache
@@ -40,15 +79,17 @@ def tables() -> dict[str, dict[str, Any]]:
     return {file.stem: tomllib.loads(file.read_text("utf-8")) for file in files}
 
 
-def choose_family(requested: str | None, source: Source | None) -> str:
-    if requested:
-        family = choose("preset", requested, tables())
-        if source and not source.is_atari and "atari" in lineage(family):
-            raise InputError(f"the preset {family} is for Atari games, and {source.name} is none")
-        return family
+def default_family(source: Source | None) -> str:
     if source and source.is_atari:
         return "atari"
     return "turn_based" if source and source.game and source.game.is_turn_based else GENERAL
+
+
+def choose_family(requested: str | None, source: Source | None) -> str:
+    family = choose("preset", requested, tables()) if requested else default_family(source)
+    if source and not source.is_atari and "atari" in lineage(family):
+        raise InputError(f"the preset {family} is for Atari games, and {source.name} is none")
+    return family
 
 
 def lineage(family: str) -> list[str]:
@@ -57,66 +98,31 @@ def lineage(family: str) -> list[str]:
     return [*lineage(parent), family] if parent else [family]
 
 
-def numbers_for(
-    recipe: Recipe,
-    family: str,
-    spaces: tuple[Space, Space],
-    source: Source | None,
-    chosen: Mapping[str, Any],
-    has_goals: bool = False,
-) -> dict[str, Any]:
-    """`chosen` are the user's own settings, on which some defaults depend."""
-    core = CoreSettings.pick(chosen).core
-    pictures = [leaf for leaf in leaf_spaces(spaces[0]) if has_images(leaf)]
-    inputs = "vectors" if not pictures else "grids" if all(map(is_grid, pictures)) else "images"
-    traits = [action_kind(spaces[1]), *["online"] * (not recipe.offline), inputs]
-    cores = ["with.none"] if core == "none" else ["with.core", f"with.{core}"]
-    name = "on." + re.sub(r"-v\d+$", "", source.name if source else "")
-    if GENERAL not in lineage(family):
-        return _layered(recipe, lineage(family), [*traits, name, *cores])
-    base = (
-        "pixels" if inputs == "images" else "continuous" if traits[0] in ("continuous", "hybrid") else "classic_control"
-    )
-    usual = _layered(recipe, lineage(_benchmark_family(source) or base), [*traits, name, *cores])["steps"]
-    steps = RunSettings.pick({"steps": usual, **chosen}).steps
-    traits += ["short"] * (steps <= SHORT_RUN) + ["long"] * (steps >= LONG_RUN)
-    width = sum(math.prod(leaf.shape) for space in spaces for leaf in leaf_spaces(space))
-    # A crowded task's critic has a fixed support, which other scales of reward, or a user's own update, may not fit.
-    is_rescaled = recipe.lenders or has_goals or chosen.keys() & {"reward_scaler", "reward_scale", "cost"}
-    traits += ["wide"] * (width >= WIDE_TASK) + ["crowded"] * (width >= CROWDED_TASK and not is_rescaled)
-    # Values drift upward in a plain head. A user's own update may be written for a single critic.
-    is_plain = {**recipe.numbers, **chosen}.get("q_head", "mean") == "mean" and core == "none"
-    traits += ["drifting"] * (steps > DRIFTING_RUN and is_plain and not recipe.lenders and not has_goals)
-    is_taught = chosen.get("teacher") or (chosen.get("dataset") is not None and "replay" not in recipe.sections)
-    traits += ["builtin"] * (not recipe.lenders)
-    are_bytes = inputs == "images" and all(leaf.dtype == "uint8" and not is_grid(leaf) for leaf in pictures)
-    # Augmentation would move an image against its pixels' statistics.
-    traits += ["bytes"] * (are_bytes and not chosen.keys() & {"observation_scaler", "augment"})
-    traits += ["goals"] * has_goals + ["limited"] * bool(chosen.get("cost")) + ["taught"] * bool(is_taught)
-    numbers = _layered(recipe, [*lineage(base), *lineage(family)], [*traits, *cores]) | {"steps": usual}
-    limit = EnvironmentSettings.pick(chosen).max_episode_steps or (source and source.time_limit)
-    if numbers.get("adapt_discount") and limit:
-        numbers["discount_factor"] = discount_for(limit)
-    return numbers
-
-
-def _benchmark_family(source: Source | None) -> str | None:
-    if source and source.game and source.name.startswith("mpe/"):
-        return "particles"
-    return next((family for family in ("box2d", "mujoco") if source and f".{family}." in source.entry_point), None)
-
-
-def _layered(recipe: Recipe, families: list[str], traits: list[str]) -> dict[str, Any]:
-    numbers = dict(recipe.numbers)
+def table_values(recipe: Recipe, families: list[str], traits: list[str], problem: Problem) -> dict[str, Any]:
+    values: dict[str, Any] = {}
 
     def apply(section: Mapping[str, Any]) -> None:
-        numbers.update({key: value for key, value in section.items() if not isinstance(value, dict)})
+        values.update({key: value for key, value in section.items() if not isinstance(value, dict)})
         for trait in traits:
             group, _, name = trait.partition(".")
             if inner := section.get(group, {}).get(name) if name else section.get(group):
                 apply(inner)
 
     for family in families:
-        for name in ("every", *["online"] * (not recipe.offline), *recipe.sections):
+        for name in ("every", *recipe.sections):
             apply(tables()[family].get(name, {}))
-    return numbers
+        if family == GENERAL:
+            values |= _sizes(recipe, traits, problem)
+    return values
+
+
+def _sizes(recipe: Recipe, traits: list[str], problem: Problem) -> dict[str, int]:
+    """What `general` cannot put in its table: how many transitions fit in memory, and a benchmark's usual budget."""
+    sizes, source = {}, problem.source
+    if "vectors" in traits and "online" in traits:
+        fit = REPLAY_BYTES // max(observation_bytes(problem.observation_space), 1)
+        sizes["replay_buffer_size"] = min(max(fit, FEWEST_KEPT), MOST_KEPT)
+    for family, mark in (("box2d", ".box2d."), ("mujoco", ".mujoco."), ("particles", "mpe/")):
+        if source and mark in (source.name if source.game else source.entry_point):
+            sizes["steps"] = table_values(recipe, [family], traits, problem)["steps"]
+    return sizes

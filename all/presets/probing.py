@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from all.core import RunError
 from all.core.offsets import Path, column_name, shiftable_leaves
 from all.environments import VectorEnvironment
-from all.memory.hindsight import ACHIEVED, DESIRED
+from all.parts.task import ACHIEVED, DESIRED
 from all.policies.layout import ActionLayout
 
 LEAST_SPAN = 2.0**-16  # of a column's magnitude; float32 has at most 256 values in it

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
@@ -16,18 +16,17 @@ from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import convert, flag
-from all.drivers.learner import Learner
 from all.environments import GymEnvironment, VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.games.seats import Seats
+from all.environments.games.tables import Player
 from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
-from all.parts.cores import CoreSettings
-from all.parts.guidance import has_goals
-from all.parts.task import example_observation
-from all.presets.auto import AUTO, pick
+from all.parts.task import example_observation, has_goals
+from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
-from all.presets.families import GENERAL, choose_family, numbers_for
+from all.presets.families import Problem, choose_family
+from all.presets.precedence import Settled, settle
 from all.presets.probing import find_offsets
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
@@ -47,7 +46,7 @@ class RunBuilder:
     settings: Mapping[str, Any] = field(default_factory=dict)
     label: str | None = None
     source: Source | None = None
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # over the table's, where the agent has such settings
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # an earlier run's, where the agent has such settings
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
     own_loop: bool = False  # the user steps the environment
@@ -62,14 +61,11 @@ class RunBuilder:
     @property
     def recipe(self) -> Recipe:
         """Until the spaces are known, `auto` has the settings of what it picks for one choice."""
-        return recipe_for(self.picked((Box(0, 1), Discrete(2))).agent)
+        return recipe_for(self.pick((Box(0, 1), Discrete(2))).agent)
 
-    def picked(self, spaces: tuple[Space, Space]) -> "RunBuilder":
-        """With `auto` replaced by the agent that it stands for. That is what a run records."""
-        if self.agent != AUTO:
-            return self
-        agent, _, numbers = pick(spaces, self.settings, self.source is not None)
-        return replace(self, agent=agent, label=self.title, defaults={**numbers, **self.defaults})
+    def pick(self, spaces: tuple[Space, Space]) -> Pick:
+        """The agent, or the one that `auto` stands for. That is what a run records."""
+        return pick(spaces, self.settings, self.source is not None) if self.agent == AUTO else Pick(self.agent, "", {})
 
     @property
     def title(self) -> str:
@@ -97,75 +93,81 @@ class RunBuilder:
         return replace(self, source=Source(env))
 
     def build(self, spaces: tuple[Space, Space] | None = None) -> RunPreset:
-        """Precedence: the agent's own defaults, the family's table, then `hyperparameters`.
-
-        With no environment, `spaces` are those of the observations and of the actions.
-        """
-        source, chosen, can_relabel, one = self.source, dict(self.settings), False, None
-        if source:
-            # The spaces choose the table, and the table may shape the observations, as a frame size does.
-            with forked_random(0), _one_copy(source, chosen) as one:
-                spaces = one.state_space, one.action_space
-                if isinstance(one, Copies):
-                    can_relabel = has_goals(one.state_space) and judges_goals(one.first)
-                    chosen |= _count_copies(source, one, chosen)
-                if self._chooses_offsets(source) and (offsets := find_offsets(one, not source.is_ready_made)):
-                    chosen["observation_offset"] = offsets
-        if spaces is None:
+        """With no environment, `spaces` are those of the observations and of the actions."""
+        source = self.source
+        problem, found, players = self._probe(source) if source else (spaces and Problem(*spaces), {}, None)
+        if not problem:
             raise InputError("a preset needs an environment: call env(...) before build()")
-        players = one.players if isinstance(one, Seats) else None
-        return self.picked(spaces)._preset(spaces, chosen, can_relabel, players)
-
-    def _chooses_offsets(self, source: Source) -> bool:
-        """Only where nothing but our own scaler reads observations, and nothing learned has fixed their meaning."""
-        given = self.settings
-        is_settled = given.get("dataset") is not None or given.get("init")
-        is_settled = is_settled or EnvironmentSettings.pick(given).observation_offset is not None
-        is_read = not isinstance(self.agent, str) or given.get("model") or given.get("body")
-        is_scaled = given.get("observation_scaler", "adaptive") == "adaptive"
-        return (
-            is_scaled and choose_family(self.family, source) == GENERAL and not (is_settled or is_read or source.game)
+        choice = self.pick((problem.observation_space, problem.action_space))
+        recipe, family = recipe_for(choice.agent, problem.action_space), choose_family(self.family, source)
+        agent_type = recipe.form_for(problem.action_space, self.title)
+        groups = settings_types(
+            recipe, agent_type, source.settings_type if source else EnvironmentSettings, self.settings
         )
-
-    def _preset(
-        self, spaces: tuple[Space, Space], chosen: dict[str, Any], can_relabel: bool, players: Any
-    ) -> RunPreset:
-        source, (observation_space, action_space) = self.source, spaces
-        recipe = recipe_for(self.agent, action_space)
-        agent_type = recipe.form_for(action_space, self.title)
-        family = choose_family(self.family, source)
-        groups = settings_types(recipe, agent_type, source.settings_type if source else EnvironmentSettings)
         known = {name for group in groups for name in group.types()}
-        chosen = {name: value for name, value in chosen.items() if name in known or name not in self.optional}
-        bodies = BodySettings.pick(chosen)
-        can_relabel &= CoreSettings.pick(chosen).core == "none" and bodies.frame_stack == 1 and not bodies.body
-        values = numbers_for(recipe, family, spaces, source, {**self.defaults, **chosen}, can_relabel) | dict(
-            self.defaults
-        )
-        if recipe.lenders:  # a user's captured update may read γ from its config, and would freeze it
-            values["adapt_discount"] = False
-        require_known(chosen, groups, self.title)
-        values |= _support(values, chosen) | _implied(chosen, issubclass(agent_type, ReplayAgent)) | chosen
-        values |= _measured(values)
-        values |= self._fixed_by_environment(source, values) if source else {"eval_episodes": 0}
-        if self.own_loop:
-            values |= self._for_copies(EnvironmentSettings.pick(chosen).n_envs, values)
-        settings = picked(groups, values)
-        frame_space, (_, environment, bodies, *_) = observation_space, settings
+        given = {name: value for name, value in self.settings.items() if name in known or name not in self.optional}
+        require_known(given, groups, self.title)
+
+        asked = {"auto": choice.numbers, "earlier run": self.defaults, "given": given}
+        settled = settle(recipe, family, problem, known, asked)
+        self._fit_to_environment(settled, found)
+        settings = picked(groups, settled.values)
         self._require_something_to_learn_from(settings[0], agent_type)
-        if source and (source.is_atari or bodies.body):
-            with forked_random(0), _one_copy(source, values) as one:
-                observation_space = frame_space = one.state_space
-                if not source.game and (bodies.body or environment.raw_frames):
-                    frame_space = bodies.frame_space(observation_space, one.reset(0), environment)
-        if (not source or source.game) and bodies.body:
-            first = State.array([State({"observation": example_observation(observation_space)})])
-            frame_space = bodies.frame_space(observation_space, first, environment)
-        fires = bool(source and values.get("raw_frames") and source.waits_for_fire())
-        preset = RunPreset(self.title, family, recipe, observation_space, action_space, frame_space, fires, *settings)
-        if players and not environment.share_policy:
+
+        observation_space, frame_space = self._observation_spaces(problem, settled.values, *settings[1:3])
+        preset = RunPreset(
+            *(self.title, family, recipe, observation_space, problem.action_space, frame_space),
+            bool(source and settled.values.get("raw_frames") and source.waits_for_fire()),
+            *settings,
+            time_limit=settings[1].max_episode_steps or (source.time_limit if source else None),
+            sources={name: origin for name, origin in settled.sources.items() if name in known},
+            notes=tuple(_notes(choice, problem, recipe, settled)),
+        )
+        if players and not settings[1].share_policy:
             preset = TeamPreset.of(preset, players)
         return preset.resolved()
+
+    def _probe(self, source: Source) -> tuple[Problem, dict[str, Any], list[Player] | None]:
+        """From one copy: the problem, the settings that it calls for, and a game's players."""
+        given, can_relabel = self.settings, False
+        found: dict[str, Any] = {}
+        with forked_random(0), _one_copy(source, given) as one:
+            if isinstance(one, Copies):
+                can_relabel = has_goals(one.state_space) and judges_goals(one.first)
+                found |= _count_copies(source, one, given)
+            # What has been learned or logged has fixed the observations' meaning.
+            is_settled = given.get("dataset") is not None or given.get("init") or source.game
+            is_settled = (
+                is_settled or EnvironmentSettings.pick({**self.defaults, **given}).observation_offset is not None
+            )
+            if not is_settled and (offsets := find_offsets(one, not source.is_ready_made)):
+                found["observation_offset"] = offsets
+            players = one.players if isinstance(one, Seats) else None
+            return Problem(one.state_space, one.action_space, source, can_relabel), found, players
+
+    def _observation_spaces(
+        self, problem: Problem, values: Mapping[str, Any], environment: EnvironmentSettings, bodies: BodySettings
+    ) -> tuple[Space, Space]:
+        """The environment's, which settings such as a frame size may shape, and that after the bodies."""
+        source, space = self.source, problem.observation_space
+        if source and (source.is_atari or bodies.body):
+            with forked_random(0), _one_copy(source, values) as one:
+                space = one.state_space
+                if not source.game and (bodies.body or values.get("raw_frames")):
+                    return space, bodies.frame_space(space, one.reset(0), environment)
+        if bodies.body:
+            first = State.array([State({"observation": example_observation(space)})])
+            return space, bodies.frame_space(space, first, environment)
+        return space, space
+
+    def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
+        settled.add("environment", found)
+        settled.add("implied", _measured(settled.values))
+        fixed = self._fixed_by_environment(self.source, settled) if self.source else {"eval_episodes": 0}
+        if self.own_loop:
+            fixed |= _for_copies(EnvironmentSettings.pick(self.settings).n_envs, settled)
+        settled.values |= fixed
+        settled.sources |= {name: "environment" for name in fixed if name not in self.settings}
 
     def _require_something_to_learn_from(self, run: RunSettings, agent_type: type) -> None:
         if run.dataset is None:
@@ -185,7 +187,8 @@ class RunBuilder:
         if run.steps and not (self.source or self.own_loop):
             raise InputError("--steps needs an ENV to take them in; --updates sets how long to learn from a dataset")
 
-    def _fixed_by_environment(self, source: Source, values: dict[str, Any]) -> dict[str, Any]:
+    def _fixed_by_environment(self, source: Source, settled: Settled) -> dict[str, Any]:
+        values = settled.values
         settings = source.settings_type.pick(values)
         fixed = source.resolve(settings)
         if source.is_quick:
@@ -196,15 +199,8 @@ class RunBuilder:
                 raise InputError(f"n_envs is {settings.n_envs}, but {fixed['n_envs']} exist, and no more can be built")
             if "eval_every" not in self.settings:
                 fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
-            fixed |= self._for_copies(fixed["n_envs"], values)
+            fixed |= _for_copies(fixed["n_envs"], settled)
         return fixed
-
-    def _for_copies(self, n_envs: int, values: dict[str, Any]) -> dict[str, Any]:
-        """With other than the table's number of environments, a rollout still has as many rows as planned."""
-        if "n_steps" in self.settings or "epochs" not in values or values["n_steps"] == 1:
-            return {"n_envs": n_envs}
-        rows = values["n_steps"] * EnvironmentSettings.pick(values).n_envs
-        return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
 
 
 class Family(ModuleType):
@@ -224,32 +220,25 @@ class Family(ModuleType):
         return list(RECIPES)
 
 
-def _implied(chosen: Mapping[str, Any], replays: bool) -> dict[str, Any]:
-    """What the user's choices mean for settings that they left alone."""
-    implied: dict[str, Any] = {}
-    if "minibatches" in chosen:
-        implied["minibatch_size"] = None
-    if "normalize_advantages" in chosen:
-        implied["advantage_rollouts"] = 0
-    if "discount_factor" in chosen or chosen.get("dataset") is not None:
-        implied["adapt_discount"] = False
-    if chosen.get("cost") and "n_steps" not in chosen and replays:
-        implied["n_steps"] = 1
-    if chosen.get("dataset") is not None:
-        implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
-    run = RunSettings.pick(chosen)
-    if run.eval_every == 0:
-        implied["eval_episodes"] = 0
-    return implied
+def _for_copies(n_envs: int, settled: Settled) -> dict[str, int]:
+    """With other than the planned number of environments, a rollout that is learned from in epochs keeps its size."""
+    values = settled.values
+    if settled.sources["n_steps"] in ("given", "subclass") or convert("epochs", int, values.get("epochs", 1)) == 1:
+        return {"n_envs": n_envs}
+    rows = values["n_steps"] * EnvironmentSettings.pick(settled.defaults).n_envs
+    return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
 
 
-def _support(defaults: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, float]:
-    """A default support for the adaptive scaler's returns follows the factor on them."""
-    values = {**defaults, **chosen}
-    if not defaults.get("reward_scaler") == values.get("reward_scaler") == "adaptive":
-        return {}
-    scale = Learner.Config.pick(values).reward_scale
-    return {end: scale * defaults[end] for end in ("v_min", "v_max") if end in defaults}
+def _notes(choice: Pick, problem: Problem, recipe: Recipe, settled: Settled) -> Iterator[str]:
+    if choice.reason:
+        yield f"auto picked {choice.agent}: {choice.reason}"
+    values = settled.values
+    if has_goals(problem.observation_space) and "hindsight" not in values and not recipe.offline:
+        obstacle = problem.obstacle_to_hindsight(values) if "replay" in recipe.sections else "it needs a replay buffer"
+        yield f"The observations have goals, but hindsight is off: {obstacle or 'the preset leaves it so'}."
+    if settled.sources.get("observation_offset") == "environment":
+        offsets = ", ".join(f"{value:.10g} from {name}" for name, value in values["observation_offset"].items())
+        yield f"Networks and bodies get observations less an offset, which float32 needs: {offsets}."
 
 
 def _measured(values: Mapping[str, Any]) -> dict[str, Any]:

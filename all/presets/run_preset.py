@@ -18,10 +18,11 @@ from all.datasets import Legend
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
-from all.memory.hindsight import ACHIEVED, DESIRED
+from all.extensions import Limits
+from all.extensions.horizon import USUAL_DISCOUNT, discount_for
+from all.extensions.selection import ONLINE_SETTINGS, ExtensionSettings, extensions_for, own_extensions
 from all.parts import Kit
 from all.parts.cores import CoreSettings
-from all.parts.guidance import GuidanceSettings
 from all.parts.networks import NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
 from all.presets.bodies import BodySettings
@@ -54,6 +55,9 @@ class RunPreset:
     parts: PartSettings
     config: Any
     legend: Legend | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
+    time_limit: int | None = field(default=None, kw_only=True)  # of an episode, if one is declared
+    sources: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # of the settings that are no plain default
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # on choices that the user did not make
 
     @property
     def agent_type(self) -> type[Learner]:
@@ -61,13 +65,21 @@ class RunPreset:
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        groups = (self.run, self.environment, self.bodies, *self.parts, self.config)
-        return {name: value for group in groups for name, value in group.values().items()}
+        groups = (self.run, self.environment, self.bodies, *self.parts)
+        values = {name: value for group in groups for name, value in group.values().items()}
+        ours = values.keys() - {name for group in ONLINE_SETTINGS for name in group.types()}
+        return values | {name: value for name, value in self.config.values().items() if name not in ours}
 
     @property
     def limits(self) -> dict[str, float]:
-        own = self.parts[GuidanceSettings]
-        return dict(zip(own.cost, own.cost_limit, strict=True))
+        return self.parts[Limits.Config].limits
+
+    @property
+    def discount_factor(self) -> float:
+        """At the run's start."""
+        if self.config.discount_factor is not None:
+            return self.config.discount_factor
+        return discount_for(self.time_limit) if self.time_limit else USUAL_DISCOUNT
 
     @property
     def offsets(self) -> Offsets:
@@ -82,10 +94,15 @@ class RunPreset:
 
     def learner(self) -> Learner:
         """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
-        return self.agent_type(self.config, kit=self.kit(), compile=self.run.compile == "on")
+        kit = self.kit()
+        return self.agent_type(kit.config, kit=kit, compile=self.run.compile == "on", extensions=extensions_for(kit))
 
     def kit(self) -> Kit:
-        return Kit(self.task(), self.parts, self.config, self.recipe.lenders.get(action_kind(self.action_space)))
+        adapts = self.config.adapt_discount
+        if adapts is None:  # a dataset's values are learned before any episode is seen
+            adapts = self.config.discount_factor is None and self.run.dataset is None
+        config = replace(self.config, discount_factor=self.discount_factor, adapt_discount=adapts)
+        return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
         return self.bodies.wrap(agent, self.environment, self.fires, noops)
@@ -103,24 +120,21 @@ class RunPreset:
             self.run.offline_updates,
             None if self.run.dataset is None else self.run.offline_fraction,
             self.offsets,
+            bool(self.bodies.body or getattr(self.environment, "raw_frames", False)),
         )
 
     def check(self) -> None:
         """Refuse settings that cannot work together."""
         kit, kind = self.kit(), action_kind(self.action_space)
         kit.check()
-        guidance = self.parts[GuidanceSettings]
-        has_bodies = bool(self.bodies.body) | getattr(self.environment, "raw_frames", False)
-        if (guidance.hindsight or guidance.teacher) and has_bodies:
-            raise InputError("--hindsight and --teacher need the environment's own observations, so no --body")
+        extensions_for(kit)
         if self.offsets and (self.run.dataset is not None or isinstance(self.environment, GameSettings)):
             raise InputError("--observation-offset, given or taken from --init, cannot apply to a dataset or a game")
-        if guidance.hindsight and self.offsets.by_path.keys() & {(ACHIEVED,), (DESIRED,)}:
-            raise InputError("--hindsight needs the environment's own goals, so they can have no --observation-offset")
-        for agent in filter(None, (kit.lender, self.agent_type)):
+        for agent in filter(None, (kit.parent, self.agent_type)):
             agent.check(kit)
         read = {name for group in self.recipe.uses(kind) for name in group.types()} | self.config.types().keys()
-        kit.refuse({name for group in self.parts for name in group.types()} - read, f"the actions are {kind}")
+        unread = {name for group in self.recipe.uses() for name in group.types()} - read
+        kit.refuse(unread, f"the actions are {kind}")
 
     def require_fit(self, environment: VectorEnvironment) -> VectorEnvironment:
         return self.require_spaces(environment, environment.state_space, environment.action_space)
@@ -163,26 +177,29 @@ class RunPreset:
             "compile": "on" if repays else "off",
             "precision": "bfloat16" if is_atari and _has_bfloat16(device) else "float32",
         }
-        return self.with_run(
-            **{name: value for name, value in automatic.items() if getattr(run, name) in (None, "auto")}
-        )
+        automatic = {name: value for name, value in automatic.items() if getattr(run, name) in (None, "auto")}
+        return replace(self.with_run(**automatic), sources=dict.fromkeys(automatic, "automatic") | dict(self.sources))
 
 
 def settings_types(
-    recipe: Recipe, agent_type: type[Learner], environment: type[EnvironmentSettings]
+    recipe: Recipe, agent_type: type[Learner], environment: type[EnvironmentSettings], given: Mapping[str, Any] = {}
 ) -> list[type[Settings]]:
-    """The groups of settings that a preset has."""
-    return [RunSettings, environment, BodySettings, *recipe.uses(), agent_type.Config]
+    """The groups of settings that a preset has. What is `given` may name extensions, which bring their own."""
+    extensions = own_extensions(ExtensionSettings.pick(agent_type.Config.defaults() | dict(given)).extension)
+    parts = dict.fromkeys([*recipe.uses(), *(each.Config for each in extensions)])
+    return [RunSettings, environment, BodySettings, *parts, agent_type.Config]
 
 
 def picked(groups: list[type[Settings]], values: Mapping[str, Any]) -> list[Any]:
     """The last fields of a preset, from the groups that `settings_types` gave."""
+    *others, config = groups
     # A user's agent may have its own `curiosity` or `cost_limit`, which then turns on nothing of ours.
-    ours = {name: value for name, value in values.items() if name not in groups[-1].types()}
-    run, environment, bodies, *parts, config = (
-        each.pick(ours if each is GuidanceSettings else values) for each in groups
-    )
-    return [run, environment, bodies, PartSettings(parts), config]
+    ours = {name: value for name, value in values.items() if name not in config.types()}
+    run, environment, bodies, *parts = settings = [
+        each.pick(ours if each in ONLINE_SETTINGS else values) for each in others
+    ]
+    shared = {name: x for each in settings if type(each) not in ONLINE_SETTINGS for name, x in each.values().items()}
+    return [run, environment, bodies, PartSettings(parts), config.pick({**values, **shared})]
 
 
 # Stable-Baselines3's names, where their spelling would suggest none of ours, or a wrong one.

@@ -165,7 +165,7 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
 def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
     untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
     untrained |= {"optimizer": "sgd", "critic_optimizer": None}
-    given = {**given, **untrained, "log": (), "columns": None, "teacher": None}
+    given = {**given, **untrained, "log": (), "columns": None, "teacher": None, "extension": ()}
     require_trust(folder.config, given)
     record = read_record(folder.config)
     preset = restore_preset(record, given)

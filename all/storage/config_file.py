@@ -17,6 +17,7 @@ def read_settings(
     """Keys may be spelled as flags or as keywords, in any letter case. `preset`, `agent` and `env` may be among them.
 
     A run's config.json gives the last two only `with_subject`, and must be trusted to name code that is not `given`.
+    An older one's `unrecorded` has the settings that came later, as that run would have had them.
     """
     path = Path(file).expanduser()
     if path.suffix.casefold() != ".json":
@@ -30,7 +31,8 @@ def read_settings(
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
     if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
-    return {**settings, **{name: record[name] for name in ("preset", *("agent", "env") * with_subject)}}
+    subject = ("agent", "env") if with_subject else ()
+    return settings | {name: record[name] for name in ("preset", "unrecorded", *subject) if name in record}
 
 
 def _normalized(content: dict[str, Any], path: Path) -> dict[str, Any]:

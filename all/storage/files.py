@@ -17,7 +17,7 @@ from torch import Tensor
 from all.core import InputError
 from all.core.replacing import replace_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PARTIAL = ".partial"
 FACTS = "__facts__"  # a tree's key for JSON metadata, which `read_tree` returns only `with_facts`
 

@@ -1,6 +1,7 @@
 """From what earlier releases stored to today's format. No other module knows an earlier one.
 
 Version 1 kept the agent inside its bodies, and named every entry after the private attribute that held it.
+Up to version 2, extensions were attributes of the agent, and replay listed each transition's length.
 """
 
 import contextlib
@@ -8,23 +9,40 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from all.core import InputError
-from all.core.saving import parts_in, saved_names
+from all.core.saving import decode, encode, parts_in, saved_names
+from all.core.tree import path_name, tree_paths
+from all.memory.ring import Ring
 from all.storage.files import read_tree
 
 _COUNTER = {"agent", "steps", "lengths"}  # the layer between the bodies and the agent
+_EXTENSIONS = {"novelty": "curiosity", "teaching": "teacher", "horizon": "horizon"}
+# How runs behaved before these settings existed.
+_UNRECORDED: dict[str, Any] = {
+    "adapt_discount": False,
+    "advantage_rollouts": 0,
+    "bounded_gap": False,
+    "conv_padding": False,
+    "final_deviation": None,
+    "held_noise": 0.0,
+    "hindsight": 0.0,
+    "huber": True,
+    "observation_offset": {},
+}
 
 
 def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
-    if record["format_version"] > 1:
-        return record
-    settings = {name: value for name, value in record["settings"].items() if name != "constructors" or value}
-    return {
-        **record,
-        "format_version": 2,
-        "settings": settings,
-        "id": hashlib.sha256(repr(record).encode()).hexdigest()[:32],
-    }
+    """`unrecorded` has values for settings that came later, which the run's agent may or may not have."""
+    if record["format_version"] == 1:
+        settings = {name: value for name, value in record["settings"].items() if name != "constructors" or value}
+        record = {**record, "settings": settings, "id": hashlib.sha256(repr(record).encode()).hexdigest()[:32]}
+    if record["format_version"] <= 2:
+        unrecorded = {name: value for name, value in _UNRECORDED.items() if name not in record["settings"]}
+        sources = dict.fromkeys(record.get("chosen", ()), "given")
+        record = {**record, "format_version": 3, "unrecorded": unrecorded, "sources": sources}
+    return record
 
 
 def require_buildable(record: dict[str, Any]) -> None:
@@ -38,6 +56,7 @@ def require_buildable(record: dict[str, Any]) -> None:
 
 def upgraded_checkpoint(state: dict[str, Any], interaction: Any = None, journal: Any = None) -> dict[str, Any]:
     """The live objects tell which names to shorten. Without them, only the parts are put in their places."""
+    state = _as_version_3(state)
     if "interaction" not in state:
         return state
     old = state["interaction"]
@@ -68,6 +87,71 @@ def own_state_of(checkpoint: Path, fresh: dict[str, Any]) -> dict[str, Any] | No
     saved = upgraded_checkpoint(read_tree(checkpoint))["agent"]
     plain = [key for key, value in fresh.items() if not (isinstance(value, dict) and "model" in value)]
     return {"agents": [{key: saved[key] for key in plain if key in saved}], "loose": {}}
+
+
+def _as_version_3(tree: Any) -> Any:
+    """Agents and replay buffers are known by their keys, wherever bodies, players and ranks have put them."""
+    if isinstance(tree, list):
+        return [_as_version_3(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    tree = {key: _as_version_3(item) for key, item in tree.items()}
+    if {"reward_scaler", "updates", "metrics"} <= tree.keys() and "changed_settings" not in tree:
+        return _with_extensions(tree)
+    spans = tree.get("spans", tree.get("_spans")) if "rows" in tree else None
+    if spans and all(block["value"] is not None for block in spans["blocks"]):  # some readers leave the blocks out
+        return _with_starts({str(key).removeprefix("_"): item for key, item in tree.items()})
+    return tree
+
+
+def _with_extensions(agent: dict[str, Any]) -> dict[str, Any]:
+    extensions = {new: agent.pop(old) for old, new in _EXTENSIONS.items() if isinstance(agent.get(old), dict)}
+    if any(isinstance(each, dict) for each in (agent.get("limits") or {}).values()):
+        extensions["limits"] = {"limits": agent.pop("limits")}
+    changed = {"discount_factor": extensions["horizon"].pop("discount_factor")} if "horizon" in extensions else {}
+    if "prefetcher" in agent and "curiosity" in extensions:  # what was drawn ahead has no bonus
+        agent["prefetcher"]["waiting"] = []
+    if "is_new" in (rollout := agent.get("memory", {}).get("rows") or {}):
+        rollout["states"]["is_new"] = rollout.pop("is_new")
+    return {**agent, "extensions": extensions, "changed_settings": changed}
+
+
+def _with_starts(buffer: dict[str, Any]) -> dict[str, Any]:
+    """Rows now say which follow the one before, and curiosity's flag stands in its own row."""
+    spans, rows = buffer.pop("spans"), buffer["rows"]
+    starts = _items(spans).reshape(-1, 2)[:, 0].astype(np.int64)
+    buffer |= {"starts": _with_items(spans, starts), "lag": int(_items(spans).reshape(-1, 2)[:, 1].max(initial=0))}
+    if not rows:
+        return buffer
+    *layout, example = decode(rows["layout"])
+    names = [path_name("", path) for path, _ in tree_paths(example)]
+    columns, width = dict(zip(names, rows.pop("rings"), strict=True)), layout[1]
+    like = columns["['done']"]
+    done = _items(like)
+    before = np.arange(like["count"] - len(done), like["count"]) - width
+    if "hidden" in buffer:  # sequences, where a cut was written into `done`
+        follows = np.append(np.zeros(width, bool), ~done[:-width])
+    else:
+        is_open = before // width >= rows["count"] - 1 - np.array(buffer["open"])[before % width]
+        follows = np.isin(before, starts) | is_open
+    example["follows"], columns["['follows']"] = follows[:0], _with_items(like, follows)
+    if "is_new" in example["choice"]:
+        flags, newest = _items(columns.pop("['choice']['is_new']")), decode(buffer["choice"].pop("is_new"))
+        example.setdefault("info", {})["is_new"] = example["choice"].pop("is_new")
+        columns["['info']['is_new']"] = _with_items(like, np.append(flags[width:], newest))
+    rows |= {"layout": [*layout, encode(example)], "columns": columns}
+    return buffer
+
+
+def _items(ring: dict[str, Any]) -> np.ndarray:
+    return np.concatenate([block["value"].numpy() for block in ring["blocks"]] or [np.zeros(0)])
+
+
+def _with_items(like: dict[str, Any], items: np.ndarray) -> dict[str, Any]:
+    """A saved ring with the positions of `like`."""
+    ring = Ring(like["size"])
+    ring.refill(like["size"], [items] if len(items) else [], like["count"])
+    return ring.state_dict()
 
 
 def _split(layer: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

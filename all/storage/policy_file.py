@@ -1,6 +1,7 @@
 """policy.safetensors: the networks' weights and, for a user's own code, whatever else it may act on."""
 
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from all.storage.migration import own_state_of
 
 OWN = "__own__"
 _DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
-_DRIVERS |= {"held_noise", "horizon", "novelty", "teaching", "limits"}
+_DRIVERS |= {"held_noise", "extensions", "changed_settings", "prefetcher"}
 
 
 def policy_of(agent: Any) -> dict[str, Any]:
@@ -85,7 +86,12 @@ def _loose(agent: Any) -> list[tuple[str, nn.Module, str]]:
 
 
 def _users_agents(agent: Any) -> list[Learner]:
-    return [each for each in find(agent, Learner) if is_users(type(each))]  # type: ignore[type-abstract]
+    return [each for each in find(agent, Learner) if _has_users_code(type(each))]  # type: ignore[type-abstract]
+
+
+def _has_users_code(kind: type) -> bool:
+    members = (member for owner in kind.__mro__ if is_users(owner) for member in vars(owner).values())
+    return any(isinstance(member, (FunctionType, property)) for member in members)
 
 
 def _acting_state(part: Any) -> Any:

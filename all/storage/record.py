@@ -16,7 +16,6 @@ from all.datasets import Legend
 from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
-from all.presets.auto import explanation
 from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
@@ -37,6 +36,7 @@ OBJECT_SETTINGS = (
     "dataset",
     "log",
     "teacher",
+    "extension",
     "eval_env",
     "eval_env_kwargs",
 )
@@ -58,15 +58,17 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
             settings[name] = [_reference(item) for item in settings[name]]
         elif settings.get(name) is not None:
             settings[name] = _reference(settings[name])
+    choice = builder.pick((preset.observation_space, preset.action_space))
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
-        "agent": _reference(builder.picked((preset.observation_space, preset.action_space)).agent),
+        "agent": _reference(choice.agent),
         "env": (builder.source.reference or UNRECORDED) if builder.source else "",
         **({"env_label": builder.env_label} if builder.env_label else {}),
-        **({"auto": line} if (line := "".join(explanation(preset))) else {}),
+        **({"auto": preset.notes[0]} if choice.reason else {}),
         "preset": preset.family,
         "settings": settings,
+        "sources": {name: preset.sources.get(name, "default") for name in settings},
         "chosen": sorted(builder.settings.keys() & settings.keys()),
         "observation_space": space_to_json(preset.observation_space),
         "action_space": space_to_json(preset.action_space),
@@ -79,6 +81,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
             else {}
         ),
         "waits_for_fire": preset.fires,
+        "time_limit": preset.time_limit,
         "versions": {package: version for package in _PACKAGES if (version := _version(package))},
     }
 
@@ -155,10 +158,12 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPrese
         raise InputError(f"config.json is damaged: its spaces cannot be read ({error!r})") from None
     recipe = recipe_for(import_object(agent) if isinstance(agent, str) and ":" in agent else agent, spaces[1])
     agent_type = recipe.form_for(spaces[1], record["name"])
-    groups = settings_types(recipe, agent_type, settings_type_for(settings))
-    require_known(settings, groups, record["name"])
-    values = picked(groups, settings)
+    groups = settings_types(recipe, agent_type, settings_type_for(settings), settings)
+    if settings.get("extension") or not record["settings"].get("extension"):  # one that is left out leaves its settings
+        require_known(settings, groups, record["name"])
+    values = picked(groups, record.get("unrecorded", {}) | settings)
     preset = RunPreset(record["name"], record["preset"], recipe, *[*spaces, record["waits_for_fire"], *values])
+    preset = replace(preset, time_limit=record.get("time_limit"), sources=record["sources"])
     preset = replace(preset, legend=Legend.from_json(record["legend"]) if "legend" in record else None)
     return TeamPreset.of(preset, players) if players else preset
 

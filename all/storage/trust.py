@@ -15,7 +15,18 @@ from typing import Any
 
 from all.core import InputError
 
-CODE_SETTINGS = ("model", "optimizer", "critic_optimizer", "wrapper", "body", "log", "columns", "teacher", "eval_env")
+CODE_SETTINGS: tuple[str, ...] = (
+    "model",
+    "optimizer",
+    "critic_optimizer",
+    "wrapper",
+    "body",
+    "log",
+    "columns",
+    "teacher",
+    "eval_env",
+)
+CODE_SETTINGS += ("extension",)
 # Classes of these modules do what their role says. Any callable of a trusted package would not be safe.
 _BUILT_IN = {
     "agent": r"all\.agents",

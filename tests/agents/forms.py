@@ -29,7 +29,7 @@ def forms(kinds=("discrete", "continuous"), distinct=False):
 def small(name):
     """Settings under which a few dozen steps reach every part of an agent."""
     if not is_replay(name):
-        rollout = {} if "n_steps" in RECIPES[name].numbers else {"n_steps": 8}
+        rollout = {} if name in ("vac", "vqn", "vsarsa") else {"n_steps": 8}
         return {"hidden": [8], "n_envs": 1 if name == "vpg" else 2, **rollout}
     settings = {
         "hidden": [8],

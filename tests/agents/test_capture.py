@@ -53,7 +53,7 @@ def assert_paths_agree(name, env, steps=50, **settings):
     untrained, _ = weights_after(name, env, 1, compile="off", **settings)
     eager, _ = weights_after(name, env, steps, compile="off", **settings)
     captured, learner = weights_after(name, env, steps, compile="on", **settings)
-    graphs = [update for update, _ in learner._phases] if hasattr(learner, "_phases") else [learner._update]
+    graphs = [*learner._captured.values()]
     assert all(graph.is_compiled for graph in [*graphs, learner._captured_decide])
     assert learner.updates >= 3
     # Adam magnifies rounding in a gradient near zero, so the measure is the share of the distance travelled.

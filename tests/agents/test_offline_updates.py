@@ -22,6 +22,7 @@ from tests.agents.test_updates import SPACE, batch, constant, part, replay_agent
 from tests.helpers import close, frequencies, linear, row
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+PAPERS = {"n_samples": 2, "max_weight": 20, "normalize_advantages": False}
 
 
 def rows(observations, actions):
@@ -91,6 +92,7 @@ def test_cql(soft, threshold, bounded, monkeypatch):
     policy.model.model.weight.data[0] = 1  # the mean is the observation: 0 now, and 1 next
     parts = {"q": lines((2, 1)), "policy": policy, **multipliers(temperature=0.5, alpha=2)}
     settings = {"n_samples": 1, "soft_backup": soft, "gap_threshold": threshold, "bounded_gap": bounded}
+    settings["conservative_weight"] = 5
     agent = replay_agent(offline.CQL, settings, **parts)
     transition = batch([0.2])
     transition.fields["next_states"] = {"observation": torch.ones(1, 1)}
@@ -174,7 +176,7 @@ def test_mmd():
 
 def test_bear():
     parts = {"q": lines((1, 1), (3, 1)), "vae": vae(0, offset=2), "policy": drawing(SquashedGaussian, 0.0, 1.0)}
-    config = {"target_reduction": "mix", "n_samples": 2, "mmd_samples": 1, "mmd_width": 1}
+    config = {"target_reduction": "mix", "n_samples": 2, "mmd_samples": 1, "mmd_width": 1, "mmd_threshold": 0.05}
     agent = replay_agent(offline.BEAR, config, **parts, **multipliers(temperature=0.5, alpha=2))
     metrics = agent.update(batch([0.0]))
     y = 1 + 0.5 * (1.5 + math.tanh(1) - 0.5 * squashed_log_density(1))
@@ -196,7 +198,9 @@ def test_bear():
 )
 def test_awac(config, weights):
     parts = {"q": lines((5, 1), (7, 0)), "policy": drawing(ClippedGaussian, 0.5, -0.5)}
-    metrics = replay_agent(offline.AWAC, {"n_samples": 2, **config}, **parts).update(rows([0.0, 0], [0.0, 1]))
+    metrics = replay_agent(offline.AWAC, {**PAPERS, "weighting": "softmax", **config}, **parts).update(
+        rows([0.0, 0], [0.0, 1])
+    )
     close(metrics["policy_loss"], weights[0] * LOG_ROOT_TWO_PI + weights[1] * (LOG_ROOT_TWO_PI + 0.5))  # A = [0, 1]
     y = 1 + 0.5 * 5.5
     close(metrics["q_loss"], ((y - 5) ** 2 + (y - 6) ** 2) / 2 + (y - 7) ** 2)
@@ -215,7 +219,7 @@ def test_awac(config, weights):
 def test_crr(config, weight):
     # The draws are clipped to ±1, and so score [0, 3]. The data's action scores 2.
     parts = {"q": lines((1.5, 1.5)), "policy": drawing(ClippedGaussian, -4.0, 4.0)}
-    metrics = replay_agent(offline.CRR, {"n_samples": 2, **config}, **parts).update(batch([1 / 3]))
+    metrics = replay_agent(offline.CRR, PAPERS | config, **parts).update(batch([1 / 3]))
     close(metrics["policy_loss"], weight * (LOG_ROOT_TWO_PI + 1 / 18))
     close(metrics["q_loss"], (1 + 0.5 * 0 - 2) ** 2)
 
@@ -239,7 +243,7 @@ def test_td3bc():
 
 def test_iql():
     parts = {"q": lines((1, 2), (9, 0)), "v": part(VNetwork, constant(2)), "policy": drawing(ClippedGaussian)}
-    config = {"expectile": 0.9, "advantage_temperature": 0.5, "max_weight": 5}
+    config = {"expectile": 0.9, "advantage_temperature": 0.5, "max_weight": 5, "normalize_advantages": False}
     metrics = replay_agent(offline.IQL, config, **parts).update(rows([0.0, 0], [-1.0, 1]))  # A = [−3, 1]
     close(metrics["v_loss"], (0.1 * 9 + 0.9 * 1) / 2)
     close(metrics["q_loss"], (3**2 + 1**2) / 2 + 7**2)  # y = 2

@@ -143,8 +143,10 @@ def test_policy_gradients(kind, config, policy_loss):
 def test_pqn_regresses_on_lambda_returns_and_sarsa_on_the_action_drawn():
     def returns(kind, epsilon, n):
         q, seen = QNetwork(linear([[1], [-1]])), []
-        agent = kind(kind.Config(n_steps=2, lam=0.5, discount_factor=0.5), q=q, policy=GreedyPolicy(q, 2, epsilon))
-        agent._update = lambda fields: seen.append(fields["returns"].view(2, n).mean(1)) or {}
+        agent = kind(
+            kind.Config(n_steps=2, lam=0.5, discount_factor=0.5, minibatches=1), q=q, policy=GreedyPolicy(q, 2, epsilon)
+        )
+        agent.update = lambda batch: seen.append(batch.returns.view(2, n).mean(1)) or {}
         for observation in (1, 2, 4):
             agent.act(row(*[observation] * n, reward=1))
         return seen[0]

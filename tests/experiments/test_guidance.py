@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
-from all import build, load, train
+from all import load, train
 from all.approximation import capture
-from all.core import InputError, StateArray
-from all.drivers.limits import Limit, penalized
+from all.core import InputError
+from all.extensions.limits import Limit
 from benchmarks.puzzles import BitFlip, Furnace
 from tests.agents.forms import logged, small
 from tests.agents.test_capture import interpreted
@@ -38,7 +37,7 @@ CASES = {
 
 @pytest.fixture
 def quick_cloning(monkeypatch):
-    monkeypatch.setattr("all.drivers.learner.FIRST_UPDATES", 5)
+    monkeypatch.setattr("all.extensions.teacher.FIRST_UPDATES", 5)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -71,12 +70,12 @@ def test_hindsight_is_on_by_default_and_flips_the_bits(tmp_path):
 
 def test_the_multiplier_finds_the_limit_in_any_units():
     def history(unit):
-        limit, multipliers = Limit(2 * unit, 400, 0.9), []
+        limit, multipliers = Limit(2 * unit, 400), []
         for episode in range(200):
             limit.observe([99.0], [False], [1.0], 2 * episode + 1)  # a reset's cost is no step's
             limit.observe([unit * 8 / (1 + limit.multiplier)], [True], [0.0], 2 * episode + 2)
             multipliers.append(limit.multiplier)
-        return multipliers, penalized(np.ones(1), {"c": np.array([unit])}, {"c": limit}).item()
+        return multipliers, limit.scaler(np.array([unit])).item()
 
     assert history(2.0**-10) == history(2.0**10)
     assert history(1.0)[0][-1] == pytest.approx(8 / (0.98 * 2) - 1, rel=0.02)
@@ -121,7 +120,7 @@ def test_a_taught_policy_starts_as_its_teacher(name, space, tmp_path, monkeypatc
         action = {"gear": 5 + (observation[0] > 1), "power": 200 + 150 * observation}
         return action if isinstance(space, Dict) else action["power" if isinstance(space, Box) else "gear"]
 
-    monkeypatch.setattr("all.drivers.learner.FIRST_UPDATES", 150)
+    monkeypatch.setattr("all.extensions.teacher.FIRST_UPDATES", 150)
     settings = small(name) | {"hidden": [32], "lr": 1e-2, "update_frequency": 99} if name != "ppo" else {"lr": 1e-2}
     options = {"steps": 1_000, "checkpoint_every": 120, "on_checkpoint": stop, "quiet": True, **settings}
     train(name, lambda: Counting(4, action_space=space), out=tmp_path, teacher=rule, **options)
@@ -139,28 +138,10 @@ def test_demonstrations_start_an_agent_with_rollouts(tmp_path):
     assert run.summary["evaluation"]["mean"] == 200
 
 
-def test_curiosity_prefers_what_is_rare_and_counts_it_once_an_episode():
-    learner = build("dqn", Discrete(9), Discrete(2), curiosity=1.0, hidden=[8], steps=10**6, compile="off").learner
-    novelty = learner.novelty
-
-    def states(observations, done=False):
-        return StateArray({"observation": torch.tensor(observations)}, (len(observations),), done=done)
-
-    visits = [novelty.visit(states([at], done)).item() for at, done in [(0, False), (1, False), (0, True), (0, False)]]
-    assert visits == [1, 1, 0, 1]
-    for _ in range(60):
-        novelty.predictor.prepare()
-        novelty._descend(states([0, 1, 2]))
-    bonus = novelty.bonus(states([0, 1, 2, 8, 8]), torch.tensor([1.0, 1, 1, 1, 0]))
-    assert bonus[3] > 1 > 0 > bonus[[0, 1, 2, 4]].max()
-    assert bonus.mean().item() == pytest.approx(0, abs=1e-6)
-
-
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
         ("ppo", {"cost": ["a", "b"], "cost_limit": 1}, "2 keys and 1 limits"),
-        ("dqn", {"cost": "a", "cost_limit": 1, "n_steps": 3}, "--cost cannot go with --n-steps above 1"),
         ("dqn", {"hindsight": 0.5}, "lack achieved_goal"),
         ("ppo", {"teacher": push, "frame_stack": 2}, "--teacher cannot go with"),
         ("ppo", {"teacher": lambda observation: 2}, "gave 2, which is not in Discrete"),

@@ -69,7 +69,7 @@ def test_filling_gives_the_transitions_that_acting_would_have_stored(shape, dtyp
     fill(learner, preset, dataset)
 
     plain = ExperienceReplayBuffer(1_000)
-    plain.set_returns(preset.config.n_steps, preset.config.discount_factor)
+    plain.set_returns(preset.config.n_steps, preset.discount_factor)
     inner = SimpleNamespace()
     agent = preset.wrap(inner)
     for t in range(len(dataset.done)):
@@ -79,7 +79,7 @@ def test_filling_gives_the_transitions_that_acting_would_have_stored(shape, dtyp
         agent.act(StateArray(dataset.observations[at], (1,), lives=dataset.extras["lives"][at].tolist(), **fields))
 
     def everything(buffer):
-        order = np.argsort(buffer._spans.take(np.arange(len(buffer)))[:, 0])
+        order = np.argsort(buffer._starts.take(np.arange(len(buffer))))
         buffer._draw = lambda n: (order, np.ones(n, np.float32))
         return buffer.sample(len(buffer))
 
@@ -97,7 +97,7 @@ def test_scalers_are_fitted_to_the_dataset(cartpole):
     preset = builder.build((cartpole.observation_space, cartpole.action_space))
     learner = preset.learner()
     fill(learner, preset, cartpole)
-    [scaler], acted_on = learner._upkeep.scalers, cartpole.observations[~cartpole.done]
+    [scaler], acted_on = learner._components.scalers, cartpole.observations[~cartpole.done]
     close(scaler.offset, acted_on.mean(0))
     close(scaler.spread, acted_on.std(0))
     assert (learner.reward_scaler.count, learner.reward_scaler.mean) == (cartpole.transitions, 1)

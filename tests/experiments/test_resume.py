@@ -379,5 +379,5 @@ def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
     start(tmp_path, on_checkpoint=stop)
     monkeypatch.setattr(files, "FORMAT_VERSION", 0)
     for read in (load, lambda path: Checkpoint(path / "checkpoint").load()):
-        with pytest.raises(InputError, match="format version 2, but this release reads up to 0"):
+        with pytest.raises(InputError, match="format version 3, but this release reads up to 0"):
             read(tmp_path)

@@ -58,8 +58,9 @@ def test_logged_and_online_sequences_share_a_batch():
     now, later = (states.observation for states in (batch.states, batch.next_states))
     real, starts, ends = batch.weights > 0, now.observation.flatten(), later.observation.flatten()[later.rows]
     assert (starts >= 100).float().mean() in (6 / 16, 7 / 16, 8 / 16)
-    close(batch.step_rewards[real, 0], starts[real])
-    close(ends[real], (starts + (batch.step_weights > 0).sum(1))[real])
+    steps, gamma = (ends - starts)[real], agent.discount_factor
+    assert set(steps.tolist()) == {1, 2}
+    close(batch.rewards[real], starts[real] + (steps == 2) * gamma * (starts[real] + 1))
 
 
 @pytest.mark.parametrize(("name", "kind"), [each for each in forms(distinct=True) if is_offline(each.values[0])])

@@ -197,9 +197,9 @@ def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
             prefetcher.load_state_dict(saved)
             assert saved["waiting"]
             assert torch.equal(
-                prefetcher.sample(buffer, 64, lambda batch: batch).actions, saved["waiting"][-1]["actions"]
+                prefetcher.sample(buffer.sample, 64, len(buffer)).actions, saved["waiting"][-1]["actions"]
             )
-        batch = prefetcher.sample(buffer, 64, lambda batch: batch)
+        batch = prefetcher.sample(buffer.sample, 64, len(buffer))
         assert batch.states.observation[:, 0].tolist() == batch.actions.tolist()
         drawn.append(time - batch.actions)
     ages = torch.cat(drawn[500:])
@@ -213,7 +213,11 @@ def test_a_frame_is_stored_once():
         buffer.append(
             stack.process_state(StateArray(torch.zeros(1, 1, 84, 84, dtype=torch.uint8), (1,))), torch.zeros(1)
         )
-    stored = sum(block["value"].nbytes for column in buffer.state_dict()["rows"]["rings"] for block in column["blocks"])
+    stored = sum(
+        block["value"].nbytes
+        for column in buffer.state_dict()["rows"]["columns"].values()
+        for block in column["blocks"]
+    )
     assert stored < 100 * (84 * 84 + 32)
 
 

@@ -8,9 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 
 from all import Run, StateArray, build, load, train
 from all.drivers.advantages import AdvantageScaler
-from all.drivers.horizon import Horizon, discount_for
-from all.drivers.replay import ReplayAgent
 from all.drivers.rewards import RewardScaler
+from all.extensions.horizon import discount_for
 from all.nn import Scaler
 from all.nn.encoders import ImageEncoder
 from all.presets.run_builder import RunBuilder
@@ -82,7 +81,9 @@ def test_advantages_are_standardized_over_rollouts_so_that_a_disaster_outweighs_
     assert scaled == [pytest.approx(each) for each in ([-1, 1], [-1.4, 1.4], [13**-0.5, -(13**-0.5)])]
 
 
-@pytest.mark.parametrize(("settings", "pays"), [({}, True), ({"normalize_advantages": True}, False)])
+@pytest.mark.parametrize(
+    ("settings", "pays"), [({}, True), ({"normalize_advantages": True, "advantage_rollouts": 0}, False)]
+)
 def test_ppo_pays_a_little_to_avoid_a_disaster_that_most_rollouts_do_not_hold(settings, pays):
     """Action 1 earns 1 more, but every 100th use of it costs 300."""
     sizes = {"n_envs": 1, "n_steps": 32, "epochs": 2, "minibatches": 1, "discount_factor": 0, "lr": 3e-3}
@@ -103,7 +104,12 @@ def test_ppo_standardizes_over_rollouts_on_grids_and_images_too(space):
 
 @pytest.mark.parametrize(
     ("settings", "is_standardized"),
-    [({}, True), ({"augment": "shift"}, False), ({"observation_scaler": "pixel"}, False)],
+    [
+        ({}, True),
+        ({"augment": "shift"}, False),
+        ({"observation_scaler": "adaptive"}, True),
+        ({"pixel_samples": 0}, False),
+    ],
 )
 def test_a_still_background_is_subtracted_from_byte_images(settings, is_standardized):
     agent = build("dqn", Box(0, 255, (1, 20, 20), np.uint8), Discrete(2), steps=100, **settings)
@@ -122,32 +128,7 @@ def test_auto_learns_countable_states_from_one_step_returns(env, n_steps):
 @pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])
 def test_the_discount_follows_the_time_limit(length, discount):
     assert discount_for(length) == discount
-    assert (
-        RunBuilder("ppo").env(Counting).hyperparameters(max_episode_steps=length).build().config.discount_factor
-        == discount
-    )
-
-
-def test_and_the_episodes_where_no_limit_is_declared():
-    horizon = Horizon(0.99)
-    for row in range(42):
-        horizon.observe([0.0], [row % 21 == 20], [1.0])
-        assert horizon.discount_factor == (0.99 if row < 20 else 0.9)
-    for _ in range(559):  # an episode that goes on
-        horizon.observe([0.0], [False], [1.0])
-    assert horizon.discount_factor == discount_for(558)
-    horizon = Horizon(0.9)
-    for row in range(5):
-        horizon.observe([0.0], [row == 4], [float(row < 4)])
-    assert horizon.discount_factor == 0.99
-
-
-@pytest.mark.parametrize(("last_reward", "discount"), [(-5.0, 0.95), (0.0, 0.99)])
-def test_with_goals_a_crash_shortens_the_horizon_and_an_arrival_does_not(last_reward, discount):
-    horizon = Horizon(0.99, near_goals=True)
-    for step in range(501):
-        horizon.observe([last_reward if step == 500 else -1.0], [step == 500], [float(step < 500)])
-    assert horizon.discount_factor == discount
+    assert RunBuilder("ppo").env(Counting).hyperparameters(max_episode_steps=length).build().discount_factor == discount
 
 
 def test_values_on_short_truncated_episodes_settle_at_the_discounted_sum(tmp_path):
@@ -162,7 +143,7 @@ def test_a_discount_that_has_moved_resumes_exactly_and_a_chosen_one_stays(name, 
     whole = start(tmp_path / "whole", name, Counting, **settings)
     part = start(tmp_path / "part", name, Counting, on_checkpoint=stop, **settings)
     assert outcome(part.resume(quiet=True)) == outcome(whole)
-    assert not RunBuilder(name).env(Counting).hyperparameters(discount_factor=0.9).build().config.adapt_discount
+    assert not RunBuilder(name).env(Counting).hyperparameters(discount_factor=0.9).build().learner().extensions
 
 
 @pytest.mark.parametrize(
@@ -255,48 +236,18 @@ def test_goals_bring_hindsight_and_one_step_returns(name):
     assert (settings["hindsight"], settings["n_steps"]) == (0.8, 1)
 
 
-@pytest.mark.parametrize(
-    ("name", "columns", "settings", "critic"),
-    [
-        ("sac", 30, {}, ("layer", "categorical")),
-        ("td3", 30, {}, ("layer", "categorical")),
-        ("sac", 29, {}, ("none", "mean")),
-        ("sac", 30, {"reward_scaler": "none"}, ("none", "mean")),
-        ("td3", 30, {"reward_scale": 100}, ("none", "mean")),
-        ("tqc", 30, {}, ("none", "qr")),
-        ("xqc", 30, {}, ("batch", "categorical")),
-        ("td3bc", 30, {}, ("none", "mean")),
-    ],
-)
-def test_many_columns_get_a_categorical_critic_where_its_support_fits(name, columns, settings, critic):
-    chosen = RunBuilder(name, settings=settings, own_loop=True).build((Box(0, 1, (columns,)), ACTIONS["continuous"]))
-    assert (chosen.hyperparameters["norm"], chosen.hyperparameters["q_head"]) == critic
-
-
-class Borrower(ReplayAgent):
-    presets = "dqn"
-
-    def update(self, batch):
-        return {}
+@pytest.mark.parametrize(("steps", "critics"), [(20_000, 1), (50_001, 2)])
+def test_auto_gives_longer_runs_a_second_critic(steps, critics):
+    assert RunBuilder("auto").env(Counting).hyperparameters(steps=steps).build().config.n_critics == critics
 
 
 @pytest.mark.parametrize(
-    ("name", "env", "settings", "critics"),
-    [
-        ("dqn", Counting, {}, 2),
-        ("ddqn", Counting, {}, 2),
-        ("auto", Counting, {}, 2),
-        ("dqn", Counting, {"steps": 50_000}, 1),
-        ("dqn", Counting, {"q_head": "qr"}, 1),
-        ("dqn", Counting, {"core": "gru"}, 1),
-        ("dqn", BitFlip, {}, 1),
-        ("rainbow", Counting, {}, 1),
-        (Borrower, Counting, {}, 1),
-    ],
+    ("name", "settings", "why"),
+    [("dqn", {"frame_stack": 2}, "--frame-stack"), ("ppo", {}, "a replay buffer"), ("dqn", {"hindsight": 0}, None)],
 )
-def test_longer_runs_of_plain_dqn_get_a_second_critic(name, env, settings, critics):
-    preset = RunBuilder(name).env(env).hyperparameters(**{"steps": 50_001, **settings}).build()
-    assert preset.hyperparameters["n_critics"] == critics
+def test_a_run_says_why_its_goals_get_no_hindsight(name, settings, why):
+    notes = RunBuilder(name).env(BitFlip).hyperparameters(**settings).build().notes
+    assert [why in note for note in notes] == ([True] if why else [])
 
 
 @pytest.mark.parametrize(("name", "scale"), [("qrdqn", 3), ("dqn", 1), ("c51", 1)])

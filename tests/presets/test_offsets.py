@@ -7,6 +7,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from all import Run, build, check, load, train
+from all.agents import PPO
+from all.bodies import TimeFeature
 from all.core import InputError
 from all.presets.run_builder import RunBuilder
 from tests.experiments.runs import outcome, start, stop
@@ -48,9 +50,28 @@ def test_a_users_own_instance_in_float32_is_not_played():
     assert env.calls == 0
 
 
-@pytest.mark.parametrize("settings", [{"observation_offset": {}}, {"observation_scaler": "none"}])
-def test_it_can_be_turned_off(settings):
-    assert not offsets_of(Cued, **settings)
+def test_it_can_be_turned_off():
+    assert not offsets_of(Cued, observation_offset={})
+
+
+class Mine(PPO):
+    pass
+
+
+def second_column(space):
+    layer = torch.nn.Linear(3, 1, bias=False).requires_grad_(False)
+    layer.weight.copy_(torch.tensor([[0.0, 1, 0]]))
+    return layer
+
+
+@pytest.mark.parametrize(
+    "own", [{"model": second_column}, {"body": TimeFeature}, {"agent": Mine}, {"preset": "classic_control"}]
+)
+def test_a_users_own_parts_can_read_a_small_change_in_a_large_value(own, tmp_path, capsys):
+    settings = {"agent": "ppo", "n_steps": 16, "lr": 0.02, "hidden": [8], "max_episode_steps": 2, "eval_episodes": 0}
+    train(env=Cued, out=tmp_path, steps=900, discount_factor=0, **settings | own)
+    assert load(tmp_path).predict([[7, EPOCH, 5], [7, EPOCH + 1, 5]])[0].tolist() == [0, 1]
+    assert "1700000000 from observation[1]" in capsys.readouterr().err
 
 
 def test_a_run_is_the_centred_ones_and_resumes(tmp_path):

@@ -18,7 +18,7 @@ from all.nn.images import IMAGE_ENCODERS
 from all.nn.layers import NoisyLinear
 from all.parts.footprint import fits_on_gpu
 from all.presets import classic_control, continuous
-from all.presets.families import numbers_for, tables
+from all.presets.families import Problem, table_values, tables
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import settings_types
@@ -33,16 +33,14 @@ def test_every_number_in_a_table_is_a_valid_setting_of_its_agents(family):
         "online",
         *(name for each in RECIPES.values() for name in each.sections),
     }
+    traits = ["wide", "grids", "images", "bytes", "goals", "with.core", "with.cost", "with.teacher", "on.MountainCar"]
     for recipe in RECIPES.values():
-        for kind, space in (("discrete", Discrete(2)), ("continuous", Box(-1, 1))):
-            if kind in recipe.forms:
-                groups, numbers = (
-                    settings_types(
-                        recipe, recipe.forms[kind], GameSettings if family == "turn_based" else AtariSettings
-                    ),
-                    numbers_for(recipe, family, (Box(-1, 1), space), None, {}),
-                )
-                assert numbers.keys() <= {name for group in groups for name in group.pick(numbers).values()}
+        for kind, form in recipe.forms.items():
+            groups = settings_types(recipe, form, GameSettings if family == "turn_based" else AtariSettings)
+            own = [kind, *traits, *([] if recipe.offline else ["online"])]
+            numbers = table_values(recipe, [family], own, Problem(Box(-1, 1), Box(-1, 1)))
+            unknown = numbers.keys() - {name for group in groups for name in group.pick(numbers).values()}
+            assert unknown <= {"initial_exploration", "critic_hidden", "polyak_rate"}  # for those that have them
 
 
 @pytest.mark.parametrize(
@@ -223,6 +221,6 @@ def test_a_run_that_records_no_padding_loads_and_is_inherited_with_none(tmp_path
     old = train("dqn", env, conv_padding=False, out=tmp_path / "old", **options).path
     values, record = load(old).values(image), json.loads((old / "config.json").read_text())
     del record["settings"]["conv_padding"]
-    (old / "config.json").write_text(json.dumps(record))
+    (old / "config.json").write_text(json.dumps(record | {"format_version": 2}))
     assert load(old).values(image).tolist() == values.tolist()
     assert train("dqn", env, init=old, out=tmp_path / "new", **options).config["settings"]["conv_padding"] is False

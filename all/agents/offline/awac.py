@@ -4,6 +4,7 @@ from typing import Literal
 import torch
 
 from all.agents.offline.candidates import scores, with_logged
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
@@ -21,12 +22,12 @@ class AWAC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         advantage_temperature: float = setting(1.0, "λ: lower follows the best actions more closely", above=0)
-        weighting: Literal["softmax", "exp"] = setting("softmax", "softmax of A/λ over the minibatch, or exp(A/λ)")
-        max_weight: float = setting(20.0, "bound on exp(A/λ), for --weighting exp", above=0)
+        weighting: Literal["softmax", "exp"] = setting("exp", "softmax of A/λ over the minibatch, or exp(A/λ)")
+        max_weight: float = setting(5.0, "bound on exp(A/λ), for --weighting exp", above=0)
         n_samples: int = setting(1, "actions sampled for the advantage's baseline", at_least=1, at_most=1_000)
-        normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
+        normalize_advantages: bool = setting(True, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings

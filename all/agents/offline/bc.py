@@ -1,5 +1,6 @@
 import torch
 
+from all.agents.offline.config import OfflineConfig
 from all.approximation import Approximation, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
@@ -9,6 +10,7 @@ from all.parts import GaussianSettings, Kit
 class BC(ReplayAgent):
     """Behaviour cloning: π maximizes log π(a|s) over the data. It reads no reward."""
 
+    Config = OfflineConfig
     capturable = True
     uses = (GaussianSettings,)
     policy: Approximation

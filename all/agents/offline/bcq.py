@@ -4,10 +4,12 @@ from typing import Any
 import torch
 
 from all.agents.offline.candidates import favourite
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import State, StateArray, setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.nn.returns import Reduction
 from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings, TargetSettings, VAESettings
 from all.policies.drawing import fixed_noise, fresh_noise
 from all.policies.generative import ActionVAE, Perturbation
@@ -21,11 +23,13 @@ class BCQ(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         flexibility: float = setting(0.05, "Φ: largest perturbation, in units of half the action range", at_least=0)
         latent_bound: float = setting(0.5, "VAE latents are clipped to this; higher allows rarer actions", above=0)
-        n_samples: int = setting(100, "actions sampled for each TD target", at_least=1, at_most=1_000)
+        n_samples: int = setting(10, "actions sampled for each TD target", at_least=1, at_most=1_000)
         n_candidates: int = setting(100, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
+        target_reduction: Reduction = "mix"
+        minibatch_size: int = 64
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings

@@ -4,12 +4,14 @@ from typing import Any, Literal
 import torch
 
 from all.agents.offline.candidates import favourite
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, Temperature, optimize
 from all.approximation.multiplier import Multiplier
 from all.core import StateArray, setting
 from all.drivers.replay import ReplayAgent
 from all.functional import mmd
 from all.memory import Batch
+from all.nn.returns import Reduction
 from all.parts import ActorSettings, ConstraintSettings, Kit, OwnCriticSettings, TargetSettings, VAESettings
 from all.policies.drawing import DrawingPolicy, fixed_noise, fresh_noise
 from all.policies.generative import ActionVAE
@@ -24,14 +26,20 @@ class BEAR(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
-        mmd_threshold: float = setting(0.05, "ε: the Lagrange multiplier rises while the MMD is above this", at_least=0)
+    class Config(ContinuousConfig):
+        mmd_threshold: float = setting(0.02, "ε: the Lagrange multiplier rises while the MMD is above this", at_least=0)
         mmd_kernel: Literal["laplacian", "gaussian"] = setting("laplacian", "exp(−‖d‖₁/2σ) or exp(−‖d‖²/2σ)")
         mmd_width: float = setting(20.0, "bandwidth σ of the MMD kernel", above=0)
         mmd_samples: int = setting(4, "samples from the policy and the VAE for the MMD", at_least=1, at_most=100)
         n_samples: int = setting(10, "actions sampled for each TD target", at_least=1, at_most=1_000)
         n_candidates: int = setting(100, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
         target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
+        target_reduction: Reduction = "mix"
+        minibatch_size: int = 64
+        initial_multiplier: float = 100  # in so few updates, values diverge unless it starts high and stays so
+        multiplier_lr: float = 1e-3
+        initial_temperature: float = 0.02
+        temperature_lr: float = 0  # on noiseless data, the entropy that it would hold lies outside the support
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings, VAESettings

@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import softplus
 
 from all.agents.offline.candidates import with_logged
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, Temperature, optimize
 from all.approximation.multiplier import Multiplier
 from all.core import setting
@@ -22,13 +23,17 @@ class CQL(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
-        conservative_weight: float = setting(5.0, "weight of the conservative penalty on Q values", at_least=0)
+    class Config(ContinuousConfig):
+        conservative_weight: float = setting(20.0, "weight of the conservative penalty on Q values", at_least=0)
         gap_threshold: float = setting(10.0, "τ: the Lagrange multiplier rises while the penalty is above this")
-        n_samples: int = setting(10, "samples from each of π(s), π(s′) and a uniform", at_least=1, at_most=1_000)
-        bounded_gap: bool = setting(False, "the logged action is in the logsumexp too, so the gap stays above 0")
+        n_samples: int = setting(3, "samples from each of π(s), π(s′) and a uniform", at_least=1, at_most=1_000)
+        # On noiseless data the gap would fall for ever in the commonest states, and rare ones would never be fitted.
+        bounded_gap: bool = setting(True, "the logged action is in the logsumexp too, so the gap stays above 0")
         soft_backup: bool = setting(False, "TD targets use a sampled action and its entropy bonus, as in sac")
         target_entropy: float = setting(-1.0, "target entropy, in nats for each continuous action dimension")
+        lr: float = 3e-3
+        initial_temperature: float = 0.1
+        multiplier_lr: float = 0  # the paper's threshold is out of all scale here, and would let α sink
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, ConstraintSettings

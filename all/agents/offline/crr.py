@@ -4,6 +4,7 @@ from typing import Any, Literal
 import torch
 
 from all.agents.offline.candidates import chosen, scores, with_logged
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import StateArray, setting
 from all.drivers.replay import ReplayAgent
@@ -22,14 +23,15 @@ class CRR(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         advantage_temperature: float = setting(1.0, "β: lower follows the best actions more closely", above=0)
         baseline: Literal["mean", "max"] = setting("mean", "advantage baseline, over the sampled actions' Q values")
         weighting: Literal["exp", "binary"] = setting("exp", "exp(A/β), or 1 where A is above 0")
-        max_weight: float = setting(20.0, "bound on exp(A/β)", above=0)
+        max_weight: float = setting(5.0, "bound on exp(A/β)", above=0)
         n_samples: int = setting(4, "actions sampled for the advantage's baseline", at_least=1, at_most=1_000)
         n_candidates: int = setting(16, "actions sampled to choose from when acting", at_least=1, at_most=10_000)
-        normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
+        normalize_advantages: bool = setting(True, "divide advantages by their root mean square in each minibatch")
+        n_critics: int = 1
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings

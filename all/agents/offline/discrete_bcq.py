@@ -2,11 +2,13 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.offline.config import OfflineConfig
 from all.approximation import Approximation, QNetwork, optimize
 from all.core import State, StateArray, setting
 from all.core.spaces import choices
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
+from all.nn.returns import Reduction
 from all.parts import ActorSettings, DuelingSettings, FixedExplorationSettings, Kit, OwnCriticSettings, TargetSettings
 from all.policies import GreedyPolicy
 from all.policies.distributions import Categorical
@@ -21,11 +23,15 @@ class DiscreteBCQ(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(OfflineConfig):
+        # Among few actions, the paper's 0.3 rules out hardly any.
         flexibility: float = setting(
-            0.3, "τ: 0 allows every action, and near 1 only the data's likeliest", at_least=0, below=1
+            0.6, "τ: 0 allows every action, and near 1 only the data's likeliest", at_least=0, below=1
         )
         logit_penalty: float = setting(0.01, "L2 penalty on the behaviour cloning network's logits", at_least=0)
+        n_steps: int = 5  # from one-step returns, it overrates actions that the data has but did not follow up
+        target_reduction: Reduction = "mix"
+        polyak_rate: float = 0.01
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings

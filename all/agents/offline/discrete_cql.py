@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.offline.config import OfflineConfig
 from all.approximation import QNetwork, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
@@ -19,8 +20,9 @@ class DiscreteCQL(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(OfflineConfig):
         conservative_weight: float = setting(1.0, "weight of the conservative penalty on Q values", at_least=0)
+        polyak_rate: float = 0.01
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, DuelingSettings, FixedExplorationSettings

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, VNetwork, optimize
 from all.core import InputError, setting
 from all.drivers.replay import ReplayAgent
@@ -21,11 +22,13 @@ class IQL(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         expectile: float = setting(0.7, "expectile τ of V: 0.5 is the mean, near 1 the maximum", above=0, below=1)
-        advantage_temperature: float = setting(1 / 3, "λ: lower follows the best actions more closely", above=0)
-        max_weight: float = setting(100.0, "bound on exp(A/λ)", above=0)
-        normalize_advantages: bool = setting(False, "divide advantages by their root mean square in each minibatch")
+        advantage_temperature: float = setting(1.0, "λ: lower follows the best actions more closely", above=0)
+        # On noiseless data, advantages are only the critics' errors, and a few rows would outweigh the rest.
+        max_weight: float = setting(10.0, "bound on exp(A/λ)", above=0)
+        # One action's advantage shrinks with the time step, which no scale of the rewards can know.
+        normalize_advantages: bool = setting(True, "divide advantages by their root mean square in each minibatch")
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, GaussianSettings

@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from gymnasium.spaces import Box
 
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import InputError, Settings, State, StateArray, setting
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
+from all.nn.returns import Reduction
 from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings, TargetSettings, VAESettings
 from all.parts.networks import NetworkSettings
 from all.policies import DeterministicPolicy
@@ -33,8 +35,9 @@ class PLAS(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         flexibility: float = setting(0.05, "largest --perturbation, in units of half the action range", at_least=0)
+        target_reduction: Reduction = "mix"
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, TargetSettings, VAESettings, NoiseSettings, LatentSettings

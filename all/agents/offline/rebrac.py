@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.core.tree import Tree
@@ -23,7 +24,7 @@ class ReBRAC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         # The paper tunes both for each dataset. Much less than this lets values diverge on a log with no noise.
         actor_penalty: float = setting(0.2, "β₁: weight of the actor's behaviour cloning penalty", at_least=0)
         critic_penalty: float = setting(0.2, "β₂: weight of the behaviour cloning penalty in TD targets", at_least=0)
@@ -32,6 +33,8 @@ class ReBRAC(ReplayAgent):
         )
         smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+        critic_hidden: tuple[int, ...] | None = (128, 128)
+        polyak_rate: float = 0.02
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, NoiseSettings

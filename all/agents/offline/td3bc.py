@@ -3,6 +3,7 @@ from typing import Any
 
 import torch
 
+from all.agents.offline.config import ContinuousConfig
 from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.drivers.replay import Phase, ReplayAgent
@@ -19,13 +20,15 @@ class TD3BC(ReplayAgent):
     """
 
     @dataclass(frozen=True)
-    class Config(ReplayAgent.Config):
+    class Config(ContinuousConfig):
         q_weight: float = setting(2.5, "α: weight of normalized Q against behaviour cloning", at_least=0)
         smoothing: float = setting(
             0.2, "standard deviation of the target policy noise, in units of half the action range", at_least=0
         )
         smoothing_clip: float = setting(0.5, "clip on that noise, in the same units", at_least=0)
         policy_delay: int = setting(2, "critic updates for each policy update", at_least=1)
+        critic_hidden: tuple[int, ...] | None = (128, 128)
+        polyak_rate: float = 0.02
 
     capturable = True
     uses = OwnCriticSettings, ActorSettings, NoiseSettings

@@ -84,7 +84,7 @@ class Estimator:
         bodies, space = replace(preset.bodies, clip_rewards=False, episodic_lives=False), logged_space(preset)
         self._preset = replace(preset, observation_space=space, environment=EnvironmentSettings(), bodies=bodies)
         self._dataset, self._seed = dataset, seed
-        self._discount = preset.config.discount_factor if wanted.discount_factor is None else wanted.discount_factor
+        self._discount = preset.discount_factor if wanted.discount_factor is None else wanted.discount_factor
         self._horizon = 1 / (1 - self._discount) if self._discount < 1 else float(dataset.lengths.max())
         self._steps = round(HORIZONS * self._horizon)
         enough = self._steps * USUAL_PERIOD

@@ -18,9 +18,7 @@ from all.presets.run_preset import RunPreset
 def fill(learner: Any, preset: RunPreset, dataset: Dataset) -> None:
     """Give an agent the transitions that it would have stored, had it taken the dataset's actions itself."""
     rows = logged_rows(preset, dataset)
-    learner.fill(
-        rows | ({"info": dataset.extras} if learner.info_keys or learner.limits else {}), preset.bodies.frame_stack
-    )
+    learner.fill(rows | {"info": dataset.extras}, preset.bodies.frame_stack)
 
 
 def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:

@@ -5,11 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from all.agents import ReplayAgent
 from all.core.devices import running_on
 from all.core.ranks import torchrun_ranks
 from all.core.saving import find
-from all.environments.goals import GoalJudge
 from all.environments.source import Source
 from all.experiments.evaluation.validation import Validation
 from all.experiments.interaction import Interaction, close_quietly, sharing_cores
@@ -22,6 +20,7 @@ from all.experiments.training.options import RunOptions
 from all.experiments.training.selection import ByEpisodes, ByHoldout, Selection
 from all.experiments.training.stop import Stop
 from all.experiments.training.trainer import Trainer
+from all.extensions import Extension
 from all.presets.run_preset import RunPreset
 from all.storage.record import UNRECORDED
 
@@ -64,11 +63,9 @@ def assemble(
         environment = preset.require_fit(source.build(preset.environment))
         resources.callback(close_quietly, environment)
         interaction = Interaction(learner, preset.wrap, environment, preset)
-        for each in find(learner, ReplayAgent):  # type: ignore[type-abstract]
-            if each.hindsight:
-                each.hindsight.judge = GoalJudge(
-                    resources.enter_context(source.one_of(environment, preset.environment))
-                )
+        for extension in find(learner, Extension):
+            if extension.needs_environment:
+                extension.environment = resources.enter_context(source.one_of(environment, preset.environment))
         resources.enter_context(sharing_cores(learner, environment))
     holdout = Holdout(preset) if settings.holdout else None
     trainer = trainer_type(preset, learner, source, interaction, holdout)

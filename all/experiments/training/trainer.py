@@ -17,7 +17,6 @@ from all.experiments.offline.holdout import Holdout
 from all.experiments.offline.logged import fill
 from all.experiments.offline.training_data import training_data
 from all.experiments.training.callbacks import Curriculum
-from all.presets.auto import explanation
 from all.presets.run_preset import RunPreset
 from all.storage.policy_file import loose_tensors, restore_loose_tensors
 from all.storage.record import UNRECORDED
@@ -77,7 +76,7 @@ class Trainer:
     def begin(self, dataset: Dataset | None = None) -> None:
         """What a run does once, before its first checkpoint. `dataset` is the run's own, if it is read already."""
         settings, self.has_begun = self.preset.run, True
-        self.notes += explanation(self.preset)
+        self.notes += self.preset.notes
         if settings.init:
             self.notes.append(inherit(self.learner, self.preset, settings.init))
         if settings.dataset is not None:

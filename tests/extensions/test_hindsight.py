@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from all.core import StateArray
-from all.environments.goals import GoalJudge
+from all.extensions import Hindsight
 from all.memory import ExperienceReplayBuffer, PrioritizedReplayBuffer
-from all.memory.hindsight import Hindsight
 
 GAMMA, ENVS = 0.5, 3
 
@@ -46,8 +45,9 @@ def played(buffer, rows):
 def test_goals_come_later_in_the_episode_and_rewards_and_ends_follow_them(kind, n_steps):
     buffer = kind(90)
     buffer.set_returns(n_steps, GAMMA)
-    buffer.hindsight = Hindsight(0.8)
-    buffer.hindsight.judge = GoalJudge(Rules())
+    hindsight = Hindsight()
+    hindsight.config, hindsight.environment = Hindsight.Config(0.8), Rules()
+    buffer.transform = lambda window: window.with_steps(hindsight.transform(steps := window.steps()), steps)
     log = played(buffer, 200)  # the ring wraps several times
     batch, changed = buffer.sample(600), 0
     for row in range(600):

@@ -1,4 +1,4 @@
-"""What a driver does for an agent's parts, so that no `update` has to."""
+"""An agent's approximations, schedules and scalers, which a driver keeps up so that no `update` has to."""
 
 from functools import partial
 from typing import Any
@@ -18,8 +18,8 @@ from all.optim import LinearScheduler
 VALUES_PER_SCALER_FIT = 1 << 22
 
 
-class Upkeep:
-    """Finds an agent's approximations, schedules and scalers. It is also all that knows of `torchrun`'s other ranks."""
+class Components:
+    """Finds them among the agent's parts. It is also all that knows of `torchrun`'s other ranks."""
 
     def __init__(self, agent: Any, device: torch.device) -> None:
         self.approximations = find(agent, Approximation)

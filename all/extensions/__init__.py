@@ -1,0 +1,10 @@
+"""One file for each idea that any fitting agent takes."""
+
+from all.drivers.extension import Extension
+from all.extensions.curiosity import Curiosity
+from all.extensions.hindsight import Hindsight
+from all.extensions.horizon import Horizon
+from all.extensions.limits import Limits
+from all.extensions.teacher import Teacher
+
+__all__ = ["Curiosity", "Extension", "Hindsight", "Horizon", "Limits", "Teacher"]

@@ -1,0 +1,40 @@
+"""Which extensions a run has, and in what order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from all.core import InputError, Settings, setting
+from all.core.imports import import_object
+from all.extensions import Curiosity, Extension, Hindsight, Horizon, Limits, Teacher
+from all.parts import Kit
+
+
+@dataclass(frozen=True)
+class ExtensionSettings(Settings):
+    """Extensions"""
+
+    extension: tuple[Any, ...] = setting((), "your own extensions, as file.py:Name, in order")
+
+
+ONLINE_SETTINGS = [each.Config for each in (Curiosity, Hindsight, Limits, Teacher)]
+
+
+def own_extensions(references: Sequence[Any]) -> list[type[Extension]]:
+    kinds = [import_object(each) for each in references]
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, Extension)):
+            raise InputError(f"--extension must be a subclass of all.extensions.Extension, not {kind!r:.60}")
+    return kinds
+
+
+def extensions_for(kit: Kit) -> list[Extension]:
+    """Hindsight comes first, so that a user's own transforms see the goals that are learned."""
+    own = own_extensions(kit.settings[ExtensionSettings].extension)
+    before = [kind for kind in (Hindsight,) if kind.is_wanted(kit)]
+    after = [kind for kind in (Limits, Curiosity, Teacher, Horizon) if kind.is_wanted(kit)]
+    extensions = [kind() for kind in (*before, *own, *after)]
+    for extension in extensions:
+        extension.config = kit.settings[extension.Config]
+        extension.prepare(kit)
+    return extensions

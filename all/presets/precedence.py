@@ -1,0 +1,74 @@
+"""Where each setting's value comes from. A value's source never changes another value."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from all.agents import ReplayAgent
+from all.core import Settings
+from all.drivers.learner import Learner
+from all.presets.families import Problem, default_family, lineage, table_values
+from all.presets.registry import RECIPES, Recipe, action_kind
+from all.presets.run_settings import RunSettings
+
+Values = Mapping[str, Any]
+
+
+@dataclass
+class Settled:
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    defaults: Values = field(default_factory=dict)  # the values before the call's own
+
+    def add(self, source: str, values: Values) -> None:
+        self.values |= values
+        self.sources |= dict.fromkeys(values, source)
+
+
+def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str], asked: dict[str, Values]) -> Settled:
+    """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave."""
+    kind = action_kind(problem.action_space)
+    agent = recipe.forms[kind]
+    own, above = (
+        _own_declarations(agent.Config, known),
+        {name: x for each in asked.values() for name, x in each.items()},
+    )
+    usual = lineage(default_family(problem.source))
+    traits, settled = problem.traits(recipe, own | above), Settled()
+
+    settled.add("agent", agent.Config.defaults())
+    settled.add("agent", recipe.parents.get(kind, agent).Config.defaults() | dict(recipe.numbers))
+    settled.add("preset", table_values(recipe, [each for each in lineage(family) if each in usual], traits, problem))
+    settled.add("subclass", own)
+    settled.add(
+        "preset", table_values(recipe, [each for each in lineage(family) if each not in usual], traits, problem)
+    )
+    implied = _implied(settled.values, settled.values | above, issubclass(agent, ReplayAgent))
+    settled.add("implied", {name: value for name, value in implied.items() if name not in own})
+    settled.defaults = dict(settled.values)
+    for source, values in asked.items():
+        settled.add(source, values)
+    return settled
+
+
+def _own_declarations(config: type[Settings], known: Collection[str]) -> dict[str, Any]:
+    """What a subclass's `Config` says beyond its named parent's, with or without annotations. The default preset's
+    numbers are for that parent."""
+    named = {owner for recipe in RECIPES.values() for form in recipe.forms.values() for owner in form.Config.__mro__}
+    owners = [owner for owner in reversed(config.__mro__) if owner not in named]
+    return {name: value for owner in owners for name, value in vars(owner).items() if name in known}
+
+
+def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:
+    """What some values mean for other settings."""
+    implied: dict[str, Any] = {}
+    if replays and values.get("cost"):
+        implied["n_steps"] = 1
+    if values.get("dataset") is not None:
+        implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
+    if RunSettings.pick(values).eval_every == 0:
+        implied["eval_episodes"] = 0
+    if defaults["reward_scaler"] == values["reward_scaler"] == "adaptive":  # a support follows the factor on returns
+        scale = Learner.Config.pick({"reward_scale": values["reward_scale"]}).reward_scale
+        implied |= {end: scale * defaults[end] for end in ("v_min", "v_max") if end in defaults and scale != 1}
+    return implied
