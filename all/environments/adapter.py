@@ -11,11 +11,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space
 
 from all.core import InputError, StateArray
-from all.core.spaces import choices, lowest, space_tree
+from all.core.random import forked_random
 from all.core.state import Device
 from all.core.tree import Tree, tree_leaves, tree_map
-from all.environments.conversion import StateReader
+from all.environments.conversion import StateReader, legal_action
 from all.environments.copies import Copies
+from all.environments.habits import Habits
+from all.environments.learning_wrappers import require_fixed_wrappers
 from all.environments.names import BATCH_ATTRIBUTES, batched_attribute
 from all.environments.text import readable
 from all.environments.vector import Seeds, VectorEnvironment
@@ -43,10 +45,10 @@ class _Adapter(VectorEnvironment):
 
     def __init__(self, env: Any, name: str, **options: Any) -> None:
         super().__init__(name, *(batched_attribute(env, each) for each in BATCH_ATTRIBUTES), **options)
-        self._stack = WrapperStack(env, name)
+        self._env, self._stack = env, WrapperStack(env, name)
         self._ended = np.zeros(self.num_envs, bool)
         self._shown: Any = None  # observations and info of the simulators as they now stand
-        self._neutral = _legal_action(self.action_space, None)
+        self._neutral = legal_action(self.action_space, None)
         is_same_step = self._stack.mode is AutoresetMode.SAME_STEP
         self._resets_some: bool | None = None if is_same_step and not self._stack.has_copies else True
         if is_same_step and isinstance(env.unwrapped, AsyncVectorEnv):
@@ -55,14 +57,19 @@ class _Adapter(VectorEnvironment):
     def leave_observations_on(self, device: torch.device) -> None:
         self._stack.kept_device = torch.zeros(0, device=device).device  # with its index
 
+    def _examine(self) -> Habits:
+        require_fixed_wrappers(self._env, self.name)
+        if isinstance(base := self._env.unwrapped, AsyncVectorEnv):  # its workers' own are out of reach
+            with forked_random(0), closing(base.env_fns[0]()) as spare:
+                require_fixed_wrappers(spare, self.name)
+        return Habits(seed_once=True)  # no convention gives one copy a seed of its own
+
     def _reset(self, seeds: Seeds) -> StateArray:
         chosen = np.zeros(self.num_envs, bool)
         chosen[list(seeds)] = True
         self._ended &= ~chosen
         if self._resets_some is None:
             self._resets_some = self._can_reset_some()
-            if self.history and not self._resets_some:
-                raise InputError(f"{self.name} ignores reset_mask, so --replay-actions cannot be on")
         if chosen.all():
             self._shown = self._stack.reset(next(iter(seeds.values())))
         else:
@@ -97,11 +104,12 @@ class _Adapter(VectorEnvironment):
         state = self.reader.from_batch(observations, rewards, terminated, truncated, columns)
         return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds and self._resets_some else state
 
-    def _with_idle_rows(self, state: StateArray, held: list[bool], restart: list[bool]) -> StateArray:
+    def _step_and_reset(self, actions: Tree, held: list[bool], seeds: Seeds) -> StateArray:
         """A truncated copy that cannot be reset alone waits, as do those that end after it, until all can be."""
-        if self._resets_some or all(restart):
-            return super()._with_idle_rows(state, held, restart)
-        state = state.with_rows(restart, self._state.update("reward", 0.0))
+        if self._resets_some or len(seeds) in (0, self.num_envs):
+            return super()._step_and_reset(actions, held, seeds)
+        waiting = [index in seeds for index in range(self.num_envs)]
+        state = self._step(actions, held).with_rows(waiting, self._state.update("reward", 0.0))
         self._ending = state.done.tolist()
         return state
 
@@ -122,7 +130,7 @@ class _Adapter(VectorEnvironment):
         if self.reader.is_masked:
             masks = self._first_rows(rows)["action_mask"].numpy()
             for index in np.flatnonzero(rows):
-                tree_map(partial(_assign, index), actions, _legal_action(self.action_space, masks[index]))
+                tree_map(partial(_assign, index), actions, legal_action(self.action_space, masks[index]))
         return actions
 
     def _with_final_observations(self, observations: Tree, before: Tree) -> Tree:
@@ -150,7 +158,7 @@ def _require_lasting_observations(env: AsyncVectorEnv, name: str) -> None:
             info = {"action_mask": trial.get_wrapper_attr("action_masks")(), **info}
         reader = StateReader(readable(trial.observation_space), trial.action_space)
         state = reader.from_rows([(observation, 0, False, False, info)])
-        last = trial.step(_legal_action(trial.action_space, state["action_mask"][0] if reader.is_masked else None))[0]
+        last = trial.step(legal_action(trial.action_space, state["action_mask"][0] if reader.is_masked else None))[0]
         kept = copy.deepcopy(last)
         first = trial.reset(seed=1)[0]
         for old, original, new in zip(*map(tree_leaves, (last, kept, first)), strict=True):
@@ -159,19 +167,6 @@ def _require_lasting_observations(env: AsyncVectorEnv, name: str) -> None:
                     f"the environments in {name} reuse their observation's array, so in SAME_STEP mode a reset "
                     "overwrites the final one; leave autoreset_mode at NEXT_STEP, or have step() return a copy"
                 )
-
-
-def _legal_action(space: Any, mask: Any) -> Tree:
-    """The first that `mask` allows."""
-    flags = iter(() if mask is None else mask.tolist())
-
-    def legal(leaf: Any) -> Any:
-        if not choices(leaf):
-            return np.clip(np.zeros(leaf.shape, leaf.dtype), leaf.low, leaf.high)
-        firsts = [np.argmax([next(flags, True) for _ in range(count)]) for count in choices(leaf)]
-        return (lowest(leaf) + np.reshape(firsts, leaf.shape)).astype(leaf.dtype)[()]
-
-    return tree_map(legal, space_tree(space))
 
 
 def _near(actions: np.ndarray, neutral: np.ndarray) -> np.ndarray:

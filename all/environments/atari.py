@@ -52,9 +52,11 @@ class AtariGames(VectorEnvironment):
         return self.reader.from_batch(frames, self._never, self._never, self._never, {"lives": info["lives"].tolist()})
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
-        return self._start(actions, held)()
+        return self._start(actions, held, {})()
 
-    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
+    def _start(self, actions: Tree, held: list[bool], seeds: Seeds) -> Callable[[], StateArray]:
+        if seeds:
+            return super()._start(actions, held, seeds)
         self._games.send(actions)
         return self._receive
 

@@ -290,6 +290,19 @@ class ActionWriter:
         return values
 
 
+def legal_action(space: Space, mask: np.ndarray | torch.Tensor | None) -> Tree:
+    """The first that `mask` allows."""
+    flags = iter(() if mask is None else mask.tolist())
+
+    def legal(leaf: Any) -> Any:
+        if not choices(leaf):
+            return np.clip(np.zeros(leaf.shape, leaf.dtype), leaf.low, leaf.high)
+        firsts = [np.argmax([next(flags, True) for _ in range(count)]) for count in choices(leaf)]
+        return (lowest(leaf) + np.reshape(firsts, leaf.shape)).astype(leaf.dtype)[()]
+
+    return tree_map(legal, space_tree(space))
+
+
 def _require_ordinary(name: str, values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         raise Misfit(f"{name} is not finite: got {values[~np.isfinite(values)][0]} (NaN or infinity)")

@@ -1,18 +1,31 @@
 """Separate Gymnasium environments, stepped in a plain loop, in this process or in workers."""
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium
 
-from all.core import InputError, StateArray
+from all.core import InputError, RunError, StateArray
+from all.core.random import forked_random
+from all.core.saving import is_plain
 from all.core.tree import Tree
-from all.environments.conversion import Misfit
+from all.environments.conversion import Misfit, StateReader, legal_action
+from all.environments.habits import Habits, OwnRandomness, find_habits
+from all.environments.learning_wrappers import require_fixed_wrappers
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.workers import Worker
 
 Factory = Callable[[], gymnasium.Env]
+
+
+class Restart(NamedTuple):
+    """In place of an action."""
+
+    seed: int | None
 
 
 class Group:
@@ -23,6 +36,7 @@ class Group:
         self.envs = [factory() for factory in factories]
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("the factory gives the same environment each time; pass that instance itself")
+        self._played = list(self.envs)  # in any wrapper of ours
         self._ended = [False] * len(self.envs)
         self._attributes: dict[str, Any] = {}
         first = self.envs[0]
@@ -31,24 +45,17 @@ class Group:
     def spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
         return self.envs[0].observation_space, self.envs[0].action_space
 
-    def reset(self, options: Sequence[dict[str, Any] | None]) -> list[Any]:
-        for index, chosen in enumerate(options):
-            if self._rebuild and chosen and chosen["seed"] is not None:
-                self.envs[index].close()
-                self.envs[index] = self._factories[index]()
-                for pair in self._attributes.items():
-                    self.envs[index].set_wrapper_attr(*pair)
-        return [None if chosen is None else self._reset(index, **chosen) for index, chosen in enumerate(options)]
-
     def step(self, actions: Sequence[Any]) -> list[Any]:
         rows: list[Any] = []
         for index, action in enumerate(actions):
             if action is None:
                 rows.append(None)
+            elif type(action) is Restart:
+                rows.append(self._restart(index, action.seed))
             elif self._ended[index]:
                 rows.append(self._reset(index))
             else:
-                row = self.envs[index].step(action)
+                row = self._played[index].step(action)
                 if not isinstance(row, tuple) or len(row) != 5:
                     raise Misfit(f"step must give (observation, reward, terminated, truncated, info), got {row!r:.80}")
                 if not isinstance(row[4], (dict, Mapping)):
@@ -57,16 +64,36 @@ class Group:
                 rows.append((*row[:4], self._masked(index, row[4])) if self._has_masks and not row[2] else row)
         return rows
 
-    def set_attr(self, pairs: Sequence[tuple[str, Any]]) -> list[bool]:
+    def set_attr(self, pairs: Sequence[tuple[str, Any]]) -> list[list[Any]]:
+        """Gives each old value in a list, which is empty where there is no such attribute."""
         self._attributes.update(pairs)
-        return [env.set_wrapper_attr(*pair, force=False) for env, pair in zip(self.envs, pairs, strict=True)]
+        olds = []
+        for env, (name, value) in zip(self.envs, pairs, strict=True):
+            old = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+            is_set = env.set_wrapper_attr(name, value, force=False)
+            olds.append([old if is_plain(old) else value] if is_set else [])
+        return olds
+
+    def separate_randomness(self, _: Sequence[None]) -> list[None]:
+        self._played = [OwnRandomness(env) for env in self.envs]
+        return [None] * len(self.envs)
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
+    def _restart(self, index: int, seed: int | None) -> tuple[Any, ...]:
+        if self._rebuild and seed is not None:
+            is_separate = self._played[index] is not self.envs[index]
+            self.envs[index].close()
+            self.envs[index] = env = self._factories[index]()
+            self._played[index] = OwnRandomness(env) if is_separate else env
+            for pair in self._attributes.items():
+                env.set_wrapper_attr(*pair)
+        return self._reset(index, seed=seed)
+
     def _reset(self, index: int, **options: Any) -> tuple[Any, ...]:
-        pair = self.envs[index].reset(**options)
+        pair = self._played[index].reset(**options)
         if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(pair[1], Mapping):
             raise Misfit(f"reset must give (observation, info), got {pair!r:.80}")
         self._ended[index] = False
@@ -96,26 +123,39 @@ class Workers:
         return self._workers[0].receive()
 
     def reset(self, options: Sequence[Any]) -> list[Any]:
-        self.send("reset", options)
-        return self.receive()
+        return self._call("reset", options)
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        self.send("step", actions)
-        return self.receive()
+        return self._call("step", actions)
 
-    def set_attr(self, pairs: Sequence[Any]) -> list[bool]:
-        self.send("set_attr", pairs)
-        return self.receive()
+    def set_attr(self, pairs: Sequence[tuple[str, Any]]) -> list[list[Any]]:
+        return self._call("set_attr", pairs)
+
+    def separate_randomness(self, entries: Sequence[None]) -> list[None]:
+        return self._call("separate_randomness", entries)
 
     def send(self, method: str, entries: Sequence[Any]) -> None:
         for worker, share in zip(self._workers, self._shares, strict=True):
             worker.send(method, entries[share])
 
     def receive(self) -> list[Any]:
-        return [row for worker in self._workers for row in worker.receive()]
+        """Every reply is read even after an error, or it would be taken for the next call's."""
+        rows, errors = [], []
+        for worker in self._workers:
+            try:
+                rows += worker.receive()
+            except (InputError, RunError) as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return rows
 
     def close(self) -> None:
         Worker.close_all(self._workers)
+
+    def _call(self, method: str, entries: Sequence[Any]) -> list[Any]:
+        self.send(method, entries)
+        return self.receive()
 
 
 class Copies(VectorEnvironment):
@@ -126,6 +166,8 @@ class Copies(VectorEnvironment):
     """
 
     can_hold = True
+    is_known = False  # to repeat from its seed, and to have no wrapper that learns
+    is_quick = False  # to step
 
     def __init__(
         self,
@@ -139,7 +181,7 @@ class Copies(VectorEnvironment):
     ) -> None:
         count = min(workers, len(factories))
         self.group = Workers(factories, rebuild, count) if count else Group(factories, rebuild)
-        self._borrowed, self.background_threads = borrowed, count
+        self._factory, self._borrowed, self.background_threads = factories[0], borrowed, count
         super().__init__(name, len(factories), *self.group.spaces(), **options)
 
     @property
@@ -153,27 +195,69 @@ class Copies(VectorEnvironment):
         self._borrowed = True
         return self.first
 
-    def set_attr(self, name: str, value: Any) -> None:
-        if not all(self.group.set_attr([(name, value)] * self.num_envs)):
-            raise InputError(f"{self.name} has no attribute {name!r} to set")
-
     def close(self) -> None:
         if not self._borrowed:
             self.group.close()
 
-    def _reset(self, seeds: Seeds) -> StateArray:
-        options = [{"seed": seeds[index]} if index in seeds else None for index in range(self.num_envs)]
-        return self.reader.from_rows(self.group.reset(options))
+    def _set_attr(self, name: str, value: Any) -> Any:
+        olds = self.group.set_attr([(name, value)] * self.num_envs)
+        if not all(olds):
+            raise InputError(f"{self.name} has no attribute {name!r} to set")
+        return olds[0][0]
 
-    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
-        if not isinstance(workers := self.group, Workers):
-            return super()._start(actions, held)
-        workers.send("step", self._own_actions(actions, held))
-        return lambda: self.reader.from_rows(workers.receive())
+    def _examine(self) -> Habits:
+        """On a spare copy, unless no more can be built."""
+        if self.is_known:
+            return Habits()
+        habits = Habits()
+        with forked_random(0), suppress(RunError):  # training will meet a fault too, and report it with its step
+            env = self.first if self._borrowed else self._guarded(self._factory)
+            try:
+                with suppress(RunError):
+                    if self.history:
+                        begin = partial(self._begin, Group([lambda: env]))
+                        habits = self._guarded(find_habits, env, begin, self.is_quick)
+                require_fixed_wrappers(env, self.name)
+            finally:
+                if not self._borrowed:
+                    self._guarded(env.close)
+        return habits
+
+    def _restore(self, expected: StateArray) -> str | None:
+        if self._borrowed and self.history and self.history.habits.carries_over:
+            self._examine()  # those episodes are part of its past
+        return super()._restore(expected)
+
+    def _begin(self, group: Group, seed: int | None) -> Any:
+        """An episode's first observation, and what its first step shows. Only a mask changes the action."""
+        row = group.step([Restart(seed)])[0]
+        first, space = copy.deepcopy(row[0]), copy.deepcopy(self.action_space)
+        space.seed(0)
+        mask = StateReader(self.state_space, space).from_rows([row])[0].get("action_mask")
+        return first, group.step([space.sample() if mask is None else legal_action(space, mask)])[0][:2]
+
+    def _adopt(self, habits: Habits) -> None:
+        if habits.uses_global_random:
+            self.group.separate_randomness([None] * self.num_envs)
+
+    def _reset(self, seeds: Seeds) -> StateArray:
+        restarts = [Restart(seeds[index]) if index in seeds else None for index in range(self.num_envs)]
+        return self.reader.from_rows(self.group.step(restarts))
+
+    def _start(self, actions: Tree, held: list[bool], seeds: Seeds) -> Callable[[], StateArray]:
+        entries = self.writer.rows(actions, self.num_envs)
+        if True in held:
+            entries = [None if is_held else entry for entry, is_held in zip(entries, held, strict=True)]
+        for index, seed in seeds.items():
+            entries[index] = Restart(seed)
+        if isinstance(self.group, Workers):
+            self.group.send("step", entries)
+            return partial(self._finish, self.group.receive, held)
+        return partial(self._finish, partial(self.group.step, entries), held)
+
+    def _finish(self, rows: Callable[[], list[Any]], held: list[bool]) -> StateArray:
+        state = self.reader.from_rows(rows())
+        return state.with_rows(held, self._state.update("reward", 0.0)) if True in held else state
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
-        return self.reader.from_rows(self.group.step(self._own_actions(actions, held)))
-
-    def _own_actions(self, actions: Tree, held: list[bool]) -> list[Any]:
-        rows = self.writer.rows(actions, self.num_envs)
-        return [None if is_held else row for row, is_held in zip(rows, held, strict=True)] if True in held else rows
+        return self._start(actions, held, {})()

@@ -23,7 +23,7 @@ class EnvironmentSettings(Settings):
         False, "use one environment instance for both training and evaluation; turned on if a second cannot be built"
     )
     replay_actions: Literal["auto", "on", "off"] = setting(
-        "auto", "resume mid-episode by replaying actions; auto is on for Gymnasium's and ALE's own environments"
+        "auto", "resume mid-episode by replaying actions; auto is on, and off suits steps with side effects"
     )
 
 

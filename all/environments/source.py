@@ -85,9 +85,7 @@ class Source:
         if self.is_ready_made:
             resolved["n_envs"] = batched_attribute(self.given, "num_envs") if is_batched(self.given) else 1
         if settings.replay_actions == "auto":
-            origins = [self.entry_point, *(str(reference_to(wrapper)) for wrapper in settings.wrapper)]
-            is_known = all(origin.startswith(("gymnasium.", "ale_py.", "all.environments.")) for origin in origins)
-            resolved["replay_actions"] = "on" if is_known and not self.is_ready_made else "off"
+            resolved["replay_actions"] = "on"
         if isinstance(settings, AtariSettings) and settings.sticky_actions is None:
             own = 0.0 if self._is_bare_game else self.given.kwargs["repeat_action_probability"]
             resolved["sticky_actions"] = (settings.env_kwargs or {}).get("repeat_action_probability", own)
@@ -135,6 +133,10 @@ class Source:
 
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
         environment = self._build(settings, device)
+        if isinstance(environment, Copies):
+            is_bare = isinstance(self.given, EnvSpec) and not (self.given.additional_wrappers or settings.wrapper)
+            environment.is_quick = self.entry_point.startswith(("gymnasium.", "ale_py."))
+            environment.is_known = environment.is_quick and is_bare
         if settings.observation_offset and not self.game:
             environment.reader.subtract(Offsets(environment.state_space, settings.observation_offset))
         return environment
@@ -178,7 +180,9 @@ class Source:
 
     def _adapt(self, settings: EnvironmentSettings, options: dict[str, Any]) -> VectorEnvironment:
         is_vector = is_batched(self.given)
-        unusable = ["env_kwargs", "env_workers", *["max_episode_steps", "wrapper"] * is_vector]
+        unusable = ["env_kwargs", "env_workers"]
+        if is_vector:
+            unusable += ["max_episode_steps", "wrapper"]
         for name in unusable:
             if getattr(settings, name) and (name != "env_kwargs" or settings.env_kwargs != self._batch_kwargs):
                 what = "a batched environment" if is_vector else "an environment"

@@ -1,26 +1,32 @@
 """What all vector environments share: autoreset, pausing, seeding and resuming."""
 
+import copy
 import logging
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from gymnasium import Space
 
 from all.core import InputError, RunError, StateArray, Stateful
 from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
-from all.core.saving import decode
+from all.core.saving import is_plain
 from all.core.state import Device
 from all.core.tree import Tree, tree_leaves
 from all.environments.conversion import ActionWriter, Misfit, StateReader
-from all.environments.history import ActionHistory
+from all.environments.habits import Habits
+from all.environments.history import UNCHECKED, ActionHistory, checksums
 from all.environments.stalls import Stalled, timed
 from all.environments.text import readable
 
 Seeds = dict[int, int | None]
+QUICK_REPLAY = 30.0  # seconds
 _log = logging.getLogger("all")
 
 
@@ -33,12 +39,14 @@ class VectorEnvironment(Stateful, ABC):
     state comes again with reward 0.
 
     With `replay_actions`, `load_state_dict` brings the simulators back exactly. To keep that short, each is reseeded
-    at the first episode start that comes `reseed_every` calls after its last seed.
+    at the first episode start that comes `reseed_every` calls after its last seed, unless `start` finds that it needs
+    otherwise.
     """
 
     can_hold = False
     background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
+    replay_seconds = 600.0  # a replay that would take longer is given up
     lost_episodes = False  # whether `load_state_dict` had to end those under way
     player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
     waiting: Any = None  # in a game, the `done` rows that show no new ending
@@ -57,7 +65,7 @@ class VectorEnvironment(Stateful, ABC):
         self.state_space = self.observation_space = state_space = readable(state_space)
         self.action_space = action_space
         self.reader, self.writer = StateReader(state_space, action_space), ActionWriter(action_space)
-        self.history = ActionHistory(num_envs) if replay_actions else None
+        self.history = ActionHistory(num_envs, Habits()) if replay_actions else None
         self.steps = 0  # transitions, over all environments
         self._is_on_cpu = self.device.type == "cpu"
         self._calls = 0
@@ -77,11 +85,21 @@ class VectorEnvironment(Stateful, ABC):
         """Whether nothing has happened since a seeded reset."""
         return self._calls == 0
 
+    def start(self, seed: int) -> StateArray:
+        """A new run's first `reset`. It refuses wrappers that learn, and finds out how to seed the simulators."""
+        habits = self._examine()
+        if self.history:
+            self.history.habits = habits
+            self._adopt(habits)
+        return self.reset(seed)
+
     def reset(self, seed: int | None = None) -> StateArray:
         self._seed, self._ending = None if seed is None else int(seed), self._nobody
         if seed is not None:
             self._calls = 0
-        self._state = self._guarded(self._restart, range(self.num_envs))
+        if self.history:
+            self.history = ActionHistory(self.num_envs, self.history.habits)
+        self._state = self._guarded(self._reset, self._seeds(range(self.num_envs), self._calls))
         return self.state
 
     def step(self, actions: Any, meanwhile: Callable[[], None] | None = None) -> StateArray:
@@ -92,28 +110,29 @@ class VectorEnvironment(Stateful, ABC):
             if any(held) and not self.can_hold:
                 raise InputError(f"{self.name} cannot pause one environment while others step, as this body needs")
         actions = self.writer.convert(actions, self.num_envs)
-        self._calls += 1
-        if self.history:
-            self.history.append(actions, held)
         taken = (
             was_done.count(False)
             if held is self._nobody
             else sum(not (d or h) for d, h in zip(was_done, held, strict=True))
         )
-        self.steps += taken
-        restart = self._due_restarts(held, was_done) if True in was_done else self._nobody
-        idle = held if restart is self._nobody else [a or b for a, b in zip(held, restart, strict=True)]
+        before, history, restart = self._state, self.history, []
+        if True in was_done and (history or self._ending is not self._nobody):
+            restart = self._due_restarts(held, was_done, self._calls + 1, history.seeded_at if history else None)
+        self._calls, self.steps = self._calls + 1, self.steps + taken
         try:
-            finish = None if all(idle) else self._guarded(self._start, actions, idle)
+            finish = self._guarded(self._start, actions, held, self._seeds(restart, self._calls))
             if meanwhile:
                 meanwhile()
-            state = self._guarded(finish) if finish else self._state
-            self._state = state if idle is self._nobody else self._guarded(self._with_idle_rows, state, held, restart)
+            self._state = self._guarded(finish)
         except SimulatorFault:  # what is saved now leads back to where this call began
             self._calls, self.steps = self._calls - 1, self.steps - taken
-            if self.history:
-                self.history.take_back()
+            if history:
+                history.failed = actions, list(held)
             raise
+        if history:
+            history.append(actions, held, before)
+        if restart:
+            self._note_restarts(restart)
         return self.state
 
     def end_episodes(self, which: Sequence[bool]) -> StateArray:
@@ -124,7 +143,9 @@ class VectorEnvironment(Stateful, ABC):
 
     def set_attr(self, name: str, value: Any) -> None:
         """In every simulator."""
-        raise InputError(f"the attributes of {self.name} cannot be set; pass a factory of single environments")
+        old = self._set_attr(name, value)
+        if self.history and is_plain(value) and not np.array_equal(old, value):
+            self.history.changed(name, *copy.deepcopy((old, value)))
 
     def leave_observations_on(self, device: torch.device) -> None:
         """Those that a simulator gives as tensors on `device` are then never copied to main memory."""
@@ -135,7 +156,10 @@ class VectorEnvironment(Stateful, ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Where the simulators cannot be brought back, their episodes end here, as at a time limit."""
         super().load_state_dict(state)
-        obstacle = self._guarded(self._replay, decode(state["state"]))
+        saved = self._state, self._ending
+        self._ending = self._nobody
+        obstacle = self._guarded(self._restore, self._state)
+        self._state, self._ending = saved
         self.lost_episodes = bool(obstacle)
         if obstacle:
             _log.warning("Starting new episodes in %s, since %s. Nothing else is lost.", self.name, obstacle)
@@ -149,64 +173,116 @@ class VectorEnvironment(Stateful, ABC):
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         """Step, or reset those whose last row was `done`. Held rows are ignored."""
 
-    def _start(self, actions: Tree, held: list[bool]) -> Callable[[], StateArray]:
-        """Begin a `_step`, where that can go on in the background. Gives the function that finishes it."""
-        return partial(self._step, actions, held)
+    def _start(self, actions: Tree, held: list[bool], seeds: Seeds) -> Callable[[], StateArray]:
+        """Begin a `_step` in which those in `seeds` are reset instead. Gives the function that finishes it."""
+        return partial(self._step_and_reset, actions, held, seeds)
 
-    def _due_restarts(self, held: list[bool], was_done: list[bool]) -> list[bool]:
+    def _step_and_reset(self, actions: Tree, held: list[bool], seeds: Seeds) -> StateArray:
+        state = self._state if len(seeds) == self.num_envs else self._step(actions, held)
+        return state.with_rows([i in seeds for i in range(self.num_envs)], self._reset(seeds)) if seeds else state
+
+    def _set_attr(self, name: str, value: Any) -> Any:
+        """Gives the value that it had."""
+        raise InputError(f"the attributes of {self.name} cannot be set; pass a factory of single environments")
+
+    def _examine(self) -> Habits:
+        """Try the simulators and their wrappers, where they are not known."""
+        return Habits()
+
+    def _adopt(self, habits: Habits) -> None:
+        """Prepare the simulators for what `_examine` found."""
+
+    def _seeds(self, indices: Sequence[int], call: int) -> Seeds:
+        return {i: None if self._seed is None else derive_seed(self._seed, i, call) for i in indices}
+
+    def _due_restarts(
+        self, held: list[bool], was_done: list[bool], call: int, seeded_at: list[int] | None
+    ) -> list[int]:
         """Those that start an episode now, and need more for it than their own reset."""
-        if self.history is None and self._ending is self._nobody:
-            return self._nobody
-        starting = [done and not is_held for done, is_held in zip(was_done, held, strict=True)]
-        due = [starts and (self._ending[i] or self._is_reseed_due(i)) for i, starts in enumerate(starting)]
-        return due if any(due) else self._nobody
+        every: float = math.inf
+        if self.history and not self.history.habits.seed_once:
+            every = 1 if self.history.habits.seed_every_episode else self.reseed_every
+        starting = [i for i in np.flatnonzero(was_done).tolist() if not held[i]]
+        return [i for i in starting if self._ending[i] or (seeded_at and call - seeded_at[i] >= every)]
 
-    def _with_idle_rows(self, state: StateArray, held: list[bool], restart: list[bool]) -> StateArray:
-        if any(held):
-            state = state.with_rows(held, self._state.update("reward", 0.0))
-        if any(restart):
-            state = state.with_rows(restart, self._restart([i for i in range(self.num_envs) if restart[i]]))
-            self._ending = [ending and not restarts for ending, restarts in zip(self._ending, restart, strict=True)]
-            self._ending = self._ending if any(self._ending) else self._nobody
-        return state
-
-    def _is_reseed_due(self, index: int) -> bool:
-        return self.history is not None and self.history.length - self.history.seeded_at[index] >= self.reseed_every
-
-    def _restart(self, indices: Sequence[int]) -> StateArray:
-        seeds = {i: None if self._seed is None else derive_seed(self._seed, i, self._calls) for i in indices}
-        state = self._reset(seeds)
+    def _note_restarts(self, asked: list[int]) -> None:
+        done = self._state.done.tolist()
+        restarted = [i for i in asked if not done[i]]  # one may have had to wait for the others
         if self.history:
-            self.history.seeded(seeds)
-        return state
+            self.history.seeded(restarted)
+        if self._ending is not self._nobody:
+            self._ending = [ending and is_done for ending, is_done in zip(self._ending, done, strict=True)]
+            self._ending = self._ending if any(self._ending) else self._nobody
 
-    def _replay(self, expected: StateArray) -> str | None:
-        """Play the history back. Gives the reason if that does not lead to `expected`."""
-        history, everyone = self.history, range(self.num_envs)
-        if history is None:
-            return "--replay-actions is off for it"
+    def _restore(self, expected: StateArray) -> str | None:
+        """Bring the simulators back to `expected`. Gives the reason if that cannot be done."""
+        history = self.history
+        if history is None or self._seed is None:
+            return "--replay-actions is off for it" if history is None else "it had no seed"
+        self._adopt(history.habits)
         if not history.is_complete:
-            return f"an episode has outlasted the {history.limit:,} actions that are kept"
+            return f"its actions since the last seed have outgrown the {history.most_bytes >> 20} MB that are kept"
+        # Only a replay of the whole run brings back what outlives an episode. That may also be what led to a fault.
+        began_earlier = bool(history.habits.carries_over) and any(history.seeded_at)
+        if began_earlier:
+            is_tried, seconds = history.keeps_all and not history.failed, min(QUICK_REPLAY, self.replay_seconds)
+            if is_tried and not self._replay([0] * self.num_envs, expected, seconds):
+                return None
+            history.keeps_all = False
+        if obstacle := self._replay(history.seeded_at, expected, self.replay_seconds):
+            return obstacle
+        if began_earlier:
+            kept = history.habits.carries_over
+            _log.warning("%s keeps %s across episodes. That starts afresh, and the rest resumes.", self.name, kept)
+        if history.failed:
+            actions, held = history.failed
+            restart = self._due_restarts(held, expected.done.tolist(), history.length + 1, history.seeded_at)
+            try:
+                timed(lambda: self._start(actions, held, self._seeds(restart, history.length + 1))())
+            except (Exception, SystemExit):
+                return "the same actions lead to the same fault"
+            return self._replay(history.seeded_at, expected, self.replay_seconds)
+        return None
 
-        def reseed(call: int, state: StateArray) -> StateArray:
-            due = [history.seeded_at[i] == call for i in everyone]
-            return (
-                state.with_rows(due, self._reset({i: history.seeds[i] for i in everyone if due[i]}))
-                if any(due)
-                else state
-            )
-
-        state = self._reset(dict(enumerate(history.seeds)))
-        first = min(history.seeded_at)
-        for call, actions, held in history.calls():
-            if call > first:
-                state = reseed(call, state)
-            idle = [held[i] or call < history.seeded_at[i] for i in everyone]
-            state = timed(self._step, actions, idle).with_rows(held, state.update("reward", 0.0))
-        state = reseed(history.length, state) if history.length > first else state
-        pairs = zip(*(tree_leaves((each.observation, each.reward)) for each in (state, expected)), strict=True)
-        if not all(torch.equal(reached, saved) for reached, saved in pairs):
-            return "replaying its actions led to another observation or reward"
+    def _replay(self, starts: list[int], expected: StateArray, seconds: float) -> str | None:
+        """Play each environment from its seed at the call in `starts`, up to the first row that is not as it was."""
+        history, first = self.history, min(starts)
+        assert history
+        seeded_at, changes = list(starts), [change for change in history.changes if change.call >= first]
+        differs = "replaying its actions led to another observation or reward"
+        for change in reversed(changes):
+            self._set_attr(change.name, change.old)
+        try:
+            beginning = [i for i in range(self.num_envs) if starts[i] == first or not self.can_hold]
+            self._state = timed(self._reset, self._seeds(beginning, first))
+            began = time.monotonic()
+            for number, actions, held, sums in history.calls(first):
+                while changes and changes[0].call <= number:
+                    self._set_attr(changes[0].name, changes.pop(0).new)
+                is_playing = np.less_equal(starts, number)
+                if (is_playing & (sums != UNCHECKED) & (sums != checksums(self._state))).any():
+                    return differs
+                if self.can_hold:
+                    held = (~is_playing | held).tolist()
+                ended = (is_playing & self._state.done.numpy()).tolist()
+                restart = self._due_restarts(held, ended, number + 1, seeded_at)
+                restart += np.flatnonzero(np.equal(starts, number + 1)).tolist()
+                for index in restart:
+                    seeded_at[index], held[index] = number + 1, False
+                self._state = timed(timed(self._start, actions, held, self._seeds(sorted(restart), number + 1)))
+                took, share = time.monotonic() - began, (number + 1 - first) / (history.length - first)
+                if took > seconds / 20 and took * (1 - share) / share > seconds:
+                    return f"replaying its actions would take {took / share:,.0f} seconds"
+        except (Exception, SystemExit) as error:
+            return f"replaying its actions raised {type(error).__name__}: {error}"
+        finally:
+            for change in changes:
+                self._set_attr(change.name, change.new)
+        pairs = zip(*(tree_leaves((each.observation, each.reward)) for each in (self._state, expected)), strict=True)
+        if not all(torch.equal(reached.cpu(), saved) for reached, saved in pairs):
+            return differs
+        if (self._state.done & ~expected.done).any():
+            return "replaying its actions ended an episode sooner"
         return None
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -109,11 +109,6 @@ def test_one_that_ignores_reset_mask_is_found_out_though_it_stands_still_without
     assert [done for _, _, done in rows(Still(4, 2, keeps_final=False), 6)] == [False, *[False, False, True] * 2]
 
 
-def test_replaying_actions_is_refused_at_once_where_single_copies_cannot_be_reseeded():
-    with pytest.raises(InputError, match="--replay-actions cannot be on"):
-        GymVectorEnvironment(Carts(), replay_actions=True).reset(0)
-
-
 def test_workers_are_refused_in_plain_words():
     with pytest.raises(InputError, match=r"^Carts is a batched environment, so --env-workers cannot apply"):
         Source(Carts).build(EnvironmentSettings(env_workers=1))

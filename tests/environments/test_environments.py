@@ -213,20 +213,20 @@ def test_replaying_actions_brings_a_simulator_back_exactly(name, options, caplog
     assert not caplog.records
 
 
-@pytest.mark.parametrize("reason", ["--replay-actions is off", "outlasted", "another observation"])
+@pytest.mark.parametrize("reason", ["--replay-actions is off", "outgrown", "another observation"])
 def test_where_replay_cannot_work_episodes_end_as_at_a_time_limit(reason, caplog):
     options = {"replay_actions": "off" if "off" in reason else "on", "length": 99}
     original = GymEnvironment(Counting, **options).duplicate(2)
     restored = GymEnvironment(Counting, **{**options, "length": 3}).duplicate(2)
-    if reason == "outlasted":
-        original.history.limit = 4
     original.reset(0)
-    play(original, 6)
+    if reason == "outgrown":
+        original.history.most_bytes = 100
+    play(original, 70)
     with caplog.at_level(logging.WARNING):
         restored.load_state_dict(original.state_dict())
     assert reason in caplog.text
     state = restored.state
-    assert (state.observation.tolist(), state.done.tolist(), state.mask.tolist()) == ([[6], [6]], [True] * 2, [1, 1])
+    assert (state.observation.tolist(), state.done.tolist(), state.mask.tolist()) == ([[70], [70]], [True] * 2, [1, 1])
     assert [state.observation.tolist() for state in play(restored, 2)] == [[[0], [0]], [[1], [1]]]
 
 

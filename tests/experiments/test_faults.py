@@ -32,7 +32,7 @@ CAUSES = {
 
 def assert_a_fault_loses_nothing(folder, name, fault, workers):
     switch = folder / "broken"
-    settings = {"n_envs": 1, "replay_actions": "on", "env_kwargs": {"fault": fault, "after": 60, "switch": str(switch)}}
+    settings = {"n_envs": 1, "env_kwargs": {"fault": fault, "after": 60, "switch": str(switch)}}
     settings |= {"eval_every": 999} if workers else {}
     whole = start(folder / "whole", name, Faulty, **settings)
     switch.touch()
@@ -65,7 +65,8 @@ def test_so_does_a_fault_in_a_worker(name, fault, tmp_path):
 def test_a_simulator_that_cannot_be_played_back_loses_only_its_episode(name, tmp_path):
     (switch := tmp_path / "broken").touch()
     with pytest.raises(RunError, match="Step 60 is saved"):
-        start(tmp_path / "run", name, Faulty, n_envs=1, env_kwargs={"fault": "nan", "after": 60, "switch": str(switch)})
+        options = {"fault": "nan", "after": 60, "switch": str(switch)}
+        start(tmp_path / "run", name, Faulty, n_envs=1, env_kwargs=options, replay_actions="off")
     switch.unlink()
     run = Run(tmp_path / "run").resume(quiet=True)
     assert run.summary["finished"]

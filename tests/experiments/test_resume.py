@@ -16,6 +16,7 @@ from all.memory import ring
 from all.presets.run_settings import RunSettings
 from all.storage import files
 from all.storage.checkpoint import Checkpoint
+from examples.oven import Oven
 from tests.agents.forms import forms, is_offline, logged
 from tests.experiments.runs import outcome, start, stop
 from tests.helpers import close
@@ -272,10 +273,15 @@ def test_a_checkpoint_is_due_each_minute_unless_that_would_cost_over_two_percent
     assert clock.due - now[0] == pytest.approx(interval)
 
 
-def test_a_users_environment_resumes_exactly_if_it_opts_in(tmp_path, caplog):
-    assert_resumes_exactly(tmp_path, "dqn", Counting, replay_actions="on", env_kwargs={"length": 7})
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_the_readmes_oven_resumes_exactly(name, tmp_path, caplog):
+    assert_resumes_exactly(tmp_path, name, Oven, max_episode_steps=None)
     assert not caplog.records
-    run = start(tmp_path / "off", "dqn", Counting, env_kwargs={"length": 7}, on_checkpoint=stop).resume(quiet=True)
+
+
+def test_without_replaying_only_the_episodes_under_way_are_lost(tmp_path, caplog):
+    settings = {"env_kwargs": {"length": 7}, "replay_actions": "off"}
+    run = start(tmp_path, "dqn", Counting, on_checkpoint=stop, **settings).resume(quiet=True)
     assert "Starting new episodes" in caplog.text
     assert {(row["return"], row["length"]) for row in run.episodes} == {(7, 7)}
 

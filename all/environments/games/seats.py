@@ -248,7 +248,8 @@ class Seats(VectorEnvironment):
             actions = self.opponents.moves(seat, tables, are_first, states)
             for table, is_first, move in zip(tables, are_first, self._moves(seat, actions, len(tables)), strict=True):
                 moves[table][seat] = move
-                self._matches[table].moved += [seat] * is_first
+                if is_first:
+                    self._matches[table].moved.append(seat)
 
     def _moves(self, seat: int, actions: Any, n: int) -> list[Any]:
         writer = self._writers[seat]
@@ -266,7 +267,7 @@ class Seats(VectorEnvironment):
             for seat, (player, reader) in enumerate(zip(self.players, self._readers, strict=True))
         }
 
-    def _replay(self, expected: Any) -> str | None:
+    def _restore(self, expected: Any) -> str | None:
         """Each game under way is dealt again from its seed, and every seat's moves are played again."""
         saved, waiting = self._matches, list(self.waiting)
         running = [table for table, match in enumerate(saved) if not match.is_over]
@@ -282,6 +283,8 @@ class Seats(VectorEnvironment):
                 if any(moves.keys() != self._to_move[table].keys() for table, moves in due.items()):
                     return "replaying its moves led to another player's turn"
                 self._play({table: self._typed(moves) for table, moves in due.items()})
+        except (Exception, SystemExit) as error:  # a game that does not repeat may refuse a move
+            return f"replaying its moves raised {type(error).__name__}: {error}"
         finally:
             self._matches, self.waiting = saved, waiting
         return None if self._agrees_with(expected) else "replaying its moves led to another observation"

@@ -46,7 +46,7 @@ class GameSource:
         players = self._count_players(own)
         resolved: dict[str, Any] = {"n_envs": -(-own.n_envs // players) * players}
         if own.replay_actions == "auto":
-            resolved["replay_actions"] = "on" if self.is_registered and not own.wrapper else "off"
+            resolved["replay_actions"] = "on"
         if own.eval_opponents == "auto":
             # Such games are mostly zero-sum, so the players' mean against each other would always be 0.
             resolved["eval_opponents"] = "random" if self.is_turn_based or self.is_atari else "self"
@@ -85,7 +85,10 @@ def _look_up(name: str) -> Any:
     known: dict[str, Any] = {}
     for spec in _specs():
         version = "" if spec.version is None else f"-v{spec.version}"
-        for family in ("", f"{spec.namespace}/" if spec.namespace else "", "mpe2/" * (spec.namespace == "mpe")):
+        families = ["", f"{spec.namespace}/"] if spec.namespace else [""]
+        if spec.namespace == "mpe":
+            families.append("mpe2/")
+        for family in families:
             known |= {family + spec.name: spec, family + spec.name + version: spec}
     return known[choose("game", re.sub(r"_v(\d+)$", r"-v\1", name), known)]
 

@@ -1,0 +1,114 @@
+"""How a simulator takes its seeds, found by trying it. That decides how a run seeds it, and what resuming replays."""
+
+import random
+import zlib
+from collections import deque
+from collections.abc import Callable, Mapping
+from itertools import islice
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+
+from all.core.random import forked_random
+from all.core.state import as_array
+
+MOST_VALUES, MOST_ITEMS = 5_000, 256  # that are read from one simulator, and from one list or dictionary in it
+MOST_SEEDS = 16
+
+
+class Habits(NamedTuple):
+    uses_global_random: bool = False
+    seed_once: bool = False  # a seed would also rewind it, as to the first day of its data
+    seed_every_episode: bool = False
+    carries_over: str = ""  # the name of something that outlives a seeded reset
+
+
+class OwnRandomness(gymnasium.Wrapper):
+    """While it runs, `np.random` and `random` are its own. They follow its seeds, and no other copy disturbs them."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._numpy, self._python = np.random.MT19937(0), random.Random(0).getstate()
+
+    def reset(self, **options: Any) -> Any:  # type: ignore[override]
+        return self._alone(self._reset, options)
+
+    def step(self, action: Any) -> Any:
+        return self._alone(self.env.step, action)
+
+    def _reset(self, options: dict[str, Any]) -> Any:
+        if options.get("seed") is not None:
+            np.random.seed(options["seed"])
+            random.seed(options["seed"])
+        return self.env.reset(**options)
+
+    def _alone(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        numpy, python = np.random.get_bit_generator(), random.getstate()
+        np.random.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        try:
+            return function(argument)
+        finally:
+            self._python = random.getstate()
+            np.random.set_bit_generator(numpy)
+            random.setstate(python)
+
+
+def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick: bool) -> Habits:
+    """By six short episodes, or a few more. `begin(seed)` starts one in `env`, and gives what it showed.
+
+    A simulator that `is_quick` can replay many episodes, so it is spared a seed for each, unless it needs one.
+    """
+    draws: list[bool] = []
+
+    def tried(seed: int | None) -> dict[str, Any]:
+        with forked_random(seed or 0):
+            before = _global_random()
+            shown = begin(seed)
+            draws.append(_global_random() != before)
+        return _values_in({"state": shown, "env": env})
+
+    first, after_first, other, after_other, again, after_again = map(tried, (1, None, 2, None, 1, None))
+    # What every seed sets alike, and only episodes without one move on, may be chance at first.
+    rewound = _unequal(other, after_other) | _unequal(again, after_again)
+    rewound -= _unequal(other, again)
+    for seed in range(3, MOST_SEEDS):
+        if rewound:
+            rewound -= _unequal(again, tried(seed))
+    kept = _unequal(first, again)
+    needs_seeds = bool(_unequal(after_first, after_again) - kept)
+    name = min(kept, default="").rpartition("env.")[2]
+    return Habits(any(draws), bool(rewound), needs_seeds or not is_quick, name)
+
+
+def _global_random() -> tuple[Any, ...]:
+    _, keys, *rest = np.random.get_state()
+    return keys.tobytes(), rest, random.getstate()  # type: ignore[attr-defined]
+
+
+def _unequal(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
+    return {name for name in one.keys() & other.keys() if one[name] != other[name]}
+
+
+def _values_in(root: dict[str, Any]) -> dict[str, Any]:
+    """Numbers, text, lengths and checksums of arrays, by the names of the attributes that lead to them."""
+    values: dict[str, Any] = {}
+    waiting, seen = deque(root.items()), set()
+    while waiting and len(values) < MOST_VALUES:
+        name, value = waiting.popleft()
+        if isinstance(value, (int, float, str, np.generic)):
+            values[name] = repr(value)
+        elif isinstance(value, (np.ndarray, torch.Tensor)):
+            array = as_array(value)
+            values[name] = zlib.crc32(array.flat[:: 1 + array.size // 100_000].tobytes())
+        elif isinstance(value, (Mapping, list, tuple, deque)):
+            values[name] = len(value)
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            waiting += ((f"{name}[{key!r}]", item) for key, item in islice(items, MOST_ITEMS))
+        elif hasattr(value, "__dict__") and id(value) not in seen and not isinstance(value, (type, ModuleType)):
+            seen.add(id(value))
+            waiting += ((f"{name}.{key}", item) for key, item in vars(value).items())
+    return values
