@@ -1,7 +1,10 @@
-"""`all check ENV`: a few episodes of random actions, to find problems before training."""
+"""`all check ENV`: a few episodes of random actions, and the start of training, to find problems early."""
 
 import itertools
+import os
+import re
 import statistics
+import tempfile
 import time
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -11,17 +14,26 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
-from all.core import InputError, RunError
+from all.agents import RolloutAgent
+from all.core import InputError, RunError, StateArray
 from all.core.random import forked_random
 from all.core.spaces import space_tree
-from all.core.tree import path_name, tree_leaves, tree_map, tree_paths
+from all.core.tree import Tree, path_name, tree_leaves, tree_paths
 from all.environments import VectorEnvironment
 from all.experiments.launch import configured
+from all.experiments.reporting.loggers import logger_kind
+from all.experiments.run import train
 from all.policies.layout import ActionLayout
+from all.presets.auto import AUTO
 from all.presets.probing import Ranges
+from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
+from all.storage.files import read_json
+from all.storage.folder import RunFolder
 
-EPISODES, LEAST_STEPS, MOST_STEPS, SECONDS = 10, 300, 5_000, 15
+EPISODES, LEAST_STEPS, MOST_STEPS, SECONDS = 10, 300, 5_000, 10
+ADVICE_TO_RESUME = r"\. [^.]*; continue with: .*"
+TIMED_STEPS = 100  # of an agent that has no rollouts
 REPEATED_STEPS, MOST_COLUMNS, FEWEST_LEVELS = 200, 32, 8
 
 
@@ -41,6 +53,7 @@ class Check:
     rewards: dict[str, float] = field(default_factory=dict)
     seconds_per_step: float | None = None
     projected_seconds: float | None = None
+    learned: bool = False  # whether the trial of training got far enough to time its updates
     repeats_from_seed: bool | None = None
     advice: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -64,65 +77,72 @@ class Check:
                 f"Episodes: {len(lengths)}, of {min(lengths):,} to {max(lengths):,} steps; {self.terminated} terminated"
             )
         if self.projected_seconds is not None:
-            total = f"about {_duration(self.projected_seconds)} to train for {self.budget:,} steps"
-            lines.append(f"Time: {self.seconds_per_step:.2g} s a step; {total}")
+            total = f"{'about' if self.learned else 'over'} {_duration(self.projected_seconds)}"
+            lines.append(f"Time: {self.seconds_per_step:.2g} s a step; {total} to train for {self.budget:,} steps")
         if self.repeats_from_seed is not None:
             lines.append(f"A seed {'repeats' if self.repeats_from_seed else 'does not repeat'} its episode")
-        return "\n".join(
-            [*lines, self.auto, *(f"Note: {each}" for each in self.advice), *(f"Fault: {each}" for each in self.faults)]
-        )
+        if self.auto:
+            lines.append(self.auto)
+        lines += [f"Note: {each}" for each in self.advice]
+        return "\n".join(lines + [f"Fault: {each}" for each in self.faults])
 
 
-def check(env: Any, **settings: Any) -> Check:
-    """Play a few episodes at random, and say what was found. `settings` are those of `train("auto", env)`."""
-    builder = configured("auto", env, None, None, settings)
-    preset, source = builder.build(), builder.source
+def check(
+    env: Any,
+    agent: Any = "auto",
+    *,
+    preset: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    trust: bool = False,
+    **settings: Any,
+) -> Check:
+    """Play a few episodes at random, and start `train(agent, env, ...)` in a temporary folder. Says what was found,
+    and refuses what training does."""
+    builder = configured(agent, env, preset, config, settings, trust)
+    built, source = builder.build(), builder.source
     assert source
     if source.game:
         raise InputError(f"{source.name} is a game of several players, which all check does not play")
-    spaces = str(preset.observation_space), str(preset.action_space)
-    found = Check(source.name, *spaces, preset.notes[0].replace("picked", "would pick"), preset.run.steps)
-    one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")
-    with closing(source.build(one)) as environment, forked_random(0):
-        ranges = Ranges(environment)
-        try:
-            states, actions = _play(environment, found)
-            _describe_observations(preset, ranges, found)
+    auto = built.notes[0].replace("picked", "would pick") if built.name == AUTO else ""
+    found = Check(source.name, str(built.observation_space), str(built.action_space), auto, built.run.steps)
+    found.advice += built.notes[1:] if auto else built.notes
+    one = replace(built.environment, n_envs=1, env_workers=0, replay_actions="off")
+    try:
+        with closing(source.build(one)) as environment, forked_random(0):
+            ranges = Ranges(environment)
+            states = _play(environment, found)
+            _describe_observations(built, ranges, found)
             _describe_rewards(states, found)
-            found.repeats_from_seed = _repeats(environment, states, actions, found.seconds_per_step or 0)
-            found.projected_seconds = preset.run.steps * (
-                1.1 * (found.seconds_per_step or 0) + _learning_seconds(preset, states)
-            )
-        except RunError as error:
-            raise InputError(str(error)) from error.__cause__
-    if found.repeats_from_seed is False:
+            found.repeats_from_seed = _repeats(environment)
+        _try_training(builder, built, found)
+    except RunError as error:
+        raise InputError(re.sub(ADVICE_TO_RESUME, "", str(error))) from error.__cause__
+    if not found.repeats_from_seed:
         found.advice.append(
-            "runs will not be reproducible; call super().reset(seed=seed), and draw from self.np_random"
+            "a run may not repeat or resume exactly; call super().reset(seed=seed), and draw from self.np_random"
         )
-    elif preset.environment.replay_actions == "off" and not source.is_ready_made:
-        found.advice.append("if stepping has no side effects, --replay-actions on makes resuming exact")
     if not found.episode_lengths:
         found.advice.append("no episode ended, so runs are scored by reward per step; --max-episode-steps sets a limit")
     return found
 
 
-def _play(environment: VectorEnvironment, found: Check) -> tuple[list[Any], list[Any]]:
-    layout, states, actions = ActionLayout(environment.action_space), [environment.reset(0)], []
-    deadline, length, seconds = time.monotonic() + SECONDS, 0, []
+def _play(environment: VectorEnvironment, found: Check) -> list[StateArray]:
+    layout, states = ActionLayout(environment.action_space), [environment.reset(0)]
+    deadline, length, seconds = time.monotonic() + SECONDS, 0, 0.0
     while found.steps < MOST_STEPS and (len(found.episode_lengths) < EPISODES or found.steps < LEAST_STEPS):
         if time.monotonic() > deadline and found.steps > 1:
             break
-        actions.append(layout.random(len(states[-1]), states[-1].get("action_mask")))
+        actions = layout.random(len(states[-1]), states[-1].get("action_mask"))
         began = time.perf_counter()
-        states.append(state := environment.step(actions[-1]))
-        seconds.append(time.perf_counter() - began)
+        states.append(state := environment.step(actions))
+        seconds += time.perf_counter() - began
         if not states[-2].done[0]:
             found.steps, length = found.steps + 1, length + 1
         if state.done[0]:
             found.episode_lengths.append(length)
             found.terminated, length = found.terminated + int(state.mask[0] == 0), 0
-    found.seconds_per_step = sum(seconds) / found.steps
-    return states, actions
+    found.seconds_per_step = seconds / found.steps
+    return states
 
 
 def _describe_observations(preset: RunPreset, ranges: Ranges, found: Check) -> None:
@@ -155,7 +175,7 @@ def _is_beyond(greater: np.ndarray, lesser: np.ndarray) -> bool:
     return bool((greater.astype(np.float32) > lesser.astype(np.float32)).any())
 
 
-def _describe_rewards(states: list[Any], found: Check) -> None:
+def _describe_rewards(states: list[StateArray], found: Check) -> None:
     rewards = [float(state.reward[0]) for before, state in itertools.pairwise(states) if not before.done[0]]
     nonzero = sum(map(bool, rewards)) / len(rewards)
     found.rewards = {"low": min(rewards), "high": max(rewards), "mean": statistics.fmean(rewards), "nonzero": nonzero}
@@ -163,28 +183,48 @@ def _describe_rewards(states: list[Any], found: Check) -> None:
         found.advice.append("random play never changed the reward; --curiosity or a --teacher can find a rare one")
 
 
-def _repeats(environment: VectorEnvironment, states: list[Any], actions: list[Any], seconds: float) -> bool:
-    """Whether the seed reproduces the episode under another global random state, which a simulator must not use."""
-    count = min(REPEATED_STEPS, max(1, int(SECONDS / 3 / max(seconds, 1e-9))))
+def _repeats(environment: VectorEnvironment) -> bool:
+    """Whether seeds reproduce their episodes under another global random state, which a simulator should not use."""
+    layout, deadline = ActionLayout(environment.action_space), time.monotonic() + SECONDS / 4
+    calls: list[tuple[Tree, StateArray]] = [(None, environment.reset(0))]  # with no actions, a reset
+
+    def call(number: int, actions: Tree) -> StateArray:
+        return environment.reset(number) if actions is None else environment.step(actions)
+
+    while len(calls) < REPEATED_STEPS and (len(calls) == 1 or time.monotonic() < deadline):
+        state = calls[-1][1]
+        actions = None if state.done.any() else layout.random(len(state), state.get("action_mask"))
+        calls.append((actions, call(len(calls), actions)))
     with forked_random(1):
-        again = [environment.reset(0), *(environment.step(action) for action in actions[:count])]
-    leaves = ([(each.observation, each.reward) for each in played[: len(again)]] for played in (states, again))
-    return all(map(torch.equal, *(tree_leaves(tuple(each)) for each in leaves)))
+        for number, (actions, state) in enumerate(calls):
+            both = (tree_leaves((each.observation, each.reward, each.done)) for each in (state, call(number, actions)))
+            if not all(map(torch.equal, *both)):
+                return False
+    return True
 
 
-def _learning_seconds(preset: RunPreset, states: list[Any]) -> float:
-    """The agent's time per step, measured uncompiled on the states that were played."""
-    replays, n = hasattr(preset.config, "replay_start_size"), preset.environment.n_envs
-    config = replace(preset.config, replay_start_size=1) if replays else preset.config
-    parts = preset.parts.replace(hindsight=0, teacher=None, replay_buffer_size=1_000)
-    agent = preset.wrap(replace(preset.with_run(compile="off"), config=config, parts=parts).learner(), noops=False)
-    rows, fields = 40 if replays else config.n_steps + 1, ("observation", "reward", "done", "mask", "action_mask")
-    began = time.perf_counter()
-    for row in range(rows):
-        state = states[row % len(states)]
-        batch = tree_map(lambda leaf: torch.cat([leaf[:1]] * n), {key: state[key] for key in fields if key in state})
-        agent.act(type(state)(batch, (n,)))
-    return (time.perf_counter() - began) / (rows * n)
+def _try_training(builder: RunBuilder, preset: RunPreset, found: Check) -> None:
+    """The run itself, until it has learned twice. Nothing is sent to a tracker, or compiled unless asked."""
+    for logger in preset.run.log:
+        logger_kind(logger)
+    every = TIMED_STEPS
+    if issubclass(preset.agent_type, RolloutAgent):
+        every = max(every, preset.config.n_steps * preset.environment.n_envs)
+    learned: dict[int, tuple[int, float]] = {}  # the step and the time at which each count of updates was first saved
+
+    def goes_on(event: dict[str, Any]) -> bool:
+        if updates := read_json(RunFolder(event["path"]).summary)["updates"]:
+            learned.setdefault(updates, (event["step"], time.perf_counter()))
+        return len(learned) < 2
+
+    trial = {"log": (), "checkpoint_every": every, "compile": builder.settings.get("compile", "off")}
+    with tempfile.TemporaryDirectory() as folder:
+        train(builder, out=folder, quiet=True, max_time=SECONDS, on_checkpoint=goes_on, **trial)
+    seconds, found.learned = found.seconds_per_step or 0.0, len(learned) > 1
+    if found.learned:
+        (first, began), *_, (last, ended) = learned.values()
+        seconds = (ended - began) / (last - first)
+    found.projected_seconds = preset.run.length * seconds
 
 
 def _bound(end: float | None) -> str:
