@@ -26,7 +26,7 @@ from all.environments.stalls import Stalled, timed
 from all.environments.text import readable
 
 Seeds = dict[int, int | None]
-QUICK_REPLAY = 30.0  # seconds
+QUICK_REPLAY, LONGEST_REPLAY = 30.0, 600.0  # seconds
 _log = logging.getLogger("all")
 
 
@@ -46,7 +46,6 @@ class VectorEnvironment(Stateful, ABC):
     can_hold = False
     background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
-    replay_seconds = 600.0  # a replay that would take longer is given up
     lost_episodes = False  # whether `load_state_dict` had to end those under way
     player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
     waiting: Any = None  # in a game, the `done` rows that show no new ending
@@ -68,7 +67,7 @@ class VectorEnvironment(Stateful, ABC):
         self.history = ActionHistory(num_envs, Habits()) if replay_actions else None
         self.steps = 0  # transitions, over all environments
         self._is_on_cpu = self.device.type == "cpu"
-        self._calls = 0
+        self._calls, self._replay_seconds = 0, LONGEST_REPLAY
         self._seed: int | None = None
         self._state: Any = None
         self._nobody = [False] * num_envs
@@ -146,6 +145,10 @@ class VectorEnvironment(Stateful, ABC):
         old = self._set_attr(name, value)
         if self.history and is_plain(value) and not np.array_equal(old, value):
             self.history.changed(name, *copy.deepcopy((old, value)))
+
+    def replay_within(self, seconds: float) -> None:
+        """`load_state_dict` ends the episodes if replaying them would take longer than this, and is not quick."""
+        self._replay_seconds = min(self._replay_seconds, max(seconds, QUICK_REPLAY))
 
     def leave_observations_on(self, device: torch.device) -> None:
         """Those that a simulator gives as tensors on `device` are then never copied to main memory."""
@@ -225,11 +228,11 @@ class VectorEnvironment(Stateful, ABC):
         # Only a replay of the whole run brings back what outlives an episode. That may also be what led to a fault.
         began_earlier = bool(history.habits.carries_over) and any(history.seeded_at)
         if began_earlier:
-            is_tried, seconds = history.keeps_all and not history.failed, min(QUICK_REPLAY, self.replay_seconds)
-            if is_tried and not self._replay([0] * self.num_envs, expected, seconds):
+            is_tried = history.keeps_all and not history.failed
+            if is_tried and not self._replay([0] * self.num_envs, expected, QUICK_REPLAY):
                 return None
             history.keeps_all = False
-        if obstacle := self._replay(history.seeded_at, expected, self.replay_seconds):
+        if obstacle := self._replay(history.seeded_at, expected, self._replay_seconds):
             return obstacle
         if began_earlier:
             kept = history.habits.carries_over
@@ -241,7 +244,7 @@ class VectorEnvironment(Stateful, ABC):
                 timed(lambda: self._start(actions, held, self._seeds(restart, history.length + 1))())
             except (Exception, SystemExit):
                 return "the same actions lead to the same fault"
-            return self._replay(history.seeded_at, expected, self.replay_seconds)
+            return self._replay(history.seeded_at, expected, self._replay_seconds)
         return None
 
     def _replay(self, starts: list[int], expected: StateArray, seconds: float) -> str | None:
