@@ -62,7 +62,7 @@ class _Adapter(VectorEnvironment):
         if isinstance(base := self._env.unwrapped, AsyncVectorEnv):  # its workers' own are out of reach
             with forked_random(0), closing(base.env_fns[0]()) as spare:
                 require_fixed_wrappers(spare, self.name)
-        return Habits(seed_once=True)  # no convention gives one copy a seed of its own
+        return Habits(may_differ=True, seed_once=True)  # no convention gives one copy a seed of its own
 
     def _reset(self, seeds: Seeds) -> StateArray:
         chosen = np.zeros(self.num_envs, bool)

@@ -14,7 +14,7 @@ from all.core.random import forked_random
 from all.core.saving import is_plain
 from all.core.tree import Tree
 from all.environments.conversion import Misfit, StateReader, legal_action
-from all.environments.habits import Habits, OwnRandomness, find_habits
+from all.environments.habits import Habits, find_habits, with_own_randomness
 from all.environments.learning_wrappers import require_fixed_wrappers
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.workers import Worker
@@ -36,7 +36,7 @@ class Group:
         self.envs = [factory() for factory in factories]
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("the factory gives the same environment each time; pass that instance itself")
-        self._played = list(self.envs)  # in any wrapper of ours
+        self._habits, self._played = Habits(), list(self.envs)  # in the wrappers that those habits call for
         self._ended = [False] * len(self.envs)
         self._attributes: dict[str, Any] = {}
         first = self.envs[0]
@@ -74,8 +74,9 @@ class Group:
             olds.append([old if is_plain(old) else value] if is_set else [])
         return olds
 
-    def separate_randomness(self, _: Sequence[None]) -> list[None]:
-        self._played = [OwnRandomness(env) for env in self.envs]
+    def adopt(self, habits: Sequence[Habits]) -> list[None]:
+        self._habits = habits[0]
+        self._played = [with_own_randomness(env, self._habits) for env in self.envs]
         return [None] * len(self.envs)
 
     def close(self) -> None:
@@ -84,10 +85,9 @@ class Group:
 
     def _restart(self, index: int, seed: int | None) -> tuple[Any, ...]:
         if self._rebuild and seed is not None:
-            is_separate = self._played[index] is not self.envs[index]
             self.envs[index].close()
             self.envs[index] = env = self._factories[index]()
-            self._played[index] = OwnRandomness(env) if is_separate else env
+            self._played[index] = with_own_randomness(env, self._habits)
             for pair in self._attributes.items():
                 env.set_wrapper_attr(*pair)
         return self._reset(index, seed=seed)
@@ -131,8 +131,8 @@ class Workers:
     def set_attr(self, pairs: Sequence[tuple[str, Any]]) -> list[list[Any]]:
         return self._call("set_attr", pairs)
 
-    def separate_randomness(self, entries: Sequence[None]) -> list[None]:
-        return self._call("separate_randomness", entries)
+    def adopt(self, habits: Sequence[Habits]) -> list[None]:
+        return self._call("adopt", habits)
 
     def send(self, method: str, entries: Sequence[Any]) -> None:
         for worker, share in zip(self._workers, self._shares, strict=True):
@@ -209,7 +209,7 @@ class Copies(VectorEnvironment):
         """On a spare copy, unless no more can be built."""
         if self.is_known:
             return Habits()
-        habits = Habits()
+        habits = Habits(may_differ=True)
         with forked_random(0), suppress(RunError):  # training will meet a fault too, and report it with its step
             env = self.first if self._borrowed else self._guarded(self._factory)
             try:
@@ -237,8 +237,7 @@ class Copies(VectorEnvironment):
         return first, group.step([space.sample() if mask is None else legal_action(space, mask)])[0][:2]
 
     def _adopt(self, habits: Habits) -> None:
-        if habits.uses_global_random:
-            self.group.separate_randomness([None] * self.num_envs)
+        self.group.adopt([habits] * self.num_envs)
 
     def _reset(self, seeds: Seeds) -> StateArray:
         restarts = [Restart(seeds[index]) if index in seeds else None for index in range(self.num_envs)]

@@ -20,20 +20,22 @@ MOST_SEEDS = 16
 
 
 class Habits(NamedTuple):
-    uses_global_random: bool = False
+    may_differ: bool = False  # in a replay, so every row is checked
+    uses_numpy_random: bool = False
+    uses_python_random: bool = False
     seed_once: bool = False  # a seed would also rewind it, as to the first day of its data
     seed_every_episode: bool = False
     carries_over: str = ""  # the name of something that outlives a seeded reset
 
 
-class OwnRandomness(gymnasium.Wrapper):
-    """While it runs, `np.random` and `random` are its own. They follow its seeds, and no other copy disturbs them."""
+class _OwnRandomness(gymnasium.Wrapper):
+    """While it runs, a global generator is its own. That follows its seeds, and no other copy disturbs it."""
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, seed: Callable[[int], None], swap: Callable[[Any], Any], state: Any) -> None:
         super().__init__(env)
-        self._numpy, self._python = np.random.MT19937(0), random.Random(0).getstate()
+        self._seed, self._swap, self._state = seed, swap, state
 
-    def reset(self, **options: Any) -> Any:  # type: ignore[override]
+    def reset(self, **options: Any) -> Any:
         return self._alone(self._reset, options)
 
     def step(self, action: Any) -> Any:
@@ -41,20 +43,35 @@ class OwnRandomness(gymnasium.Wrapper):
 
     def _reset(self, options: dict[str, Any]) -> Any:
         if options.get("seed") is not None:
-            np.random.seed(options["seed"])
-            random.seed(options["seed"])
+            self._seed(options["seed"])
         return self.env.reset(**options)
 
     def _alone(self, function: Callable[[Any], Any], argument: Any) -> Any:
-        numpy, python = np.random.get_bit_generator(), random.getstate()
-        np.random.set_bit_generator(self._numpy)
-        random.setstate(self._python)
+        outside = self._swap(self._state)
         try:
             return function(argument)
         finally:
-            self._python = random.getstate()
-            np.random.set_bit_generator(numpy)
-            random.setstate(python)
+            self._state = self._swap(outside)
+
+
+def with_own_randomness(env: gymnasium.Env, habits: Habits) -> gymnasium.Env:
+    if habits.uses_numpy_random:
+        env = _OwnRandomness(env, np.random.seed, _swap_numpy, np.random.MT19937(0))
+    if habits.uses_python_random:
+        env = _OwnRandomness(env, random.seed, _swap_python, random.Random(0).getstate())
+    return env
+
+
+def _swap_numpy(new: np.random.BitGenerator) -> np.random.BitGenerator:
+    old = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    np.random.set_bit_generator(new)  # type: ignore[attr-defined]
+    return old
+
+
+def _swap_python(new: tuple[Any, ...]) -> tuple[Any, ...]:
+    old = random.getstate()
+    random.setstate(new)
+    return old
 
 
 def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick: bool) -> Habits:
@@ -62,13 +79,13 @@ def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick
 
     A simulator that `is_quick` can replay many episodes, so it is spared a seed for each, unless it needs one.
     """
-    draws: list[bool] = []
+    used: set[str] = set()
 
     def tried(seed: int | None) -> dict[str, Any]:
         with forked_random(seed or 0):
             before = _global_random()
             shown = begin(seed)
-            draws.append(_global_random() != before)
+            used.update(_unequal(before, _global_random()))
         return _values_in({"state": shown, "env": env})
 
     first, after_first, other, after_other, again, after_again = map(tried, (1, None, 2, None, 1, None))
@@ -81,12 +98,12 @@ def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick
     kept = _unequal(first, again)
     needs_seeds = bool(_unequal(after_first, after_again) - kept)
     name = min(kept, default="").rpartition("env.")[2]
-    return Habits(any(draws), bool(rewound), needs_seeds or not is_quick, name)
+    return Habits(True, "numpy" in used, "python" in used, bool(rewound), needs_seeds or not is_quick, name)
 
 
-def _global_random() -> tuple[Any, ...]:
+def _global_random() -> dict[str, Any]:
     _, keys, *rest = np.random.get_state()
-    return keys.tobytes(), rest, random.getstate()  # type: ignore[attr-defined]
+    return {"numpy": (keys.tobytes(), rest), "python": random.getstate()}  # type: ignore[attr-defined]
 
 
 def _unequal(one: dict[str, Any], other: dict[str, Any]) -> set[str]:

@@ -10,14 +10,12 @@ from all.core.saving import decode, encode
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.environments.habits import Habits
 
-UNCHECKED = 0  # in place of a checksum
-
 
 class Call(NamedTuple):
     number: int
     actions: Tree
     held: list[bool]
-    checksums: np.ndarray  # of the rows that the actions were chosen for
+    checksums: np.ndarray | tuple[()]  # of the rows that the actions were chosen for, if the simulator `may_differ`
 
 
 class Change(NamedTuple):
@@ -59,13 +57,15 @@ class ActionHistory(Stateful):
         self.length, self.failed = self.length + 1, None
         if self._is_full:
             return
-        row = actions, held, checksums(before)
+        sums = checksums(before) if self.habits.may_differ else ()
         if self._columns is None:
-            self._columns = tree_map(lambda leaf: np.array([leaf]), (actions, held, np.array(row[2], np.int64)))
+            self._columns = tree_map(lambda leaf: np.array([leaf]), (actions, held, sums))
         if self._kept == len(self._columns[1]):
             self._columns = tree_map(lambda column: np.concatenate([column, column]), self._columns)
         tree_map(self._write, self._columns[0], actions)
-        self._columns[1][self._kept], self._columns[2][self._kept] = row[1:]
+        self._write(self._columns[1], held)
+        if sums:
+            self._write(self._columns[2], sums)
         self._kept += 1
         if (
             self._kept % 64 == 0

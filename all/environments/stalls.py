@@ -9,7 +9,7 @@ from typing import Any
 # Neither is used for anything else, and the first does nothing to a process that has no handler for it.
 BREAK_OFF, SHOW_STACK = getattr(signal, "SIGURG", None), getattr(signal, "SIGVTALRM", None)
 
-# When the call under way began, or 0; and how long the slowest took. A run shares this memory with its sentinel.
+# When the call under way began, or 0; and how long the slowest took. A run shares this memory with its watchdog.
 clock: Any = [0.0, 0.0]
 
 

@@ -21,7 +21,7 @@ from all.core.state import Device
 from all.core.tree import Tree, tree_leaves
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.environments.habits import Habits
-from all.environments.history import UNCHECKED, ActionHistory, checksums
+from all.environments.history import ActionHistory, checksums
 from all.environments.stalls import Stalled, timed
 from all.environments.text import readable
 
@@ -263,7 +263,7 @@ class VectorEnvironment(Stateful, ABC):
                 while changes and changes[0].call <= number:
                     self._set_attr(changes[0].name, changes.pop(0).new)
                 is_playing = np.less_equal(starts, number)
-                if (is_playing & (sums != UNCHECKED) & (sums != checksums(self._state))).any():
+                if history.habits.may_differ and np.not_equal(sums, checksums(self._state))[is_playing].any():
                     return differs
                 if self.can_hold:
                     held = (~is_playing | held).tolist()

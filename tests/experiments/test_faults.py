@@ -171,7 +171,7 @@ def test_native_code_that_never_returns_is_killed_and_shown(tmp_path):
 def test_a_hung_worker_ends_with_its_killed_parent(fault, tmp_path):
     process, children = launched(tmp_path, "dqn", fault, "--env-workers", "1")
     process.kill()
-    assert len(children) == 2  # the worker and the sentinel
+    assert len(children) == 2  # the worker and the watchdog
     assert ended(process, children) == -signal.SIGKILL
 
 
