@@ -101,7 +101,7 @@ def build_parser() -> Parser:
     estimate.add_argument("--discount-factor", metavar="X", help="gamma for the estimate (default: the run's own)")
 
     check = command("check", commands.check, "check an environment, or show how a dataset is read")
-    check.epilog = "With ENV, settings of `all train auto` may follow, such as --env-kwargs and --steps."
+    check.epilog = "With ENV, --agent NAME and the settings of `all train` may follow, such as --env-kwargs."
     check.add_argument("env", metavar="ENV", nargs="?", help="an environment to step with random actions")
     check.add_argument("--dataset", metavar="PATH", help="a file, a folder or a Minari id")
     check.add_argument("--columns", metavar="FILE", help="a TOML file that says what a table's columns hold")

@@ -38,7 +38,7 @@ from all.storage.record import (
 )
 
 PathLike = str | os.PathLike[str]
-_CHOSEN_BY_MACHINE = ("device", "threads", "precision")
+_CHOSEN_BY_MACHINE = ("device", "threads", "precision", "replay_actions")
 _LEFT_OPEN = ("eval_episodes", "eval_max_steps")
 _log = logging.getLogger("all")
 

@@ -57,8 +57,19 @@ def require_buildable(record: dict[str, Any]) -> None:
 def upgraded_checkpoint(state: dict[str, Any], interaction: Any = None, journal: Any = None) -> dict[str, Any]:
     """The live objects tell which names to shorten. Without them, only the parts are put in their places."""
     state = _as_version_3(state)
-    if "interaction" not in state:
-        return state
+    state = _from_version_1(state, interaction, journal) if "interaction" in state else state
+    for own in (state, *state.get("ranks", {}).values()):
+        _complete_history((own or {}).get("environment", {}).get("history"))
+    return state
+
+
+def _complete_history(history: dict[str, Any] | None) -> None:
+    """Before version 3, every simulator was seeded alike, and only the end of a replay was checked."""
+    if history and "habits" not in history:
+        history |= {"habits": {}, "checksums": (), "changes": [], "failed": None, "keeps_all": False, "is_full": False}
+
+
+def _from_version_1(state: dict[str, Any], interaction: Any, journal: Any) -> dict[str, Any]:
     old = state["interaction"]
     new = {name: value for name, value in state.items() if name != "interaction"}
     if "environment" in old:

@@ -92,11 +92,6 @@ def warn_of_traps(record: dict[str, Any]) -> None:
     for name in ("agent", "model", "body"):
         if _is_unrecorded(values.get(name)):
             _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
-    if any(":Normalize" in wrapper for wrapper in values["wrapper"]):
-        _log.warning(
-            "A Normalize wrapper's statistics are neither saved nor shared with evaluation. "
-            "Those of --observation-scaler and --reward-scaler are."
-        )
 
 
 def read_record(path: Path) -> dict[str, Any]:

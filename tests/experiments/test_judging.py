@@ -219,7 +219,6 @@ def test_check_reports_what_it_finds(command):
     found = check(Counting, steps=1_000)
     assert (set(found.episode_lengths), found.repeats_from_seed, found.faults) == ({3}, True, [])
     assert found.observations == [{"name": "observation", "low": 0, "high": 3, "declared": [0, None]}]
-    assert "--replay-actions on" in str(found)
     assert "auto would pick ddqn" in str(found)
     status, result, _ = command(f"check {NAME}:Drifting --json")
     found = json.loads(result)

@@ -62,6 +62,8 @@ def assemble(
         stop.signals.watch_simulators(stop.deadline)
         environment = preset.require_fit(source.build(preset.environment))
         resources.callback(close_quietly, environment)
+        if options.max_time:
+            environment.replay_within(options.max_time / 2)
         interaction = Interaction(learner, preset.wrap, environment, preset)
         for extension in find(learner, Extension):
             if extension.needs_environment:

@@ -35,7 +35,8 @@ class Loop:
         """`is_own` says that the code which `record` names is trusted."""
         trainer, journal, checkpoints, signals = self.trainer, self._journal, self._checkpoints, self._stop.signals
         checkpoints.restore(record)
-        signals.nothing_to_save, self._stop.began_at = False, trainer.position
+        signals.nothing_to_save = False
+        self._stop.begin(trainer.position)
         record = {"masked": False, **record, **trainer.found}
         try:
             write_record(self._folder.config, record, is_own)

@@ -20,6 +20,12 @@ class Stop:
         self.is_requested = False
         self.began_at = 0
 
+    def begin(self, step: int) -> None:
+        """However long resuming took, half of `--max-time` is left for training."""
+        self.began_at = step
+        if step:
+            self.deadline = max(self.deadline, time.monotonic() + self._max_time / 2)
+
     def is_due(self, step: int) -> bool:
         """However long starting took, a process takes a step."""
         if self.is_requested or self.signals.received is not None:

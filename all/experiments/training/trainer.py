@@ -82,7 +82,7 @@ class Trainer:
         if settings.dataset is not None:
             self._fill(dataset)
         if self.environment:
-            self.environment.reset(derive_seed(settings.seed, TRAINING_SEED))
+            self.environment.start(derive_seed(settings.seed, TRAINING_SEED))
             self.found["masked"] = bool(self.environment.reader.is_masked)
 
     def join(self, record: dict[str, Any], is_new: bool) -> None:
