@@ -1,4 +1,4 @@
-"""Three small plants in their own units, each with a rule that runs it, for benchmarks/logs.py.
+"""Small plants in their own units, each with a rule that runs it, for benchmarks/logs.py and verdicts.py.
 
 A plant gives its readings by name, and takes an action as its log spells it. A rule has one `knob`, which is 0 as the
 plant is run today, and which is sensible from -1 to 1.
@@ -155,3 +155,120 @@ class Sump(Plant):
             return "drain" if is_running else "rest"
 
         return act
+
+
+class Coin(Plant):
+    """Four readings hold all day. One of two actions pays all day, by a coin's toss, so no policy can gain."""
+
+    action, steps = "choice", 101
+    telling = 0.0  # the share of days on which the first reading gives the paying action away
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.levels = self.random.normal(size=4)
+        self.is_high = self.levels[0] > 0 if self.random.random() < self.telling else self.random.random() < 0.5
+
+    def readings(self) -> Readings:
+        return {f"reading_{index}": level for index, level in enumerate(self.levels)}
+
+    def step(self, action: Any) -> float:
+        return float((action == "high") == self.is_high)
+
+    @staticmethod
+    def rule(readings: Readings, knob: float = 0) -> Any:
+        return "high" if readings["reading_0"] * math.copysign(1, knob) > 0 else "low"
+
+    @staticmethod
+    def any_action(random: np.random.Generator) -> Any:
+        return str(random.choice(["low", "high"]))
+
+
+class Omen(Coin):
+    """On nine days in ten, the first reading tells which action pays."""
+
+    telling = 0.9
+
+
+class Dial(Coin):
+    """The coin tosses the sign of what an amount earns, on top of a large and noisy income."""
+
+    steps = 40
+
+    def step(self, action: Any) -> float:
+        return 100 + (action if self.is_high else -action) + self.random.normal()
+
+    @staticmethod
+    def rule(readings: Readings, knob: float = 0) -> Any:
+        return math.tanh(2 * readings["reading_0"] + knob)
+
+    @staticmethod
+    def any_action(random: np.random.Generator) -> Any:
+        return random.uniform(-1, 1)
+
+
+class Gamble(Coin):
+    """`high` earns 1 on most days, and loses as much in all on the one day in seven that nothing announces."""
+
+    steps = 30
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.stake = -6.0 if self.random.random() < 1 / 7 else 1.0
+
+    def step(self, action: Any) -> float:
+        return self.stake if action == "high" else 0.0
+
+    @staticmethod
+    def rule(readings: Readings, knob: float = 0) -> Any:
+        return "high" if readings["reading_0"] < 3 + knob else "low"
+
+
+class Loan(Plant):
+    """Borrowing pays 1 at once, and costs 1.5 in instalments, so what looks good for a step is bad."""
+
+    action, steps = "deal", 60
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.debt, self.trade = self.random.uniform(0, 4), self.random.normal()
+
+    def readings(self) -> Readings:
+        return {"debt": self.debt, "trade": self.trade}
+
+    def step(self, action: Any) -> float:
+        instalment, borrowed = 0.25 * self.debt, float(action == "borrow")
+        self.debt += 1.5 * borrowed - instalment
+        return borrowed - instalment + self.trade + self.random.normal(0, 0.5)
+
+    @staticmethod
+    def rule(readings: Readings, knob: float = 0) -> Any:
+        return "borrow" if readings["debt"] < 3 + 4 * knob else "wait"
+
+    @staticmethod
+    def any_action(random: np.random.Generator) -> Any:
+        return str(random.choice(["borrow", "wait"]))
+
+
+class Idle(Plant):
+    """Its valve is connected to nothing, and it earns what the weather gives."""
+
+    action, steps = "valve", 80
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.sun, self.wind = self.random.normal(size=2)
+
+    def readings(self) -> Readings:
+        return {"sun": self.sun, "wind": self.wind}
+
+    def step(self, action: Any) -> float:
+        self.sun, self.wind = 0.9 * np.array([self.sun, self.wind]) + self.random.normal(0, 0.4, 2)
+        return math.exp(self.sun) + abs(self.wind)
+
+    @staticmethod
+    def rule(readings: Readings, knob: float = 0) -> Any:
+        return math.tanh(readings["sun"] + knob * readings["wind"])
+
+    @staticmethod
+    def any_action(random: np.random.Generator) -> Any:
+        return random.uniform(-1, 1)

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from all import Run, load, train
-from all.datasets import Dataset
-from all.experiments.offline.confidence import interval
+from all.datasets import read_dataset
 from all.experiments.offline.estimation import Estimator
-from all.experiments.offline.support import action_support
+from all.experiments.offline.holdout import Holdout
 from all.experiments.offline.verdict import Estimate
 from all.storage.policy_file import copied, policy_of, read_weights
 from tests.experiments.runs import stop
@@ -34,7 +33,7 @@ def test_auto_beats_the_log_and_says_so(command):
         "train auto --dataset log.csv --out run --updates 300 --lr 0.01 --estimate-updates 600 --discount-factor 0.5"
     )
     assert status == 0
-    assert "auto picked cql" in messages and "Held out for estimates: 500 transitions" in messages
+    assert "auto picked cql" in messages and "33 to choose the policy, and 67 to judge it" in messages
     assert output.endswith("The policy looks better than the one that produced the data.\n")
     best = Run("run").summary["estimate"]
     assert (best["value"], best["logged_value"]) == pytest.approx((2, 2 / 3), abs=0.3)
@@ -48,17 +47,17 @@ def test_auto_beats_the_log_and_says_so(command):
 def test_best_is_the_surest_gain_that_the_log_supports(tmp_path, monkeypatch):
     said, weights = iter([(1, 1, 0), (9, 1, 0.5), (2, 1, 0), (3, 5, 0)]), []
 
-    def estimate(self, learner, tick):
-        value, margin, unsupported = next(said)
+    def estimate(self, learner, tick, is_fresh=True):
+        value, margin, unsupported = next(said, (7, 1, 0))
         weights.append(copied(policy_of(learner)))
-        return Estimate(value, 0.5, 0, 0, (value - margin, value + margin), 10, 0, unsupported)
+        return Estimate(value, 0.5, 0, 0, (value - margin, value + margin), 10, 0, unsupported), np.full(3, value)
 
     monkeypatch.setattr(Estimator, "estimate", estimate)
     run = train("auto", dataset=valves(), out=tmp_path, **{**BRIEF, "updates": 40})
     assert run.summary["estimate"]["step"] == 30
-    assert pd.read_csv(tmp_path / "estimates.csv").value.tolist() == [1, 9, 2, 3]
+    assert pd.read_csv(tmp_path / "estimates.csv").low.tolist() == [0, 8, 1, -2]
     kept = read_weights(tmp_path / "best.safetensors")
-    assert [all(map(torch.equal, kept.values(), [each[name] for name in kept])) for each in weights] == [0, 0, 1, 0]
+    assert [all(map(torch.equal, kept.values(), [each[name] for name in kept])) for each in weights[:4]] == [0, 0, 1, 0]
 
 
 def test_it_resumes_exactly_and_without_the_log(tmp_path):
@@ -103,20 +102,40 @@ def test_settings_that_cannot_apply_are_refused(line, words, command):
     assert (status, words in message, Path("run").exists()) == (2, True, False)
 
 
-def test_an_action_is_unsupported_where_similar_states_never_had_it():
-    states = np.linspace(-1, 1, 1_000, dtype="float32")[:, None]
-    logged, steps = torch.from_numpy(np.sign(states)), np.arange(1_000)
-    assert action_support(states, steps, logged, logged) == (0, 0)
-    # Both actions are in the log, but each on its own side. Only the 50 states round the middle have both nearby.
-    assert action_support(states, steps, -logged, logged) == pytest.approx((1, 0.95), abs=0.005)
+@pytest.fixture
+def holdout(tmp_path):
+    """Of 90 episodes, each known by its flow. Gives the hold-out, the training set and a policy."""
+    log = valves(540).assign(observation_flow=lambda table: table.episode)
+    policy = load(train("auto", dataset=log, out=tmp_path, **{**BRIEF, "updates": 1}).path)
+    holdout = Holdout(policy._preset)
+    return holdout, holdout.split(read_dataset(log))
 
 
-def test_the_interval_spans_both_forms_of_the_difference():
-    """Two steps with an advantage of 1 give 1.5 at γ = 0.5. Going on so past the time limit gives 2."""
-    steps = np.arange(8)
-    data = Dataset.from_arrays(steps, steps % 2, steps, timeouts=steps % 2 == 1, next_observations=steps + 1)
-    lucky = np.tile([103.0, -97, 3, 3], (4, 1))
-    assert interval(lucky, np.ones((4, 8)), data, 0.5) == pytest.approx((2, 3))
-    # Members that give 0, 2, 2 and 4 have a deviation of 1.633, and t is 3.18 at three degrees of freedom.
-    disagreeing = np.ones((4, 8)) * [[0], [1], [1], [2]]
-    assert interval(lucky, disagreeing, data, 0.5) == pytest.approx((2 - 5.2, 3 + 5.2), abs=0.1)
+def test_training_choosing_and_judging_share_no_episode(holdout, monkeypatch):
+    def estimate(self, learner, tick, is_fresh=True):
+        used.append(self._dataset)
+        return Estimate(0, 0.5, 0, 0, (-1, 1), self._dataset.episodes, 0, 0), np.zeros(self._dataset.episodes)
+
+    holdout, *used = holdout
+    monkeypatch.setattr(Estimator, "estimate", estimate)
+    for step in (1, 2):
+        holdout.estimate(None, step, print)
+    assert holdout.conclude(None, 2, print)["episodes"] == 12
+    training, first, second, fresh = ({*each.observations[:, 1]} for each in used)
+    assert first == second
+    assert [len(each) for each in (training, first, fresh, training | first | fresh)] == [72, 6, 12, 90]
+
+
+@pytest.mark.parametrize(("lead", "is_clear"), [([1, 2, 1, 2, 1, 2], True), ([5, -2, 5, -2, 5, -2], False)])
+def test_an_earlier_policy_is_preferred_only_if_it_leads_on_the_same_episodes(lead, is_clear, holdout, monkeypatch):
+    """Both lead by 1.5 on average, which is far less than the episodes differ."""
+
+    def estimate(self, gains, tick):
+        return Estimate(gains.mean(), 0.5, 0, 0, (gains.mean() - 99, gains.mean() + 99), 6, 0, 0), gains
+
+    holdout, luck = holdout[0], np.array([-90.0, 50, 0, 80, -30, 10])
+    monkeypatch.setattr(Estimator, "estimate", estimate)
+    holdout.estimate(luck + lead, 1, print)
+    assert not holdout.prefers_best
+    holdout.estimate(luck, 2, print)
+    assert (holdout.best["step"], holdout.prefers_best) == (1, is_clear)

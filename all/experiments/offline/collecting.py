@@ -99,7 +99,7 @@ class _Recorder(Agent):
     Episodes count in the order in which they began. Taking the first to finish would favour short ones.
     """
 
-    def __init__(self, agent: Any, environment: VectorEnvironment) -> None:
+    def __init__(self, agent: Agent, environment: VectorEnvironment) -> None:
         self._agent, self._writer, self._n = agent, environment.writer, environment.num_envs
         self._calls: list[dict[str, Any]] = []
         self._lives: list[Any] = []

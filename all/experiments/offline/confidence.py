@@ -1,39 +1,21 @@
-"""A confidence interval for a policy's estimated value minus the behaviour policy's."""
-
-import math
+"""A confidence interval for a mean gain, from one gain for each independent episode."""
 
 import numpy as np
 
-from all.datasets import Dataset
-from all.datasets.steps import positions
+DRAWS, MOST_GROUPS, TAIL = 10_000, 200, 0.025
 
 
-def interval(differences: np.ndarray, advantages: np.ndarray, dataset: Dataset, discount: float) -> tuple[float, float]:
-    """For each critic, `differences` has each episode's estimate minus its logged value, and `advantages` has each
-    step's Q of the policy's action minus Q of the logged one.
+def interval(gains: np.ndarray, of_critics: np.ndarray) -> tuple[float, float]:
+    """A 95% interval by the Bayesian bootstrap. `of_critics` has each critic's own mean, whose spread widens it.
 
-    An episode's discounted advantages also sum to the difference, by the performance difference lemma, but without the
-    noise of its return. So they give the width. The two agree as far as Q fits, and the interval spans both.
+    A few episodes may all agree by luck. So each end allows for one more, as large as the largest and against that end,
+    as in the bound of arXiv 1905.06208. With equal gains that is the sign test, which needs six.
     """
-    if discount < 1:
-        weighted = advantages * discount ** positions(dataset.lengths)
-        gains = np.add.reduceat(weighted, np.cumsum(dataset.lengths) - dataset.lengths, axis=1)
-        gains /= 1 - beyond_limits(dataset, discount).mean()  # past a time limit, it goes on gaining as before
-    else:
-        gains = differences
-    members, episodes = gains.shape
-    of_episodes = gains.mean(0).var(ddof=1) / episodes if episodes > 1 else 0.0
-    of_fit = gains.mean(1).var(ddof=1)
-    half = math.sqrt(_student(episodes - 1) ** 2 * of_episodes + _student(members - 1) ** 2 * of_fit)
-    low, high = sorted((differences.mean(), gains.mean()))
-    return float(low - half), float(high + half)
-
-
-def beyond_limits(dataset: Dataset, discount: float) -> np.ndarray:
-    """For each episode, the share of the discount's weight that falls after a time limit has cut it."""
-    return discount**dataset.lengths * dataset.mask[dataset.done]
-
-
-def _student(freedom: int) -> float:
-    """Close to the t distribution's 97.5% point, from two degrees of freedom on."""
-    return 1.96 + 2.3 / max(freedom, 1) + 4.4 / max(freedom, 1) ** 2
+    random = np.random.default_rng(0)
+    group = np.arange(len(gains)) % MOST_GROUPS  # only to bound the work
+    gains = np.bincount(group, gains) / np.bincount(group)
+    weights = random.dirichlet(np.ones(len(gains) + 1), DRAWS)
+    means = weights[:, :-1] @ gains
+    means += of_critics.std(ddof=1) * random.standard_t(len(of_critics) - 1, DRAWS)
+    unseen = weights[:, -1] * np.abs(gains).max()
+    return float(np.quantile(means - unseen, TAIL)), float(np.quantile(means + unseen, 1 - TAIL))

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -13,18 +14,21 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from torch import Tensor
 from torch.nn import functional
 
-from all.core import Settings, setting
+from all.core import InputError, Settings, setting
 from all.core.random import derive_seed, forked_random
 from all.core.tree import Tree, tree_map
 from all.datasets import Dataset, read_dataset
+from all.datasets.splitting import independent_episodes, standardized
 from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
 from all.experiments.offline.collecting import logged_space
-from all.experiments.offline.confidence import beyond_limits, interval
-from all.experiments.offline.fitting import FittedValues
+from all.experiments.offline.confidence import interval
+from all.experiments.offline.doubly_robust import beyond_limits, correction_weights, episode_gains, step_weights
+from all.experiments.offline.fitting import FittedValues, scoring_critics
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.logged_states import LoggedStates
-from all.experiments.offline.support import action_support
+from all.experiments.offline.seen import Seen, read_seen, remember, unseen
+from all.experiments.offline.support import Support
 from all.experiments.offline.training_data import unbounded
 from all.experiments.offline.verdict import Estimate
 from all.experiments.reporting.progress import Progress
@@ -59,13 +63,35 @@ def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
     return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, legend=preset.legend)
 
 
+def seen_by(path: Path, preset: RunPreset, record: dict[str, Any]) -> list[Seen]:
+    """What a run lists at `path`; or, if it has no such file, all of the log that its `record` names."""
+    source, columns = record["settings"].get("dataset"), record["settings"].get("columns")
+    if path.exists() or source is None:
+        return read_seen(path)
+    try:
+        return [remember(read_for(preset, record["env"], source, columns))]
+    except InputError:
+        _log.warning("This run's own log is gone. The verdict holds only if this one has none of its episodes.")
+        return []
+
+
 def estimate(
-    preset: RunPreset, learner: Learner, dataset: Dataset, wanted: Estimation, seed: int, quiet: bool
+    preset: RunPreset,
+    learner: Learner,
+    dataset: Dataset,
+    wanted: Estimation,
+    seed: int,
+    quiet: bool,
+    seen: Sequence[Seen] = (),
 ) -> Estimate:
-    estimator = Estimator(preset, dataset, wanted, seed)
+    """On the episodes that the policy has not `seen`. If there are none it uses all, and gives no verdict."""
+    fresh = unseen(dataset, seen)
+    estimator = Estimator(preset, independent_episodes(dataset, fresh if fresh.any() else ~fresh), wanted, seed)
     progress = Progress(0, estimator.updates, quiet, estimator.updates)
     try:
-        return estimator.estimate(learner, progress.update)
+        if fresh.any() and not fresh.all():
+            progress.say(f"Leaving out {(~fresh).sum():,} transitions that the policy was trained or chosen on")
+        return estimator.estimate(learner, progress.update, is_fresh=bool(fresh.any()))[0]
     finally:
         progress.close(estimator.updates)
 
@@ -94,60 +120,90 @@ class Estimator:
         if (ahead := math.ceil(self.updates / self._period)) < self._steps / 2:
             message = "With %d updates the estimate looks at most %d steps ahead; this discount needs %d updates."
             _log.warning(message, self.updates, ahead, enough)
-        self._logged: np.ndarray | None = None
+        self._logged: float | None = None
 
-    def estimate(self, learner: Learner, tick: Callable[[int], None]) -> Estimate:
-        """`tick` is called often, with the number of updates so far."""
-        preset, dataset = self._preset, self._dataset
-        rows, layout = logged_rows(preset, dataset), ActionLayout(preset.action_space)
-        observations, vectors = rows["observation"], _Vectors(layout)
+    def estimate(
+        self, learner: Learner, tick: Callable[[int], None], is_fresh: bool = True
+    ) -> tuple[Estimate, np.ndarray]:
+        """And the policy's gain in each episode. `tick` is called often, with the number of updates so far.
+
+        `is_fresh` says that the policy was neither trained nor chosen on these episodes.
+        """
+        dataset, rows = self._dataset, logged_rows(self._preset, self._dataset)
+        layout = ActionLayout(self._preset.action_space)
         if self._logged is None:
             with forked_random(derive_seed(self._seed, 0)):
-                self._logged = self._logged_values(rows, lambda _: tick(0))
+                self._logged = self._logged_value(rows, lambda _: tick(0))
         with forked_random(derive_seed(self._seed, 1)):
-            states = LoggedStates(rows, dataset, preset.bodies.frame_stack)
+            vectors = _Vectors(layout)
+            states = LoggedStates(rows, dataset, self._preset.bodies.frame_stack)
             chosen, memories = states.replay(learner.for_evaluation(), vectors)
-            if memories is not None:  # value depends on the policy's recurrent state, so Q sees that too
-                rows["observation"] = observations, memories
-                frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
-                preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
             logged = vectors(tree_map(torch.tensor, rows["actions"]), clip=False)
-            choices = int(preset.action_space.n) if isinstance(preset.action_space, Discrete) else 0
-            actions, taken = (each.argmax(1) if choices else each for each in (chosen, logged))
-            rows |= {"actions": taken.numpy(), "next_actions": actions.roll(-1, 0).numpy()}
-            q = FittedValues(preset, rows, choices, self._discount, self._horizon)
-            q.fit(self.updates, self._period, tick)
-            values, steps = q.of(states, states.firsts, actions), np.flatnonzero(~dataset.done)
-            advantages = q.of(states, steps, actions) - q.of(states, steps, taken)
-        distance, unsupported = action_support(observations, steps, chosen, logged)
-        return Estimate(
-            float(values.mean()),
-            self._discount,
-            float(self._logged.mean()),
-            float(dataset.returns(self._discount).mean()),
-            interval(values - self._logged, advantages, dataset, self._discount),
-            dataset.episodes,
-            distance / (len(layout.choices) + layout.size),
-            unsupported,
-        )
+            of_chosen, of_logged = self._action_values(rows, memories, chosen, logged, tick)
 
-    def _logged_values(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> np.ndarray:
-        """Each episode's return, and where a time limit cut it, the behaviour policy's value from there on."""
+        steps, matrix = np.flatnonzero(~dataset.done), standardized(rows["observation"])
+        discounts, deviations = self._discount * rows["mask"][steps + 1], (logged - chosen).numpy()[steps]
+        advantages = (of_chosen - of_logged)[:, steps]
+        errors = rows["reward"][steps + 1] + discounts * of_chosen[:, steps + 1] - of_logged[:, steps]
+        weights = step_weights(dataset, self._discount)
+        corrections = correction_weights(matrix, deviations, steps, discounts, weights)
+        of_critics = episode_gains(dataset, advantages, errors, weights, corrections)
+        from_starts, gains = of_critics[:, scoring_critics(dataset.episodes), np.arange(dataset.episodes)]
+        difference, (low, high) = float(from_starts.mean()), interval(gains, of_critics[1].mean(-1))
+
+        support = Support(dataset, matrix, chosen, logged)
+        asked, untried = support.untried_actions()
+        # What the critics say of an untried action is a guess, which may as well have the other sign.
+        guessed = float(2 * (np.abs(advantages[:, asked]) * untried).mean() * weights[1].sum() / dataset.episodes)
+        estimate = Estimate(
+            value=self._logged + difference,
+            discount_factor=self._discount,
+            logged_value=self._logged,
+            logged_return=float(dataset.returns(self._discount).mean()),
+            interval=(min(low, difference) - guessed, max(high, difference) + guessed),
+            episodes=dataset.episodes if is_fresh else 0,
+            distance=float(np.abs(deviations).sum(1).mean() / 2 / (len(layout.choices) + layout.size)),
+            unsupported=max(float(untried.mean()), support.unvisited_states()),
+        )
+        return estimate, gains
+
+    def _action_values(
+        self,
+        rows: dict[str, Tree],
+        memories: np.ndarray | None,
+        chosen: Tensor,
+        logged: Tensor,
+        tick: Callable[[int], None],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each critic's Q, in every row, of the policy's action and of the logged one."""
+        preset = self._preset
+        if memories is not None:  # value depends on the policy's recurrent state, so Q sees that too
+            rows = {**rows, "observation": (rows["observation"], memories)}
+            frame_space = Tuple([preset.frame_space, Box(-np.inf, np.inf, memories.shape[1:])])
+            preset = replace(preset, frame_space=frame_space, parts=preset.parts.replace(model=None))
+        choices = 0
+        if isinstance(preset.action_space, Discrete):
+            choices, chosen, logged = int(preset.action_space.n), chosen.argmax(1), logged.argmax(1)
+        rows = {**rows, "actions": logged.numpy(), "next_actions": chosen.roll(-1, 0).numpy()}
+        q = FittedValues(preset, rows, choices, self._discount, self._horizon)
+        q.fit(self.updates, self._period, tick)
+        states, every = LoggedStates(rows, self._dataset, preset.bodies.frame_stack), np.arange(len(chosen))
+        return q.of(states, every, chosen), q.of(states, every, logged)
+
+    def _logged_value(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> float:
+        """The mean return, and where a time limit cut an episode, the behaviour policy's value from there on."""
         dataset, discount = self._dataset, self._discount
         returns, shares = dataset.returns(discount), beyond_limits(dataset, discount)
         if shares.mean() < 1e-6:
-            return returns
+            return float(returns.mean())
         nothing = torch.zeros(len(dataset.done), dtype=torch.int64)
         rows = {name: rows[name] for name in ("observation", "reward", "done", "mask")}
         rows |= {"actions": nothing.numpy(), "next_actions": nothing.numpy()}
         states = LoggedStates(rows, dataset, self._preset.bodies.frame_stack)
         v = FittedValues(self._preset, rows, 1, discount, self._horizon)
-        if discount == 1:  # an endless sum has no value, so it looks just as far as the policy's does
-            v.fit(self.updates, self._period, tick)
-            return v.of(states, states.firsts, nothing)
         n_steps = int(min(LOGGED_STEPS, np.median(dataset.lengths)))
         v.fit(math.ceil(self.updates / n_steps), self._period, tick, n_steps)
-        return returns + shares * v.of(states, np.flatnonzero(dataset.done), nothing)
+        return float((returns + shares * v.of(states, np.flatnonzero(dataset.done), nothing)).mean())
 
 
 class _Vectors:

@@ -1,9 +1,8 @@
-"""Fitted Q evaluation: an ensemble of critics, whose disagreement measures uncertainty."""
+"""Fitted Q evaluation with cross-fitting: each critic of an ensemble scores the episodes that it was not fitted on."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +22,11 @@ from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
 
 MEMBERS = 4
 LARGEST_VALUE = 10  # what a typical reward, received for ever, is scaled to
+
+
+def scoring_critics(episodes: int) -> np.ndarray:
+    """For each episode, the critic that never learns from it."""
+    return np.arange(episodes) % MEMBERS
 
 
 class FittedValues:
@@ -45,8 +49,10 @@ class FittedValues:
         least, most = min(0.0, rewards[results].min()), max(0.0, rewards[results].max())
         bounds = (least - (most - least) / 10, most + (most - least) / 10) if discount < 1 else (-math.inf, math.inf)
         self._bounds = tuple((bound * horizon - self._level) * self._scale for bound in bounds)
-        # Each critic has its own random weight for each transition: the Bayesian bootstrap.
-        weights = torch.empty(len(rewards), MEMBERS).exponential_().numpy()
+        episodes = np.cumsum(~results) - 1
+        weights = np.ones((len(rewards), MEMBERS), np.float32)
+        if episodes[-1] > 0:
+            weights[np.arange(len(rewards)), scoring_critics(episodes[-1] + 1)[episodes]] = 0
         self._rows = {**rows, "reward": (shifted * self._scale).astype(np.float32), "critic_masks": weights}
 
     def fit(self, updates: int, period: int, tick: Callable[[int], None], n_steps: int = 1) -> None:
@@ -76,7 +82,7 @@ class FittedValues:
         optimizer = OptimizerSettings(lr=3e-4 if sees_images or is_wide else 1e-3, final_lr_fraction=0.02)
         config = FQE.Config(discount_factor=self._discount, n_steps=n_steps, minibatch_size=64 if sees_images else 128)
         kit = Kit(task, PartSettings([networks, optimizer, CriticSettings(share_encoder=sees_images)]), config)
-        q: Any
+        q: QNetwork | QContinuous
         if self._choices:
             q = QNetwork(**ensemble(kit, MEMBERS, self._choices, 0), target=FixedTarget(period))
         else:

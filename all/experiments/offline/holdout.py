@@ -1,23 +1,28 @@
-"""`--holdout`: choosing a run's best policy with no simulator, by its estimate on episodes that it never saw."""
+"""`--holdout`: with no simulator, a run's policy is chosen on some held-out episodes, and judged on the others."""
 
 import csv
 import io
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from all.core.random import derive_seed
 from all.core.saving import constant, decode, encode
 from all.datasets import Dataset
-from all.datasets.splitting import hold_out
+from all.datasets.splitting import hold_out, independent_episodes, subset
 from all.drivers.learner import Learner
+from all.experiments.evaluation.comparison import student_bound
 from all.experiments.offline.collecting import logged_space
 from all.experiments.offline.estimation import Estimation, Estimator
-from all.experiments.offline.verdict import Estimate
+from all.experiments.offline.verdict import MOST_UNSUPPORTED, describe, reported
 from all.presets.run_preset import RunPreset
 from all.storage.files import write_atomically
 
 SPLIT_SEED, ESTIMATE_SEED = 2, 3
+CHOOSING_SHARE = 1 / 3  # the verdict matters more than the choice
 _STORED = ("observations", "actions", "rewards", "done", "mask", "extras")
 _COLUMNS = ("step", "value", "logged_value", "difference", "low", "high", "distance", "unsupported", "verdict")
 
@@ -28,66 +33,103 @@ class Holdout:
     def __init__(self, preset: RunPreset) -> None:
         self._preset = preset
         self._rows: list[dict[str, Any]] = []
-        self._conclusion: dict[str, Any] | None = None
+        self._gains: dict[str, np.ndarray] = {}  # of the "best" policy and the "last", in each episode that chooses
+        self._fresh: Dataset | None = None  # none if only one episode is held out
+        self.conclusion: dict[str, Any] | None = None
 
     def split(self, dataset: Dataset) -> Dataset:
-        """Returns the training set."""
-        rest, held = hold_out(dataset, self._preset.run.holdout, derive_seed(self._preset.run.seed, SPLIT_SEED))
-        self._use(held)
-        return rest
+        """Returns the training set. `used` then says of each transition whether it trains or chooses the policy."""
+        held = hold_out(dataset, self._preset.run.holdout, derive_seed(self._preset.run.seed, SPLIT_SEED))
+        lengths = independent_episodes(dataset, held).lengths
+        choosing = lengths[: max(1, int(CHOOSING_SHARE * len(lengths)))].sum()
+        fresh = held & (np.cumsum(held) > choosing)
+        self._choose_on(independent_episodes(dataset, held & ~fresh))
+        self._fresh = independent_episodes(dataset, fresh) if fresh.any() else None
+        self.used = ~fresh
+        return subset(dataset, ~held)
 
     def note(self) -> str:
-        return f"Held out for estimates: {self._held.transitions:,} transitions, in {self._held.episodes:,} segments"
+        fresh = self._fresh.episodes if self._fresh else 0
+        return f"Held-out episodes: {self._choosing.episodes:,} to choose the policy, and {fresh:,} to judge it"
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The estimate with the highest lower bound, among those that the data supports if there are any.
-
-        A policy that leads where the log never went may have the highest value, but the critics disagree about it.
-        """
-        rows = self._rows[::-1]
-        return max(rows, key=lambda row: (row["verdict"] != "unsupported", row["interval"][0]), default=None)
+        """The estimate with the highest lower bound, among those that the data supports if there are any."""
+        return max(self._rows[::-1], key=lambda row: (_is_supported(row), row["interval"][0]), default=None)
 
     @property
     def prefers_best(self) -> bool:
-        """Whether the best policy is clearly better than the last."""
+        """Whether the best policy is clearly better than the last, by a paired t-test on the episodes that choose."""
         best = self.best
-        return best is not None and best["interval"][0] > self._rows[-1]["interval"][1]
+        if best is None or "best" not in self._gains or self._choosing.episodes < 2:
+            return False
+        if best["verdict"] == "better" and not _is_supported(self._rows[-1]):
+            return True  # the last one's gains mean nothing
+        lead = self._gains["best"] - self._gains["last"]
+        return bool(lead.mean() > student_bound(len(lead) - 1) * lead.std(ddof=1) / math.sqrt(len(lead)))
+
+    def estimate(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
+        """For choosing. Its figures flatter the policy that they pick, so `conclude` gives those to report."""
+        estimate, self._gains["last"] = self._estimator.estimate(learner, lambda _: tick())
+        self._rows.append({"step": step, **estimate.figures()})
+        if self._rows[-1] is self.best:
+            self._gains["best"] = self._gains["last"]
+        self.conclusion = None
+        return self._rows[-1]
 
     def conclude(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
         """What is reported of the delivered policy, which `learner` holds and which is that of `step`."""
-        self._conclusion = {"step": step, **self._estimator.estimate(learner, lambda _: tick()).as_dict()}
-        return self._conclusion
-
-    def estimate(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
-        self._rows.append({"step": step, **self._estimator.estimate(learner, lambda _: tick()).as_dict()})
-        return self._rows[-1]
+        estimator = self._estimator_for(self._fresh) if self._fresh else self._estimator
+        estimate, _ = estimator.estimate(learner, lambda _: tick(), is_fresh=self._fresh is not None)
+        self.conclusion = {"step": step, **estimate.as_dict()}
+        return self.conclusion
 
     def write(self, path: Path) -> None:
         text = io.StringIO()
         table = csv.DictWriter(text, _COLUMNS, extrasaction="ignore")
         table.writeheader()
-        table.writerows({**row, "low": row["interval"][0], "high": row["interval"][1]} for row in self._rows)
+        table.writerows({**reported(row), "low": row["interval"][0], "high": row["interval"][1]} for row in self._rows)
         write_atomically(path, text.getvalue().encode())
 
     def state_dict(self) -> dict[str, Any]:
-        held = encode({name: getattr(self._held, name) for name in _STORED})
-        return {"held": constant("held-out", held), "rows": self._rows, "conclusion": self._conclusion}
+        state = {"held": _packed("held-out", self._choosing), "rows": self._rows}
+        if self._fresh:
+            state["fresh"] = _packed("fresh", self._fresh)
+        if self._gains:
+            state["gains"] = encode(self._gains)
+        if self.conclusion:
+            state["conclusion"] = self.conclusion
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._use(Dataset(logged_space(self._preset), self._preset.action_space, **decode(state["held"]["value"])))
-        self._rows = decode(state["rows"])
-        self._conclusion = decode(state.get("conclusion"))
+        self._choose_on(self._unpacked(state["held"]))
+        self._fresh = self._unpacked(state["fresh"]) if "fresh" in state else None
+        self._rows, self._gains = decode(state["rows"]), decode(state.get("gains", {}))
+        self.conclusion = decode(state.get("conclusion"))
 
-    def _use(self, held: Dataset) -> None:
-        run, self._held = self._preset.run, held
+    def _choose_on(self, episodes: Dataset) -> None:
+        self._choosing, self._estimator = episodes, self._estimator_for(episodes)
+
+    def _estimator_for(self, episodes: Dataset) -> Estimator:
+        run = self._preset.run
         wanted, seed = Estimation(updates=run.estimate_updates), derive_seed(run.seed, ESTIMATE_SEED)
-        self._estimator = Estimator(self._preset, held, wanted, seed, budget=run.updates)
+        return Estimator(self._preset, episodes, wanted, seed, budget=run.updates)
+
+    def _unpacked(self, packed: dict[str, Any]) -> Dataset:
+        return Dataset(logged_space(self._preset), self._preset.action_space, **decode(packed["value"]))
+
+
+def _is_supported(row: dict[str, Any]) -> bool:
+    return bool(row["unsupported"] <= MOST_UNSUPPORTED)
+
+
+def _packed(name: str, episodes: Dataset) -> dict[str, Any]:
+    return constant(name, encode({field: getattr(episodes, field) for field in _STORED}))
 
 
 def progress_line(row: dict[str, Any]) -> str:
-    return f"Estimate at step {row['step']:,}: {row['value']:.5g}, behaviour policy {row['logged_value']:.5g}"
+    return f"Step {row['step']:,}: scored on the held-out episodes that choose the policy"
 
 
-def verdict(best: dict[str, Any]) -> str:
-    return f"The best policy, which --best takes, is that of step {best['step']:,}:\n{Estimate.from_dict(best)}"
+def verdict(conclusion: dict[str, Any]) -> str:
+    return f"The policy of step {conclusion['step']:,}:\n{describe(conclusion)}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space
 
 from all.core import Agent, InputError, State, StateArray
 from all.core.random import forked_random
@@ -46,7 +47,7 @@ def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
     return rows
 
 
-def _as_observed(space: Any, values: np.ndarray) -> np.ndarray:
+def _as_observed(space: Space, values: np.ndarray) -> np.ndarray:
     return values.astype(tensor_dtype(space), copy=False)
 
 

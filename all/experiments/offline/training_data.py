@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 from gymnasium.spaces import Box
 
@@ -31,7 +30,9 @@ def unbounded(legend: Legend) -> Legend:
     return replace(legend, action_space=None)  # type: ignore[arg-type]
 
 
-def training_data(run: RunSettings, spaces: Spaces, limit: int | None, keys: Collection[str], read: Any) -> Dataset:
+def training_data(
+    run: RunSettings, spaces: Spaces, limit: int | None, keys: Collection[str], read: Dataset | None
+) -> Dataset:
     """Reuses the dataset already `read`, unless it lacks info `keys` that the built agent needs."""
     if read and (isinstance(keys, Mapping) or read.extras.keys() >= ({keys} if isinstance(keys, str) else {*keys})):
         return read
