@@ -18,6 +18,7 @@ PACKAGES = [
     *(f"all.{name}" for name in ("core", "agents", "agents.offline", "approximation", "policies", "memory", "bodies")),
     *(f"all.{name}" for name in ("nn", "functional", "optim", "environments", "datasets", "presets", "logging")),
     "all.parts",
+    "all.extensions",
     "all.experiments",
     "all.studies.analysis",
 ]

@@ -30,7 +30,9 @@ def split_settings(words: list[str], parser: argparse.ArgumentParser) -> dict[st
     settings: dict[str, Any] = {}
     for start, stop in itertools.pairwise([*starts, len(words)]):
         name, equals, attached = words[start][2:].partition("=")
-        name, values = name.replace("-", "_"), [attached] * bool(equals) + words[start + 1 : stop]
+        name, values = name.replace("-", "_"), words[start + 1 : stop]
+        if equals:
+            values = [attached, *values]
         if not values:
             settings[name.removeprefix("no_")] = not name.startswith("no_")
         else:

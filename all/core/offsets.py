@@ -28,7 +28,8 @@ class Offsets:
             path, at = places[choose("column for --observation-offset", name, places)]
             is_whole = leaves[path].dtype.kind != "f"
             if type(value) not in (int, float) or not math.isfinite(value) or (is_whole and value % 1):
-                raise InputError(f"--observation-offset needs a {'whole ' * is_whole}number for {name}, not {value!r}")
+                kind = "whole number" if is_whole else "number"
+                raise InputError(f"--observation-offset needs a {kind} for {name}, not {value!r}")
             zeros = np.zeros(leaves[path].shape, np.int64 if is_whole else np.float64)
             self.by_path.setdefault(path, zeros)[at] = value
 

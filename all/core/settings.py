@@ -41,7 +41,7 @@ class Settings:
         for field in self.described():
             value = getattr(self, field.name)
             if isinstance(value, bool) and field.metadata.get("alone"):
-                value *= field.metadata["alone"]
+                value = field.metadata["alone"] if value else 0
             value = convert(field.name, self.types()[field.name], value)
             for number in value if isinstance(value, (tuple, list)) else [value]:
                 for holds, words, limit in field.metadata.get("bounds", ()):

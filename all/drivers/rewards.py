@@ -76,7 +76,7 @@ class RewardScaler(Stateful):
     @property
     def unit(self) -> float:
         """What `rms`, `return` and `adaptive` divide by. It is 0 until a reward has come."""
-        deviation = math.sqrt(self.variance + self.mean**2 * (self.kind == "rms"))
+        deviation = math.sqrt(self.variance + self.mean**2 if self.kind == "rms" else self.variance)
         return max(deviation, max(-self.low, self.high) / LARGEST_RETURN) if self.kind == "adaptive" else deviation
 
     @property

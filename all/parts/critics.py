@@ -133,7 +133,7 @@ def ensemble(kit: Networks, n: int, choices: int, values: int) -> dict[str, Any]
         encoder, features = kit.encoder()
         torsos.append(Torso(encoder, kit.layers(features + values, kit.hidden[:-1])))
         width = (features + values, *kit.hidden[:-1])[-1]
-    stream = partial(kit.layers, width, kit.hidden[-1:], noise=deep.noisy * deep.noisy_sigma)
+    stream = partial(kit.layers, width, kit.hidden[-1:], noise=deep.noisy_sigma if deep.noisy else 0.0)
 
     def outputs(k: int) -> nn.Module:
         is_dueling = kit.settings[DuelingSettings].dueling

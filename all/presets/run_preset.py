@@ -232,8 +232,9 @@ def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent:
             if (ours := _NAMES_ELSEWHERE.get(name, "")) in known.values():
                 raise InputError(f"{flag(name)} is called {flag(ours)} here")
             if meanings := [flag(each) for each in _LETTERS.get(name, ()) if each in known.values()]:
-                note = " (in iql it is 1/β)" * ("--expectile" in known and name == "beta")
-                note += " (with --prioritized)" * meanings[0].endswith("exponent")
+                note = " (with --prioritized)" if meanings[0].endswith("exponent") else ""
+                if "--expectile" in known and name == "beta":
+                    note = " (in iql it is 1/β)"
                 raise InputError(f"{agent} has no {flag(name)}; that letter is {meanings[0]}{note}")
             meant = choose(f"setting of {agent}", flag(name), known)
             raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")

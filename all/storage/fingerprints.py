@@ -92,7 +92,7 @@ def require_same_computations(stored: Mapping[str, Any], now: Mapping[str, Any],
 def own_code(record: Mapping[str, Any]) -> str:
     settings = record["settings"]
     named = {"model": settings.get("model"), "body": " ".join(settings.get("body", ()))}
-    named["agent"] = record["agent"] * (":" in record["agent"] or record["agent"] == UNRECORDED)
+    named["agent"] = record["agent"] if ":" in record["agent"] or record["agent"] == UNRECORDED else ""
     return " or ".join(f"its {role} {name.replace(UNRECORDED, '')}".strip() for role, name in named.items() if name)
 
 
