@@ -1,58 +1,26 @@
-"""The suite that every agent must solve. In each task, a mishandled episode boundary makes the wrong action best."""
+"""The suite that every agent must solve. In each task, a mishandled episode boundary makes the wrong action best.
+
+Online agents have their real defaults, and nothing but a budget.
+"""
 
 import numpy as np
 import pytest
 
 from all import load, train
-from all.presets.registry import RECIPES
-from tests.agents.forms import forms, is_offline, is_replay, logged
+from tests.agents.forms import forms, is_offline, logged
 from tests.tasks import DelayTask, LivesTask, TimeLimitTask, behaviour
 
-
-def settings(name, task):
-    common = {
-        "discount_factor": 0.8,
-        "hidden": [32],
-        "lr": 0.01,
-        "final_lr_fraction": 0.1,
-        "observation_scaler": "none",
-    }
-    if not is_replay(name):
-        rollouts = {
-            "vpg": {"n_envs": 1, "n_steps": 48, "steps": 2_000, "lr": 0.02},
-            "ppo": {"n_steps": 16, "epochs": 4, "minibatches": 1, "reward_scaler": "none"},
-            "pqn": {"n_steps": 4, "epochs": 1, "minibatches": 1, "lam": 0.5},
-            "a2c": {"n_steps": 4},
-        }
-        return {**common, "steps": 3_000, "n_envs": 16, **rollouts.get(name, {})}
-    sections = RECIPES[name].sections
-    targets = {"target_update_frequency": 100} if "dqn" in sections else {"polyak_rate": 0.1}
-    temperature = {"initial_temperature": 0.05} if "sac" in sections else {}
-    noise = (
-        {
-            "noise_scale": 0.7,
-            "lr": 0.003,
-            "critic_lr": 0.01,
-            "critic_hidden": [64, 64],
-            "update_frequency": 3,
-            "steps": 1_800,
-        }
-        if "deterministic" in sections
-        else {}
-    )
-    replay = {
-        "replay_start_size": 400,
-        "update_frequency": 4,
-        "minibatch_size": 64,
-        "n_steps": 2 if task is DelayTask else 1,
-    }
-    heads = {"reward_scale": 1, "n_quantiles": 8, "n_atoms": 21, "v_min": 0, "v_max": 5}
-    return {"steps": 1_200, "n_envs": 8, **common, **replay, **targets, **temperature, **noise, **heads}
+TASKS = TimeLimitTask, LivesTask, DelayTask
+ONLINE = [form.values for form in forms() if not is_offline(form.values[0])]
+OFFLINE = [form for form in forms() if is_offline(form.values[0])]
+STEPS = {"a2c": 12_000, "ppo": 6_000, "vpg": 5_000, "ddpg": 2_500, "td3": 2_500, "tqc": 1_400, "xqc": 900}
+STEPS |= dict.fromkeys(("pqn", "vac", "vqn", "vsarsa"), 4_000)
 
 
 def patience(folder, name, kind, task, **changes):
     """How patient the trained agent is, from 0 to 1, for the worse of the two cues."""
-    chosen = {**settings(name, task), "episodic_lives": True, **changes}
+    steps = 1_400 if (name, kind) == ("sac", "continuous") else STEPS.get(name, 2_400)
+    chosen = {"steps": steps, "episodic_lives": True, **changes}
     train(name, task, env_kwargs={"continuous": kind == "continuous"}, out=folder, quiet=True, eval_every=0, **chosen)
     return saved_patience(folder, kind, task)
 
@@ -63,13 +31,28 @@ def saved_patience(folder, kind, task):
     return min(high[0], 1 - high[1])
 
 
-@pytest.mark.parametrize("task", [TimeLimitTask, LivesTask, DelayTask])
-@pytest.mark.parametrize(("name", "kind"), [form for form in forms() if not is_offline(form.values[0])])
+@pytest.mark.parametrize(
+    ("name", "kind", "task"),
+    [  # the drivers handle the boundaries, so the quick suite gives the agents the tasks in turn
+        pytest.param(*form, task, marks=[] if task is TASKS[number % 3] else [pytest.mark.slow])
+        for number, form in enumerate(ONLINE)
+        for task in TASKS
+    ],
+)
 def test_every_agent_learns(name, kind, task, tmp_path):
     assert patience(tmp_path, name, kind, task) > 0.7
 
 
-@pytest.mark.parametrize(("name", "kind"), [form for form in forms() if is_offline(form.values[0])])
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), OFFLINE)
+def test_with_its_defaults_every_offline_agent_keeps_what_a_good_log_shows(name, kind, tmp_path):
+    continuous = kind == "continuous"
+    dataset = logged(TimeLimitTask(continuous), 600, behaviour(continuous, 0.9, wobble=2))
+    train(name, dataset=dataset, out=tmp_path, quiet=True, updates=500)
+    assert saved_patience(tmp_path, kind, TimeLimitTask) > 0.7
+
+
+@pytest.mark.parametrize(("name", "kind"), OFFLINE)
 def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
     """The log is mostly greedy, so cloning it fails. bc's own is mostly patient."""
     continuous = kind == "continuous"
