@@ -10,11 +10,12 @@ from all.approximation.modes import Inference
 from all.approximation.targets import TargetNetwork, TrivialTarget
 from all.core import Stateful
 from all.core.ranks import Ranks
-from all.core.saving import find
 from all.core.state import Device
 from all.logging import DummyLogger, Logger
 from all.optim import LinearScheduler
 from all.optim.optimizers import TraceableOptimizer
+
+BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 
 class Approximation(Stateful):
@@ -45,18 +46,32 @@ class Approximation(Stateful):
     ) -> None:
         own = next(chain(model.parameters(), model.buffers()), torch.zeros(0)).device
         self.device = torch.device(device or own)
-        self.model = model.to(self.device)
         self.optimizer, self.scheduler = optimizer, scheduler
         self.clip_grad, self.loss_scaling, self.projection = clip_grad, loss_scaling, projection
         self.name = name or self.default_name
         self.logger = logger or DummyLogger()
         self.target_network = target or TrivialTarget()
-        self.target_network.init(model)
+        self.model = model.to(self.device)
         self.updates = 0
         self.unsettled_steps = 0  # optimizer steps that `advance` has yet to count
-        groups = optimizer.param_groups if optimizer else []
-        self.trained = [parameter for group in groups for parameter in group["params"] if parameter.requires_grad]
+
+    @property
+    def model(self) -> nn.Module:
+        return vars(self)["model"]
+
+    @model.setter
+    def model(self, model: nn.Module) -> None:
+        """Another network is used for acting too, and the target starts again from it."""
+        if model is vars(self).get("model"):
+            return
+        vars(self)["model"] = model
+        self.target_network.init(model)
         self._evaluating, self._exploring = Inference(model, explore=False), Inference(model, explore=True)
+
+    @property
+    def trained(self) -> list[Tensor]:
+        groups = self.optimizer.param_groups if self.optimizer else []
+        return [parameter for group in groups for parameter in group["params"] if parameter.requires_grad]
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.model(*inputs, **options)
@@ -138,7 +153,7 @@ class Approximation(Stateful):
     @torch.no_grad()
     def _averaged(self, gradients: dict[Tensor, Tensor], ranks: Ranks) -> dict[Tensor, Tensor]:
         """Batch norm's statistics travel with the gradients."""
-        norms = find(self.model, nn.modules.batchnorm._BatchNorm)
+        norms = [layer for layer in self.model.modules() if isinstance(layer, BATCH_NORMS)]
         statistics = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
         means = ranks.average([*statistics, *gradients.values()])
         for buffer, mean in zip(statistics, means, strict=False):

@@ -14,10 +14,12 @@ class Inference:
     def __init__(self, model: nn.Module, explore: bool) -> None:
         self.model = model
         # The layers' own dictionaries: `eval()` and `train()` would cost more than a small network does.
-        self._layers = [vars(layer) for layer in model.modules() if not (explore and isinstance(layer, Exploring))]
+        self._layer_attributes = [
+            vars(layer) for layer in model.modules() if not (explore and isinstance(layer, Exploring))
+        ]
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        training = [layer for layer in self._layers if layer["training"]]
+        training = [layer for layer in self._layer_attributes if layer["training"]]
         for layer in training:
             layer["training"] = False
         try:

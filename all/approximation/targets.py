@@ -39,25 +39,28 @@ class TrivialTarget(TargetNetwork):
 
 
 class _CopiedTarget(TargetNetwork):
+    unsaved = ("_online",)
+
     def init(self, model: nn.Module) -> None:
         shared = {id(scaler): scaler for scaler in find(model, Scaler)}
-        self.model = copy.deepcopy(model, shared).requires_grad_(False)
+        self.model, self._online = copy.deepcopy(model, shared).requires_grad_(False), model
         super().init(self.model)
-        self._parameters: list[tuple[Tensor, Tensor]] = list(
-            zip(self.model.parameters(), model.parameters(), strict=True)
-        )
         changing = self.model.state_dict()  # leaves out constant buffers, such as action bounds
-        self._buffers: list[tuple[Tensor, Tensor]] = [
-            (mine, online)
-            for (name, mine), online in zip(self.model.named_buffers(), model.buffers(), strict=True)
-            if mine is not online and name in changing
-        ]
+        pairs = zip(self.model.named_buffers(), model.buffers(), strict=True)
+        self._buffer_names = tuple(name for (name, mine), online in pairs if mine is not online and name in changing)
 
     @torch.no_grad()
     def sync(self) -> None:
         """Copy the online network now."""
-        for mine, online in self._parameters + self._buffers:
+        for mine, online in self._parameters() + self._buffers():
             mine.copy_(online)
+
+    def _parameters(self) -> list[tuple[Tensor, Tensor]]:
+        """Looked up each time, since a reset may have replaced a layer."""
+        return list(zip(self.model.parameters(), self._online.parameters(), strict=True))
+
+    def _buffers(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self.model.get_buffer(name), self._online.get_buffer(name)) for name in self._buffer_names]
 
     def reset(self) -> None:
         """Copy the online network now, and keep to the schedule."""
@@ -96,7 +99,7 @@ class PolyakTarget(_CopiedTarget):
 
     @torch.no_grad()
     def follow(self) -> None:
-        for mine, online in self._parameters:
+        for mine, online in self._parameters():
             mine.lerp_(online, self.rate)
-        for mine, online in self._buffers:
+        for mine, online in self._buffers():
             mine.copy_(online)

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from all.approximation.capture.tape import taped
+from all.approximation.capture.replay import replayed
 from all.core import Agent, State, StateArray
 from all.core.imports import is_users
 from all.core.random import forked_random, forked_torch_random, new_generator
@@ -45,7 +45,7 @@ class Evaluator(Agent):
             return None
         if (key := (observations.shape, observations.dtype)) not in self._tapes:
             with forked_random():
-                self._tapes[key] = taped(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
+                self._tapes[key] = replayed(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
         with torch.inference_mode():
             return self._tapes[key] and self._tapes[key](observations.contiguous())
 

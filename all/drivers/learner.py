@@ -14,7 +14,7 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from all.approximation import Approximation, FeatureNetwork, Identity
-from all.approximation.capture import Captured, Compiler
+from all.approximation.capture import Captured, Compiler, has_undeclared_code
 from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
 from all.core.ranks import Ranks
 from all.core.saving import find
@@ -29,9 +29,7 @@ from all.drivers.rewards import RewardScaler
 from all.drivers.transfer import Transfer
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
-from all.nn.cores import CellCore
 from all.nn.past import RememberingEncoder, states_of
-from all.optim.optimizers import TraceableOptimizer
 from all.optim.schedules import overwrite
 from all.parts import Kit
 from all.policies.held import NOISE, HeldNoise
@@ -137,8 +135,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._info = InfoFields(*(each.info_keys for each in (*self.extensions, self)))
 
     def __init_subclass__(cls) -> None:
-        # Capture freezes Python state without a word, so new code must ask for it itself.
-        if "capturable" not in vars(cls) and vars(cls).keys() & {"update", "decide", "phases"}:
+        if has_undeclared_code(cls):
             cls.capturable = False
 
     @staticmethod
@@ -279,17 +276,12 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._require_annotated_parts()
         self._components = Components(self, self.device)
         if not self.capturable:
-            self._compiler.give_up(f"{type(self).__name__} does not declare itself capturable")
-        for each in self._components.approximations:
-            if each.optimizer and not isinstance(each.optimizer, TraceableOptimizer):
-                self._compiler.give_up(f"{type(each.optimizer).__name__} is not one of the optimizers in all.optim")
+            self._compiler.give_up(f"{type(self).__name__} has code of its own, and does not set capturable = True")
         remembering = find(
             nn.ModuleList([self.networks(), *(each.model for each in self._components.approximations)]),
             RememberingEncoder,
         )
         self.recall = Recall(remembering) if remembering else None
-        if any(isinstance(layer, CellCore) for each in remembering for layer in each.modules()):
-            self._compiler.later_kernels = ["cells"]
         self._observers, self._leaders, self._after_updates = (
             [*self.extensions.at(moment)] for moment in ("observe", "lead", "after_update")
         )
@@ -326,8 +318,9 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _change(self, name: str, value: float) -> None:
         if self._changed_settings.get(name) != value:
-            self._changed_settings[name] = value
-            self.config = _with_values(self.config, self._changed_settings)
+            if not self._changed_settings:
+                self.config = copy.copy(self.config)  # changed in place, since a new one would be recorded anew
+            self._changed_settings[name] = vars(self.config)[name] = value
             if "_components" in vars(self):
                 self._follow_config()
 
@@ -343,11 +336,13 @@ class Learner(Agent, metaclass=_ConnectsParts):
         """Inside, the settings that change are tensors, since a graph would freeze a number."""
         if not self._tensors:
             return function(inputs)
-        config, self.config = self.config, _with_values(self.config, self._tensors)
+        config, self.config = self.config, copy.copy(self.config)
+        vars(self.config).update(self._tensors)
         try:
             return function(inputs)
         finally:
-            self.config = _with_values(config, self._changed_settings)
+            vars(config).update(self._changed_settings)
+            self.config = config
 
     def _record(self, metrics: Metrics, batch: Batch) -> None:
         if self.updates == 1:
@@ -371,10 +366,3 @@ def _metrics_of(update: Callable[[Batch], Any], fields: dict[str, Tree]) -> Metr
     metrics = update(Batch(fields))
     metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
     return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}
-
-
-def _with_values(config: Settings, values: dict[str, Any]) -> Settings:
-    """As `dataclasses.replace`, but with no checks."""
-    other = copy.copy(config)
-    vars(other).update(values)
-    return other

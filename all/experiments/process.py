@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from all.core.crowding import sharing_cores
+from all.core.openmp import sharing_cores
 from all.core.random import forked_random
 from all.core.threads import torch_threads
 

@@ -1,27 +1,10 @@
 """The interface of every "core", a recurrent network or a transformer over time, and the LSTM and GRU cores."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from all.core.tree import Tree, tree_map
-
-_sequence_kernel: ContextVar[Any] = ContextVar("sequence_kernel", default=None)
-
-
-@contextmanager
-def whole_sequences(kernel: Callable[..., Any] | None) -> Iterator[None]:
-    """Inside, a `CellCore` leaves its loop over time to `kernel`."""
-    token = _sequence_kernel.set(kernel)
-    try:
-        yield
-    finally:
-        _sequence_kernel.reset(token)
 
 
 class Core(nn.Module):
@@ -60,7 +43,7 @@ class CellCore(Core):
 
     def initial(self, inputs: Tensor) -> Tree:
         shape = self.cells.num_layers, inputs.shape[1], self.width
-        return {name: inputs.new_zeros(shape) for name in ("h", "c")[: 1 + self.is_lstm]}
+        return {name: inputs.new_zeros(shape) for name in (("h", "c") if self.is_lstm else ("h",))}
 
     def forward(self, inputs: Tensor, state: Tree, starts: Tensor | None = None) -> tuple[Tensor, Tree]:
         keeps, ends = None if starts is None else (~starts).to(inputs.dtype), []
@@ -69,7 +52,7 @@ class CellCore(Core):
                 getattr(self.cells, f"{name}_l{layer}", None)
                 for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
             )
-            assert input_weight is not None
+            assert input_weight is not None and hidden_weight is not None
             cell = {name: value[layer] for name, value in state.items()}
             from_inputs = self.norms[2 * layer](functional.linear(inputs, input_weight, input_bias))
             inputs, cell = self._over_time(
@@ -79,20 +62,14 @@ class CellCore(Core):
         return inputs, tree_map(lambda *layers: torch.stack(layers), *ends)
 
     def _over_time(
-        self, from_inputs: Tensor, cell: Tree, keeps: Tensor | None, weight: Any, bias: Any, norm: nn.Module
+        self,
+        from_inputs: Tensor,
+        cell: Tree,
+        keeps: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        norm: nn.Module,
     ) -> tuple[Tensor, Tree]:
-        if (
-            (kernel := _sequence_kernel.get())
-            and len(from_inputs) > 1
-            and bias is not None
-            and bias.dtype == torch.float32
-        ):
-            keeps = from_inputs.new_ones(from_inputs.shape[:2]) if keeps is None else keeps
-            both = torch.cat([cell["h"], cell.get("c", cell["h"])], -1)
-            outputs, both = kernel(
-                from_inputs, both, keeps.expand(from_inputs.shape[:2]), weight, bias, *norm.parameters()
-            )
-            return outputs, dict(zip(("h", "c")[: len(cell)], both.chunk(2, -1), strict=False))
         steps = []
         for time, from_input in enumerate(from_inputs.unbind()):
             if keeps is not None:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from all.approximation import capture
 from all.approximation.capture import Captured, Compiler
+from all.approximation.capture.replay import replayed_graph
 from all.core.random import random_state, set_random_state
 from all.core.saving import find
 from all.environments import GymEnvironment
@@ -56,20 +57,14 @@ def assert_paths_agree(name, env, steps=50, **settings):
     graphs = [*learner._captured.values()]
     assert all(graph.is_compiled for graph in [*graphs, learner._captured_decide])
     assert learner.updates >= 3
+    assert not any(graph._changes for graph in [*graphs, learner._captured_decide])  # nothing that it reads has moved
     # Adam magnifies rounding in a gradient near zero, so the measure is the share of the distance travelled.
     assert (captured - eager).norm() < 1e-3 * (eager - untrained).norm()
 
 
-def interpreted(trace, examples, *_):
-    """The traced graph as it stands. Tracing is what can freeze an agent's state, and inductor is what takes time."""
-
-    @torch.no_grad()
-    def run(leaves):
-        for draw, tensor in trace.draws:
-            draw(tensor)
-        return [output.clone() for output in trace.module(*leaves, *trace.held)]
-
-    return run
+def interpreted(trace, examples):
+    """The recorded operations as they stand. Recording is what can freeze an agent's state, and inductor takes time."""
+    return replayed_graph(trace)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -105,7 +100,8 @@ def test_every_option_at_once(compiled, monkeypatch):
     assert_paths_agree("dqn", env, optimizer="sgd", lr=0.01, **options, **augment)
 
 
-def test_capturing_changes_no_state_and_other_shapes_run_eagerly():
+def test_capturing_changes_no_state_and_other_shapes_run_eagerly(monkeypatch):
+    monkeypatch.setattr(capture, "inductor_graph", interpreted)
     total, calls = torch.zeros(()), torch.zeros(())
 
     def function(x):
@@ -122,6 +118,7 @@ def test_capturing_changes_no_state_and_other_shapes_run_eagerly():
     assert (first.item(), second) == pytest.approx((3 + draws[0], 5 + sum(draws)))
 
 
+@pytest.mark.slow
 def test_outputs_outlive_later_calls_and_any_layout_of_inputs_is_read_rightly():
     weight = torch.randn(300, 300)
 

@@ -80,7 +80,8 @@ def simulated(monkeypatch):
             with accelerator.graph():
                 return function(inputs)
 
-        captured._function, captured._capture = inside, lambda inputs: None
+        captured._function = captured._capture = inside
+        return inside(inputs)
 
     def with_values(create):
         """On `meta`, torch drops the data. In a graph, these are constants, which tracing lifts out."""

@@ -1,16 +1,16 @@
 """The ends of the ranges that pyproject.toml allows."""
 
+import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
-from types import MethodType
 
 import pytest
-import torch
 from packaging.requirements import Requirement
 
-from all.approximation.capture import scratch
-
-PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 LINES = [*PROJECT["dependencies"], *(line for extra in PROJECT["optional-dependencies"].values() for line in extra)]
 
 
@@ -39,12 +39,27 @@ def test_box2d_comes_from_another_package_where_it_has_no_build():
     assert (before - after, after - before) == ({("box2d",)}, {("gymnasium", "box2d")})
 
 
-@pytest.mark.parametrize("novelty", ["no source", "an output that is no tensor"])
-def test_compiled_code_that_cannot_be_rewritten_runs_once_for_each_call(novelty, tmp_path):
-    source = "def call(self, inputs):\n    return inputs[0].add_(1), None\n"
-    if novelty != "no source":
-        (tmp_path / "code.py").write_text(source)
-    scope, count = dict.fromkeys([scratch.ALLOCATE, scratch.VIEW]), torch.zeros(())
-    exec(compile(source, tmp_path / "code.py", "exec"), scope)
-    call = scratch.keeping_scratch(MethodType(scope["call"], object()), [])
-    assert [call([count])[0].item() for _ in range(3)] == [1, 2, 3]
+MOVED = """
+import sys, torch
+{move}
+from all import load, train
+for how in ("on", "off"):
+    train("dqn", "CartPole-v1", out=how, compile=how, steps=40, replay_start_size=10, eval_episodes=0, quiet=True)
+    policy = load(how)
+    print(policy.values([0.1] * 4), policy.predict([0.1] * 4))
+"""
+MOVES = [
+    "del torch._C._dynamo, torch._C._aoti; sys.modules['torch.utils._python_dispatch'] = None",
+    pytest.param("del torch._C._dynamo", marks=pytest.mark.slow),
+    pytest.param("sys.modules['torch._inductor.package'] = None", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_torch_whose_private_names_have_moved_trains_eagerly(move, tmp_path):
+    command = [sys.executable, "-c", MOVED.format(move=move)]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    asked_to_compile, eager = done.stdout.splitlines()
+    assert asked_to_compile == eager
+    assert done.stderr.count("Training eagerly") == 1

@@ -11,7 +11,8 @@ import torch
 from torch import distributed
 
 from all.approximation.capture.cuda import cuda_graph
-from all.approximation.capture.tracing import Trace, trace
+from all.approximation.capture.recording import Recording
+from all.approximation.capture.trace import Trace
 from all.core import InputError
 from all.core.devices import best_device, require_device, running_on
 from all.core.random import forked_random, forked_torch_random, random_state, set_random_state
@@ -58,7 +59,7 @@ class OnSecondGpu(torch.Tensor):
 def recorded():
     example, constant = (torch.ones(2).as_subclass(OnSecondGpu) for _ in range(2))
     module = torch.fx.symbolic_trace(lambda x, held: [x * held])
-    return cuda_graph(Trace(module, [constant], [], False), [example]), weakref.ref(constant)
+    return cuda_graph(Trace(module.graph, [constant], [], []), [example]), weakref.ref(constant)
 
 
 def test_a_graph_is_recorded_and_replayed_on_its_tensors_gpu(streams):
@@ -84,8 +85,10 @@ def test_a_failed_recording_gives_the_stream_back(streams):
 @pytest.mark.parametrize("number", [lambda count=torch.ones(()): count, lambda: torch.rand(())])  # noqa: B008
 def test_a_number_in_main_memory_is_not_frozen_into_a_graph(number):
     example = torch.ones(2, device="meta")
+    recording = Recording([example])
+    trace = recording.trace(recording.run(lambda x: x * number(), example))
     with pytest.raises(NotImplementedError, match="cannot hold a tensor that is on cpu"):
-        cuda_graph(trace(lambda x: [x * number()], [example]), [example])
+        cuda_graph(trace, [example])
 
 
 def test_the_generator_of_the_runs_own_gpu_is_saved_and_goes_to_any_other(gpus):

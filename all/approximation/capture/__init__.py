@@ -1,30 +1,43 @@
 """Turns a tensor-only function, such as a whole update, into one compiled graph.
 
-Eager is the contract: where capture fails, the same function runs as it is. This is the only package that touches
-torch's private names.
+Eager is the contract: where a graph would not do what the function does, the function runs as it is. This is the only
+package that touches torch's private names, and it does so only once something is to be compiled.
 """
 
-import gc
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
 from all.approximation.approximation import Approximation
-from all.approximation.capture.cells import Cells
 from all.approximation.capture.cpu import inductor_graph
 from all.approximation.capture.cuda import cuda_graph
-from all.approximation.capture.kernels import is_supported
-from all.approximation.capture.recording import Recording
-from all.approximation.capture.shelf import shelved_graph
-from all.approximation.capture.tracing import Graph, trace
+from all.approximation.capture.reads import Reads, has_undeclared_code
+from all.approximation.capture.trace import Graph, Trace
 from all.core.random import forked_random
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
-from all.nn.cores import whole_sequences
+from all.optim.optimizers import TraceableOptimizer
+
+__all__ = ["Captured", "Compiler", "has_undeclared_code", "without_users_code"]
+
+# A recording costs as much as a few dozen eager calls, so a function may need only so many.
+FREE_RECORDINGS, CALLS_FOR_A_RECORDING = 5, 100
 
 _log = logging.getLogger("all")
+_calls_for_a_check = ContextVar("calls_for_a_check", default=1)
+
+
+@contextmanager
+def without_users_code() -> Iterator[None]:
+    """Inside, nothing of a user's can reach an agent's parts, so the state that graphs read is seldom compared."""
+    token = _calls_for_a_check.set(100)
+    try:
+        yield
+    finally:
+        _calls_for_a_check.reset(token)
 
 
 class Compiler:
@@ -32,7 +45,6 @@ class Compiler:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self.later_kernels: list[str] = []  # of our own, which can be built while an earlier graph is
 
     def give_up(self, reason: str) -> None:
         if self.enabled:
@@ -43,8 +55,8 @@ class Compiler:
 class Captured:
     """Calls `function` on a tree of tensors, then settles the approximations that it optimized.
 
-    The first call traces it, so the function may not read Python state that changes: a trace freezes it. Inputs of
-    other shapes than the first run eagerly.
+    The first call is recorded, with the Python state that it reads, and so is any call before which that state has
+    changed. The graph is used while every recording has the same operations. Inputs of other shapes run eagerly.
     """
 
     def __init__(
@@ -52,76 +64,127 @@ class Captured:
     ) -> None:
         self._function, self._compiler = function, compiler
         self._approximations = [each for each in approximations if each.optimizer]
-        self._graph: Graph | None = None
-        self._signature: list[Any] = []
-        self._steps: list[int] = []
-        self._arrange: Any = None
-        self._is_like_examples: Any = None
+        self._compiled: _Compiled | None = None
+        self._calls = self._changes = 0
 
     @property
     def is_compiled(self) -> bool:
-        return self._graph is not None
+        return self._compiled is not None
 
     def __call__(self, inputs: Tree) -> Tree:
         for approximation in self._approximations:
             approximation.prepare()
-        if self._graph is None and self._compiler.enabled:
-            self._capture(inputs)
-        if self._graph is not None and (leaves := self._fitted(tree_leaves(inputs))):
-            outputs = self._arrange(self._graph(leaves))
-            for approximation, steps in zip(self._approximations, self._steps, strict=True):
-                approximation.unsettled_steps += steps
-        else:
-            outputs = self._function(inputs)
+        outputs = self._call(inputs)
         for approximation in self._approximations:
             approximation.advance()
         return outputs
 
-    def _fitted(self, leaves: list[Tensor]) -> list[Tensor] | None:
+    def _call(self, inputs: Tree) -> Tree:
+        compiled = self._compiled
+        if compiled is None:
+            return self._capture(inputs) if self._compiler.enabled else self._function(inputs)
+        leaves = compiled.fitted(tree_leaves(inputs))
+        if leaves is None:
+            return self._function(inputs)
+        self._calls += 1
+        if self._calls % _calls_for_a_check.get() == 0 and (change := compiled.reads.change()):
+            self._changes += 1
+            if self._changes > FREE_RECORDINGS + self._calls // CALLS_FOR_A_RECORDING:
+                self._give_up(f"it reads {change}, which keeps changing; keep that in a tensor, and change it in place")
+                return self._function(inputs)
+            return self._capture(inputs, change)
+        # A user's code may depend on something that cannot be watched, so it is checked again, ever more rarely.
+        if compiled.reads.has_users_code and self._calls.bit_count() == 1:
+            return self._capture(inputs)
+        return compiled.run(leaves)
+
+    def _capture(self, inputs: Tree, change: str = "something outside its tensors") -> Tree:
+        """A recording is a real call. If a graph can do the same, it is undone, so that every call rounds alike."""
+        for optimizer in (each.optimizer for each in self._approximations):
+            if optimizer and not isinstance(optimizer, TraceableOptimizer):
+                self._give_up(f"{type(optimizer).__name__} is not one of the optimizers in all.optim")
+                return self._function(inputs)
+        leaves = [leaf.detach().contiguous() for leaf in tree_leaves(inputs)]
+        recording = None
+        try:
+            from all.approximation.capture.recording import Recording
+
+            recording, reads = Recording(leaves), Reads(self._function)
+            with reads.watching():
+                outputs = recording.run(self._function, tree_like(inputs, leaves))
+            obstacles = reads.obstacles + recording.obstacles
+            if written := reads.change():
+                obstacles.append(f"it changes {written}, which a graph would not do again")
+            if obstacles:
+                self._give_up(obstacles[0])
+                return outputs
+            trace = recording.trace(outputs)
+            digest = trace.digest(leaves)
+            if self._compiled and digest != self._compiled.digest:
+                self._give_up(f"what it computes has changed with {change}")
+                return outputs
+            steps = [(each, each.unsettled_steps) for each in self._approximations]
+            graph = self._graph(trace, leaves)
+            self._compiled = _Compiled(graph, trace, digest, reads, leaves, outputs, steps)
+        except Exception as error:  # if it is the function's own, the eager call raises it again
+            self._give_up(_explain(error))
+        if recording:
+            recording.undo()
+        for approximation in self._approximations:
+            approximation.unsettled_steps = 0
+        return self._compiled.run(leaves) if self._compiled else self._function(inputs)
+
+    def _graph(self, trace: Trace, leaves: list[Tensor]) -> Graph:
+        if self._compiled and _addresses(trace) == _addresses(self._compiled.trace):
+            return self._compiled.graph
+        # Copies, since the compiler would take inputs that happen to share memory to do so always.
+        examples = [leaf.clone(memory_format=torch.contiguous_format) for leaf in leaves]
+        with forked_random():
+            return cuda_graph(trace, examples) if examples[0].is_cuda else inductor_graph(trace, examples)
+
+    def _give_up(self, reason: str) -> None:
+        self._compiled = None
+        self._compiler.give_up(reason)
+
+
+class _Compiled:
+    """A graph, and what must be so for it to stand in for its function."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        trace: Trace,
+        digest: str,
+        reads: Reads,
+        inputs: list[Tensor],
+        outputs: Tree,
+        steps: list[tuple[Approximation, int]],
+    ) -> None:
+        self.graph, self.trace, self.digest, self.reads = graph, trace, digest, reads
+        self._arrange, self._steps, self._signature = arranger(outputs), steps, _signature(inputs)
+        guards = torch._C._dynamo.guards.TensorGuards
+        self._is_like_inputs = guards(*inputs, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    def fitted(self, leaves: list[Tensor]) -> list[Tensor] | None:
         """The graph checks nothing itself, and would read past the end of a smaller input."""
-        if len(leaves) == len(self._signature) and self._is_like_examples(*leaves):
+        if len(leaves) == len(self._signature) and self._is_like_inputs(*leaves):
             return leaves
         return [leaf.contiguous() for leaf in leaves] if _signature(leaves) == self._signature else None
 
-    def _capture(self, inputs: Tree) -> None:
-        def flat(*leaves: Tensor) -> list[Tensor]:
-            for approximation in self._approximations:
-                approximation.unsettled_steps = 0
-            outputs = self._function(tree_like(inputs, leaves))
-            self._arrange = arranger(outputs)
-            return [output.detach() for output in tree_leaves(outputs)]
-
-        # Copies, since the compiler would take inputs that happen to share memory to do so always.
-        examples = [leaf.clone(memory_format=torch.contiguous_format) for leaf in tree_leaves(inputs)]
-        try:
-            with forked_random(), whole_sequences(Cells.apply if examples[0].is_cpu and is_supported() else None):
-                recording = Recording(flat, examples) if examples[0].is_cpu else None
-                graph = (recording and shelved_graph(recording)) or self._compile(flat, examples, recording)
-            guards: Any = torch._C._dynamo.guards.TensorGuards
-            self._is_like_examples = guards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-            self._graph, self._signature = graph, _signature(examples)
-        except Exception as error:
-            self._compiler.give_up(_explain(error))
-        finally:
-            self._steps = [approximation.unsettled_steps for approximation in self._approximations]
-            for approximation in self._approximations:
-                approximation.unsettled_steps = 0
-
-    def _compile(self, flat: Callable[..., list[Tensor]], examples: list[Tensor], recording: Recording | None) -> Graph:
-        was_collecting = gc.isenabled()
-        gc.disable()  # it would look through the compiler's many lasting objects again and again
-        try:
-            traced = trace(flat, examples)
-            if examples[0].is_cuda:
-                return cuda_graph(traced, examples)
-            return inductor_graph(traced, examples, recording, self._compiler.later_kernels)
-        finally:
-            if was_collecting:
-                gc.enable()
+    def run(self, leaves: list[Tensor]) -> Tree:
+        outputs = self._arrange(self.graph(leaves))
+        for approximation, steps in self._steps:
+            approximation.unsettled_steps += steps
+        return outputs
 
 
-def _signature(leaves: list[Tensor]) -> list[Any]:
+def _signature(leaves: list[Tensor]) -> list[tuple[torch.Size, torch.dtype]]:
     return [(leaf.shape, leaf.dtype) for leaf in leaves]
+
+
+def _addresses(trace: Trace) -> list[int]:
+    own = {each.data_ptr() for each in trace.literals} | {each.data_ptr() for _, each in trace.draws}
+    return [each.data_ptr() for each in trace.held if each.data_ptr() not in own]
 
 
 def _explain(error: Exception) -> str:

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from all.approximation.capture.tracing import Graph, Trace
+from all.approximation.capture.trace import Graph, Trace
 
 
 @torch.no_grad()
 def cuda_graph(trace: Trace, examples: list[Tensor]) -> Graph:
-    device = examples[0].device
+    device, module = examples[0].device, trace.module()
     _require_one_device(trace, device)
     # Work on a GPU other than the stream's would be run and not recorded, which leaves an empty graph.
     with torch.cuda.device(device):
@@ -16,9 +16,9 @@ def cuda_graph(trace: Trace, examples: list[Tensor]) -> Graph:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # where recording fails, `torch.cuda.graph` does not give the stream back
             # Libraries choose their kernels on first use, which must not be while recording. Copies spare the weights.
-            trace.module(*examples, *[tensor.clone() for tensor in trace.held])
+            module(*examples, *[tensor.clone() for tensor in trace.held])
             with torch.cuda.graph(graph, stream=stream):
-                outputs = trace.module(*examples, *trace.held)
+                outputs = module(*examples, *trace.held)
         torch.cuda.current_stream().wait_stream(stream)
     return _Replay(graph, examples, trace.held, outputs)
 
@@ -41,7 +41,7 @@ class _Replay:
 
 def _require_one_device(trace: Trace, device: torch.device) -> None:
     """Torch lets a number in main memory take part in a GPU's arithmetic, but a graph would freeze its first value."""
-    places = [tensor.device for tensor in trace.held] + [node.kwargs.get("device") for node in trace.module.graph.nodes]
+    places = [tensor.device for tensor in trace.held] + [node.kwargs.get("device") for node in trace.graph.nodes]
     for place in places:
         if isinstance(place, torch.device) and place.type != device.type:
             raise NotImplementedError(f"a graph on {device} cannot hold a tensor that is on {place}")

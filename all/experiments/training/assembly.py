@@ -5,7 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import nn
+
+from all.approximation.capture import without_users_code
+from all.core import Agent
 from all.core.devices import running_on
+from all.core.imports import is_users
 from all.core.ranks import torchrun_ranks
 from all.core.saving import find
 from all.environments.source import Source
@@ -71,6 +76,10 @@ def assemble(
         resources.enter_context(sharing_cores(learner, environment))
     holdout = Holdout(preset) if settings.holdout else None
     trainer = trainer_type(preset, learner, source, interaction, holdout)
+    has_callback = options.on_episode or options.on_evaluation or options.on_checkpoint
+    parts = [part for part in find(trainer.root, object) if isinstance(part, (Agent, Extension, nn.Module))]
+    if not (has_callback or any(is_users(type(part)) for part in parts)):
+        resources.enter_context(without_users_code())
 
     # How its policies are scored.
     selection = Selection(trainer)

@@ -1,7 +1,7 @@
 """Sharing cores with other programs. Torch's threads spin while they wait for each other, which is fastest on free
 cores. On busy ones they spin away the turn that the awaited thread needs, and two runs slow each other a hundredfold.
 
-GNU OpenMP all but stops spinning while it has more threads than there are cores. So a run whose cores are crowded keeps
+GNU OpenMP all but stops spinning while it has more threads than there are cores. So a run whose cores are busy keeps
 a team of idle threads. The work is divided as before, and results are the same to the bit.
 """
 
@@ -16,7 +16,7 @@ from threading import Event, Thread, get_native_id
 import torch
 
 PERIOD = 0.25  # seconds
-CROWDED, FREE = 0.25, 0.1  # shares of the time that the run's thread is ready, but has no core
+BUSY, FREE = 0.25, 0.1  # shares of the time that the run's thread is ready, but has no core
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _watch(statistics: Path, done: Event) -> None:
             pass
 
     while not done.is_set():
-        if kept_waiting() > CROWDED:
+        if kept_waiting() > BUSY:
             keeper = Thread(target=keep_a_team_until_free, daemon=True)
             keeper.start()
             keeper.join()

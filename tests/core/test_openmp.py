@@ -38,7 +38,7 @@ def comes_true(condition, pause):
     return condition()
 
 
-def test_a_crowded_run_has_more_openmp_threads_than_cores_until_it_is_free_and_sums_the_same():
+def test_a_run_on_busy_cores_has_more_openmp_threads_than_cores_until_it_is_free_and_sums_the_same():
     values = torch.randn(1 << 20, generator=torch.Generator().manual_seed(0))
     with torch_for_run(2, seed=0):
         free, before = values.sum(), threads()
