@@ -12,7 +12,7 @@ from all.drivers.learner import Learner
 from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.players import Player
 from all.experiments.launch import configured, resume_run, start
-from all.experiments.offline.estimation import Estimation, estimate, read_for
+from all.experiments.offline.estimation import Estimation, estimate, read_for, seen_by
 from all.experiments.offline.verdict import Estimate
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.curves import learning_curve, save_figure
@@ -160,7 +160,7 @@ class Run:
         preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._objects})
         data = read_for(preset, self.config["env"], dataset, columns)
         with torch_for_run(preset.run.threads, seed):
-            return estimate(preset, learner, data, wanted, seed, quiet)
+            return estimate(preset, learner, data, wanted, seed, quiet, seen_by(self._folder.seen, preset, self.config))
 
     def export(
         self,

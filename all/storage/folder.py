@@ -31,6 +31,7 @@ class RunFolder:
         self.episodes, self.evaluations = self.path / "episodes.csv", self.path / "evaluations.csv"
         self.policy, self.best = self.path / "policy.safetensors", self.path / "best.safetensors"
         self.estimates = self.path / "estimates.csv"
+        self.seen = self.path / "seen.safetensors"
         self.checkpoint = self.path / "checkpoint"
 
     @classmethod

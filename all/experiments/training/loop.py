@@ -8,6 +8,7 @@ from typing import Any
 from all.core import Interrupted, RunError
 from all.core.errors import SimulatorFault
 from all.environments.stalls import Stalled
+from all.experiments.offline.seen import write_seen
 from all.experiments.reporting.journal import Journal
 from all.experiments.training.assembly import Parts
 from all.experiments.training.checkpoints import Checkpoints
@@ -40,6 +41,7 @@ class Loop:
         record = {"masked": False, **record, **trainer.found}
         try:
             write_record(self._folder.config, record, is_own)
+            write_seen(self._folder.seen, trainer.seen)
             journal.open(trainer.position, record, quiet)
             try:
                 self._introduce()

@@ -15,9 +15,11 @@ from all.experiments.inheritance import inherit
 from all.experiments.interaction import Episode, Interaction
 from all.experiments.offline.holdout import Holdout
 from all.experiments.offline.logged import fill
+from all.experiments.offline.seen import Seen, read_seen, remember
 from all.experiments.offline.training_data import training_data
 from all.experiments.training.callbacks import Curriculum
 from all.presets.run_preset import RunPreset
+from all.storage.folder import RunFolder
 from all.storage.policy_file import loose_tensors, restore_loose_tensors
 from all.storage.record import UNRECORDED
 
@@ -49,6 +51,7 @@ class Trainer:
         self.root: Stateful = interaction or _AgentAlone(learner)  # of all that a checkpoint has of the agent
         self.notes: list[str] = []  # to tell when training starts
         self.found: dict[str, Any] = {}  # what `begin` adds to the run's record
+        self.seen: list[Seen] = []  # the logs that `begin` finds the policy learns from
         self.has_begun = False
         self.longest_logged = 0
         self.followers_signal: int | None = None  # a stop signal that another rank has received
@@ -79,6 +82,7 @@ class Trainer:
         self.notes += self.preset.notes
         if settings.init:
             self.notes.append(inherit(self.learner, self.preset, settings.init))
+            self.seen += read_seen(RunFolder(settings.init).seen)
         if settings.dataset is not None:
             self._fill(dataset)
         if self.environment:
@@ -124,6 +128,7 @@ class Trainer:
         spaces = preset.observation_space, preset.action_space
         dataset = training_data(preset.run, spaces, limit, self.learner.info_keys, dataset)
         fill(self.learner, preset, holdout.split(dataset) if holdout else dataset)
+        self.seen.append(remember(dataset, holdout.used if holdout else None))
         self.found["masked"] = "action_mask" in dataset.extras
         ends = np.flatnonzero(dataset.done)
         if len(ends) > 1:
