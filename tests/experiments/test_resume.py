@@ -168,7 +168,7 @@ def test_stored_runs_of_every_format_version_open_and_resume(name, tmp_path):
     run = Run(shutil.copytree(STORED / name, tmp_path / name))
     expected = json.loads((run.path / "expected.json").read_text())
     policy = load(run.path, player=expected.get("player"))
-    close(policy.predict(expected["observations"])[0], expected["actions"], 1e-5)
+    close(policy.predict(expected["observations"], deterministic=True)[0], expected["actions"], 1e-5)
     episodes, updates = run.episodes, run.summary["updates"]
     summary = run.resume(quiet=True).summary
     assert summary["finished"]

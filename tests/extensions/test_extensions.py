@@ -1,5 +1,8 @@
 """The moments of an extension, with both drivers, and the extensions that follow episodes."""
 
+import shutil
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -240,3 +243,16 @@ def test_a_limit_charges_each_step_of_a_return():
     limit = learner.extensions[0].limits["wear"]
     limit.multiplier, unit = 3.0, limit.scaler.unit
     assert learner.sample(1).rewards.item() == pytest.approx((1 - 3 * 4 / unit) / 4 + 0.5 * (1 - 3 * 8 / unit) / 4)
+
+
+def test_a_curious_replay_agent_of_format_2_keeps_its_first_visits(tmp_path):
+    run, seen = Run(shutil.copytree(Path(__file__).parent / "stored" / "v2-dqn-curious", tmp_path / "run")), []
+
+    run.resume(quiet=True, on_episode=lambda event: seen.append(event.agent.memory))
+    (memory, *_), visited = seen, set()
+    rows = memory.window(np.zeros(1, int), np.ones(1)).resized(80)  # about half were stored by that release
+    flags = rows["is_new"][0].tolist()
+    for place, done, is_new in zip(rows["observation"][0].tolist(), rows["done"][0].tolist(), flags, strict=True):
+        assert is_new == (place not in visited)
+        visited = set() if done else visited | {place}
+    assert 0.2 < np.mean(flags) < 0.8
