@@ -76,6 +76,12 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return (self.log_deviation + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
 
+    def given(self, z: Tensor, share: Tensor) -> "Gaussian":
+        """The distribution of μ + σ·(√w·z + √(1 − w)·ε) once z is known, where w is `share`. Its `mode` stays μ."""
+        rest = Gaussian(self.mean + self.stddev * share.sqrt() * z, self.log_deviation + (1 - share).log() / 2)
+        rest.mode = self.mode
+        return rest
+
 
 def squashed_draw(mean: Tensor, log_deviation: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """A Gaussian draw u, and the log-density of tanh(u) (arXiv 1812.05905, appendix C)."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from all.approximation import Approximation
 from all.core import State, Stateful
 from all.optim import LinearScheduler
-from all.policies.held import NOISE
+from all.policies.held import NOISE, ROLLOUT_NOISE
 from all.policies.selectors import EpsilonGreedy, best_legal
 
 
@@ -34,7 +34,8 @@ class GreedyPolicy(Stateful):
         """As `sample`, from values that are already at hand."""
         if values.shape[-1] != self.num_actions:
             raise ValueError(f"expected values of {self.num_actions} actions, but q gave shape {tuple(values.shape)}")
-        return self.selector.select(values, states.get("action_mask"), states.get(NOISE))
+        noise = states.get(NOISE, states.get(ROLLOUT_NOISE))  # learning values needs no likelihoods
+        return self.selector.select(values, states.get("action_mask"), noise)
 
     def __call__(self, states: State) -> Any:
         """As `sample`, but a lone state gives an `int`, and the action does not depend on the state's `mask`."""

@@ -1,4 +1,11 @@
-"""Temporally correlated exploration noise. Fresh noise at every step cancels itself out, and never gets far."""
+"""Temporally correlated exploration noise. Fresh noise at every step cancels itself out, and never gets far.
+
+An agent that learns from replay acts on states with `NOISE`, and its policy makes the whole action from those draws.
+
+A policy gradient cannot do that. It needs each action's likelihood given all that came before, and a held draw
+repeats what came before. So a rollout's states have `ROLLOUT_NOISE` and `HOLDING` instead, in acting and in updates
+alike. Given those, a Gaussian policy is another Gaussian, whose likelihood is exact. A softmax policy ignores them.
+"""
 
 import math
 
@@ -9,7 +16,8 @@ from torch import Tensor
 from all.core import Stateful
 from all.policies.layout import ActionLayout
 
-NOISE = "exploration_noise"  # the field of a state that is acted on
+NOISE, ROLLOUT_NOISE, HOLDING = "exploration_noise", "rollout_noise", "is_holding_noise"  # fields of states
+HELD_VARIANCE = 0.5  # the share of a Gaussian's that a rollout holds; the gradient comes from the rest
 STEPS_HELD, STEPS_PER_SPELL = 16, 250  # on average
 
 
@@ -18,7 +26,7 @@ class HeldNoise(Stateful):
 
     Time passes in spells, which also end with the episode. In `share` of them draws are held for some steps, and in the
     others they are fresh at every step. Each step's draws are uniform either way, so an action made from them has the
-    policy's own distribution, and its likelihood keeps its form (as in arXiv 2312.11091 and 2006.01782).
+    policy's own distribution (as in arXiv 2312.11091 and 2006.01782).
     """
 
     saved = ("values", "_holds", "_ended")
@@ -35,6 +43,10 @@ class HeldNoise(Stateful):
         keeps = self._holds & ~starts & (draws[:, 2] >= 1 / STEPS_HELD)
         self.values = np.where(keeps[:, None], self.values, draws[:, 3:])
         return torch.from_numpy(self.values)
+
+    def draw_for_rollout(self, done: Tensor) -> dict[str, Tensor]:
+        """Fields to add to a row's states, both to act on and to store."""
+        return {ROLLOUT_NOISE: self.draw(done), HOLDING: torch.from_numpy(self._holds)}
 
 
 def normal(noise: Tensor | None, like: Tensor) -> Tensor:

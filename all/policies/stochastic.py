@@ -13,7 +13,7 @@ from all.core.tree import Tree
 from all.nn import RLNetwork
 from all.nn.layers import ActionRange
 from all.policies.distributions import Categorical, Factored, Gaussian
-from all.policies.held import NOISE
+from all.policies.held import HELD_VARIANCE, HOLDING, NOISE, ROLLOUT_NOISE, normal
 from all.policies.layout import ActionLayout
 
 
@@ -64,7 +64,10 @@ class _Gaussian(RLNetwork):
     def gaussian(self, outputs: Tensor, state: State) -> Gaussian:
         offsets, log_variances = outputs.chunk(2, -1)
         log_deviations = log_variances / 2 + self.range.half_width.clamp(min=1e-8).log()
-        return Gaussian(self.range.centre + offsets, log_deviations, state.get(NOISE))
+        gaussian = Gaussian(self.range.centre + offsets, log_deviations, state.get(NOISE))
+        if ROLLOUT_NOISE in state:
+            return gaussian.given(normal(state[ROLLOUT_NOISE], offsets), HELD_VARIANCE * state[HOLDING].unsqueeze(-1))
+        return gaussian
 
 
 class _Factored(_Gaussian):
