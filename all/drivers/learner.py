@@ -72,7 +72,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         )
         reward_scale: float = setting(1.0, "factor on rewards, after --reward-scaler", above=0)
         held_noise: float = setting(
-            0.0, "share of the time in which exploration noise is held for several steps", at_least=0, at_most=1
+            0.0,
+            "share of the time in which exploration noise is held for several steps; "
+            "policy gradients hold half the variance of continuous actions, and no discrete choice",
+            at_least=0,
+            at_most=1,
         )
         eval_exploration: float = setting(0.0, "probability of a random action in evaluation", at_least=0, at_most=1)
 
@@ -263,7 +267,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _cut(self, states: StateArray) -> Tree:
         """Every part that follows episodes has a `cut`."""
-        actions = self._decide(states, self._info.read(states))["actions"]
+        actions = self._decide(states, self._info.read(states) | self._draw_noise(states))["actions"]
         for part in (*vars(self).values(), *self.extensions):
             if callable(getattr(type(part), "cut", None)):
                 part.cut()
@@ -289,10 +293,12 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._follow_config()
         self._captured_decide = Captured(partial(self._with_tensors, self._decide_from_inputs), self._compiler)
 
-    def _decide(self, states: StateArray, info: dict[str, Tensor]) -> dict[str, Tree]:
+    def _draw_noise(self, states: StateArray) -> dict[str, Tensor]:
+        return {NOISE: self.held_noise.draw(states.done)} if self.held_noise else {}
+
+    def _decide(self, states: StateArray, fields: dict[str, Tensor]) -> dict[str, Tree]:
         """With a core, `recall.advance` must follow, once the actions are final."""
-        noise = {NOISE: self.held_noise.draw(states.done)} if self.held_noise else {}
-        inputs = self._transfer.up(network_inputs(states) | info | noise)
+        inputs = self._transfer.up(network_inputs(states) | fields)
         if self.recall:
             inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
             choice, self.recall.after = self._captured_decide(inputs)

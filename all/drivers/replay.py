@@ -204,7 +204,7 @@ class ReplayAgent(Learner):
         return bool(stored.all()) and int(stored.sum()) >= self._start_size
 
     def _choose(self, states: StateArray, info: dict[str, Tree]) -> dict[str, Tree]:
-        choice = self._decide(states, info)
+        choice = self._decide(states, info | self._draw_noise(states))
         held = torch.from_numpy(self.held_noise.values) if self.held_noise else None
         if (led := self._lead(states)) is not None:
             choice["actions"] = led

@@ -155,8 +155,14 @@ class RolloutAgent(Learner):
         self._count(states)
         return choice["actions"]
 
+    def _draw_noise(self, states: StateArray) -> dict[str, torch.Tensor]:
+        return self.held_noise.draw_for_rollout(states.done) if self.held_noise else {}
+
     def _add_row(self, states: StateArray, info: dict[str, Tree], stored: dict[str, Tree]) -> dict[str, Tree]:
-        choice = self._decide(states, info)
+        noise = self._draw_noise(states)
+        choice = self._decide(states, info | noise)
+        if self.held_noise and self.held_noise.is_stored:
+            stored = stored | noise
         self.memory.append(states, **choice, info=stored)
         if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
             self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))

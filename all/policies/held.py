@@ -29,11 +29,12 @@ class HeldNoise(Stateful):
     policy's own distribution (as in arXiv 2312.11091 and 2006.01782).
     """
 
-    saved = ("values", "_holds", "_ended")
+    saved = ("values", "_holds", "_ended", "is_stored")
 
     def __init__(self, layout: ActionLayout, share: float) -> None:
         self._size, self._share = sum(layout.choices) + 1 + layout.size, share
         self.values, self._holds, self._ended = np.zeros((), np.float32), np.zeros((), bool), np.ones((), bool)
+        self.is_stored = True  # by rollouts; a run that began without storing it resumes as it began
 
     def draw(self, done: Tensor) -> Tensor:
         """For a row with these flags."""
@@ -45,7 +46,9 @@ class HeldNoise(Stateful):
         return torch.from_numpy(self.values)
 
     def draw_for_rollout(self, done: Tensor) -> dict[str, Tensor]:
-        """Fields to add to a row's states, both to act on and to store."""
+        """Fields to add to a row's states."""
+        if not self.is_stored:
+            return {NOISE: self.draw(done)}
         return {ROLLOUT_NOISE: self.draw(done), HOLDING: torch.from_numpy(self._holds)}
 
 

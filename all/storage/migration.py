@@ -122,6 +122,8 @@ def _with_extensions(agent: dict[str, Any]) -> dict[str, Any]:
     changed = {"discount_factor": extensions["horizon"].pop("discount_factor")} if "horizon" in extensions else {}
     if "prefetcher" in agent and "curiosity" in extensions:  # what was drawn ahead has no bonus
         agent["prefetcher"]["waiting"] = []
+    if isinstance(agent.get("held_noise"), dict):  # rollouts did not keep it, so likelihoods were not given it
+        agent["held_noise"]["is_stored"] = False
     if "is_new" in (rollout := agent.get("memory", {}).get("rows") or {}):
         rollout["states"]["is_new"] = rollout.pop("is_new")
     return {**agent, "extensions": extensions, "changed_settings": changed}
