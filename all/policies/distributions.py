@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
 
 import torch
 from torch import Tensor, distributions
@@ -99,19 +99,22 @@ class Factored:
         self.layout, self.controls, self.gaussian = layout, controls, gaussian
 
     def sample(self) -> Tree:
-        return self._join([control.sample() for control in self.controls], self.gaussian and self.gaussian.sample())
+        indices = [control.sample() for control in self.controls]
+        return self._join(indices, self.gaussian.sample() if self.gaussian else None)
 
     @property
     def mode(self) -> Tree:
-        return self._join([control.mode for control in self.controls], self.gaussian and self.gaussian.mode)
+        return self._join([control.mode for control in self.controls], self.gaussian.mode if self.gaussian else None)
 
-    def log_prob(self, actions: Tree) -> Any:
+    def log_prob(self, actions: Tree) -> Tensor:
         indices, values = self.layout.split(actions)
-        discrete = sum(control.log_prob(indices[..., i]) for i, control in enumerate(self.controls))
-        return discrete + self.gaussian.log_prob(values) if self.gaussian else discrete
+        terms = [control.log_prob(indices[..., i]) for i, control in enumerate(self.controls)]
+        if self.gaussian:
+            terms.append(self.gaussian.log_prob(values))
+        return reduce(torch.add, terms)
 
-    def entropy(self) -> Any:
-        return sum(part.entropy() for part in (*self.controls, self.gaussian) if part)
+    def entropy(self) -> Tensor:
+        return reduce(torch.add, [part.entropy() for part in (*self.controls, self.gaussian) if part])
 
-    def _join(self, indices: list[Tensor], values: Any) -> Tree:
+    def _join(self, indices: list[Tensor], values: Tensor | None) -> Tree:
         return self.layout.join(torch.stack(indices, -1) if indices else None, values)

@@ -74,6 +74,9 @@ class SquashedGaussian:
         return self.range(draws.tanh())
 
 
+Drawn = ClippedGaussian | SquashedGaussian
+
+
 class DrawingPolicy(Approximation):
     """Calls give a `distribution`. The model gives D means, then D log-variances for a `ClippedGaussian`, or D
     log standard deviations for a `SquashedGaussian`.
@@ -82,7 +85,7 @@ class DrawingPolicy(Approximation):
     default_name = "policy"
 
     def __init__(
-        self, model: nn.Module, optimizer: Optimizer | None, space: Box, distribution: type, **options: Any
+        self, model: nn.Module, optimizer: Optimizer | None, space: Box, distribution: type[Drawn], **options: Any
     ) -> None:
         self.space, self.size = space, int(np.prod(space.shape))
         super().__init__(_Distribution(model, space, distribution), optimizer, **options)
@@ -98,9 +101,9 @@ class DrawingPolicy(Approximation):
 
 
 class _Distribution(RLNetwork):
-    def __init__(self, model: nn.Module, space: Box, distribution: type) -> None:
+    def __init__(self, model: nn.Module, space: Box, distribution: type[Drawn]) -> None:
         super().__init__(model)
         self.range, self.distribution = ActionRange(space), distribution
 
-    def forward(self, state: State) -> Any:
+    def forward(self, state: State) -> Drawn:
         return self.distribution(self.outputs(state), self.range)

@@ -51,7 +51,7 @@ class ActionVAE(Approximation):
 
     def loss(self, states: State, actions: Tensor) -> Tensor:
         """Squared error + β·KL(posterior ‖ N(0, 1)) in each row, each averaged over its dimensions."""
-        parts, actions = self.model.parts, self.model.range.inverse(actions)
+        parts, actions = self.model.model, self.model.range.inverse(actions)
         features = parts.encoder(self.model.inputs(states))
         means, log_deviations = parts.posterior(beside(features, actions)).chunk(2, -1)
         log_deviations = log_deviations.clamp(*LOG_DEVIATION_RANGE)
@@ -78,17 +78,15 @@ class Perturbation(Approximation):
 
 
 class _Generator(RLNetwork):
+    model: Autoencoder
+
     def __init__(self, model: Autoencoder, space: Box) -> None:
         super().__init__(model)
         self.range = ActionRange(space)
 
-    @property
-    def parts(self) -> Any:
-        return self.model
-
     def forward(self, state: State, latents: Any = None, squash: bool = True) -> Tensor:
-        features = self.parts.encoder(self.inputs(state))
-        outputs = self.parts.decoder(beside(features, latents)).unflatten(0, (-1, latents.shape[1]))
+        features = self.model.encoder(self.inputs(state))
+        outputs = self.model.decoder(beside(features, latents)).unflatten(0, (-1, latents.shape[1]))
         return self.range(outputs.tanh()) if squash else outputs
 
 

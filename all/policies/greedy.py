@@ -1,27 +1,25 @@
-from typing import Any
-
 from torch import Tensor
 
 from all.approximation import Approximation
 from all.core import State, Stateful
 from all.optim import LinearScheduler
 from all.policies.held import NOISE, ROLLOUT_NOISE
-from all.policies.selectors import EpsilonGreedy, best_legal
+from all.policies.selectors import Epsilon, EpsilonGreedy, best_legal
 
 
 class GreedyPolicy(Stateful):
     """ε-greedy over the values of `q`. `epsilon` is anything that `EpsilonGreedy` takes."""
 
-    def __init__(self, q: Approximation, num_actions: int, epsilon: Any = 0.0) -> None:
+    def __init__(self, q: Approximation, num_actions: int, epsilon: Epsilon = 0.0) -> None:
         self.q, self.num_actions = q, num_actions
         self.selector = EpsilonGreedy(epsilon)
 
     @property
-    def epsilon(self) -> Any:
+    def epsilon(self) -> float | LinearScheduler | Tensor:
         return self.selector.epsilon
 
     @epsilon.setter
-    def epsilon(self, epsilon: Any) -> None:
+    def epsilon(self, epsilon: Epsilon) -> None:
         self.selector = EpsilonGreedy(epsilon)
 
     def sample(self, states: State) -> Tensor:
@@ -37,7 +35,7 @@ class GreedyPolicy(Stateful):
         noise = states.get(NOISE, states.get(ROLLOUT_NOISE))  # learning values needs no likelihoods
         return self.selector.select(values, states.get("action_mask"), noise)
 
-    def __call__(self, states: State) -> Any:
+    def __call__(self, states: State) -> Tensor | int:
         """As `sample`, but a lone state gives an `int`, and the action does not depend on the state's `mask`."""
         actions = self.sample(states.update("mask", 1.0))
         if not states.shape:
@@ -46,7 +44,7 @@ class GreedyPolicy(Stateful):
 
     no_grad = __call__
 
-    def eval(self, states: State) -> Any:
+    def eval(self, states: State) -> Tensor | int:
         actions = self.best(states.update("mask", 1.0))
         return actions if states.shape else int(actions)
 

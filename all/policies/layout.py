@@ -43,14 +43,18 @@ class ActionLayout:
 
     def split(self, actions: Tree) -> tuple[Any, Any]:
         """The inverse of `join`."""
-        parts: dict[bool, list[Tensor]] = {False: [], True: []}
+        indices: list[Tensor] = []
+        values: list[Tensor] = []
 
-        def collect(leaf: Any, part: Tensor) -> None:
-            parts[isinstance(leaf, Box)].append(part.reshape(*part.shape[: part.ndim - len(leaf.shape)], -1))
+        def collect(leaf: Space, part: Tensor) -> None:
+            flat = part.reshape(*part.shape[: part.ndim - len(leaf.shape or ())], -1)
+            if isinstance(leaf, Box):
+                values.append(flat)
+            else:
+                indices.append(flat)
 
         tree_map(collect, self._tree, actions)
-        indices, values = (torch.cat(parts[is_box], -1) if parts[is_box] else None for is_box in (False, True))
-        return indices, values
+        return torch.cat(indices, -1) if indices else None, torch.cat(values, -1) if values else None
 
     def random(self, n: int, mask: Tensor | None = None, noise: Tensor | None = None) -> Tree:
         """`n` uniformly drawn legal actions. Unbounded values are drawn within ±1. `noise` is `HeldNoise`'s."""

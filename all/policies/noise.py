@@ -21,7 +21,7 @@ class Noise(Stateful):
     def __call__(self, actions: Tree, states: State | None = None) -> Tree:
         raise NotImplementedError
 
-    def reset(self, done: Any = True) -> None:
+    def reset(self, done: Tensor | bool = True) -> None:
         """Forget the past in the environments whose episode is `done`."""
 
     def cut(self) -> None:
@@ -48,7 +48,7 @@ class Persistence(Noise):
         self.previous = previous.where(repeats, actions)
         return self.previous
 
-    def reset(self, done: Any = True) -> None:
+    def reset(self, done: Tensor | bool = True) -> None:
         self.previous = self.previous.masked_fill(torch.as_tensor(done), -1)
 
 
@@ -92,5 +92,5 @@ class OUNoise(GaussianNoise):
         self.state = (1 - self.theta) * self.state + super().draw(like)
         return self.state
 
-    def reset(self, done: Any = True) -> None:
+    def reset(self, done: Tensor | bool = True) -> None:
         self.state = self.state * ~torch.as_tensor(done, device=self.state.device).unsqueeze(-1)

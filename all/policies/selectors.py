@@ -4,10 +4,11 @@ Calling a selector checks the mask. `select` does not, so that it can be capture
 Its `noise` stands in for fresh uniform draws.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from all.core import State, Stateful
@@ -15,6 +16,8 @@ from all.optim import LinearScheduler
 
 # Its exponential is exactly 0. It is finite, so that 0 · log 0 is 0 and gradients stay numbers.
 ILLEGAL = -1e30
+
+Epsilon = float | LinearScheduler | Tensor | Sequence[float] | Mapping[int, float]
 
 
 def masked(logits: Tensor, mask: Tensor | None) -> Tensor:
@@ -31,7 +34,7 @@ class Selector(Stateful):
 
     needs = 1  # legal actions in each row
 
-    def __call__(self, logits: Tensor, mask: Any = None) -> Tensor:
+    def __call__(self, logits: Tensor, mask: Tensor | ArrayLike | None = None) -> Tensor:
         mask = None if mask is None else torch.as_tensor(mask, device=logits.device).bool().expand_as(logits)
         legal = (torch.ones_like(logits) if mask is None else mask).sum(-1).flatten()
         if (legal < self.needs).any():
@@ -66,7 +69,7 @@ class EpsilonGreedy(Selector):
     `epsilon` is a number, a schedule, or one number for each environment, as a sequence or a mapping by index.
     """
 
-    def __init__(self, epsilon: Any, selector: Selector | None = None) -> None:
+    def __init__(self, epsilon: Epsilon, selector: Selector | None = None) -> None:
         if isinstance(epsilon, Mapping):
             epsilon = [epsilon[index] for index in range(len(epsilon))]
         self.epsilon = epsilon if isinstance(epsilon, (LinearScheduler, int, float)) else torch.as_tensor(epsilon)
@@ -110,7 +113,7 @@ class Hybrid(Stateful):
         self.types, self.arguments = types, arguments or Normal(deterministic=True)
 
     def __call__(
-        self, logits: Tensor, mean: Tensor, deviation: Tensor | None = None, mask: Any = None
+        self, logits: Tensor, mean: Tensor, deviation: Tensor | None = None, mask: Tensor | ArrayLike | None = None
     ) -> dict[str, Any]:
         action = {"type": self.types(logits, mask), "arguments": self.arguments(mean, deviation)}
         return {"action": action, "logits": logits, "mean": mean, "deviation": deviation}

@@ -88,7 +88,7 @@ class _TanhGaussian(RLNetwork):
     def forward(self, state: State, deterministic: bool = False) -> Any:
         return self.draw(self.outputs(state), state, deterministic)
 
-    def draw(self, outputs: Tensor, state: State, deterministic: bool) -> tuple[Tensor, Any]:
+    def draw(self, outputs: Tensor, state: State, deterministic: bool) -> tuple[Tensor, Tensor | None]:
         means, log_deviations = outputs.split(outputs.shape[-1] // 2, -1)
         if deterministic:
             return self.bound(means), None

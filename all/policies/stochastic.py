@@ -1,5 +1,6 @@
 """Policies that give a distribution, with `sample`, `log_prob`, `entropy` and `mode`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gymnasium import Space
@@ -58,7 +59,7 @@ class _Gaussian(RLNetwork):
         super().__init__(model)
         self.range = ActionRange(space)
 
-    def forward(self, state: State) -> Any:
+    def forward(self, state: State) -> Gaussian | Factored:
         return self.gaussian(self.outputs(state), state)
 
     def gaussian(self, outputs: Tensor, state: State) -> Gaussian:
@@ -76,11 +77,13 @@ class _Factored(_Gaussian):
         self.layout = layout
 
     def forward(self, state: State) -> Factored:
-        choices, mask = self.layout.choices, state.get("action_mask")
-        *logits, rest = self.outputs(state).split([*choices, 2 * self.layout.size], -1)
-        masks = [None] * len(choices) if mask is None else mask.split(choices, -1)
-        noises = (
-            state[NOISE][:, : sum(choices)].split(choices, -1) if choices and NOISE in state else [None] * len(choices)
-        )
+        *logits, rest = self.outputs(state).split([*self.layout.choices, 2 * self.layout.size], -1)
+        masks, noises = self._by_control(state.get("action_mask")), self._by_control(state.get(NOISE))
         controls = [Categorical(*control) for control in zip(logits, masks, noises, strict=True)]
         return Factored(self.layout, controls, self.gaussian(rest, state) if self.layout.size else None)
+
+    def _by_control(self, columns: Tensor | None) -> Sequence[Tensor | None]:
+        choices = self.layout.choices
+        if columns is None or not choices:
+            return [None] * len(choices)
+        return columns[..., : sum(choices)].split(choices, -1)
