@@ -17,7 +17,6 @@ from all.approximation.capture.cpu import inductor_graph
 from all.approximation.capture.cuda import cuda_graph
 from all.approximation.capture.reads import Reads, has_undeclared_code
 from all.approximation.capture.trace import Graph, Trace
-from all.core.random import forked_random
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
 from all.optim.optimizers import TraceableOptimizer
 
@@ -100,11 +99,10 @@ class Captured:
 
     def _capture(self, inputs: Tree, change: str = "something outside its tensors") -> Tree:
         """A recording is a real call. If a graph can do the same, it is undone, so that every call rounds alike."""
-        for optimizer in (each.optimizer for each in self._approximations):
-            if optimizer and not isinstance(optimizer, TraceableOptimizer):
-                self._give_up(f"{type(optimizer).__name__} is not one of the optimizers in all.optim")
-                return self._function(inputs)
         leaves = [leaf.detach().contiguous() for leaf in tree_leaves(inputs)]
+        if reason := self._refusal(leaves[0].device):
+            self._give_up(reason)
+            return self._function(inputs)
         recording = None
         try:
             from all.approximation.capture.recording import Recording
@@ -134,13 +132,18 @@ class Captured:
             approximation.unsettled_steps = 0
         return self._compiled.run(leaves) if self._compiled else self._function(inputs)
 
+    def _refusal(self, device: torch.device) -> str | None:
+        for optimizer in (each.optimizer for each in self._approximations):
+            if optimizer and not isinstance(optimizer, TraceableOptimizer):
+                return f"{type(optimizer).__name__} is not one of the optimizers in all.optim"
+        return None if device.type in ("cpu", "cuda") else f"updates are not compiled on {device.type}"
+
     def _graph(self, trace: Trace, leaves: list[Tensor]) -> Graph:
         if self._compiled and _addresses(trace) == _addresses(self._compiled.trace):
             return self._compiled.graph
         # Copies, since the compiler would take inputs that happen to share memory to do so always.
         examples = [leaf.clone(memory_format=torch.contiguous_format) for leaf in leaves]
-        with forked_random():
-            return cuda_graph(trace, examples) if examples[0].is_cuda else inductor_graph(trace, examples)
+        return cuda_graph(trace, examples) if examples[0].is_cuda else inductor_graph(trace, examples)
 
     def _give_up(self, reason: str) -> None:
         self._compiled = None

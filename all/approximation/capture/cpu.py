@@ -17,6 +17,7 @@ from torch import Tensor
 
 from all.approximation.capture.replay import replayed_graph
 from all.approximation.capture.trace import Graph, Trace
+from all.core.random import forked_random
 
 MOST_OPERATIONS = 3_000  # a longer trace, such as an LSTM's over a sequence, would take minutes to compile
 MOST_KEPT = 200
@@ -34,8 +35,6 @@ _OPTIONS = {
 
 
 def inductor_graph(trace: Trace, examples: list[Tensor]) -> Graph:
-    if not examples[0].is_cpu:
-        raise NotImplementedError(f"updates are not compiled on {examples[0].device.type}")
     if len(trace.graph.nodes) > MOST_OPERATIONS:
         return replayed_graph(trace)
     native = _kept_or_built(trace, examples)
@@ -57,7 +56,7 @@ def _kept_or_built(trace: Trace, examples: list[Tensor]) -> Graph:
         with suppress(RuntimeError):  # whatever is wrong with it, building it again puts it right
             return _load(kept)
     # In a folder of its own, since inductor's cache does not tell one machine's code from another's.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, forked_random():
         built = _build(trace, examples, Path(folder))
         native = _load(built)
         with suppress(OSError):  # the next run then compiles again

@@ -10,7 +10,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from all.approximation.capture.trace import Trace, is_random
-from all.core.random import random_state, set_random_state
 from all.core.tree import Tree, tree_leaves
 
 aten = torch.ops.aten
@@ -30,7 +29,10 @@ class Recording(TorchDispatchMode):
         self._places: dict[object, fx.Node] = {}  # by its place in memory, which a tensor and its `data` share
         self._seen: list[Tensor] = []  # kept alive, so that no id comes twice
         self._originals: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
-        self._random = random_state()
+        # Only torch's generators: a simulator may be drawing from NumPy's meanwhile, on another thread.
+        gpus = {tensor.device.index for tensor in inputs if tensor.is_cuda}
+        generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
+        self._generators = [(generator, generator.get_state()) for generator in generators]
         self._last_input: fx.Node | None = None
         for number, tensor in enumerate(inputs):
             self._nodes[id(tensor)] = self._placeholder(f"input_{number}")
@@ -44,7 +46,8 @@ class Recording(TorchDispatchMode):
     def undo(self) -> None:
         for storage, original in reversed(self._originals):
             storage.copy_(original)
-        set_random_state(self._random)
+        for generator, state in self._generators:
+            generator.set_state(state)
 
     def trace(self, outputs: Tree) -> Trace:
         graph = self._trace.graph
