@@ -40,7 +40,7 @@ class Approximation(Stateful):
         name: str | None = None,
         scheduler: Any = None,
         target: TargetNetwork | None = None,
-        projection: Callable[[Any], Any] | None = None,
+        projection: Callable[[nn.Module], object] | None = None,
         logger: Logger | None = None,
         device: Device | None = None,
     ) -> None:

@@ -95,7 +95,7 @@ def jobs_that_fit(name: str) -> int:
 
 
 @contextmanager
-def running_on(name: Any) -> Iterator[None]:
+def running_on(name: object) -> Iterator[None]:
     """Inside, a GPU is torch's current one, and kernels give the same bits each time. Enter it before seeding."""
     device = require_device(str(name))
     with ExitStack() as stack:

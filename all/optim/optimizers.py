@@ -11,6 +11,7 @@ from torch import Tensor
 from all.optim.schedules import overwrite
 
 Group = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Group]
 
 
 class TraceableOptimizer(torch.optim.Optimizer):
@@ -18,7 +19,7 @@ class TraceableOptimizer(torch.optim.Optimizer):
 
     moments: tuple[str, ...]
 
-    def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
+    def __init__(self, params: Parameters, **defaults: Any) -> None:
         self._rates: list[Tensor] = []
         self._loaded_rates: list[float] = []
         self._counts: list[Tensor] = []
@@ -83,7 +84,7 @@ class Adam(TraceableOptimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -132,7 +133,7 @@ class RMSprop(TraceableOptimizer):
     moments = ("square",)
 
     def __init__(
-        self, params: Iterable[Any], lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0.0
+        self, params: Parameters, lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0.0
     ) -> None:
         super().__init__(params, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay)
 
@@ -147,9 +148,7 @@ class RMSprop(TraceableOptimizer):
 class SGD(TraceableOptimizer):
     moments = ("velocity",)
 
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-3, momentum: float = 0.0, weight_decay: float = 0.0
-    ) -> None:
+    def __init__(self, params: Parameters, lr: float = 1e-3, momentum: float = 0.0, weight_decay: float = 0.0) -> None:
         super().__init__(params, lr=lr, momentum=momentum, weight_decay=weight_decay)
 
     def _rule(self, group: Group, rate: Tensor, count: Tensor) -> Callable[..., Tensor]:

@@ -8,6 +8,7 @@ import platform
 import shutil
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -50,10 +51,10 @@ def _kept_or_built(trace: Trace, examples: list[Tensor]) -> Graph:
     from all.approximation.capture import rewrites  # a kept graph may call its operations too
 
     kept = _package_path(trace.digest(examples), inspect.getsource(rewrites))
-    if os.path.exists(kept):
-        with suppress(OSError):
-            kept.touch()
-        with suppress(RuntimeError):  # whatever is wrong with it, building it again puts it right
+    with suppress(Exception), zipfile.ZipFile(kept) as package:  # whatever is wrong with it, building puts it right
+        if package.testzip() is None:  # torch checks no sums
+            with suppress(OSError):
+                kept.touch()
             return _load(kept)
     # In a folder of its own, since inductor's cache does not tell one machine's code from another's.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, forked_random():

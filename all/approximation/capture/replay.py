@@ -7,9 +7,10 @@ from torch import Tensor, fx
 
 from all.approximation.capture.trace import Graph, Trace, is_random
 
-# Methods of a tensor that take their operation's arguments as they are, and half as long to call.
+# Python bindings that take their operation's arguments as they are, and half as long to call.
 _METHODS = {"addmm", "mm", "add", "sub", "mul", "div", "div_", "clamp", "relu", "tanh", "sigmoid", "exp", "argmax"}
 _METHODS |= {"view", "squeeze", "unsqueeze", "t", "select", "clone"}
+_FUNCTIONS = {"_log_softmax", "_softmax", "cat", "stack"}
 
 
 def replayed_graph(trace: Trace) -> Graph:
@@ -29,8 +30,11 @@ def replayed_graph(trace: Trace) -> Graph:
             copies[node] = copies[node.args[0]]
         elif node not in copies:
             copies[node] = copy = graph.node_copy(node, copies.__getitem__)
-            if hasattr(node.target, "overloadpacket") and node.target.overloadpacket.__name__ in _METHODS:
-                copy.op, copy.target = "call_method", node.target.overloadpacket.__name__
+            name = getattr(node.target, "__name__", "").partition(".")[0]
+            if name in _METHODS:
+                copy.op, copy.target = "call_method", name
+            elif name in _FUNCTIONS:
+                copy.target = getattr(torch, name)
     forward, held = fx.GraphModule(torch.nn.Module(), graph).forward, list(constants.values())
 
     def run(inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -49,6 +53,7 @@ def replayed(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[
         with torch.no_grad():
             trace = recording.trace(recording.run(function, example))
         recording.undo()
+        trace.graph.eliminate_dead_code()
         graph = replayed_graph(trace)
     except Exception:  # if it is the function's own, the ordinary call raises it again
         return None
