@@ -32,6 +32,6 @@ def rule(observation):
 if __name__ == "__main__":
     print(check(Oven))
     run = train("ppo", Oven, steps=20_000, teacher=rule, cost="wear", cost_limit=240)
-    print(run.evaluate(baseline=rule, best=True))
-    run.report("report.html", baseline=rule, best=True)
-    run.export("policy.pt2", best=True)
+    print(run.evaluate(baseline=rule))
+    run.report("report.html", baseline=rule)
+    run.export("policy.pt2")

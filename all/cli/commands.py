@@ -3,14 +3,19 @@
 import json
 import os
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from all.cli.parsing import split_settings
+
+if TYPE_CHECKING:
+    from all.experiments import Rule, Run
+    from all.experiments.evaluation.players import Player
 
 
 def train(options: Namespace, rest: list[str]) -> str:
     from all.cli.help import settings_help
     from all.experiments.launch import configured, start
+    from all.experiments.outcome import outcome
     from all.experiments.training.options import RunOptions
 
     if not options.agent:
@@ -24,7 +29,7 @@ def train(options: Namespace, rest: list[str]) -> str:
         options.parser.error("ENV is required, straight after AGENT, unless --dataset is given")
     run_options = RunOptions(options.quiet, options.max_time)
     folder, _ = start(builder, options.out, options.resume, run_options, options.allow_changes)
-    return _outcome(folder.path)
+    return outcome(folder)
 
 
 def sweep(options: Namespace, rest: list[str]) -> str:
@@ -48,47 +53,47 @@ def plot(options: Namespace, rest: list[str]) -> str:
 
 
 def watch(options: Namespace, rest: list[str]) -> str:
-    from all.experiments.watching import watch
+    from all.experiments.reporting.watching import watch
 
-    _require_flags_to_suit(options)
     if options.video:  # or pygame looks for a display, and complains where there is none
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    asked = _given(options, "video", "episodes", "seed", "best", "eval_max_steps", "env", "env_kwargs")
-    scores = watch(options.folder, **asked, trust=options.trust, allow_changes=options.allow_changes)
+    scores = watch(_player(options, rest), **_given(options, "video", "episodes", "seed", "eval_max_steps"))
     return f"{options.video}: {scores}" if options.video else str(scores or "")
 
 
 def resume(options: Namespace, rest: list[str]) -> str:
-    run = _open(options).resume(options.steps, options.device, quiet=options.quiet, max_time=options.max_time)
-    return _outcome(run.path)
+    from all.experiments.launch import resume_run
+    from all.experiments.outcome import outcome
+    from all.experiments.training.options import RunOptions
+    from all.storage.folder import RunFolder
+
+    folder, given = RunFolder(_open(options).path), _given(options, "trust", "allow_changes")
+    resume_run(folder, given, RunOptions(options.quiet, options.max_time), options.steps, options.device)
+    return outcome(folder)
 
 
 def evaluate(options: Namespace, rest: list[str]) -> str:
     asked = _given(options, "episodes", "seed", "baseline")
-    if rule := _rule(options):
+    if rule := _rule(options, rest):
         return _report(rule.evaluate(**asked, trust=options.trust), options)
-    asked |= _given(options, "best", "device", "opponents", "sampled", "greedy", "env", "env_kwargs")
+    asked |= _given(options, "best", "last", "device", "opponents", "sampled", "greedy", "env", "env_kwargs")
     return _report(_open(options).evaluate(**asked), options)
 
 
 def report(options: Namespace, rest: list[str]) -> str:
-    return str(_open(options).report(options.out, **_given(options, "baseline", "episodes", "seed", "best")))
+    return str(_open(options).report(options.out, **_given(options, "baseline", "episodes", "seed", "best", "last")))
 
 
 def collect(options: Namespace, rest: list[str]) -> str:
     from all.experiments.rule import collect_from
 
-    rule = _rule(options)
-    player = (
-        rule.player if rule else _open(options).player(options.best, env=options.env, env_kwargs=options.env_kwargs)
-    )
-    dataset = collect_from(player, options.steps, options.out, **_given(options, "noise", "seed"))
+    dataset = collect_from(_player(options, rest), options.steps, options.out, **_given(options, "noise", "seed"))
     return f"{options.out}: {dataset.summary()}"
 
 
 def estimate(options: Namespace, rest: list[str]) -> str:
     run = _open(options)
-    asked = _given(options, "columns", "updates", "discount_factor", "seed", "best")
+    asked = _given(options, "columns", "updates", "discount_factor", "seed", "best", "last")
     return _report(run.estimate(options.dataset, **asked), options)
 
 
@@ -115,7 +120,7 @@ def check(options: Namespace, rest: list[str]) -> str:
 
 def export(options: Namespace, rest: list[str]) -> str:
     run = _open(options)
-    return str(run.export(options.out, **_given(options, "best", "by_name", "sampled", "greedy", "outputs")))
+    return str(run.export(options.out, **_given(options, "best", "last", "by_name", "sampled", "greedy", "outputs")))
 
 
 def list_all(options: Namespace, rest: list[str]) -> str:
@@ -124,26 +129,31 @@ def list_all(options: Namespace, rest: list[str]) -> str:
     return json.dumps(catalogue()) if options.json else catalogue_text()
 
 
-def _open(options: Namespace) -> Any:
+def _open(options: Namespace) -> "Run":
     from all.experiments import Run
 
     return Run(options.folder, trust=options.trust, allow_changes=options.allow_changes)
 
 
-def _rule(options: Namespace) -> Any:
-    from all.experiments.evaluation.players import is_rule
-    from all.experiments.rule import Rule
-
-    _require_flags_to_suit(options)
-    return Rule(options.folder, options.env, env_kwargs=options.env_kwargs) if is_rule(options.folder) else None
-
-
-def _require_flags_to_suit(options: Namespace) -> None:
+def _rule(options: Namespace, rest: list[str]) -> "Rule | None":
+    """`None` if a run is named. Only a rule takes the environment's settings, since a run has its own."""
+    from all.experiments import Rule
     from all.experiments.evaluation.players import is_rule
 
-    for name in ("best", "device", "opponents", "sampled", "greedy"):
-        if getattr(options, name, None) and is_rule(options.folder):
+    if not is_rule(options.folder):
+        if rest:
+            options.parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        return None
+    for name in ("best", "last", "device", "opponents", "sampled", "greedy"):
+        if getattr(options, name, None):
             options.parser.error(f"--{name} applies to a trained run, and {options.folder} is a rule")
+    return Rule(options.folder, options.env, env_kwargs=options.env_kwargs, **split_settings(rest, options.parser))
+
+
+def _player(options: Namespace, rest: list[str]) -> "Player":
+    if rule := _rule(options, rest):
+        return rule.player
+    return _open(options).player(**_given(options, "best", "last", "env", "env_kwargs"))
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -153,23 +163,3 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
 
 def _report(result: Any, options: Namespace) -> str:
     return json.dumps(result.as_dict()) if options.json else str(result)
-
-
-def _outcome(path: Any) -> str:
-    from all.core.ranks import torchrun_ranks
-    from all.experiments import Evaluation, Run
-    from all.experiments.offline.holdout import verdict
-
-    if (ranks := torchrun_ranks()) and ranks.rank:
-        return ""
-    run = Run(path)
-    summary = run.summary
-    work = f"{summary['steps']:,} steps"
-    if run.config["settings"].get("dataset"):
-        work = f"{summary['updates']:,} updates" + (f" and {work}" if summary["steps"] else "")
-    text = f"{path}: {'finished' if summary['finished'] else 'stopped'} after {work}"
-    if best := summary.get("estimate"):
-        return f"{text}\n{verdict(best)}"
-    if last := summary["evaluation"]:
-        return f"{text}; {Evaluation.from_dict(last)}"
-    return f"{text}; reward per step {summary['reward_per_step']:.4g}" if "reward_per_step" in summary else text

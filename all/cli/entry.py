@@ -10,13 +10,15 @@ from all.cli import commands
 from all.cli.parsing import Parser
 from all.cli.streams import tolerate_any_encoding
 
+_TAKE_SETTINGS = (commands.train, commands.sweep, commands.check, commands.evaluate, commands.watch, commands.collect)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a wrong call or bad input, 1 a failure while running, 128 + n stopped by signal n."""
     tolerate_any_encoding()
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and options.command not in (commands.train, commands.sweep, commands.check):
+    if rest and options.command not in _TAKE_SETTINGS:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     handler = _StandardError()
     logging.getLogger("all").addHandler(handler)
@@ -140,6 +142,7 @@ def build_parser() -> Parser:
     for subparser in (resume, estimate, export, report):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
     for subparser in (evaluate, watch, collect):
+        subparser.epilog = "After a RULE, the environment's settings of `all train` may follow, such as --wrapper."
         subparser.add_argument("folder", metavar="DIR|RULE", help="a run, or a scripted policy as file.py:name")
         subparser.add_argument("--env", metavar="ENV", help="the environment (default: the run's own)")
         subparser.add_argument("--env-kwargs", metavar="JSON", help="its keyword arguments, which override the run's")
@@ -153,7 +156,8 @@ def build_parser() -> Parser:
     for subparser in (watch, collect, estimate, report):
         subparser.add_argument("--seed", metavar="S", help="random seed (default: 0)")
     for subparser in (evaluate, watch, collect, estimate, export, report):
-        subparser.add_argument("--best", action="store_true", help="use the best evaluated policy, not the latest")
+        subparser.add_argument("--last", action="store_true", help="take the last policy, not the one delivered")
+        subparser.add_argument("--best", action="store_true", help="take the best evaluated policy")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
     for subparser in (evaluate, estimate, check, compare, listing):

@@ -92,13 +92,15 @@ class VectorEnvironment(Stateful, ABC):
             self._adopt(habits)
         return self.reset(seed)
 
-    def reset(self, seed: int | None = None) -> StateArray:
+    def reset(self, seed: int | None = None, first: int = 0) -> StateArray:
+        """The copies start as those from number `first` on would in a larger batch."""
         self._seed, self._ending = None if seed is None else int(seed), self._nobody
         if seed is not None:
             self._calls = 0
         if self.history:
             self.history = ActionHistory(self.num_envs, self.history.habits)
-        self._state = self._guarded(self._reset, self._seeds(range(self.num_envs), self._calls))
+        seeds = self._seeds(range(first, first + self.num_envs), self._calls)
+        self._state = self._guarded(self._reset, dict(enumerate(seeds.values())))
         return self.state
 
     def step(self, actions: Any, meanwhile: Callable[[], None] | None = None) -> StateArray:

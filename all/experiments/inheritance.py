@@ -9,6 +9,7 @@ from all.core.spaces import space_to_json
 from all.drivers.learner import Learner
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE
+from all.storage.delivery import policy_file
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
@@ -30,7 +31,7 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     unused = dict.fromkeys({"agent", "env", *CODE_SETTINGS} - {"model"})
     require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
-    names = _NETWORK_SETTINGS + _AGENT_SETTINGS * (agent in (record["name"], record["agent"]))
+    names = _NETWORK_SETTINGS + _AGENT_SETTINGS if agent in (record["name"], record["agent"]) else _NETWORK_SETTINGS
     recorded = record.get("unrecorded", {}) | record["settings"]
     settings = {name: value for name, value in recorded.items() if name in names and value != UNRECORDED}
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
@@ -39,12 +40,13 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
 def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -> str:
     """Copy each network whose name and shapes match, with its scalers. Returns a message that lists them."""
     folder = RunFolder(path)
-    record, weights = read_record(folder.config), read_weights(folder.policy)
+    record, weights = read_record(folder.config), read_weights(policy_file(folder))
     taken, fresh = [], []
     for name, network in learner.networks().items():
         saved = {key.partition(".")[2]: value for key, value in weights.items() if key.partition(".")[0] == name}
         if _shapes(saved) != _shapes(network.state_dict()):
-            fresh += [name] * bool(network.state_dict())
+            if network.state_dict():
+                fresh.append(name)
         elif saved:
             taken.append(name)
     if not any(name in ("policy", "q", "features") for name in taken):
@@ -54,9 +56,11 @@ def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -
             f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
         )
     learner.adopt({key: value for key, value in weights.items() if key.partition(".")[0] in taken})
-    taken += ["the reward scaler"] * _inherit_reward_scaler(learner, folder, record)
+    if _inherit_reward_scaler(learner, folder, record):
+        taken.append("the reward scaler")
     report = f"Took from {path}, with their observation scalers: {', '.join(taken)}."
-    report += f" New: {', '.join(fresh)}." * bool(fresh)
+    if fresh:
+        report += f" New: {', '.join(fresh)}."
     if record["action_space"] != space_to_json(preset.action_space):
         report += f" Its action space was not {preset.action_space}, so the same outputs now mean other actions."
     return report

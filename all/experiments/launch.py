@@ -39,7 +39,7 @@ from all.storage.record import (
 
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads", "precision", "replay_actions")
-_LEFT_OPEN = ("eval_episodes", "eval_max_steps")
+_LEFT_OPEN = ("eval_episodes", "eval_max_steps", "deliver")
 _log = logging.getLogger("all")
 
 
@@ -61,7 +61,7 @@ def start(
     if folder and is_continued:
         _require_unchanged(read_record(folder.config), record, builder.settings, folder)
         # Whatever the folder names, this call has just named too.
-        resume_run(folder, {**given, "trust": True, "allow_changes": allow_changes}, options, {})
+        resume_run(folder, {**given, "trust": True, "allow_changes": allow_changes}, options)
         return folder, given
     warn_of_traps(record)
     record |= {"identities": identities(given), "computations": computations(preset)}
@@ -122,8 +122,13 @@ def configured(
     return builder if env is None else builder.env(env)
 
 
-def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, changes: Mapping[str, Any]) -> None:
-    """Continue a run with the settings that it recorded, but for `changes`. A finished run is left as it is."""
+def resume_run(
+    folder: RunFolder, given: dict[str, Any], options: RunOptions, steps: int | None = None, device: str | None = None
+) -> None:
+    """Continue a run with its recorded settings, but for `steps` and `device`. A finished run is left as it is."""
+    changes: dict[str, Any] = {} if steps is None else {"steps": RunSettings(steps=steps).steps}
+    if device:
+        changes["device"] = str(device)
     ranks = torchrun_ranks()
     if ranks and ranks.rank:
         follow(ranks, given)

@@ -7,22 +7,30 @@ from typing import Any
 import numpy as np
 
 from all.core import State, Stateful
+from all.core.state import STANDARD_FIELDS
 
 SUCCESS, LARGEST = "success", 1e300
 _PLAIN = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
 _TAKEN = {"step", "env", "return", "length", "seconds", "player", "mean", "std", "min", "max", "episodes"}
 _TAKEN |= {"returns", "lengths", "cut_short", "reward_per_step", "costs", "limits", "measures", "sampled", "players"}
+_TAKEN |= {"repeated", "pieces_of", "missing", "other_keys"}
 
 
 class Measures(Stateful):
-    """Each cost is summed over the episode's steps. Each of `means` is averaged, and its last value is `KEY/final`."""
+    """Each cost is summed over the episode's steps. Each of `means` is averaged, and its last value is `KEY/final`.
 
-    saved = ("_sums", "_counts", "_lasts", "unseen_costs")
+    Since it was built, the `given` keys have come, and the `lacking` ones have been absent from some step. `others`
+    came while one had yet to.
+    """
+
+    saved = ("_sums", "_counts", "_lasts")
 
     def __init__(self, costs: Sequence[str], means: Sequence[str], n_envs: int) -> None:
         self._costs, self._keys = costs, list(dict.fromkeys([*costs, *means]))
         self._sums, self._counts, self._lasts = (np.zeros((len(self._keys), n_envs)) for _ in range(3))
-        self.unseen_costs = set(costs)
+        self.given: set[str] = set()
+        self.lacking: set[str] = set()
+        self.others: set[str] = set()
 
     def observe(self, states: State, is_first: Sequence[bool]) -> None:
         for key, sums, counts, lasts in zip(self._keys, self._sums, self._counts, self._lasts, strict=True):
@@ -31,8 +39,12 @@ class Measures(Stateful):
             np.add(sums, numbers, out=sums, where=given)
             np.copyto(lasts, numbers, where=given)
             counts += given
-            if key in self.unseen_costs and given.any():
-                self.unseen_costs.discard(key)
+            if count := np.count_nonzero(given):
+                self.given.add(key)
+            if count < is_first.count(False):
+                self.lacking.add(key)
+        if len(self.given) < len(self._keys):
+            self.others |= numeric_keys(states, self.others)
 
     def close(self, env: int) -> dict[str, float]:
         measures = {}
@@ -78,6 +90,18 @@ def numbers_in(states: State, key: str) -> np.ndarray:
     if path or not _PLAIN.issuperset(map(type, column)):
         column = [_number_at(value, path) for value in column]
     return np.array(column, float)
+
+
+def numeric_keys(states: State, known: Collection[str]) -> set[str]:
+    """Those of `info`, beyond the `known`, that hold a number in some row."""
+
+    def found(name: str, value: object) -> set[str]:
+        if isinstance(value, Mapping):
+            return {each for key, item in value.items() for each in found(f"{name}.{key}", item)}
+        return set() if _number_at(value, ()) is None else {name}
+
+    keys = (key for key in states.keys() - {*STANDARD_FIELDS, "action_mask"} if key not in known)
+    return {name for key in keys for value in states[key] for name in found(key, value)}
 
 
 def _number_at(value: Any, path: Sequence[str]) -> float | None:

@@ -1,48 +1,77 @@
 """Learning in a thread while a slow simulator steps. Actions are chosen first either way, so results are equal."""
 
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from types import FrameType
 
 import torch
+
+from all.agents import ReplayAgent
+from all.core import State
 
 TIMED_STEPS, STEPS_BETWEEN_TRIALS = 5, 500
 SLOW_STEP = 1e-3  # seconds of waiting, below which handing over costs more than it gains
 FIRST_UPDATES = 10  # compiling stays in the main thread
+Step = Callable[[Callable[[], None] | None], State]  # it calls its argument just before the simulators
 
 
 class Overlap:
-    """Now and then it times some steps alone. It overlaps only those that wait, for a sleep, a socket or a program,
-    and that leave torch's random stream, from which updates draw, alone."""
+    """Now and then it times some steps alone, and overlaps only where they mostly wait: for a sleep, a socket or a
+    program.
 
-    def __init__(self, agent: Any) -> None:
+    Updates draw from torch's generator, which all threads share, and any step may draw from it or seed it too. So a
+    simulator's first call of torch waits for the updates, which puts the two in the order that they have alone.
+    """
+
+    def __init__(self, agent: ReplayAgent) -> None:
         self._agent, self._pool = agent, ThreadPoolExecutor(1)
-        self._calls, self._waits, self._draws, self._is_on = 0, [0.0] * TIMED_STEPS, False, False
+        self._calls, self._are_slow = 0, [False] * TIMED_STEPS
 
-    def advance(self, act: Callable[[], None], step: Callable[[], Any]) -> Any:
+    def advance(self, act: Callable[[], None], step: Step) -> State:
         phase, self._calls = self._calls % STEPS_BETWEEN_TRIALS, self._calls + 1
         if phase < TIMED_STEPS:
             act()
             return self._timed(step, phase)
-        if not (self._is_on and self._agent.updates >= FIRST_UPDATES):
+        if self._are_slow.count(False) > 1 or self._agent.updates < FIRST_UPDATES or sys.getprofile():
             act()
-            return step()
+            return step(None)
+        learning: list[Future[None]] = []
+
+        def begin_learning() -> None:
+            learning.append(self._pool.submit(_with_threads, torch.get_num_threads(), learn))
+            sys.setprofile(partial(_wait_before_torch, learning))
+
         with self._agent.deferring() as learn:
             act()
-            learning = self._pool.submit(_with_threads, torch.get_num_threads(), learn)
             try:
-                return step()
+                return step(begin_learning)
             finally:
-                learning.result()
+                sys.setprofile(None)
+                for each in learning:
+                    each.result()
 
-    def _timed(self, step: Callable[[], Any], phase: int) -> Any:
-        before, began = torch.get_rng_state(), time.perf_counter() - time.thread_time()
-        state = step()
-        self._waits[phase] = time.perf_counter() - time.thread_time() - began
-        self._draws |= not torch.equal(before, torch.get_rng_state())
-        self._is_on = sorted(self._waits)[1] > SLOW_STEP and not self._draws
+    def _timed(self, step: Step, phase: int) -> State:
+        began, worked = time.perf_counter(), time.thread_time()
+        state = step(None)
+        worked = time.thread_time() - worked
+        self._are_slow[phase] = time.perf_counter() - began - worked > max(SLOW_STEP, worked)
         return state
+
+
+def _wait_before_torch(learning: list[Future[None]], frame: FrameType, event: str, function: object) -> None:
+    """A profile hook, since torch's own hooks miss seeding."""
+    if event == "call":
+        module = frame.f_globals.get("__name__")
+    elif event == "c_call":
+        module = function.__module__ or type(getattr(function, "__self__", None)).__module__
+    else:
+        return
+    if str(module).partition(".")[0] == "torch":
+        sys.setprofile(None)
+        wait(learning)
 
 
 def _with_threads(count: int, function: Callable[[], None]) -> None:

@@ -90,7 +90,8 @@ class LiveAgent:
             Table(folder.evaluations, EVALUATION_COLUMNS).close()
             counts = {"steps": self.learner.steps, "updates": self.learner.updates, "episodes": 0}
             seconds = round(time.monotonic() - self._started, 3)
-            write_json(folder.summary, {**counts, "seconds": seconds, "finished": False, "evaluation": None})
+            unevaluated = {"delivered": "last", "evaluation": None, "random": None}
+            write_json(folder.summary, {**counts, "seconds": seconds, "finished": False, **unevaluated})
         return Run(folder.path, **objects_of(self._builder, self._preset))
 
     def restore(self, path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,5 @@
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from all.experiments.evaluation.players import Player
 from all.experiments.launch import configured, resume_run, start
 from all.experiments.offline.estimation import Estimation, estimate, read_for, seen_by
 from all.experiments.offline.verdict import Estimate
+from all.experiments.outcome import outcome
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.curves import learning_curve, save_figure
 from all.experiments.reporting.page import require_page, write_report
@@ -23,6 +25,7 @@ from all.experiments.training.options import Callback, RunOptions
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
+from all.storage.delivery import override
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 from all.storage.record import read_record, restore_source
@@ -33,6 +36,8 @@ class Run:
 
     `trust` lets someone else's run import the code that it names, now and from then on. `allow_changes` accepts a
     network, an environment factory or a dataset that has changed since the run began.
+
+    Methods take the policy that the run delivers. `last` and `best` take the last one, or the best evaluated, instead.
     """
 
     def __init__(
@@ -69,6 +74,7 @@ class Run:
         opponents: str = "self",
         trust: bool = False,
         *,
+        last: bool = False,
         sampled: bool = False,
         greedy: bool = False,
         env: Any = None,
@@ -80,17 +86,27 @@ class Run:
         `env_kwargs` override the run's own. A `baseline`, a scripted policy or another run, plays the same seeds. In a
         game, `opponents="random"` tests each player in turn against random legal moves.
         """
-        player = self.player(best, device, trust, sampled, greedy, env, env_kwargs, for_evaluation=True)
-        return player.evaluate(episodes, seed, opponents, baseline, trust or self._objects["trust"])
+        player = self.player(best, device, trust, sampled, greedy, env, env_kwargs, for_evaluation=True, last=last)
+        rare_costs = self._rare_costs() if env is None and not env_kwargs else ()
+        return player.evaluate(episodes, seed, opponents, baseline, trust or self._objects["trust"], rare_costs)
 
     def report(
-        self, out: str | os.PathLike[str], baseline: Any = None, episodes: int = 10, seed: int = 0, best: bool = False
+        self,
+        out: str | os.PathLike[str],
+        baseline: Any = None,
+        episodes: int = 10,
+        seed: int = 0,
+        best: bool = False,
+        *,
+        last: bool = False,
     ) -> Path:
         """Write one HTML page: scores beside any `baseline`, curves, one episode and the settings."""
         path, has_environment = require_page(out), self.config["env"] or self._objects.get("env")
-        player = self.player(best, for_evaluation=True) if has_environment or baseline else None
-        scores = player.evaluate(episodes, seed, baseline=baseline, trust=self._objects["trust"]) if player else None
-        write_report(path, self, player, scores, RunSettings(seed=seed).seed)
+        player = scores = None
+        if has_environment or baseline:
+            player = self.player(best, for_evaluation=True, last=last)
+            scores = player.evaluate(episodes, seed, "self", baseline, self._objects["trust"], self._rare_costs())
+        write_report(path, self, override(best, last), player, scores, RunSettings(seed=seed).seed)
         return path
 
     def player(
@@ -103,12 +119,13 @@ class Run:
         env: Any = None,
         env_kwargs: Any = None,
         for_evaluation: bool = False,
+        last: bool = False,
     ) -> Player:
         """The saved policy, with an environment to play in."""
         given = self._given(trust=trust) | (
             {} if env is None else {"env": env, "env_kwargs": None, "eval_env": None, "eval_env_kwargs": None}
         )
-        preset, learner = load_learner(self._folder, best, device, given)
+        preset, learner = load_learner(self._folder, override(best, last), device, given)
         _choose_acting(learner, sampled, greedy)
         player = Player(preset, learner, restore_source(self.config, given))
         if for_evaluation:
@@ -126,11 +143,17 @@ class Run:
         return figure
 
     def video(
-        self, file: str | os.PathLike[str] | None = None, seed: int = 0, best: bool = False, max_steps: int = 2_000
+        self,
+        file: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        best: bool = False,
+        max_steps: int = 2_000,
+        *,
+        last: bool = False,
     ) -> Path:
         """Record one episode as .mp4, .webm or .gif; by default as video.mp4 in the run's folder."""
         path = Path(file or self.path / "video.mp4").expanduser()
-        film(*self.player(best), recorder(path), 1, derive_seed(seed), max_steps)
+        film(*self.player(best, last=last), recorder(path), 1, derive_seed(seed), max_steps)
         return path
 
     def collect(
@@ -141,9 +164,11 @@ class Run:
         seed: int = 0,
         best: bool = False,
         quiet: bool = False,
+        *,
+        last: bool = False,
     ) -> Dataset:
         """Record `steps` transitions as a new Minari dataset. `noise` is the probability of a random legal action."""
-        return collect_from(self.player(best), steps, out, noise, seed, quiet)
+        return collect_from(self.player(best, last=last), steps, out, noise, seed, quiet)
 
     def estimate(
         self,
@@ -154,10 +179,14 @@ class Run:
         seed: int = 0,
         best: bool = False,
         quiet: bool = False,
+        *,
+        last: bool = False,
     ) -> Estimate:
         """The saved policy's value, by fitted Q evaluation on logged data. It builds no environment."""
         wanted, seed = Estimation(updates=updates, discount_factor=discount_factor), RunSettings(seed=seed).seed
-        preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._objects})
+        preset, learner = load_learner(
+            self._folder, override(best, last), "cpu", {**WITHOUT_ENVIRONMENT, **self._objects}
+        )
         data = read_for(preset, self.config["env"], dataset, columns)
         with torch_for_run(preset.run.threads, seed):
             return estimate(preset, learner, data, wanted, seed, quiet, seen_by(self._folder.seen, preset, self.config))
@@ -169,6 +198,7 @@ class Run:
         trust: bool = False,
         by_name: bool = False,
         *,
+        last: bool = False,
         sampled: bool = False,
         greedy: bool = False,
         outputs: Sequence[str] = (),
@@ -179,7 +209,9 @@ class Run:
         `values` and `probabilities`.
         """
         path = Path(out).expanduser()
-        preset, learner = load_learner(self._folder, best, "cpu", {**WITHOUT_ENVIRONMENT, **self._given(trust=trust)})
+        preset, learner = load_learner(
+            self._folder, override(best, last), "cpu", {**WITHOUT_ENVIRONMENT, **self._given(trust=trust)}
+        )
         _choose_acting(learner, sampled, greedy)
         outputs = convert("outputs", tuple[str, ...], outputs)
         export(preset, learner, self.config.get("masked", False), path, by_name, outputs)
@@ -197,10 +229,13 @@ class Run:
 
         `options` are `quiet`, `max_time` and the callbacks of `train`.
         """
-        asked = {"steps": steps if steps is None else RunSettings(steps=steps).steps, "device": device and str(device)}
-        changes = {name: value for name, value in asked.items() if value is not None}
-        resume_run(self._folder, self._given(trust=trust, allow_changes=allow_changes), RunOptions(**options), changes)
+        given, run_options = self._given(trust=trust, allow_changes=allow_changes), RunOptions(**options)
+        resume_run(self._folder, given, run_options, steps, device)
+        _tell_outcome(self._folder, run_options)
         return self
+
+    def _rare_costs(self) -> list[str]:
+        return self.summary.get("rare_costs", []) if self._folder.summary.exists() else []
 
     def _given(self, **permissions: bool) -> dict[str, Any]:
         return self._objects | {name: True for name, granted in permissions.items() if granted}
@@ -242,4 +277,10 @@ def train(
     options = RunOptions(quiet, max_time, on_episode, on_evaluation, on_checkpoint)
     builder = configured(agent, env, preset, config, settings, trust)
     folder, objects = start(builder, out, resume, options, allow_changes)
+    _tell_outcome(folder, options)
     return Run(folder.path, **objects)
+
+
+def _tell_outcome(folder: RunFolder, options: RunOptions) -> None:
+    if not options.quiet and (text := outcome(folder)):
+        print(text, file=sys.stderr)

@@ -1,9 +1,10 @@
 """A user's scripted controller, as a policy."""
 
+import copy
 import inspect
 import logging
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,20 @@ class RulePolicy(Agent, Stateful):
         self._observations, self._actions = space_tree(observation_space), space_tree(action_space)
         self._action_space, self._layout, self._offsets = action_space, ActionLayout(action_space), offsets
         self.name, self.exploration = getattr(rule, "__name__", type(rule).__name__), 0.0
-        self.plain_loop = plain_loop
+        self._plain_loop = plain_loop
+        self._snapshot: Snapshot | None = None
         self._controllers: dict[int, Callable[[Tree], Any]] = {}  # of the running episodes, by environment
         self._shown: dict[int, list[Tree]] = {}  # what each has observed, from which its memory can be rebuilt
 
     def for_evaluation(self) -> "RulePolicy":
         self.cut()
         return self
+
+    def for_trial(self) -> "RulePolicy":
+        """One whose episodes leave nothing behind in the user's function."""
+        twin = copy.copy(self)
+        twin._plain_loop = False
+        return twin
 
     def cut(self) -> None:
         """All running episodes were cut short, and the next row starts new ones."""
@@ -81,7 +89,7 @@ class RulePolicy(Agent, Stateful):
                     self._action(row, _row_of(observations, step), len(state["episodes"]))
 
     def _action(self, row: int, observation: Tree, n_envs: int) -> Tree:
-        if not self.plain_loop:
+        if not self._plain_loop:
             self._shown.setdefault(row, []).append(observation)
         try:
             if row not in self._controllers:
@@ -97,11 +105,11 @@ class RulePolicy(Agent, Stateful):
         rule = self._rule
         if isinstance(rule, type):
             rule = rule()
-        elif not (self.plain_loop and n_envs == 1 and (inspect.isfunction(rule) or isinstance(rule, partial))):
-            rule = self._snapshot.copy()
+        elif not (self._plain_loop and n_envs == 1 and (inspect.isfunction(rule) or isinstance(rule, partial))):
+            rule = self._copy(n_envs)
         owner = rule.__self__ if inspect.ismethod(rule) else rule
-        if callable(getattr(owner, "reset", None)):
-            owner.reset()
+        if callable(reset := getattr(owner, "reset", None)):
+            reset()
         if inspect.ismethod(rule) and rule.__name__ == "predict":
             return _Predictor(rule, self._actions)
         # Calling a network gives its layers' outputs, and not an action.
@@ -109,15 +117,15 @@ class RulePolicy(Agent, Stateful):
             return _Predictor(rule.predict, self._actions)
         return rule.__call__  # a network here would be taken for a part of the agent
 
-    @cached_property
-    def _snapshot(self) -> Snapshot:
-        snapshot = Snapshot(self._rule)
-        if snapshot.uncopied:
-            _log.warning(
-                "All episodes share the rule's %s, which cannot be copied. If it remembers, pass the rule as a class.",
-                ", ".join(sorted(snapshot.uncopied)),
-            )
-        return snapshot
+    def _copy(self, n_envs: int) -> Any:
+        if self._snapshot is None:
+            self._snapshot = Snapshot(self._rule)
+            if self._snapshot.uncopied and n_envs > 1:
+                _log.warning(
+                    "All episodes share the rule's %s, which cannot be copied. If that remembers, pass a class.",
+                    ", ".join(sorted(self._snapshot.uncopied)),
+                )
+        return self._snapshot.copy()
 
 
 def is_controller(rule: object) -> bool:

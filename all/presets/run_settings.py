@@ -56,6 +56,9 @@ class RunSettings(Settings):
     best_by: str | None = setting(
         None, "metric that picks the best policy, such as success; -KEY takes the lowest; auto is the return"
     )
+    deliver: Literal["last", "best"] | None = setting(
+        None, "the policy that the run hands over; auto is the last, unless an earlier one is clearly better"
+    )
     log: tuple[Any, ...] = setting((), "loggers beside TensorBoard: wandb, mlflow, or your own as module:Name")
     log_info: tuple[str, ...] = setting((), "keys of the environment's info whose means are logged")
     dataset: Any = setting(None, "logged episodes to learn from first: a file, a Minari folder or a Minari id")

@@ -20,6 +20,7 @@ from all.presets.team import TeamPreset
 from all.serving.fast_path import FastPath
 from all.serving.inspection import probabilities, values
 from all.storage.checkpoint import STATE
+from all.storage.delivery import Which, override, policy_file
 from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
 from all.storage.migration import restore_reward_scaler
@@ -137,9 +138,10 @@ def load(
     player: str | None = None,
     trust: bool = False,
     allow_changes: bool = False,
+    last: bool = False,
     **objects: Any,
 ) -> TrainedAgent:
-    """The latest policy of a run, or the `best` that evaluation saw. It builds no environment.
+    """The policy that a run delivers, or else its `last` or its `best` evaluated. It builds no environment.
 
     Pass `model`, `agent` or `body` only if `train` warned that it could not record them. Where a game's players
     learned independently, name one as `player`. `trust` and `allow_changes` are as for `Run`.
@@ -147,7 +149,10 @@ def load(
     given = {**objects, **({} if model is None else {"model": model})}
     folder = RunFolder(path)
     loaded = load_learner(
-        folder, best, device, {**WITHOUT_ENVIRONMENT, **given, "trust": trust, "allow_changes": allow_changes}
+        folder,
+        override(best, last),
+        device,
+        {**WITHOUT_ENVIRONMENT, **given, "trust": trust, "allow_changes": allow_changes},
     )
     return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False))
 
@@ -162,25 +167,30 @@ def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[Run
     return preset.for_seat(seat), find(learner.agents[preset.players[seat].name], Learner)[0]  # type: ignore[type-abstract]
 
 
-def load_learner(folder: RunFolder, best: bool, device: Any, given: dict[str, Any]) -> tuple[RunPreset, Learner]:
+def load_learner(
+    folder: RunFolder, which: Which | None, device: Any, given: dict[str, Any]
+) -> tuple[RunPreset, Learner]:
     untrained: dict[str, Any] = {"device": str(device), "compile": "off", "precision": "float32"}
     untrained |= {"optimizer": "sgd", "critic_optimizer": None}
     given = {**given, **untrained, "log": (), "columns": None, "teacher": None, "extension": ()}
     require_trust(folder.config, given)
     record = read_record(folder.config)
     preset = restore_preset(record, given)
-    file: Path = folder.best if best else folder.policy
-    if not file.exists():
-        raise InputError(f"{file} is missing: it is written at the first {'evaluation' if best else 'checkpoint'}")
+    file = policy_file(folder, which)
     if record.get("computations") and not given.get("allow_changes"):
         require_same_computations(record["computations"], computations(preset), False, own_code(record))
+    return preset, learner_from(preset, file)
+
+
+def learner_from(preset: RunPreset, file: Path) -> Learner:
+    """A new agent, with the policy in a run's `file`."""
     with forked_random(preset.run.seed):  # a user's network may draw constants, and not save them
         learner = preset.learner()
     facts = load_policy(learner, file)
     if isinstance(learner, Learner):
         if not facts and learner.reward_scaler.needs_statistics:
-            restore_reward_scaler(learner.reward_scaler, folder.checkpoint / STATE)
+            restore_reward_scaler(learner.reward_scaler, RunFolder(file.parent).checkpoint / STATE)
         learner.take_facts(facts.get("reward_worth"), facts.get("sampled_at") is not None)
     for schedule in find(learner, LinearScheduler):  # so that sampling explores as it did when scored, or at the end
         schedule.seek(facts.get("sampled_at") or preset.task().schedule_steps)
-    return preset, learner
+    return learner

@@ -168,7 +168,7 @@ def test_predict_carries_the_state_and_clears_it_where_an_episode_is_done(core, 
     close(together[:, 0], answers(observations[:, 0]), 1e-7)
     close(together[2:, 1], answers(observations[2:, 1]), 1e-7)
     assert abs(together[4, 0] - answers(observations[4:, 0])[0]) > 1e-6
-    learner = load_learner(run._folder, False, "cpu", {})[1]
+    learner = load_learner(run._folder, None, "cpu", {})[1]
     learner.for_evaluation().act(row(0.0, 0.0).update("observation", observations[0]))
     assert learner.recall.hidden == {}
 

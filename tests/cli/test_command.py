@@ -11,7 +11,7 @@ def test_train_then_eval_then_resume(command, tmp_path):
     flags = "--hidden 8 4 --dueling False --noisy --no-prioritized --v-min -5 --lr=3e-4"
     line = f"train --steps 1e2 DQN cartpole-v1 --out r {flags}"
     status, output, progress = command(line)
-    assert (status, output.count("\n"), output.startswith("r: finished after 100 steps")) == (0, 1, True)
+    assert (status, "random play" in output, output.startswith("r: finished after 100 steps")) == (0, True, True)
     assert "steps/s" in progress
     settings = json.loads((tmp_path / "r/config.json").read_text())["settings"]
     assert [settings[name] for name in ("hidden", "dueling", "noisy", "prioritized", "v_min", "lr")] == [

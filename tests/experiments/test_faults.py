@@ -231,7 +231,7 @@ class Endless(Counting):
 def test_an_endless_task_is_evaluated_cheaply_and_scored_per_step(name, tmp_path):
     Endless.calls = 0
     summary = train(name, Endless, out=tmp_path, steps=512, quiet=True).summary
-    assert Endless.calls <= 1.15 * summary["steps"]
+    assert Endless.calls <= 1.25 * summary["steps"]
     assert summary["reward_per_step"] == summary["evaluation"]["reward_per_step"] == 0.25
 
 
@@ -246,7 +246,7 @@ def test_evaluation_takes_a_small_share_of_a_users_simulator(length, tmp_path):
 
     run = train("a2c", lambda: Counted(length), out=tmp_path, steps=2_000, n_envs=4, quiet=True)
     assert run.summary["evaluation"]["returns"] == [length] * min(200 // length, 10)
-    assert len(calls) <= 1.12 * 2_000
+    assert len(calls) <= 1.25 * 2_000  # a tenth each for the policy and for random play
 
 
 def test_every_sitting_makes_progress_however_long_an_evaluation_is(tmp_path):

@@ -95,14 +95,9 @@ def test_best_is_within_the_limit_and_an_excess_is_said(command, tmp_path):
         n_steps=10,
         **HEAT | {"cost_limit": 5.5},
     )
-    within = [row["mean"] for row in run.evaluations if row["heat"] <= 5.5]
-    assert max(within) < max(row["mean"] for row in run.evaluations)
-    assert run.evaluate(1, best=True).mean == pytest.approx(max(within))
-
-
-def test_a_cost_that_never_comes_is_named(tmp_path, caplog):
-    start(tmp_path, "ppo", Furnace, cost="haet", cost_limit=1)
-    assert "has given no 'haet'" in caplog.text
+    mean, step = max((row["mean"], row["step"]) for row in run.evaluations if row["heat"] <= 5.5)
+    assert mean < max(row["mean"] for row in run.evaluations)
+    assert run.summary["evaluation" if run.summary["delivered"] == "best" else "alternative"]["step"] == step
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from functools import partial
 from html.parser import HTMLParser
 
 import gymnasium
@@ -253,16 +254,35 @@ def test_a_simulator_with_one_licence_is_built_once(name, tmp_path, monkeypatch)
 
 
 class Slow(gymnasium.Wrapper):
+    """Uses torch's generator only now and then, so a trial of some steps would miss it."""
+
+    def __init__(self, env, pause, use):
+        super().__init__(env)
+        self.pause, self.use, self.steps = pause, use, 0
+
     def step(self, action):
-        time.sleep(0.002)
+        self.steps += 1
+        if self.steps % 13 == 0:
+            self.use()
+        time.sleep(self.pause)
         return super().step(action)
 
 
-def test_learning_during_a_slow_step_changes_no_bit(tmp_path, monkeypatch):
+@pytest.mark.parametrize("use", [int, lambda: torch.rand(1), lambda: torch.manual_seed(1)], ids=["", "draws", "seeds"])
+def test_learning_during_a_slow_step_changes_no_bit(use, tmp_path, monkeypatch):
     from all.agents import DQN
 
     threads, update = set(), DQN.update
-    monkeypatch.setattr(DQN, "update", lambda *both: threads.add(threading.current_thread()) or update(*both))
-    slow = start(tmp_path / "slow", wrapper=[Slow], replay_actions="on")
+
+    def drawing_update(agent, batch):
+        threads.add(threading.current_thread())
+        time.sleep(0.001)
+        torch.rand(1)
+        return update(agent, batch)
+
+    monkeypatch.setattr(DQN, "update", drawing_update)
+    settings = {"update_frequency": 1, "steps": 100}
+    slow = start(tmp_path / "slow", wrapper=[partial(Slow, pause=0.003, use=use)], replay_actions="on", **settings)
     assert len(threads) == 2
-    assert outcome(slow) == outcome(start(tmp_path / "quick"))
+    quick = start(tmp_path / "quick", wrapper=[partial(Slow, pause=0, use=use)], replay_actions="on", **settings)
+    assert outcome(slow) == outcome(quick)

@@ -121,7 +121,7 @@ def test_batches_mix_logged_and_online_transitions(kind):
 def test_training_needs_no_environment(cartpole, tmp_path):
     run = train("dqn", dataset=cartpole, updates=30, out=tmp_path / "run", **QUICK)
     assert (run.summary["steps"], run.summary["updates"], run.summary["finished"]) == (0, 30, True)
-    values = load_learner(RunFolder(run.path), False, "cpu", {})[1].q.eval(State(torch.zeros(4)))
+    values = load_learner(RunFolder(run.path), None, "cpu", {})[1].q.eval(State(torch.zeros(4)))
     assert load(run.path).predict(np.zeros(4, "float32"))[0] == values.argmax()
     assert Run(run.path).resume().summary["updates"] == 30
     with pytest.raises(InputError, match="no ENV"):

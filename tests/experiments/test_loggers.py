@@ -94,9 +94,8 @@ class Telling(gymnasium.Wrapper):
         return observation, *rest, {"count": observation[0], "deep": {"won": True}, "word": "a"}
 
 
-def test_info_is_averaged_over_steps_and_over_episode_ends(caplog):
-    settings = SMALL | {"steps": 60, "log_info": ["count", "deep.won", "word"], "wrapper": Telling}
+def test_info_is_averaged_over_steps_and_over_episode_ends():
+    settings = SMALL | {"steps": 60, "log_info": ["count", "deep.won"], "wrapper": Telling}
     train("dqn", Counting, out="r", **settings)
     logged = {tag: {value for _, value in points} for tag, points in scalars("r").items() if tag.startswith("env/")}
     assert logged == {"env/count": {2}, "env/count/final": {3}, "env/deep.won": {1}, "env/deep.won/final": {1}}
-    assert "found no number in info under word" in caplog.text

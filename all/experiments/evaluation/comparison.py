@@ -1,17 +1,14 @@
-"""Two policies on the same seeds, and the difference between them."""
+"""Two policies on the same episodes, and the difference between them."""
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from all.core.random import derive_seed
 from all.experiments.evaluation.scores import Evaluation, number
-
-Play = Callable[[int, int], Evaluation]  # from a number of episodes and a seed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +16,10 @@ class Comparison(Evaluation):
     """An evaluation beside `other`, the baseline's, whose episodes began from the same seeds."""
 
     other: Evaluation
+
+    @staticmethod
+    def of(ours: Evaluation, other: Evaluation) -> "Comparison":
+        return Comparison(**vars(Evaluation.from_dict(vars(ours))), other=other)
 
     @property
     def baseline(self) -> float:
@@ -30,22 +31,19 @@ class Comparison(Evaluation):
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval of the paired differences. One episode gives none."""
-        if self.episodes < 2:
+        """Student's 95% interval of the paired differences. One episode gives none, however often it is repeated."""
+        if self.repeated and self.other.repeated:
             return None
-        spread = statistics.stdev(a - b for a, b in zip(self.returns, self.other.returns, strict=True))
-        margin = student_bound(self.episodes - 1) * spread / math.sqrt(self.episodes)
-        return self.difference - margin, self.difference + margin
+        return paired_interval(self.returns, self.other.returns)
 
     @property
     def verdict(self) -> str:
+        difference = f"difference {number(self.difference)}"
         if not self.interval:
-            return f"difference {number(self.difference)}; one episode gives no interval"
+            return f"{difference}; {'copies of one episode give' if self.repeated else 'one episode gives'} no interval"
         low, high = self.interval
         word = "better than" if low > 0 else "worse than" if high < 0 else "not clearly different from"
-        return (
-            f"difference {number(self.difference)}, 95% interval {number(low)} to {number(high)}: {word} the baseline"
-        )
+        return f"{difference}, 95% interval {number(low)} to {number(high)}: {word} the baseline"
 
     def as_dict(self) -> dict[str, Any]:
         compared = {"baseline": self.baseline, "difference": self.difference, "interval": self.interval}
@@ -55,14 +53,13 @@ class Comparison(Evaluation):
         return f"{super().__str__()}\nbaseline: {self.other}\n{self.verdict}"
 
 
-def compare_on_same_seeds(ours: Play, theirs: Play, episodes: int, n_envs: int, seed: int) -> Comparison:
-    """Every episode is seeded, since how a later one begins would depend on how the one before was played."""
-    rounds = [
-        (min(n_envs, episodes - first), derive_seed(seed, first) if first else derive_seed(seed))
-        for first in range(0, episodes, n_envs)
-    ]
-    own, other = (Evaluation.joined([play(*each) for each in rounds]) for play in (ours, theirs))
-    return Comparison(**vars(own), other=other)
+def paired_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
+    """Over the episodes that both have played."""
+    differences = [a - b for a, b in zip(ours, theirs, strict=False)]
+    if (n := len(differences)) < 2:
+        return None
+    mean, margin = statistics.fmean(differences), student_bound(n - 1) * statistics.stdev(differences) / math.sqrt(n)
+    return mean - margin, mean + margin
 
 
 def student_bound(freedom: int) -> float:

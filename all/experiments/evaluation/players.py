@@ -1,25 +1,31 @@
-"""A policy with the environment that it plays in: a trained one, or a scripted one (a rule)."""
+"""A policy with the environment that it plays in: a trained one, a scripted one (a rule), or random play."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from all.core import InputError
+from gymnasium import Space
+
+from all.agents import IndependentMultiagent
+from all.core import Agent, InputError, State
 from all.core.devices import running_on
 from all.core.random import derive_seed
 from all.core.settings import convert
+from all.core.tree import Tree
 from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
-from all.experiments.evaluation.comparison import compare_on_same_seeds
-from all.experiments.evaluation.playing import evaluate, evaluation_environment
+from all.experiments.evaluation.comparison import Comparison
 from all.experiments.evaluation.scores import Evaluation
+from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
 from all.experiments.process import torch_for_run
-from all.policies.rule import RulePolicy
+from all.policies.layout import ActionLayout
+from all.policies.rule import RulePolicy, is_controller
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
+from all.presets.team import TeamPreset
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.storage.folder import RunFolder
 
@@ -35,7 +41,13 @@ class Player(NamedTuple):
         return Player(self.preset.in_another(env, kwargs), self.agent, self.source if env is None else Source(env))
 
     def evaluate(
-        self, episodes: int, seed: int, opponents: str = "self", baseline: Any = None, trust: bool = False
+        self,
+        episodes: int,
+        seed: int,
+        opponents: str = "self",
+        baseline: Any = None,
+        trust: bool = False,
+        rare_costs: Collection[str] = (),
     ) -> Evaluation:
         preset, episodes, seed = self.preset, convert("episodes", int, episodes), RunSettings(seed=seed).seed
         is_game = isinstance(preset.environment, GameSettings)
@@ -45,39 +57,53 @@ class Player(NamedTuple):
             raise InputError(f"--opponents needs a game of several players, and {self.source.name} is not one")
         if baseline is not None and is_game:
             raise InputError("--baseline compares single policies; in a game, use --opponents random")
-        other = None if baseline is None else self._baseline(baseline, trust)
+        players = [self] if baseline is None else [self, self._baseline(baseline, trust)]
+        has_rule = any(isinstance(each.agent, RulePolicy) for each in players)
+        plan = Plan(episodes, preset.run.longest_episode, trial_steps=LONGEST_TRIAL if episodes > 1 else 0)
         with (
             running_on(preset.run.device),
             torch_for_run(preset.run.threads, seed),
-            closing(evaluation_environment(self.source, preset, episodes, opponents)) as environment,
+            closing(Testbed(self.source, preset, seed, opponents, one_copy=has_rule)) as testbed,
         ):
-
-            def play(player: Player) -> Callable[[int, int], Evaluation]:
-                player.preset.require_fit(environment)
-                limit = preset.run.longest_episode
-                return lambda n, seed: evaluate(
-                    player.agent, player.preset.wrap, environment, n, seed, limit, preset=preset
-                )
-
-            if other is None:
-                return play(self)(episodes, derive_seed(seed))
-            return compare_on_same_seeds(play(self), play(other), episodes, environment.num_envs, seed)
+            scores = [testbed.play(x.preset, x.agent, plan, derive_seed(seed), rare_costs=rare_costs) for x in players]
+        return scores[0] if baseline is None else Comparison.of(*scores)
 
     def _baseline(self, baseline: Any, trust: bool) -> "Player":
         if is_rule(baseline):
             return rule_player(baseline, self.preset, self.source)
         folder = RunFolder(baseline if isinstance(baseline, (str, os.PathLike)) else baseline.path)
-        return Player(*load_learner(folder, False, "cpu", {**WITHOUT_ENVIRONMENT, "trust": trust}), self.source)
+        return Player(*load_learner(folder, None, "cpu", {**WITHOUT_ENVIRONMENT, "trust": trust}), self.source)
 
 
-def is_rule(given: Any) -> bool:
+class RandomPlay(Agent):
+    def __init__(self, action_space: Space) -> None:
+        self._layout = ActionLayout(action_space)
+
+    def for_evaluation(self) -> "RandomPlay":
+        return self
+
+    def act(self, state: State) -> Tree:
+        return self._layout.random(len(state), state.get("action_mask"))
+
+
+def is_rule(given: object) -> bool:
     """Whether `given` is a scripted policy, rather than a run."""
     if not isinstance(given, str):
-        return callable(given)
+        return isinstance(given, type) or is_controller(given)
     return ":" in given and given.rpartition(":")[2].replace(".", "_").isidentifier() and not os.path.isdir(given)
 
 
-def rule_player(rule: Any, preset: RunPreset, source: Any) -> Player:
-    policy = RulePolicy(rule, preset.observation_space, preset.action_space, preset.offsets)
-    bare = replace(preset, name=policy.name, bodies=BodySettings(), frame_space=preset.observation_space)
-    return Player(bare, policy, source)
+def rule_player(rule: object, preset: RunPreset, source: Source, plain_loop: bool = True) -> Player:
+    policy = RulePolicy(rule, preset.observation_space, preset.action_space, preset.offsets, plain_loop)
+    return Player(replace(_without_bodies(preset), name=policy.name), policy, source)
+
+
+def random_player(preset: RunPreset, source: Source) -> Player:
+    if isinstance(preset, TeamPreset):
+        team = IndependentMultiagent({each.name: RandomPlay(each.action_space) for each in preset.players})
+        return Player(preset, team, source)
+    return Player(_without_bodies(preset), RandomPlay(preset.action_space), source)
+
+
+def _without_bodies(preset: RunPreset) -> RunPreset:
+    return replace(preset, bodies=BodySettings(), frame_space=preset.observation_space)

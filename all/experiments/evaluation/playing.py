@@ -1,11 +1,15 @@
 """Playing episodes with a policy that does not learn."""
 
 import logging
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from all.core import Agent, State
 from all.core.random import forked_random
+from all.core.state import as_array
+from all.core.tree import tree_leaves
 from all.drivers.evaluator import Evaluator
 from all.environments import VectorEnvironment
 from all.environments.games.seats import Seats
@@ -17,8 +21,19 @@ from all.experiments.measures import SUCCESS, name_of
 from all.experiments.opponents import Opponents
 from all.presets.run_preset import RunPreset
 
-MOST_ENVIRONMENTS = 16
+MOST_ENVIRONMENTS, MOST_KEYS = 16, 30
+Wrap = Callable[[Any], Any]
+AfterStep = Callable[[], bool | None]  # `True` cuts all episodes short
 _log = logging.getLogger("all")
+
+
+class Played(NamedTuple):
+    """An episode, with a checksum of its observations and rewards. `keys` of `info` had come by its end."""
+
+    episode: Episode
+    checksum: int
+    is_cut: bool
+    keys: frozenset[str]
 
 
 def evaluation_environment(
@@ -32,64 +47,110 @@ def evaluation_environment(
 
 
 def evaluate(
-    agent: Any,
-    wrap: Callable[[Any], Any],
+    agent: Agent,
+    wrap: Wrap,
     environment: VectorEnvironment,
     episodes: int,
     seed: int,
     max_steps: int,
-    after_step: Callable[[], bool | None] = lambda: None,
-    is_endless: bool = False,
-    preset: RunPreset | None = None,
+    after_step: AfterStep = lambda: None,
 ) -> Evaluation:
-    """Play `episodes` with `agent.for_evaluation()`, inside the bodies that `wrap` gives.
-
-    Each environment plays a fixed share of them. Taking the first to finish would favour short episodes. `after_step`
-    may give `True` to cut all short now. `preset` says what else to measure.
-    """
-    n = environment.num_envs
-    quotas = [len(range(env, episodes, n)) for env in range(n)]
-    played: list[list[Episode]] = [[] for _ in range(n)]
-    cut_short = 0
+    """Seed `environment` once, and play `episodes` with `agent.for_evaluation()` inside the bodies of `wrap`."""
     with forked_random(seed):
-        if isinstance(environment, Seats) and environment.has_opponents:
-            environment.opponents = Opponents(agent, wrap, environment, in_training=False)
-        environment.reset(seed)
-        if isinstance(evaluator := agent.for_evaluation(), Evaluator):
-            evaluator.rely_on_fixed_weights()
-        interaction = Interaction(evaluator, wrap, environment, preset)
-        is_over = False
-        while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
-            finished = interaction.step()
-            is_over = bool(after_step())
-            too_long = [is_over or length >= max_steps for length in interaction.lengths]
-            stopped = interaction.cut_short(too_long) if any(too_long) else []
-            for episode in finished + stopped:
-                if len(played[episode.env]) < quotas[episode.env]:
-                    played[episode.env].append(episode)
-                    cut_short += episode in stopped
-    if is_over:
-        _log.warning("This evaluation was cut short, since it alone takes longer than --max-time.")
-    elif cut_short and not is_endless:
-        _log.warning(
-            "%d of %d evaluation episodes were cut short at the limit of %d steps (--eval-max-steps).",
-            cut_short,
-            episodes,
-            max_steps,
-        )
-    counted = [episode for own in played for episode in own]
-    results = [episode.score for episode in counted], [episode.length for episode in counted], cut_short
-    names = dict.fromkeys(name for episode in counted for name in episode.measures)
+        played = play(agent, wrap, environment, lambda: environment.reset(seed), episodes, max_steps, after_step)
+    evaluation = scored(played, agent, environment)
+    warn_if_cut_short(evaluation, max_steps)
+    return evaluation
+
+
+def play(
+    agent: Agent,
+    wrap: Wrap,
+    environment: VectorEnvironment,
+    reset: Callable[[], object],
+    episodes: int,
+    max_steps: int,
+    after_step: AfterStep = lambda: None,
+    preset: RunPreset | None = None,
+) -> list[Played]:
+    """Each environment plays a fixed share of the episodes, since taking the first to finish would favour short ones.
+
+    `preset` says what else to measure.
+    """
+    n, is_game = environment.num_envs, isinstance(environment, Seats)
+    quotas = [len(range(env, episodes, n)) for env in range(n)]
+    played: list[list[Played]] = [[] for _ in range(n)]
+    if isinstance(environment, Seats) and environment.has_opponents:
+        environment.opponents = Opponents(agent, wrap, environment, in_training=False)
+    reset()
+    if isinstance(evaluator := agent.for_evaluation(), Evaluator):
+        evaluator.rely_on_fixed_weights()
+    interaction = Interaction(evaluator, wrap, environment, preset)
+    checksums = [0] * n if is_game else _with_rows([0] * n, environment.state)
+    is_over = False
+    while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
+        finished = interaction.step()
+        if not is_game:
+            checksums = _with_rows(checksums, environment.state)
+        is_over = bool(after_step())
+        too_long = [is_over or length >= max_steps for length in interaction.lengths]
+        stopped = interaction.cut_short(too_long) if any(too_long) else []
+        for episode in finished + stopped:
+            keys = frozenset(measures.given | measures.others if (measures := interaction.measures) else ())
+            if len(played[episode.env]) < quotas[episode.env]:
+                played[episode.env].append(Played(episode, checksums[episode.env], episode in stopped, keys))
+            checksums[episode.env] = 0
+    return [each for own in played for each in own]
+
+
+def scored(
+    played: Sequence[Played],
+    agent: Agent,
+    environment: VectorEnvironment,
+    preset: RunPreset | None = None,
+    rare_costs: Collection[str] = (),
+) -> Evaluation:
+    """A cost that never came is unknown, unless it is among the `rare_costs`, which come only now and then."""
+    episodes = [each.episode for each in played]
+    results = [each.score for each in episodes], [each.length for each in episodes], sum(x.is_cut for x in played)
+    limits, logged = (preset.limits, preset.run.log_info) if preset else ({}, ())
+    came = set(rare_costs).union(*(each.keys for each in played))
+    missing = [key for key in dict.fromkeys([*limits, *logged]) if key not in came]
+    unknown = set(map(name_of, missing))
+    names = dict.fromkeys(name for episode in episodes for name in episode.measures if name not in unknown)
     # An environment may mention success only when it comes.
     others: dict[str, Any] = {
         "measures": {
-            name: [each.measures.get(name, 0.0) for each in counted if name == SUCCESS or name in each.measures]
+            name: [each.measures.get(name, 0.0) for each in episodes if name == SUCCESS or name in each.measures]
             for name in names
         },
-        "limits": {name_of(key): limit for key, limit in preset.limits.items()} if preset else {},
+        "limits": {name_of(key): limit for key, limit in limits.items()},
         "sampled": getattr(agent, "acts_by_sampling", False),
+        "missing": missing,
+        "other_keys": sorted(came)[:MOST_KEYS] if missing else [],
     }
     if isinstance(environment, Seats):
-        played_by = [environment.player_of(episode.env) for episode in counted]
+        played_by = [environment.player_of(episode.env) for episode in episodes]
         return GameEvaluation(*results, played_by, environment.settings.opponents, **others)
-    return Evaluation(*results, **others)
+    return Evaluation(*results, repeated=are_copies(played), **others)
+
+
+def are_copies(played: Sequence[Played]) -> bool:
+    return len(played) > 1 and len({each.checksum for each in played}) == 1
+
+
+def warn_if_cut_short(evaluation: Evaluation, max_steps: int) -> None:
+    if evaluation.cut_short:
+        _log.warning(
+            "%d of %d evaluation episodes were cut short at the limit of %d steps (--eval-max-steps).",
+            evaluation.cut_short,
+            evaluation.episodes,
+            max_steps,
+        )
+
+
+def _with_rows(checksums: list[int], states: State) -> list[int]:
+    for leaf in tree_leaves((states.observation, states.reward)):
+        rows = as_array(leaf)
+        checksums = [zlib.crc32(rows[env].tobytes(), checksum) for env, checksum in enumerate(checksums)]
+    return checksums

@@ -1,18 +1,22 @@
 """The scores of a policy's episodes."""
 
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
-from all.experiments.measures import SUCCESS
+from all.experiments.measures import SUCCESS, name_of
+
+_WHERE_THEY_APPLY = ("measures", "costs", "limits", "sampled", "repeated", "pieces_of", "missing", "other_keys")
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """Unclipped scores of whole episodes. `cut_short` of them reached the step limit instead of an end.
 
-    `measures` has each episode's success, costs and `log_info` values. `sampled` says that actions were drawn.
+    `measures` has each episode's success, costs and `log_info` values. `sampled` says that actions were drawn, and
+    `repeated` that all episodes were copies of one. `pieces_of` is the length at which they were cut, if none was
+    expected to end or time ran out. The `missing` keys never came in `info`, which had `other_keys`.
     """
 
     returns: list[float]
@@ -22,16 +26,10 @@ class Evaluation:
     measures: dict[str, list[float]] = field(default_factory=dict)
     limits: dict[str, float] = field(default_factory=dict)
     sampled: bool = False
-
-    @staticmethod
-    def joined(parts: Sequence["Evaluation"]) -> "Evaluation":
-        measures: dict[str, list[float]] = {name: [] for part in parts for name in part.measures}
-        for part in parts:
-            for name, values in measures.items():
-                values += part.measures.get(name, [0.0] * part.episodes if name == SUCCESS else [])
-        returns, lengths = [x for part in parts for x in part.returns], [x for part in parts for x in part.lengths]
-        cut_short = sum(part.cut_short for part in parts)
-        return replace(parts[0], returns=returns, lengths=lengths, cut_short=cut_short, measures=measures)
+    repeated: bool = False
+    pieces_of: int = 0
+    missing: list[str] = field(default_factory=list)
+    other_keys: list[str] = field(default_factory=list)
 
     @staticmethod
     def from_dict(row: Mapping[str, Any]) -> "Evaluation":
@@ -64,8 +62,8 @@ class Evaluation:
 
     @property
     def costs(self) -> dict[str, float]:
-        """The mean episode sum of each."""
-        return {name: self.means[name] for name in self.limits}
+        """The mean episode sum of each that came."""
+        return {name: self.means[name] for name in self.limits if name in self.measures}
 
     @property
     def excesses(self) -> dict[str, float]:
@@ -76,11 +74,10 @@ class Evaluation:
     def as_dict(self) -> dict[str, Any]:
         row = {"episodes": self.episodes, "mean": self.mean, "std": self.std, "reward_per_step": self.reward_per_step}
         row |= {name: getattr(self, name) for name in ("returns", "lengths", "cut_short")}
-        others = {name: getattr(self, name) for name in ("measures", "costs", "limits", "sampled")}
-        return row | self.means | {name: value for name, value in others.items() if value}
+        return row | self.means | {name: value for name in _WHERE_THEY_APPLY if (value := getattr(self, name))}
 
     def __str__(self) -> str:
-        std = self.std * (self.std > 1e-6 * abs(self.mean))  # any less is float32's rounding
+        std = self.std if self.std > 1e-6 * abs(self.mean) else 0  # any less is float32's rounding
         text = f"mean return {number(self.mean)} ± {number(std)} over {self.episodes} episodes"
         if self.cut_short == self.episodes:
             text = (
@@ -91,7 +88,15 @@ class Evaluation:
             text += f"; success {mean:.0%}" if name == SUCCESS else f"; {name} {number(mean)}"
             if name in self.limits:
                 text += f", {'OVER' if name in self.excesses else 'within'} its limit of {self.limits[name]:g}"
-        return text + "; actions sampled" * self.sampled
+        for key in self.missing:
+            text += f"; {key} never came in info"
+            if (name := name_of(key)) in self.limits:
+                text += f", so its limit of {self.limits[name]:g} is UNCHECKED"
+        if self.other_keys:
+            text += f" (it has {', '.join(self.other_keys)})"
+        if self.sampled:
+            text += "; actions sampled"
+        return text
 
 
 def number(value: float) -> str:

@@ -3,141 +3,94 @@
 That budget counts steps and not seconds, so that the machine's speed never changes a run's results.
 """
 
-import statistics
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
 
 from all.core.imports import is_users
 from all.core.random import forked_random
 from all.drivers.learner import Learner
-from all.environments import VectorEnvironment
 from all.environments.source import Source
-from all.experiments.evaluation.playing import evaluate, evaluation_environment
+from all.experiments.evaluation.choosing import is_clearly_above
+from all.experiments.evaluation.players import Player
+from all.experiments.evaluation.playing import AfterStep, evaluation_environment
 from all.experiments.evaluation.scores import Evaluation
+from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
 from all.experiments.interaction import Interaction, close_quietly
-from all.experiments.measures import Measures, measure_named, signed_measure
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import EVALUATION_EPISODES, RunSettings
 
 TRAINING_STEPS_PER_EVALUATION_STEP, LEAST_STEPS = 10, 50
 
 
-class Plan(NamedTuple):
-    episodes: int
-    max_steps: int
-    is_endless: bool = False  # no episode is expected to end
-
-
 class Validation:
+    """Where a run's policies are scored. `player` is the learning agent there."""
+
     def __init__(self, preset: RunPreset, source: Source, training: Interaction) -> None:
         run, self._training = preset.run, training
-        self._preset, self._learner = preset.in_another(run.eval_env, run.eval_env_kwargs), training.agent
-        self._source = source if run.eval_env is None else Source(run.eval_env)
+        self.player = Player(preset, training.agent, source).elsewhere(run.eval_env, run.eval_env_kwargs)
+        # There is no second one, so evaluation takes over the training's.
+        self._interrupts = source.is_ready_made and run.eval_env is None
         if run.eval_env is not None or run.eval_env_kwargs:  # a wrong one must not wait for the first evaluation
             with forked_random(0):
-                close_quietly(evaluation_environment(self._source, self._preset, 1))
-        self._environments: dict[int, VectorEnvironment] = {}  # by the number of episodes that they were built for
+                close_quietly(evaluation_environment(self.player.source, self.player.preset, 1))
+        self.testbed = Testbed(self.player.source, self.player.preset, run.seed)
+
+    def plan(self, span: int, longest: int) -> Plan:
+        preset, _, source = self.player
+        plan = plan_evaluation(preset.run, span, longest, preset.environment.max_episode_steps or source.time_limit)
+        # With one episode of a simulator that cannot be built anew, a trial would change nothing.
+        return plan._replace(trial_steps=0) if source.is_ready_made and plan.episodes == 1 else plan
 
     def play(
-        self,
-        longest: int,
-        recent: Sequence[float],
-        seed: int,
-        is_out_of_time: Callable[[], bool],
-    ) -> tuple[Evaluation, bool]:
-        """Also gives whether it played for whole episodes. `recent` are the latest returns of training.
+        self, player: Player, plan: Plan, seed: int, is_out_of_time: AfterStep, rare_costs: Collection[str]
+    ) -> Evaluation:
+        if self._interrupts:
+            self._training.cut_short([True] * self._training.environment.num_envs)
+        return self.testbed.play(player.preset, player.agent, plan, seed, is_out_of_time, rare_costs)
 
-        The learner is left acting in the way that was scored: greedily, unless sampling is clearly better.
+    def greedy_or_sampled(
+        self, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan
+    ) -> list[Evaluation]:
+        """Score the learning agent greedily and, if that seems poor beside training's `recent` returns, sampling too.
+
+        The way that it is left acting in comes first: greedily, unless sampling is clearly better.
         """
-        preset, source, training = self._preset, self._source, self._training
-        plan = plan_evaluation(preset.run, longest, preset.environment.max_episode_steps or source.time_limit)
-        if plan.episodes not in self._environments:
-            self.close()
-            with forked_random(seed):  # a resumed run builds them at another step
-                self._environments[plan.episodes] = evaluation_environment(source, preset, plan.episodes)
-        # There is no second one, so evaluation takes over the training's.
-        if source.is_ready_made and preset.run.eval_env is None:
-            training.cut_short([True] * training.environment.num_envs)
-        environment = self._environments[plan.episodes]
-
-        def scored() -> Evaluation:
-            terms = plan.episodes, seed, plan.max_steps, is_out_of_time, plan.is_endless
-            return evaluate(learner, preset.wrap, environment, *terms, preset)
-
+        learner = self.player.agent
         # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
-        can_sample = isinstance(learner := self._learner, Learner) and not (
-            source.game or is_users(learner.decide) or is_users(learner.exploit)
-        )
-        evaluation = _greedy_or_sampled(learner, scored, recent, plan) if can_sample else scored()
-        ran_out_of_time = max(evaluation.lengths) < plan.max_steps
-        return evaluation, not (evaluation.cut_short and (plan.is_endless or ran_out_of_time))
-
-    def close(self) -> None:
-        while self._environments:
-            close_quietly(self._environments.popitem()[1])
-
-
-def rank(evaluation: Evaluation, is_whole: bool, best_by: str | None) -> list[float]:
-    """The greater is the better policy. Returns of whole episodes and of pieces cannot be compared."""
-    chosen = evaluation.mean if best_by is None else signed_measure(evaluation.as_dict(), best_by, evaluation.limits)
-    return [float(is_whole), -sum(evaluation.excesses.values()), chosen, evaluation.mean]
-
-
-def closing_warnings(preset: RunPreset, last: dict[str, Any] | None, measures: Measures | None) -> Iterator[str]:
-    """What must not be missed about a finished run."""
-    for key in sorted(measures.unseen_costs) if measures else ():
-        yield f"The environment's info has given no {key!r}, so --cost {key} has limited nothing."
-    if not last:
-        return
-    evaluation, best_by = Evaluation.from_dict(last), preset.run.best_by
-    for name in evaluation.excesses:
-        cost, limit = evaluation.costs[name], evaluation.limits[name]
-        yield f"The last policy is over its limit: {name} is {cost:.4g}, not {limit:g} or less. Try --best."
-    if evaluation.sampled:
-        yield "This policy does clearly better when it samples its actions, so eval, predict and export will."
-    if best_by and measure_named(best_by) not in last:
-        yield f"The last evaluation measured no {best_by.removeprefix('-')}, on which --best-by depends."
+        if not isinstance(learner, Learner) or self.player.source.game:
+            return [scored()]
+        if is_users(learner.decide) or is_users(learner.exploit):
+            return [scored()]
+        sampled = learner.acts_by_sampling  # which it keeps if this is interrupted
+        try:
+            learner.acts_by_sampling = False
+            tried = [greedy := scored()]
+            is_suspect = greedy.excesses or (greedy.cut_short and not plan.is_endless)
+            if recent and (is_suspect or is_clearly_above(recent, greedy.returns, recent, 1)):
+                learner.acts_by_sampling = True
+                drawn = scored()
+                is_better = greedy.excesses or is_clearly_above(drawn.returns, greedy.returns, recent, 2)
+                tried = [drawn, greedy] if is_better and not drawn.excesses else [greedy, drawn]
+            sampled = tried[0].sampled
+        finally:
+            learner.acts_by_sampling = sampled
+        return tried
 
 
-def _greedy_or_sampled(
-    learner: Learner, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan
-) -> Evaluation:
-    """The learner is left acting in the way that this scored, or as before if it is interrupted."""
-    sampled = learner.acts_by_sampling
-    try:
-        learner.acts_by_sampling = False
-        evaluation = scored()
-        is_suspect = evaluation.excesses or (evaluation.cut_short and not plan.is_endless)
-        if recent and (is_suspect or _is_clearly_above(recent, evaluation.returns, recent, 1)):
-            learner.acts_by_sampling = True
-            drawn = scored()
-            is_better = evaluation.excesses or _is_clearly_above(drawn.returns, evaluation.returns, recent, 2)
-            evaluation = drawn if is_better and not drawn.excesses else evaluation
-        sampled = evaluation.sampled
-    finally:
-        learner.acts_by_sampling = sampled
-    return evaluation
-
-
-def _is_clearly_above(ours: Sequence[float], theirs: Sequence[float], recent: Sequence[float], errors: float) -> bool:
-    """By so many standard errors. A few returns say little of their own spread, so training's stands in."""
-    variance = sum(statistics.pvariance(each if len(each) > 2 else recent) / len(each) for each in (ours, theirs))
-    return statistics.fmean(ours) - statistics.fmean(theirs) > errors * variance**0.5
-
-
-def plan_evaluation(settings: RunSettings, longest: int, time_limit: int | None) -> Plan:
-    """`longest` is the longest episode so far, or 0 if none has ended."""
-    span = min(settings.eval_every or settings.length, settings.length)
+def plan_evaluation(settings: RunSettings, span: int, longest: int, time_limit: int | None) -> Plan:
+    """It scores `span` steps of training. `longest` is the longest episode so far, or 0 if none has ended."""
     budget, episodes = max(span // TRAINING_STEPS_PER_EVALUATION_STEP, LEAST_STEPS), settings.eval_episodes
     # A limit that the run will hardly reach says nothing of its episodes.
     limit = time_limit if time_limit and (episodes or time_limit <= max(span // 2, budget)) else 0
+    trial_steps = min(budget // EVALUATION_EPISODES, LONGEST_TRIAL)
     if not (longest or limit):
-        return Plan(episodes or 1, settings.eval_max_steps or budget, is_endless=True)
+        max_steps = settings.eval_max_steps or budget
+        return Plan(episodes or 1, max_steps, True, trial_steps)
     if episodes:
         return Plan(episodes, settings.longest_episode)
     episodes = min(max(budget // (longest or limit), 1), EVALUATION_EPISODES)
     # A policy that has learned, or that no longer explores, may last far longer than any before it.
-    return Plan(episodes, settings.eval_max_steps or max(limit, budget, 5 * longest))
+    max_steps = settings.eval_max_steps or max(limit, budget, 5 * longest)
+    return Plan(episodes, max_steps, trial_steps=trial_steps)
 
 
 def is_worth_its_steps(steps_since_last: int, longest: int) -> bool:

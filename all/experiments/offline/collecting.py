@@ -24,10 +24,12 @@ from all.environments import VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.source import AtariSettings, EnvironmentSettings, Source
 from all.experiments.evaluation import evaluation_environment
+from all.experiments.evaluation.testbed import LONGEST_TRIAL, Testbed
 from all.experiments.interaction import Interaction
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.progress import Progress
 from all.experiments.stopping import StopSignals
+from all.policies.rule import RulePolicy
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
 
@@ -51,7 +53,9 @@ def collect(
     require_room(((wanted.steps, *leaf.shape), tensor_dtype(leaf)) for space in spaces for leaf in leaf_spaces(space))
     with (
         torch_for_run(preset.run.threads, seed),
-        closing(evaluation_environment(source, preset, wanted.steps // STEPS_PER_ENVIRONMENT or 1)) as environment,
+        closing(
+            evaluation_environment(source, preset, _copies(preset, learner, source, wanted.steps, seed))
+        ) as environment,
         StopSignals() as signals,
     ):
         evaluator = learner.for_evaluation()
@@ -85,6 +89,15 @@ def collect(
     if signals.received:
         raise Interrupted(signals.received, f"{dataset.transitions:,} transitions are in {out}")
     return dataset
+
+
+def _copies(preset: RunPreset, agent: Agent, source: Source, steps: int, seed: int) -> int:
+    """One, unless several would play different episodes, and as one alone would."""
+    if steps < 2 * STEPS_PER_ENVIRONMENT or isinstance(agent, RulePolicy):
+        return 1
+    with closing(Testbed(source, preset, seed)) as testbed:
+        seeding = testbed.try_seeding(preset, agent, min(steps // 20, LONGEST_TRIAL))
+    return steps // STEPS_PER_ENVIRONMENT if seeding == "followed" else 1
 
 
 def logged_space(preset: RunPreset) -> Space:

@@ -11,16 +11,11 @@ from all.experiments.measures import numbers_in
 class InfoMeans(Stateful):
     """For each key, its mean over the steps that report it, and over final steps. `a.b` is `info["a"]["b"]`."""
 
-    saved = ("_totals", "_seen")
+    saved = ("_totals",)
 
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys
         self._totals: dict[str, tuple[float, int]] = {}
-        self._seen: set[str] = set()
-
-    @property
-    def never_seen(self) -> list[str]:
-        return [key for key in self.keys if key not in self._seen]
 
     def observe(self, states: StateArray) -> None:
         for key in self.keys:
@@ -30,7 +25,6 @@ class InfoMeans(Stateful):
                 if added := int(np.count_nonzero(rows)):
                     total, count = self._totals.get(tag, (0.0, 0))
                     self._totals[tag] = total + float(numbers[rows].sum()), count + added
-                    self._seen.add(key)
 
     def take(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}

@@ -1,7 +1,6 @@
 """A run's output: its CSV files, TensorBoard and the terminal."""
 
 import contextlib
-import logging
 import statistics
 import time
 from collections import defaultdict
@@ -20,7 +19,6 @@ from all.presets.run_settings import RunSettings
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 
 LATEST_RETURNS = 20
-_log = logging.getLogger("all")
 
 
 class Journal(Stateful):
@@ -85,7 +83,7 @@ class Journal(Stateful):
         return row
 
     def evaluation(self, steps: int, evaluation: Evaluation) -> dict[str, Any]:
-        row = {"step": steps, **evaluation.as_dict(), "min": min(evaluation.returns), "max": max(evaluation.returns)}
+        row = evaluation_row(steps, evaluation)
         self._evaluations.append({**row, "seconds": self.seconds}, evaluation.means)
         self.evaluations += 1
         for name, mean in evaluation.means.items():
@@ -146,8 +144,6 @@ class Journal(Stateful):
 
     def close(self, steps: int) -> None:
         self.progress.close(steps)
-        if self.info and self.info.never_seen:
-            _log.warning("--log-info found no number in info under %s.", ", ".join(self.info.never_seen))
         self._episodes.close()
         self._evaluations.close()
         with contextlib.suppress(OSError):  # a full disk has been reported already, by the checkpoint
@@ -158,6 +154,10 @@ class Journal(Stateful):
 
     def _player_of(self, env: int) -> str:
         return self._players[env % len(self._players)]
+
+
+def evaluation_row(step: int, evaluation: Evaluation) -> dict[str, Any]:
+    return {"step": step, **evaluation.as_dict(), "min": min(evaluation.returns), "max": max(evaluation.returns)}
 
 
 def _title(record: dict[str, Any]) -> str:

@@ -7,20 +7,25 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from all.core import Agent, InputError, State
-from all.core.random import derive_seed
+from all.core.random import derive_seed, forked_random
 from all.core.tree import path_name, tree_map, tree_paths
-from all.experiments.evaluation import Evaluation, evaluate, evaluation_environment
+from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.comparison import Comparison
 from all.experiments.evaluation.players import Player
+from all.experiments.evaluation.playing import evaluation_environment, play
 from all.experiments.evaluation.scores import number
 from all.experiments.reporting.curves import learning_curve, scored_by, smoothed_returns
+from all.storage.delivery import Which, limit_warnings
 from all.storage.files import write_atomically, writing_to
 from all.storage.folder import EPISODE_COLUMNS
+
+if TYPE_CHECKING:
+    from all.experiments.run import Run
 
 MOST_PANELS, LONGEST_TRACE = 24, 2_000
 _STYLE = """body{font:16px/1.5 sans-serif;max-width:56em;margin:2em auto;padding:0 1em}img{max-width:100%}
@@ -34,7 +39,9 @@ def require_page(out: Any) -> Path:
     return path
 
 
-def write_report(path: Path, run: Any, player: Player | None, scores: Evaluation | None, seed: int) -> None:
+def write_report(
+    path: Path, run: "Run", which: Which | None, player: Player | None, scores: Evaluation | None, seed: int
+) -> None:
     """With no `player`, the run has no environment to play in."""
     config, episodes, evaluations = run.config, run.episodes, run.evaluations
     title = f"{config['name']} on {player.source.name if player else 'a dataset'}"
@@ -42,9 +49,15 @@ def write_report(path: Path, run: Any, player: Player | None, scores: Evaluation
         f"<h1>{escape(title)}</h1>",
         f"<p>{run.summary['steps']:,} steps and {run.summary['updates']:,} updates.</p>",
     ]
+    summary = run.summary
+    which = which or summary.get("delivered", "last")
+    is_delivered = which == summary.get("delivered", "last")
+    parts.append(f"<p>This is the {which} policy{', which the run delivers' if is_delivered else ''}.</p>")
+    remarks = [*limit_warnings(summary, which), *(summary.get("standing", ()) if is_delivered else ())]
+    parts += [f"<p>{escape(remark)}</p>" for remark in remarks]
     if scores:
         parts += ["<h2>Result</h2>", _scores(scores)]
-    if estimate := run.summary.get("estimate"):
+    if is_delivered and (estimate := summary.get("estimate")):
         parts += ["<h2>Off-policy estimate</h2>", _table(["", "Value"], estimate.items())]
     if episodes or evaluations:
         parts += ["<h2>Learning</h2>", _picture(learning_curve(title, episodes, evaluations), "The learning curve")]
@@ -71,6 +84,7 @@ def _scores(scores: Evaluation) -> str:
         rows.append([label, *(each.means.get(name, "") for each in columns)])
     notes = [scores.verdict] if isinstance(scores, Comparison) else []
     notes += [f"the policy is over its limit on {name}" for name in scores.excesses]
+    notes += [f"the limit on {name} is unchecked, since it never came" for name in scores.limits.keys() - scores.costs]
     table = _table([f"Over {scores.episodes} episodes", "Policy", "Baseline"][: 1 + len(columns)], rows)
     return table + "".join(f"<p><strong>{escape(note[0].upper() + note[1:])}.</strong></p>" for note in notes)
 
@@ -140,7 +154,8 @@ def _trace(player: Player, seed: int) -> dict[str, Any]:
 
     with closing(evaluation_environment(player.source, preset, 1)) as environment:
         limit = min(preset.run.longest_episode, LONGEST_TRACE)
-        evaluate(player.agent, wrap, environment, 1, derive_seed(seed), limit, is_endless=True)
+        with forked_random(seed):
+            play(player.agent, wrap, environment, lambda: environment.reset(derive_seed(seed)), 1, limit)
         shapes = {path: leaf.shape for path, leaf in tree_paths(environment.state.observation)}
     curves = {}
     for (root, *path), values in tree_paths(
@@ -149,6 +164,8 @@ def _trace(player: Player, seed: int) -> dict[str, Any]:
         if root != "observation" or len(shapes[tuple(path)]) < 4:
             columns = values.reshape(len(values), -1).T
             for index, column in enumerate(columns):
-                name = path_name(root, tuple(path)) + f"[{index}]" * (len(columns) > 1)
+                name = path_name(root, tuple(path))
+                if len(columns) > 1:
+                    name += f"[{index}]"
                 curves[name] = np.arange(len(column)), column
     return dict(itertools.islice(curves.items(), MOST_PANELS))

@@ -87,7 +87,7 @@ def assemble(
         selection = ByHoldout(trainer, holdout)
     elif source and interaction:
         validation = Validation(preset, source, interaction)
-        resources.callback(validation.close)
+        resources.callback(validation.testbed.close)
         if settings.eval_episodes != 0:
             selection = ByEpisodes(trainer, validation, chosen)
 

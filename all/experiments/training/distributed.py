@@ -53,7 +53,7 @@ class Leader(Trainer):
             weights = self.learner.networks().state_dict()
             _order(self._ranks, "begin", (weights, self.learner.reward_scaler.state_dict()))
 
-    def advance(self, until: float) -> Iterator[tuple[int, Episode]]:
+    def advance(self, until: float) -> list[tuple[int, Episode]]:
         _order(self._ranks, "play", until)
         reports, n_envs = self._ranks.gather((_play(self, until), None)), self.preset.environment.n_envs
         finished = [
@@ -61,9 +61,9 @@ class Leader(Trainer):
             for rank, (episodes, _) in enumerate(reports)
             for step, episode in episodes
         ]
-        yield from sorted(finished, key=lambda pair: (pair[0], pair[1].env))
         for _, number in reports:
             self.followers_signal = self.followers_signal or number
+        return sorted(finished, key=lambda pair: (pair[0], pair[1].env))
 
     def state_dict(self) -> dict[str, Any]:
         _order(self._ranks, "save")

@@ -3,16 +3,19 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
-from all.core import Interrupted, RunError
+from all.core import InputError, Interrupted, RunError
 from all.core.errors import SimulatorFault
 from all.environments.stalls import Stalled
 from all.experiments.offline.seen import write_seen
 from all.experiments.reporting.journal import Journal
 from all.experiments.training.assembly import Parts
 from all.experiments.training.checkpoints import Checkpoints
-from all.experiments.training.stop import Abandoned
+from all.experiments.training.info_keys import MissingKey
+from all.experiments.training.stop import Abandoned, Timer
+from all.storage.delivery import limit_warnings
 from all.storage.folder import RunFolder
 from all.storage.record import write_record
 
@@ -47,6 +50,9 @@ class Loop:
                 self._introduce()
                 self._train()
                 finished = self._conclude()
+            except MissingKey as error:
+                self._save()
+                raise InputError(f"{error}. {checkpoints.advice}") from None
             except SimulatorFault:
                 self._save_after_fault()
                 raise
@@ -60,8 +66,7 @@ class Loop:
                 raise Interrupted(signals.received, f"The {error}. {checkpoints.advice}") from error.__cause__
             raise RunError(f"{error}. {checkpoints.advice}") from error.__cause__
         if finished:
-            for warning in self._selection.warnings(journal):
-                _log.warning(warning)
+            self._warn()
         elif signals.received:
             raise Interrupted(signals.received, checkpoints.advice)
         else:
@@ -103,26 +108,42 @@ class Loop:
                 return
 
     def _advance(self, until: float) -> None:
-        trainer, journal = self.trainer, self._journal
-        for step, episode in trainer.advance(until):
+        trainer, journal, before = self.trainer, self._journal, self.trainer.steps
+        finished = trainer.advance(until)
+        for step, episode in finished:
             self._callbacks.on_episode(journal.episode(step, episode))
         if trainer.followers_signal:
             self._stop.signals.received = self._stop.signals.received or trainer.followers_signal
         if journal.info and trainer.environment and trainer.steps:
             journal.info.observe(trainer.environment.state)
+        if trainer.info_keys and trainer.steps:
+            trainer.info_keys.observe(trainer.steps - before, [episode for _, episode in finished])
+            trainer.info_keys.require_given()
 
     def _conclude(self) -> bool:
-        """Evaluate if training is complete, and save. Gives whether the run has finished."""
+        """If training is complete, evaluate and choose the policy. Saves, and gives whether the run has finished."""
         step, selection = self.trainer.position, self._selection
         self._log()
         finished = step >= self._settings.length
-        if finished and selection.is_on and selection.evaluated_at < step:
+        if finished and selection.is_on:
             if self._checkpoints.saved_at < step:
                 self._save()  # an evaluation can be long
-            self._evaluate()
-            finished = selection.evaluated_at == step
+            if selection.evaluated_at < step:
+                self._evaluate()
+            finished = selection.evaluated_at == step and self._attempt(selection.conclude)
         self._save(finished)
         return finished
+
+    def _warn(self) -> None:
+        """Of what must not be missed about a finished run."""
+        if (keys := self.trainer.info_keys) and self.trainer.steps:
+            for key in keys.missing:
+                _log.warning("%s.", keys.complaint(key))
+        summary = self._selection.summary(self._journal)
+        for warning in limit_warnings(summary):
+            _log.warning(warning)
+        if (summary["evaluation"] or {}).get("sampled"):
+            _log.warning("This policy is clearly better when it samples its actions, so eval, predict and export will.")
 
     def _log(self) -> None:
         self._note_earnings()
@@ -133,19 +154,25 @@ class Loop:
             self._journal.earnings(interaction.steps, interaction.earned)
 
     def _evaluate(self) -> None:
-        selection, step, best = self._selection, self.trainer.position, self._selection.best
-        try:
-            row = selection.evaluate(self._journal, self._stop.timer(step))
-        except Abandoned:
+        selection, best, earlier = self._selection, self._selection.best, self._selection.latest
+        if not self._attempt(selection.evaluate):
             return
+        selection.evaluated_at = self.trainer.position
+        if selection.best is not best:
+            self._checkpoints.write_best()
+        if selection.latest and selection.latest is not earlier:
+            self._callbacks.on_evaluation(selection.latest)
+
+    def _attempt(self, evaluation: Callable[[Journal, Timer], None]) -> bool:
+        """Gives whether no stop came first."""
+        try:
+            evaluation(self._journal, self._stop.timer(self.trainer.position))
+        except Abandoned:
+            return False
         except Exception:
             self._save_after_fault()  # evaluation changes nothing in the agent, so it is still sound
             raise
-        selection.evaluated_at = step
-        if selection.best is not best:
-            self._checkpoints.write_best()
-        if row:
-            self._callbacks.on_evaluation(row)
+        return True
 
     def _save(self, finished: bool = False) -> None:
         self._checkpoints.save(finished)

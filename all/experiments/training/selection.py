@@ -1,42 +1,59 @@
-"""A run's own evaluations, and the best policy that they have found."""
+"""Choosing the policy that a run delivers: the last, unless an earlier one is clearly better."""
 
-from collections.abc import Callable, Collection, Iterator
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from all.core import InputError
+from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import constant
-from all.experiments.evaluation.validation import Validation, closing_warnings, is_worth_its_steps, rank
+from all.drivers.learner import Learner
+from all.environments.settings import GameSettings
+from all.experiments.evaluation.choosing import is_at_least, is_clearly_better
+from all.experiments.evaluation.players import Player, random_player, rule_player
+from all.experiments.evaluation.scores import Evaluation
+from all.experiments.evaluation.standing import standing
+from all.experiments.evaluation.testbed import Plan
+from all.experiments.evaluation.validation import Validation, is_worth_its_steps
 from all.experiments.offline.holdout import Holdout, progress_line
-from all.experiments.reporting.journal import Journal
+from all.experiments.reporting.journal import Journal, evaluation_row
+from all.experiments.training.stop import Timer
 from all.experiments.training.trainer import Trainer
+from all.extensions.teacher import Teacher
+from all.serving.prediction import learner_from
+from all.storage.delivery import Which
 from all.storage.policy_file import copied, policy_of
 
-EVALUATION_SEED = 1
+CHOOSING_SEED, FRESH_SEED = 1, 4
+FINAL_EVALUATIONS = 3  # the policy's, random play's and the teacher's share a tenth of the run's steps
+_log = logging.getLogger("all")
 
 
 class Selection:
     """This one evaluates nothing. `best` has the `step` and the `weights` of the best policy so far."""
 
+    is_on = False
+
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._settings = trainer, trainer.preset.run
         self.evaluated_at = 0
         self.best: dict[str, Any] | None = None
+        self.latest: dict[str, Any] | None = None  # the row of this process's latest evaluation
+        self._conclusion: dict[str, Any] = {}
 
-    @property
-    def is_on(self) -> bool:
-        return False
+    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
+        """Score the current policy."""
 
-    def evaluate(self, journal: Journal, is_out_of_time: Callable[[], bool]) -> dict[str, Any] | None:
-        """Score the current policy. Gives the row for callbacks."""
-        return None
+    def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
+        """Once training and its last evaluation are over, score the delivered policy afresh."""
 
     def summary(self, journal: Journal) -> dict[str, Any]:
-        return {"evaluation": journal.last_evaluation}
-
-    def warnings(self, journal: Journal) -> Iterator[str]:
-        interaction = self._trainer.interaction
-        measures = interaction.measures if interaction else None
-        return closing_warnings(self._trainer.preset, journal.last_evaluation, measures)
+        """Its part of summary.json."""
+        summary = {"delivered": self._delivered(journal), "evaluation": None, "random": None, **self._conclusion}
+        return {**summary, "rare_costs": self._rare_costs} if self._rare_costs else summary
 
     def state_dict(self) -> dict[str, Any]:
         return {"evaluated_at": self.evaluated_at, "best": self.best and constant(str(self.best["step"]), self.best)}
@@ -47,45 +64,152 @@ class Selection:
         if (state["journal"]["last_evaluation"] or {}).get("sampled"):
             self._trainer.learner.acts_by_sampling = True
 
+    @property
+    def _rare_costs(self) -> list[str]:
+        """What training has shown of them says nothing of another environment."""
+        keys = self._trainer.info_keys
+        return keys.rare_costs if keys and self._settings.eval_env is None else []
+
+    def _delivered(self, journal: Journal) -> Which:
+        if self.best is None or self.best["step"] == self._trainer.position:
+            return "last"
+        return self._settings.deliver or ("best" if self._prefers_best(journal) else "last")
+
+    def _prefers_best(self, journal: Journal) -> bool:
+        return False
+
+    def _learner_of(self, which: Which, journal: Journal) -> Learner:
+        """The training's own agent keeps its weights, so that the run can go on."""
+        if which == "last":
+            return self._trainer.learner
+        preset = self._trainer.preset.with_run(compile="off")
+        return learner_from(replace(preset, parts=preset.parts.replace(extension=())), journal.folder.best)
+
 
 class ByEpisodes(Selection):
-    """Plays in the evaluation environment. `chosen` names the settings that the user gave."""
+    """All policies play the same episodes, so that luck does not choose. The winner is then scored on others, since it
+    may have won by luck all the same. `chosen` names the settings that the user gave."""
+
+    is_on = True
 
     def __init__(self, trainer: Trainer, validation: Validation, chosen: Collection[str]) -> None:
         super().__init__(trainer)
         self._validation = validation
         self._may_skip = self._settings.eval_episodes is None and "eval_every" not in chosen
+        self._span = min(self._settings.eval_every or self._settings.length, self._settings.length)
+        self._seed = derive_seed(self._settings.seed, CHOOSING_SEED)
+        self._unchosen: tuple[Evaluation, Plan] | None = None  # a run's only evaluation, on which no choice rests
 
-    @property
-    def is_on(self) -> bool:
-        return True
-
-    def evaluate(self, journal: Journal, is_out_of_time: Callable[[], bool]) -> dict[str, Any] | None:
-        settings, step, best = self._settings, self._trainer.position, self.best
+    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
+        settings, step, validation = self._settings, self._trainer.position, self._validation
         since = step - (journal.last_evaluation["step"] if journal.last_evaluation else 0)
         if self._may_skip and step < settings.length and not is_worth_its_steps(since, journal.longest):
-            return None
-        seed = derive_seed(settings.seed, EVALUATION_SEED, step)
-        evaluation, is_whole = self._validation.play(journal.longest, journal.latest_returns, seed, is_out_of_time)
-        standing = rank(evaluation, is_whole, settings.best_by)
-        if best is None or standing >= best.get("rank", [1, 0, best["mean"], best["mean"]]):
+            return
+        plan = validation.plan(self._span, journal.longest)
+        scored = partial(self._play, plan=plan, seed=self._seed, is_out_of_time=is_out_of_time)
+        if self.best and "evaluation" not in self.best:  # it has yet to play these episodes
+            earlier = scored(self._player("best", journal))
+            self.best = {**self.best, "evaluation": evaluation_row(self.best["step"], earlier)}
+        evaluation, *others = validation.greedy_or_sampled(
+            lambda: scored(validation.player), journal.latest_returns, plan
+        )
+        self._unchosen = None if self.best or others else (evaluation, plan)
+        if not self.best or is_at_least(evaluation, Evaluation.from_dict(self.best["evaluation"]), settings.best_by):
             weights = copied(policy_of(self._trainer.learner))
-            self.best = {"mean": evaluation.mean, "rank": standing, "step": step, "weights": weights}
-        return journal.evaluation(step, evaluation)
+            self.best = {"step": step, "weights": weights, "evaluation": evaluation_row(step, evaluation)}
+        if self._trainer.info_keys:
+            self._trainer.info_keys.observe_evaluation(evaluation.measures)
+        self.latest = journal.evaluation(step, evaluation)
+
+    def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
+        rows, which = self._candidates(journal), self._delivered(journal)
+        other: Which = "best" if which == "last" else "last"
+        if self._unchosen:
+            (evaluation, plan), seed = self._unchosen, self._seed
+        else:
+            span = max(self._span, self._settings.length // FINAL_EVALUATIONS)
+            plan, seed = self._validation.plan(span, journal.longest), derive_seed(self._settings.seed, FRESH_SEED)
+
+            def afresh(which: Which) -> Evaluation:
+                evaluation = self._play(self._player(which, journal), plan, seed, is_out_of_time)
+                rows[which] = evaluation_row(rows[which]["step"], evaluation)
+                return evaluation
+
+            evaluation = afresh(which)
+            is_another = rows[other]["step"] != rows[which]["step"] and self._settings.deliver is None
+            # A policy near its limit may have kept it by luck, where the other keeps it in truth.
+            if evaluation.excesses and is_another and not Evaluation.from_dict(rows[other]).excesses:
+                second = afresh(other)
+                if not second.excesses:
+                    which, other, evaluation = other, which, second
+        baselines = self._baselines(plan, seed, is_out_of_time)
+        self._conclusion = {
+            **_delivery(which, rows),
+            **{name: each.mean for name, each in baselines.items()},
+            "standing": standing(evaluation, baselines),
+        }
+
+    def summary(self, journal: Journal) -> dict[str, Any]:
+        summary = super().summary(journal)
+        if journal.last_evaluation and not self._conclusion:
+            summary |= _delivery(summary["delivered"], self._candidates(journal))
+        return summary
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "seeding": self._validation.testbed.seeding}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        testbed = self._validation.testbed
+        testbed.seeding = state.get("seeding", testbed.seeding)
+
+    def _candidates(self, journal: Journal) -> dict[Which, dict[str, Any]]:
+        assert journal.last_evaluation
+        best = (self.best or {}).get("evaluation", journal.last_evaluation)
+        return {"last": journal.last_evaluation, "best": best}
+
+    def _prefers_best(self, journal: Journal) -> bool:
+        rows = {which: Evaluation.from_dict(row) for which, row in self._candidates(journal).items()}
+        return is_clearly_better(rows["best"], rows["last"], self._settings.best_by, journal.latest_returns)
+
+    def _player(self, which: Which, journal: Journal) -> Player:
+        return self._validation.player._replace(agent=self._learner_of(which, journal))
+
+    def _play(self, player: Player, plan: Plan, seed: int, is_out_of_time: Timer) -> Evaluation:
+        return self._validation.play(player, plan, seed, is_out_of_time, self._rare_costs)
+
+    def _baselines(self, plan: Plan, seed: int, is_out_of_time: Timer) -> dict[str, Evaluation]:
+        """One that fails is left out, since the policy is sound."""
+        preset, _, source = self._validation.player
+        if isinstance(preset.environment, GameSettings) and preset.environment.eval_opponents != "random":
+            return {}  # against each other, good players may score just as bad ones do
+        players = {"random": random_player(preset, source)}
+        if (teacher := preset.parts[Teacher.Config].teacher) is not None and not source.game:
+            players["teacher"] = rule_player(teacher, preset, source, plain_loop=False)
+        baselines = {}
+        for name, player in players.items():
+            try:
+                evaluation = self._play(player, plan._replace(warns=False), seed, is_out_of_time)
+            except (SimulatorFault, InputError) as error:
+                is_out_of_time()  # a stop may be what broke it off
+                _log.warning("The %s baseline could not be scored: %s", name, error)
+                self._validation.testbed.close()
+                continue
+            if not is_out_of_time():
+                baselines[name] = evaluation
+        return baselines
 
 
 class ByHoldout(Selection):
     """Estimates from a log's held-out episodes."""
 
+    is_on = True
+
     def __init__(self, trainer: Trainer, holdout: Holdout) -> None:
         super().__init__(trainer)
         self._holdout = holdout
 
-    @property
-    def is_on(self) -> bool:
-        return True
-
-    def evaluate(self, journal: Journal, is_out_of_time: Callable[[], bool]) -> dict[str, Any] | None:
+    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
         learner, step = self._trainer.learner, self._trainer.position
         weights = copied(policy_of(learner))
         row = self._holdout.estimate(learner, step, _as_tick(is_out_of_time))
@@ -93,10 +217,13 @@ class ByHoldout(Selection):
             self.best = {"step": step, "weights": weights}
         self._holdout.write(journal.folder.estimates)
         journal.estimate(row, progress_line(row))
-        return row
+        self.latest = row
 
-    def summary(self, journal: Journal) -> dict[str, Any]:
-        return {**super().summary(journal), "estimate": self._holdout.best}
+    def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
+        which = self._delivered(journal)
+        step = self.best["step"] if self.best and which == "best" else self._trainer.position
+        estimate = self._holdout.conclude(self._learner_of(which, journal), step, _as_tick(is_out_of_time))
+        self._conclusion = {"estimate": estimate}
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "holdout": self._holdout.state_dict()}
@@ -105,8 +232,18 @@ class ByHoldout(Selection):
         super().load_state_dict(state)
         self._holdout.load_state_dict(state["holdout"])
 
+    def _prefers_best(self, journal: Journal) -> bool:
+        return self._holdout.prefers_best
 
-def _as_tick(is_out_of_time: Callable[[], bool]) -> Callable[[], None]:
+
+def _delivery(which: Which, rows: dict[Which, dict[str, Any]]) -> dict[str, Any]:
+    """`alternative` is the evaluation of the policy that is not delivered."""
+    delivered, alternative = rows[which], rows["best" if which == "last" else "last"]
+    is_same = alternative["step"] == delivered["step"]
+    return {"delivered": which, "evaluation": delivered, "alternative": delivered if is_same else alternative}
+
+
+def _as_tick(is_out_of_time: Timer) -> Callable[[], None]:
     """An estimate can be abandoned, but not cut short."""
 
     def tick() -> None:

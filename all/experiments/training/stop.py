@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from all.experiments.stopping import StopSignals
 
+Timer = Callable[[], bool]
+
 
 class Abandoned(Exception):
     """A stop came during an evaluation, which resuming will play again."""
@@ -32,7 +34,7 @@ class Stop:
             return True
         return time.monotonic() >= self.deadline and step > self.began_at
 
-    def timer(self, step: int) -> Callable[[], bool]:
+    def timer(self, step: int) -> Timer:
         """For an evaluation at `step` to call as it goes. It raises `Abandoned`, or gives whether to cut it short.
 
         An evaluation that a process begins with would begin the next too. So it gets all of `--max-time`, and ends.

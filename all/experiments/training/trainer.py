@@ -1,6 +1,5 @@
 """The agent and what it learns from: a dataset first, if there is one, and then its environments."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from all.experiments.offline.logged import fill
 from all.experiments.offline.seen import Seen, read_seen, remember
 from all.experiments.offline.training_data import training_data
 from all.experiments.training.callbacks import Curriculum
+from all.experiments.training.info_keys import InfoKeys
 from all.presets.run_preset import RunPreset
 from all.storage.folder import RunFolder
 from all.storage.policy_file import loose_tensors, restore_loose_tensors
@@ -48,6 +48,7 @@ class Trainer:
         self._source, self._holdout = source, holdout
         self.environment = interaction.environment if interaction else None
         self.curriculum = Curriculum(self.environment)
+        self.info_keys = InfoKeys(preset, interaction) if interaction else None
         self.root: Stateful = interaction or _AgentAlone(learner)  # of all that a checkpoint has of the agent
         self.notes: list[str] = []  # to tell when training starts
         self.found: dict[str, Any] = {}  # what `begin` adds to the run's record
@@ -97,18 +98,19 @@ class Trainer:
         elif self.environment and not (record.get("masked") or self.environment.player_names):
             self.environment.reader.is_masked, self.environment.reader.began_unmasked = False, True
 
-    def advance(self, until: float) -> Iterator[tuple[int, Episode]]:
+    def advance(self, until: float) -> list[tuple[int, Episode]]:
         """One offline update or one step, or more but not past `until`. Gives each finished episode, after its step."""
         if self.interaction is None or self.position < self.preset.run.offline_updates:
             self.learner.learn_offline()  # type: ignore[attr-defined]
-        else:
-            for episode in self.interaction.step():
-                yield self.position, episode
+            return []
+        return [(self.position, episode) for episode in self.interaction.step()]
 
     def state_dict(self) -> dict[str, Any]:
         state = {**self.root.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
         if self.curriculum.attributes:
             state["curriculum"] = self.curriculum.state_dict()
+        if self.info_keys:
+            state["info_keys"] = self.info_keys.state_dict()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -116,6 +118,8 @@ class Trainer:
         restore_loose_tensors(self.learner, state["loose"])
         if "curriculum" in state:
             self.curriculum.load_state_dict(state["curriculum"])
+        if self.info_keys and "info_keys" in state:
+            self.info_keys.load_state_dict(state["info_keys"])
         self.root.load_state_dict(state)
 
     def _fill(self, dataset: Dataset | None) -> None:

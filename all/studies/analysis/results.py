@@ -12,6 +12,7 @@ from typing import Any
 from all.core import InputError
 from all.experiments.measures import measure_named
 from all.experiments.reporting.curves import scored_by
+from all.storage.delivery import delivered_evaluation
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 from all.storage.record import read_record
@@ -35,6 +36,7 @@ class Result:
         self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
         self.measure: str | None = None  # what has taken the place of the returns
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}
+        self.delivered = delivered_evaluation(self.summary)
         dataset = Path(self.settings.get("dataset") or "dataset").stem
         self.env = record.get("env_label") or record["env"].rpartition(":")[2] or dataset
         self.is_atari = "sticky_actions" in self.settings
@@ -47,9 +49,9 @@ class Result:
 
     @property
     def score(self) -> float:
-        """The last evaluation or, without any, the mean of the last training episodes."""
+        """The delivered policy's evaluation or, without any, the mean of the last training episodes."""
         if self.evaluations:
-            return self.evaluations[-1]["mean"]
+            return (self.delivered or self.evaluations[-1])["mean"]
         return statistics.fmean(row["return"] for row in self.episodes[-LAST_EPISODES:])
 
     @property
@@ -108,6 +110,7 @@ def _score_by(measure: str, results: list[Result]) -> None:
         each.measure = measure
         each.episodes = scored_by(measure, each.episodes, "return") if each.env in reporting else []
         each.evaluations = scored_by(measure, each.evaluations, "mean") if each.env in reporting else []
+        each.delivered = next(iter(scored_by(measure, [each.delivered] if each.delivered else [], "mean")), None)
 
 
 def _require_runs(root: Path) -> list[Path]:

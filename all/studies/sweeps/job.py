@@ -15,8 +15,10 @@ from all.core.frames import own_frames
 from all.core.settings import convert
 from all.experiments.launch import configured, require_resumable, start
 from all.experiments.measures import signed_measure
+from all.experiments.outcome import outcome
 from all.experiments.training.options import RunOptions
 from all.presets.run_builder import RunBuilder
+from all.storage.delivery import delivered_evaluation
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 
@@ -52,10 +54,14 @@ class Job:
 
     @property
     def evaluations(self) -> list[float]:
-        """The metric that `--best-by` names, signed so that higher is better."""
-        file, best_by = RunFolder(self.folder).evaluations, self.settings.get("best_by") or "return"
-        costs = convert("cost", tuple[str, ...], self.settings.get("cost", ()))
-        return [signed_measure(row, best_by, costs) for row in read_table(file)] if file.exists() else []
+        file = RunFolder(self.folder).evaluations
+        return [self._metric(row) for row in read_table(file)] if file.exists() else []
+
+    @property
+    def score(self) -> float:
+        """Of the policy that the finished run delivers."""
+        delivered = delivered_evaluation(read_json(RunFolder(self.folder).summary))
+        return self._metric(delivered) if delivered else self.evaluations[-1]
 
     @property
     def failure(self) -> str:
@@ -75,10 +81,12 @@ class Job:
         require_resumable(self.builder(), RunFolder(self.folder))
 
     def progress(self) -> tuple[int, float | None]:
-        """Steps so far, and the last evaluation or else the recent training return, read from the run's files."""
+        """Steps so far, and the latest evaluation or else the recent training return, read from the run's files."""
         folder = RunFolder(self.folder)
         evaluated, played = _last_rows(folder.evaluations, 1), _last_rows(folder.episodes, RECENT_EPISODES)
         steps = max((int(row[0]) for row in evaluated + played), default=0)
+        if self.is_finished and (delivered := delivered_evaluation(read_json(folder.summary))):
+            return steps, delivered["mean"]
         if evaluated:
             return steps, float(evaluated[0][1])
         return steps, statistics.fmean(float(row[2]) for row in played) if played else None
@@ -91,7 +99,8 @@ class Job:
             for descriptor in (1, 2):  # simulators write there directly
                 os.dup2(sys.stderr.fileno(), descriptor)
             try:
-                start(self.builder(), self.folder, True, RunOptions(lock_patience=LOCK_PATIENCE))
+                folder, _ = start(self.builder(), self.folder, True, RunOptions(lock_patience=LOCK_PATIENCE))
+                print(outcome(folder))
                 return 0
             except Interrupted as stop:
                 print(stop)
@@ -105,6 +114,11 @@ class Job:
                 return 1
             finally:
                 sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+
+    def _metric(self, evaluation: Mapping[str, Any]) -> float:
+        """The one that `--best-by` names, signed so that higher is better."""
+        costs = convert("cost", tuple[str, ...], self.settings.get("cost", ()))
+        return signed_measure(evaluation, self.settings.get("best_by") or "return", costs)
 
 
 def _last_rows(path: Path, count: int) -> list[list[str]]:

@@ -26,7 +26,7 @@ class _Trial:
 
 
 class Search:
-    """A trial is one run for each seed. It scores their mean last evaluation, and is pruned by its first seed's curve.
+    """A trial is one run for each seed. It scores their delivered policies, and is pruned by its first seed's curve.
 
     `trials.json` is the whole record: Optuna's study is built again from it and from the runs' evaluations.
     """
@@ -112,7 +112,7 @@ class Search:
         trial, jobs = self.trials[number], self._jobs(number)
         trial.state = state
         if state == "complete" and trial.score is None:
-            trial.score = statistics.fmean(job.evaluations[-1] for job in jobs)
+            trial.score = statistics.fmean(job.score for job in jobs)
         for job in jobs:
             if self._board.status[job] != "failed":
                 self._board.prune(job)

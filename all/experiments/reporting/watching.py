@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,9 @@ from all.core import InputError
 from all.core.random import derive_seed
 from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
-from all.experiments.evaluation.players import is_rule
+from all.experiments.evaluation.players import Player
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.video import film, recorder
-from all.experiments.rule import Rule
-from all.experiments.run import Run
 from all.presets.run_settings import RunSettings
 
 VIDEO_STEPS = 2_000
@@ -22,29 +19,20 @@ WINDOW_HEIGHT = 600  # pixels; a smaller picture is enlarged by a whole factor, 
 
 
 def watch(
-    folder: Any,
+    player: Player,
     video: str | os.PathLike[str] | None = None,
     episodes: int = 1,
     seed: int = 0,
-    best: bool = False,
     eval_max_steps: int | None = None,
-    trust: bool = False,
-    allow_changes: bool = False,
-    env: Any = None,
-    env_kwargs: Any = None,
 ) -> Evaluation | None:
-    """Play a run, or a rule in `env`, in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
+    """Play in a window or, with no display needed, into `video` (.mp4, .webm or .gif).
 
     Returns the scores, or `None` if the window was closed first.
     """
     episodes, seed = convert("episodes", int, episodes), RunSettings(seed=seed).seed
     if episodes < 1:
         raise InputError(f"--episodes must be at least 1, not {episodes}")
-    if is_rule(folder):
-        preset, learner, source = Rule(folder, env, env_kwargs=env_kwargs).player
-    else:
-        run = Run(folder, trust=trust, allow_changes=allow_changes)
-        preset, learner, source = run.player(best, env=env, env_kwargs=env_kwargs)
+    preset, learner, source = player
     if eval_max_steps is None:
         eval_max_steps = min(preset.run.longest_episode, VIDEO_STEPS) if video else preset.run.longest_episode
     limit = RunSettings(eval_max_steps=eval_max_steps).longest_episode

@@ -1,0 +1,36 @@
+"""Where a trained policy stands beside random play and its teacher, in words."""
+
+from collections.abc import Mapping
+
+from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.scores import Evaluation, number
+
+_NAMES = {"random": "random play", "teacher": "its teacher"}
+_ADVICE = {
+    "random": "Try more --steps, a rule as --teacher, or --frame-stack 4 if the observation hides part of the state. "
+    "`all check ENV` shows whether random play ever finds a reward.",
+    "teacher": "Keep the teacher for now, or try more --steps. If the teacher remembers, as a PI controller does, put "
+    "what it remembers in the observation.",
+}
+
+
+def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]:
+    """A sentence for each of `baselines`, and what to try about the first that the policy has not beaten."""
+    lines, advice = [], []
+    for key, other in baselines.items():
+        comparison, who = Comparison.of(ours, other), f"{_NAMES[key]}, which scores {number(other.mean)}"
+        low, high = comparison.interval or (comparison.difference, comparison.difference)
+        if comparison.interval:
+            evidence = f"difference {number(comparison.difference)}, 95% interval {number(low)} to {number(high)}"
+        else:
+            evidence = comparison.verdict
+        if other.excesses and not ours.excesses:
+            costs = ", ".join(f"{name} {number(other.costs[name])}" for name in other.excesses)
+            lines.append(f"It keeps a limit that {who}, breaks with {costs}.")
+        elif low > 0:
+            lines.append(f"{'Better than' if comparison.interval else 'Ahead of'} {who}: {evidence}.")
+        else:
+            word = "Not clearly better than" if comparison.difference > 0 else "No better than"
+            lines.append(f"{'Worse than' if comparison.interval and high < 0 else word} {who}: {evidence}.")
+            advice.append(_ADVICE[key])
+    return lines + advice[:1]

@@ -1,0 +1,147 @@
+"""The simulators in which policies are scored."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+from all.core import Agent
+from all.core.random import derive_seed, forked_random
+from all.environments import VectorEnvironment
+from all.environments.source import Source
+from all.experiments.evaluation.playing import (
+    MOST_ENVIRONMENTS,
+    AfterStep,
+    Played,
+    are_copies,
+    evaluation_environment,
+    play,
+    scored,
+    warn_if_cut_short,
+)
+from all.experiments.evaluation.scores import Evaluation
+from all.experiments.interaction import close_quietly
+from all.policies.rule import RulePolicy
+from all.presets.run_preset import RunPreset
+
+LONGEST_TRIAL = 1_000  # steps
+Seeding = Literal["followed", "ignored", "own"]
+_log = logging.getLogger("all")
+
+
+class Plan(NamedTuple):
+    episodes: int
+    max_steps: int
+    is_endless: bool = False  # no episode is expected to end
+    trial_steps: int = LONGEST_TRIAL  # of each episode that tries the simulator's seeding; 0 is no trial
+    warns: bool = True  # of episodes that reach `max_steps`
+
+
+class Testbed:
+    """Gives every policy the same episodes for the same seed, and sees that these are not copies of each other.
+
+    A trial finds the simulator's `seeding`:
+    - "followed": the seed decides the episode. Each gets its own, and copies play side by side.
+    - "ignored": every seed gives one episode, as where the simulator is deterministic or a seed rewinds its data. One
+      copy is seeded once, and plays its episodes in a row.
+    - "own": something else decides, such as a generator that the constructor seeds, and would do so alike in every
+      copy. That one copy is also built anew whenever its episodes must start over.
+
+    With `one_copy`, none play side by side. `build_seed` fixes what a simulator's constructor draws.
+    """
+
+    def __init__(
+        self, source: Source, preset: RunPreset, build_seed: int, opponents: str | None = None, one_copy: bool = False
+    ) -> None:
+        self._source, self._preset, self._opponents = source, preset, opponents
+        self._build_seed, self._most_copies = build_seed, 1 if one_copy else MOST_ENVIRONMENTS
+        self._environment: VectorEnvironment | None = None
+        self._copies = 0  # that it was asked to have
+        self._latest_seed: int | None = None  # of the episodes that it has played in a row
+        is_known = source.game or (source.is_quick and not preset.environment.wrapper)
+        self.seeding: Seeding | None = "followed" if is_known else None
+
+    def play(
+        self,
+        preset: RunPreset,
+        agent: Agent,
+        plan: Plan,
+        seed: int,
+        is_out_of_time: AfterStep = lambda: None,
+        rare_costs: Collection[str] = (),
+    ) -> Evaluation:
+        """`preset` is the agent's own, and gives its bodies. What is measured is the same for all."""
+        is_late = False
+
+        def after_step() -> bool:
+            nonlocal is_late
+            is_late = bool(is_out_of_time())
+            return is_late
+
+        def episodes(count: int, first: int = 0) -> list[Played]:
+            reset = partial(preset.require_fit(environment).reset, seed, first)
+            with forked_random(derive_seed(seed, first)):
+                return play(agent, preset.wrap, environment, reset, count, plan.max_steps, after_step, self._preset)
+
+        if plan.trial_steps:
+            self.try_seeding(preset, agent, min(plan.trial_steps, plan.max_steps), after_step)
+        if self._source.game:
+            environment = self._built(plan.episodes)
+            played = episodes(plan.episodes)
+        elif self.seeding == "followed" or self._came_as_a_batch():
+            environment, played = self._built(plan.episodes), []
+            while (first := len(played)) < plan.episodes and not (played and is_late):
+                batch = episodes(min(environment.num_envs, plan.episodes - first), first)
+                played += batch[:1] if self.seeding != "followed" and are_copies(batch) else batch
+        else:
+            if self.seeding != "ignored" and self._latest_seed in (None, seed):
+                self.close()
+            environment, self._latest_seed = self._built(1), seed
+            played = episodes(plan.episodes)
+        evaluation = scored(played, agent, environment, self._preset, rare_costs)
+        if evaluation.cut_short and (is_late or plan.is_endless):
+            evaluation = replace(evaluation, pieces_of=max(evaluation.lengths))
+        if is_late:
+            _log.warning("This evaluation was cut short, since it alone takes longer than --max-time.")
+        elif plan.warns and not plan.is_endless:
+            warn_if_cut_short(evaluation, plan.max_steps)
+        return evaluation
+
+    def try_seeding(self, preset: RunPreset, agent: Agent, steps: int, after_step: AfterStep = lambda: None) -> Seeding:
+        """Once, by two episodes from one seed and a third from another. The policy draws alike in all."""
+        if self.seeding:
+            return self.seeding
+        environment, self._latest_seed = preset.require_fit(self._built(1)), None
+        agent = agent.for_trial() if isinstance(agent, RulePolicy) else agent
+
+        def episode(seed: int) -> Played:
+            with forked_random(0):
+                return play(agent, preset.wrap, environment, partial(environment.reset, seed), 1, steps, after_step)[0]
+
+        first = episode(self._build_seed)
+        if episode(self._build_seed).checksum != first.checksum:
+            self.seeding = "own"
+        elif episode(self._build_seed + 1).checksum != first.checksum:
+            self.seeding = "followed"
+        else:
+            self.seeding = "own" if first.is_cut else "ignored"  # a piece of an episode proves nothing of the rest
+        return self.seeding
+
+    def close(self) -> None:
+        if self._environment:
+            close_quietly(self._environment)
+        self._environment = None
+
+    def _came_as_a_batch(self) -> bool:
+        """Its copies can then only play side by side."""
+        return self._source.is_ready_made and self._built(1).num_envs > 1
+
+    def _built(self, episodes: int) -> VectorEnvironment:
+        copies = min(episodes, self._most_copies)
+        if self._environment is None or copies != self._copies:
+            self.close()
+            with forked_random(self._build_seed):
+                self._environment = evaluation_environment(self._source, self._preset, copies, self._opponents)
+            self._copies = copies
+        return self._environment
