@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
@@ -43,7 +44,7 @@ class _Adapter(VectorEnvironment):
     its reward counts only in the episode's return.
     """
 
-    def __init__(self, env: Any, name: str, **options: Any) -> None:
+    def __init__(self, env: VectorEnv, name: str, **options: Any) -> None:
         super().__init__(name, *(batched_attribute(env, each) for each in BATCH_ATTRIBUTES), **options)
         self._env, self._stack = env, WrapperStack(env, name)
         self._ended = np.zeros(self.num_envs, bool)
@@ -187,14 +188,14 @@ def _merged(chosen: np.ndarray, new: Columns, old: Columns) -> Columns:
     return _with_rows(old, rows, len(chosen))
 
 
-def _copy_rows(rows: Any, batch: Any, source: Any) -> None:
-    rows = torch.from_numpy(rows) if torch.is_tensor(batch) else rows
-    batch[rows] = source[rows]
+def _copy_rows(rows: np.ndarray, batch: Any, source: Any) -> None:
+    index = torch.from_numpy(rows) if torch.is_tensor(batch) else rows
+    batch[index] = source[index]
 
 
-def _assign(index: Any, batch: Any, value: Any) -> None:
+def _assign(index: int | np.ndarray, batch: Any, value: object) -> None:
     batch[index] = value
 
 
-def _itself(env: Any) -> Any:
+def _itself(env: gymnasium.Env) -> gymnasium.Env:
     return env

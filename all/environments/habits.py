@@ -21,8 +21,7 @@ MOST_SEEDS = 16
 
 class Habits(NamedTuple):
     may_differ: bool = False  # in a replay, so every row is checked
-    uses_numpy_random: bool = False
-    uses_python_random: bool = False
+    global_generators: tuple[str, ...] = ()  # that it draws from, or seeds
     seed_once: bool = False  # a seed would also rewind it, as to the first day of its data
     seed_every_episode: bool = False
     carries_over: str = ""  # the name of something that outlives a seeded reset
@@ -31,7 +30,9 @@ class Habits(NamedTuple):
 class _OwnRandomness(gymnasium.Wrapper):
     """While it runs, a global generator is its own. That follows its seeds, and no other copy disturbs it."""
 
-    def __init__(self, env: gymnasium.Env, seed: Callable[[int], None], swap: Callable[[Any], Any], state: Any) -> None:
+    def __init__(
+        self, env: gymnasium.Env, seed: Callable[[int], object], swap: Callable[[Any], Any], state: Any
+    ) -> None:
         super().__init__(env)
         self._seed, self._swap, self._state = seed, swap, state
 
@@ -55,9 +56,11 @@ class _OwnRandomness(gymnasium.Wrapper):
 
 
 def with_own_randomness(env: gymnasium.Env, habits: Habits) -> gymnasium.Env:
-    if habits.uses_numpy_random:
+    if "numpy" in habits.global_generators:
         env = _OwnRandomness(env, np.random.seed, _swap_numpy, np.random.MT19937(0))
-    if habits.uses_python_random:
+    if "torch" in habits.global_generators:
+        env = _OwnRandomness(env, torch.default_generator.manual_seed, _swap_torch, torch.Generator().get_state())
+    if "python" in habits.global_generators:
         env = _OwnRandomness(env, random.seed, _swap_python, random.Random(0).getstate())
     return env
 
@@ -65,6 +68,12 @@ def with_own_randomness(env: gymnasium.Env, habits: Habits) -> gymnasium.Env:
 def _swap_numpy(new: np.random.BitGenerator) -> np.random.BitGenerator:
     old = np.random.get_bit_generator()  # type: ignore[attr-defined]
     np.random.set_bit_generator(new)  # type: ignore[attr-defined]
+    return old
+
+
+def _swap_torch(new: torch.Tensor) -> torch.Tensor:
+    old = torch.get_rng_state()
+    torch.set_rng_state(new)
     return old
 
 
@@ -98,12 +107,16 @@ def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick
     kept = _unequal(first, again)
     needs_seeds = bool(_unequal(after_first, after_again) - kept)
     name = min(kept, default="").rpartition("env.")[2]
-    return Habits(True, "numpy" in used, "python" in used, bool(rewound), needs_seeds or not is_quick, name)
+    return Habits(True, tuple(sorted(used)), bool(rewound), needs_seeds or not is_quick, name)
 
 
 def _global_random() -> dict[str, Any]:
     _, keys, *rest = np.random.get_state()
-    return {"numpy": (keys.tobytes(), rest), "python": random.getstate()}  # type: ignore[attr-defined]
+    return {
+        "numpy": (np.asarray(keys).tobytes(), rest),
+        "python": random.getstate(),
+        "torch": torch.get_rng_state().tolist(),
+    }
 
 
 def _unequal(one: dict[str, Any], other: dict[str, Any]) -> set[str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import gymnasium
 import torch
 
 from all.core import InputError, State
@@ -30,7 +31,7 @@ class GymEnvironment:
         return self.batch.state[0]
 
     @property
-    def env(self) -> Any:
+    def env(self) -> gymnasium.Env:
         """The Gymnasium environment inside."""
         if not isinstance(self.batch, Copies):
             raise InputError(f"{self.name} runs inside ALE, which cannot draw it; pass raw_frames=True")

@@ -19,6 +19,7 @@ from all.core.state import Device
 from all.environments import atari
 from all.environments.adapter import GymVectorEnvironment
 from all.environments.copies import Copies
+from all.environments.games.seats import Seats
 from all.environments.games.source import PREFIX, GameSource
 from all.environments.names import (
     ATARI_ENTRY_POINT,
@@ -121,13 +122,13 @@ class Source:
             return True
         return False
 
-    def build_for_rendering(self, settings: EnvironmentSettings) -> Any:
+    def build_for_rendering(self, settings: EnvironmentSettings) -> Copies | Seats:
         """One environment, in this process, that can draw itself. For Atari, that takes the emulator's raw frames."""
         kwargs = (
             settings.env_kwargs if self.is_ready_made else {**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
         )
         environment = self.build(replace(settings, n_envs=1, env_workers=0, env_kwargs=kwargs, replay_actions="off"))
-        if not (self.game or isinstance(environment, Copies)):
+        if not isinstance(environment, Copies | Seats):
             raise InputError(f"{self.name} cannot be rendered; pass a factory that takes render_mode")
         return environment
 

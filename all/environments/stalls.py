@@ -4,7 +4,9 @@ import signal
 from collections.abc import Callable
 from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # Neither is used for anything else, and the first does nothing to a process that has no handler for it.
 BREAK_OFF, SHOW_STACK = getattr(signal, "SIGURG", None), getattr(signal, "SIGVTALRM", None)
@@ -17,7 +19,7 @@ class Stalled(BaseException):
     """Raised inside a simulator's call. It is no `Exception`, which the simulator's own retries would swallow."""
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> Any:
+def timed(function: Callable[..., T], *arguments: object) -> T:
     clock[0] = began = monotonic()
     try:
         return function(*arguments)

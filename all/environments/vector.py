@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from all.environments.history import ActionHistory, checksums
 from all.environments.stalls import Stalled, timed
 from all.environments.text import readable
 
+T = TypeVar("T")
 Seeds = dict[int, int | None]
 QUICK_REPLAY, LONGEST_REPLAY = 30.0, 600.0  # seconds
 _log = logging.getLogger("all")
@@ -48,7 +49,7 @@ class VectorEnvironment(Stateful, ABC):
     reseed_every = 2_000
     lost_episodes = False  # whether `load_state_dict` had to end those under way
     player_names: Sequence[str] = ()  # in a game, row i is the player i mod their number
-    waiting: Any = None  # in a game, the `done` rows that show no new ending
+    waiting: list[bool] | None = None  # in a game, the `done` rows that show no new ending
     saved: ClassVar[tuple[str, ...]] = ("steps", "_calls", "_seed", "_state", "_ending")
 
     def __init__(
@@ -103,7 +104,7 @@ class VectorEnvironment(Stateful, ABC):
         self._state = self._guarded(self._reset, dict(enumerate(seeds.values())))
         return self.state
 
-    def step(self, actions: Any, meanwhile: Callable[[], None] | None = None) -> StateArray:
+    def step(self, actions: Tree, meanwhile: Callable[[], None] | None = None) -> StateArray:
         """`meanwhile` is called once: while the simulators run if there are `background_threads`, or else before."""
         held, was_done = self._nobody, self.state.done.tolist()
         if isinstance(actions, list):
@@ -290,7 +291,7 @@ class VectorEnvironment(Stateful, ABC):
             return "replaying its actions ended an episode sooner"
         return None
 
-    def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _guarded(self, function: Callable[..., T], *arguments: object) -> T:
         try:
             return timed(function, *arguments)
         except InputError:

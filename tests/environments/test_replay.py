@@ -64,6 +64,11 @@ class DrawsFromPython(Tank):
         return random.random()
 
 
+class DrawsFromTorch(Tank):
+    def draw(self):
+        return torch.rand(()).item()
+
+
 class SeededWhenBuilt(Tank):
     def __init__(self):
         self.draw = np.random.default_rng(3).random

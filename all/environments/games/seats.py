@@ -67,6 +67,7 @@ class Seats(VectorEnvironment):
     """
 
     saved = ("waiting",)
+    waiting: list[bool]
 
     def __init__(
         self, name: str, factories: Sequence[Callable[[], Any]], settings: GameSettings, rebuild: bool, device: Device
@@ -191,7 +192,7 @@ class Seats(VectorEnvironment):
                 for row in self._own[table].values():
                     self._rows[row] = None
             seeds = {table: {"seed": self._matches[table].seed} for table in tables}
-            self._hear(self.group.reset([seeds.get(table) for table in range(len(self._matches))]))
+            self._record(self.group.reset([seeds.get(table) for table in range(len(self._matches))]))
 
     def _play(self, moves: dict[int, dict[int, Any]]) -> None:
         for table, own in moves.items():
@@ -199,9 +200,9 @@ class Seats(VectorEnvironment):
             if match.moves is not None:
                 match.moves.append({seat: tree_map(_plain, move) for seat, move in own.items()})
                 match.moves = match.moves if len(match.moves) <= MOST_MOVES_KEPT else None
-        self._hear(self.group.step([moves.get(table) for table in range(len(self._matches))]))
+        self._record(self.group.step([moves.get(table) for table in range(len(self._matches))]))
 
-    def _hear(self, reports: list[Report | None]) -> None:
+    def _record(self, reports: list[Report | None]) -> None:
         for table, report in enumerate(reports):
             if report is None:
                 continue
