@@ -20,9 +20,12 @@ from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_leaves, tree_paths
 from all.environments import VectorEnvironment
+from all.experiments.evaluation.players import RandomPlay
+from all.experiments.interaction import Interaction
 from all.experiments.launch import configured
 from all.experiments.reporting.loggers import logger_kind
 from all.experiments.run import train
+from all.experiments.training.info_keys import InfoKeys
 from all.policies.layout import ActionLayout
 from all.presets.auto import AUTO
 from all.presets.probing import Ranges
@@ -32,7 +35,7 @@ from all.storage.files import read_json
 from all.storage.folder import RunFolder
 
 EPISODES, LEAST_STEPS, MOST_STEPS, SECONDS = 10, 300, 5_000, 10
-ADVICE_TO_RESUME = r"\. [^.]*; continue with: .*"
+ADVICE_TO_RESUME = r"\. (If it is only rare, |[^.]*; continue with: ).*"
 TIMED_STEPS = 100  # of an agent that has no rollouts
 REPEATED_STEPS, MOST_COLUMNS, FEWEST_LEVELS = 200, 32, 8
 
@@ -110,12 +113,12 @@ def check(
     try:
         with closing(source.build(one)) as environment, forked_random(0):
             ranges = Ranges(environment)
-            states = _play(environment, found)
+            states = _play(environment, built, found)
             _describe_observations(built, ranges, found)
             _describe_rewards(states, found)
             found.repeats_from_seed = _repeats(environment)
         _try_training(builder, built, found)
-    except RunError as error:
+    except (InputError, RunError) as error:
         raise InputError(re.sub(ADVICE_TO_RESUME, "", str(error))) from error.__cause__
     if not found.repeats_from_seed:
         found.advice.append(
@@ -126,22 +129,30 @@ def check(
     return found
 
 
-def _play(environment: VectorEnvironment, found: Check) -> list[StateArray]:
-    layout, states = ActionLayout(environment.action_space), [environment.reset(0)]
-    deadline, length, seconds = time.monotonic() + SECONDS, 0, 0.0
-    while found.steps < MOST_STEPS and (len(found.episode_lengths) < EPISODES or found.steps < LEAST_STEPS):
-        if time.monotonic() > deadline and found.steps > 1:
+def _play(environment: VectorEnvironment, preset: RunPreset, found: Check) -> list[StateArray]:
+    """Random play is quicker than training, so it is here that keys of `info` are waited for."""
+    states = [environment.reset(0)]
+    interaction = Interaction(RandomPlay(environment.action_space), lambda agent: agent, environment, preset)
+    keys, began = InfoKeys(preset, interaction), time.perf_counter()
+    length = 0
+    while found.steps < MOST_STEPS and (found.steps < 2 or time.perf_counter() < began + SECONDS):
+        if len(found.episode_lengths) >= EPISODES and found.steps >= LEAST_STEPS and not keys.missing:
             break
-        actions = layout.random(len(states[-1]), states[-1].get("action_mask"))
-        began = time.perf_counter()
-        states.append(state := environment.step(actions))
-        seconds += time.perf_counter() - began
+        before = interaction.steps
+        episodes = interaction.step()
+        keys.observe(interaction.steps - before, episodes)
+        keys.require_given()
+        states.append(state := environment.state)
         if not states[-2].done[0]:
             found.steps, length = found.steps + 1, length + 1
         if state.done[0]:
             found.episode_lengths.append(length)
             found.terminated, length = found.terminated + int(state.mask[0] == 0), 0
-    found.seconds_per_step = seconds / found.steps
+    found.seconds_per_step = (time.perf_counter() - began) / found.steps
+    for key in keys.missing:
+        may_come_in_evaluation = key not in preset.limits and (preset.run.eval_env or preset.run.eval_env_kwargs)
+        if not may_come_in_evaluation:
+            found.faults.append(f"{keys.complaint(key)}, in {found.steps:,} steps")
     return states
 
 

@@ -58,6 +58,21 @@ def test_it_refuses_in_the_words_of_training(agent, settings, tmp_path, monkeypa
     assert str(same.value)[:40] == str(refusal.value)[:40]
 
 
+@pytest.mark.parametrize("flag", ["--cost waer --cost-limit 9", "--cost kwh --cost-limit 9", "--log-info kwh"])
+def test_a_key_that_never_comes_is_refused_with_those_that_do(flag, command):
+    status, _, messages = command(f"check examples.oven:Oven {flag}")
+    assert (status, "only under wear" in messages, "resum" in messages) == (2, True, False)
+
+
+def test_a_rare_key_is_waited_for():
+    class Trips(Counting):
+        def step(self, action):
+            return *super().step(action)[:4], {"trips": 1} if len(self.actions) % 400 == 0 else {}
+
+    found = check(Trips, "a2c", cost="trips", cost_limit=1)
+    assert (found.faults, found.steps) == ([], 400)
+
+
 def test_a_fault_in_training_comes_with_no_advice_to_resume():
     with pytest.raises(InputError, match=r"the pump stalled$"):
         check(lambda: Faulty("raises", after=550), "a2c", n_envs=1, n_steps=600)
