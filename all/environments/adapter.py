@@ -130,7 +130,7 @@ class _Adapter(VectorEnvironment):
         tree_map(partial(_assign, rows), actions, self._neutral)
         if self.reader.is_masked:
             masks = self._first_rows(rows)["action_mask"].numpy()
-            for index in np.flatnonzero(rows):
+            for index in np.flatnonzero(rows).tolist():
                 tree_map(partial(_assign, index), actions, legal_action(self.action_space, masks[index]))
         return actions
 
