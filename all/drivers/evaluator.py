@@ -18,7 +18,7 @@ class Evaluator(Agent):
     It takes the best action unless `deterministic` is off, when it acts as the learner would.
     """
 
-    unsaved = ("_layout", "fills_info", "observer", "_tapes", "_is_plain")
+    unsaved = ("_layout", "fills_info", "observer", "_replays", "_is_plain")
 
     def __init__(self, learner: Any, info: InfoFields) -> None:
         self._info, self.fills_info = info, True
@@ -28,7 +28,7 @@ class Evaluator(Agent):
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = not learner.acts_by_sampling
         self.observer: Any = None  # is shown the states that the networks get
-        self._tapes: dict[Any, Any] | None = None  # by the observations' shape and type
+        self._replays: dict[Any, Any] | None = None  # by the observations' shape and type
         layers = learner.networks().modules()
         self._is_plain = not (self.recall or self.exploration) and self._device.type == "cpu"
         self._is_plain &= not any(is_users(type(each)) for each in (learner, *layers))
@@ -37,21 +37,21 @@ class Evaluator(Agent):
 
     def rely_on_fixed_weights(self) -> None:
         """A built-in policy that remembers nothing then makes the same operations without the Python between them."""
-        self._tapes = {} if self._is_plain else None
+        self._replays = {} if self._is_plain else None
 
-    def best_by_tape(self, observations: Tree) -> Tensor | None:
+    def best_by_replay(self, observations: Tree) -> Tensor | None:
         """`None` where that cannot be done."""
-        if self._tapes is None or type(observations) is not Tensor:
+        if self._replays is None or type(observations) is not Tensor:
             return None
-        if (key := (observations.shape, observations.dtype)) not in self._tapes:
+        if (key := (observations.shape, observations.dtype)) not in self._replays:
             with forked_random():
-                self._tapes[key] = replayed(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
+                self._replays[key] = replayed(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
         with torch.inference_mode():
-            return self._tapes[key] and self._tapes[key](observations.contiguous())
+            return self._replays[key] and self._replays[key](observations.contiguous())
 
     def act(self, state: State) -> Tree:
         is_plain = self.deterministic and state.shape and not (self.observer or "action_mask" in state)
-        if is_plain and (actions := self.best_by_tape(state.observation)) is not None:
+        if is_plain and (actions := self.best_by_replay(state.observation)) is not None:
             return actions.clone()
         rows = state if isinstance(state, StateArray) else State.array([state])
         inputs = network_inputs(rows) | self._info.read(rows, self.fills_info)

@@ -1,7 +1,7 @@
 """The moments at which a driver calls an agent's extensions."""
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,6 +30,7 @@ class Extension(SavesItsData):
         """Extensions"""
 
     info_keys: Collection[str] = ()
+    optional_info: Mapping[str, Any] = {}  # the same, with values, for fields that need never come
     needs_environment: ClassVar[bool] = False  # then `environment` is one copy of it, before the first step
     environment: Env
     reads_observations: ClassVar[bool] = True  # so they must be in main memory when it observes them

@@ -1,6 +1,6 @@
 """The fields that an agent wants from its environment's `info`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,36 @@ from all.core.state import STANDARD_FIELDS
 
 
 class InfoFields:
-    """Each of `wanted` names numbers, or maps names to the values, of any shape, that stand in where they lack."""
+    """Each of `wanted` names numbers, or maps names to the values, of any shape, that stand in where they lack.
 
-    def __init__(self, *wanted: Collection[str]) -> None:
-        defaults: dict[str, Any] = {}
-        # A reset's info often lacks a key. One that never comes is a typing mistake, unless it was given a value.
-        self._unseen: set[str] = set()
+    `unseen` are those that have yet to come. The `optional` ones need never come.
+    """
+
+    def __init__(self, wanted: Iterable[Collection[str]], optional: Iterable[Mapping[str, Any]] = ()) -> None:
+        defaults = {key: value for each in optional for key, value in each.items()}
+        self.unseen: set[str] = set()
+        self._usual: set[str] = set()  # those with no value of their own, which must come before the first update
+        self._others: set[str] = set()  # that came meanwhile
         for keys in wanted:
-            if isinstance(keys, Mapping):
-                defaults |= keys
-            else:
-                names = [keys] if isinstance(keys, str) else keys
-                defaults |= dict.fromkeys(names, 0.0)
-                self._unseen.update(names)
+            if not isinstance(keys, Mapping):
+                keys = dict.fromkeys([keys] if isinstance(keys, str) else keys, 0.0)
+                self._usual |= keys.keys()
+            defaults |= keys
+            self.unseen |= keys.keys()
         if taken := defaults.keys() & {*STANDARD_FIELDS, "action_mask", "past", "hidden"}:
             raise InputError(f"info_keys cannot hold {', '.join(sorted(taken))}: a state uses that name itself")
         self.defaults = {key: np.asarray(value, np.float32) for key, value in defaults.items()}
 
     def read(self, states: State, fill: bool = True) -> dict[str, Tensor]:
         """As float tensors. Without `fill`, a key that no row has is left out."""
+        if self.unseen:
+            self._others |= states.keys() - set(STANDARD_FIELDS)
         return {key: self._column(key, states) for key in self.defaults if fill or key in states}
 
     def logged(self, columns: Mapping[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
         """The same of a dataset's columns."""
-        self._unseen -= columns.keys()
+        self.unseen -= columns.keys()
+        self._others |= columns.keys()
         self.require_seen("the dataset")
         fields = {}
         for key, default in self.defaults.items():
@@ -46,14 +52,16 @@ class InfoFields:
         return fields
 
     def require_seen(self, source: str = "the environment's info") -> None:
-        if self._unseen:
-            key = min(self._unseen)
-            raise InputError(f"{source} has given no {key!r}; if it is rare, declare info_keys = {{{key!r}: 0.0}}")
+        if missing := self.unseen & self._usual:
+            key, others = min(missing), ", ".join(sorted(self._others)) or "nothing"
+            raise InputError(
+                f"{source} has given no {key!r}, only {others}; if it is rare, declare info_keys = {{{key!r}: 0.0}}"
+            )
 
     def _column(self, key: str, states: State) -> Tensor:
         default, column = self.defaults[key], states.get(key)
         if column is not None:
-            self._unseen.discard(key)
+            self.unseen.discard(key)
         values: Any = [None] * len(states) if column is None else column
         try:
             if not {float, np.float32, np.float64}.issuperset(map(type, values)):

@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -87,6 +87,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     presets: ClassVar[str | None] = None  # the registered agent whose settings and numbers a user's agent borrows
     uses: ClassVar[tuple[type[Settings], ...]] = ()
     info_keys: ClassVar[Collection[str]] = ()
+    optional_info: Mapping[str, Any] = {}  # the same, with values, for fields that need never come
     saved: ClassVar[tuple[str, ...]] = ("steps", "updates", "offline_updates", "metrics", "_changed_settings")
     unsaved: ClassVar[tuple[str, ...]] = (
         "action_layout",
@@ -136,7 +137,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self.extensions = Extensions(self, extensions)
         for build in self.extensions.at("build"):
             build(kit)
-        self._info = InfoFields(*(each.info_keys for each in (*self.extensions, self)))
+        owners: list[Any] = [*self.extensions, self]
+        self._info = InfoFields((each.info_keys for each in owners), (each.optional_info for each in owners))
 
     def __init_subclass__(cls) -> None:
         if has_undeclared_code(cls):
@@ -182,6 +184,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         if not 0 <= value <= 1:
             raise InputError(f"discount_factor must be from 0 to 1, not {value}")
         self._change("discount_factor", float(value))
+
+    @property
+    def unseen_info_keys(self) -> set[str]:
+        """Those of its own and its extensions' `info_keys` that have yet to come."""
+        return self._info.unseen
 
     @property
     def reward_worth(self) -> float | None:

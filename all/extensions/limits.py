@@ -41,7 +41,7 @@ class Limits(Extension):
         def limits(self) -> dict[str, float]:
             return dict(zip(self.cost, self.cost_limit, strict=True))
 
-    unsaved = ("info_keys",)
+    unsaved = ("optional_info",)
     reads_observations = False
 
     @staticmethod
@@ -50,7 +50,7 @@ class Limits(Extension):
 
     def build(self, kit: Kit) -> None:
         self.limits = {key: Limit(limit, kit.task.schedule_steps) for key, limit in self.config.limits.items()}
-        self.info_keys = dict.fromkeys(self.limits, 0.0)  # a cost may be absent where it is 0
+        self.optional_info = dict.fromkeys(self.limits, 0.0)  # a cost may be absent where it is 0
 
     @property
     def reward_worth(self) -> float:  # type: ignore[override]

@@ -256,3 +256,23 @@ def test_a_curious_replay_agent_of_format_2_keeps_its_first_visits(tmp_path):
         assert is_new == (place not in visited)
         visited = set() if done else visited | {place}
     assert 0.2 < np.mean(flags) < 0.8
+
+
+class Worn(Counting):
+    def step(self, action):
+        return *super().step(action)[:4], {"wear": 1.0, "forces": [1.0, 2.0]}
+
+
+@pytest.mark.parametrize("keys", [("waer",), {"waer": 0.0}])
+@pytest.mark.parametrize("owner", ["agent", "extension"])
+def test_an_info_key_that_never_comes_stops_the_run_early_and_names_those_that_do(owner, keys, tmp_path):
+    kind = type("Reads", (DQN if owner == "agent" else Extension,), {"info_keys": keys})
+    episodes, own = [], {"agent": "dqn", owner: kind}
+    with pytest.raises(InputError, match=r"'waer', only .*wear"):
+        train(env=Worn, out=tmp_path, on_episode=episodes.append, **QUICK | small("dqn") | own)
+    assert len(episodes) < 10
+
+
+def test_one_that_comes_in_another_shape_does_not(tmp_path):
+    kind = type("Reads", (Extension,), {"info_keys": {"forces": [0.0, 0.0]}})
+    assert start(tmp_path, env=Worn, extension=kind).summary["finished"]

@@ -45,8 +45,7 @@ class ReBRAC(ReplayAgent):
         self.q = kit.using(norm="layer").critics(kit.target(self.config.policy_delay))
         self.policy, self.noise = kit.deterministic_policy(), kit.noise()
         # As state fields, logged actions reach the end of an n-step return. Online steps have none, so no penalty.
-        fields = {"logged_action": np.zeros(self.policy.space.shape), "is_logged": 0.0}
-        self.info_keys = fields  # type: ignore[misc]
+        self.optional_info = {"logged_action": np.zeros(self.policy.space.shape), "is_logged": 0.0}
 
     def __init__(self, config: Any = None, **parts: Any) -> None:
         super().__init__(config, **parts)

@@ -1,9 +1,11 @@
-"""The keys of `info` that a run was asked to limit, log or choose by, and whether they come."""
+"""The keys of `info` that a run was asked to limit, log, choose by or learn from, and whether they come."""
 
 import difflib
 from collections.abc import Collection
 
 from all.core import InputError, Stateful
+from all.core.saving import find
+from all.drivers.learner import Learner
 from all.experiments.interaction import Episode, Interaction
 from all.experiments.measures import SUCCESS, measure_named, name_of, numeric_keys
 from all.presets.run_preset import RunPreset
@@ -20,11 +22,13 @@ class InfoKeys(Stateful):
     resuming says that it is rare."""
 
     saved = ("_given", "_lacking", "_others", "_waited", "_has_ended", "_has_stopped")
-    unsaved = ("_interaction",)
+    unsaved = ("_interaction", "_learners")
 
     def __init__(self, preset: RunPreset, interaction: Interaction) -> None:
         run, self._interaction = preset.run, interaction
-        self._flags = dict.fromkeys(run.log_info, "--log-info") | dict.fromkeys(preset.limits, "--cost")
+        self._learners = find(interaction.agent, Learner)  # type: ignore[type-abstract]
+        self._flags = dict.fromkeys(self._unread(), "info_keys")
+        self._flags |= dict.fromkeys(run.log_info, "--log-info") | dict.fromkeys(preset.limits, "--cost")
         if run.best_by and measure_named(run.best_by) != "mean":
             key = run.best_by.removeprefix("-").removesuffix("/final")
             self._flags[key] = "--cost" if key in preset.limits else "--best-by"
@@ -53,6 +57,7 @@ class InfoKeys(Stateful):
             self._given += sorted(measures.given.difference(self._given))
             self._lacking += sorted(measures.lacking.difference(self._lacking))
         if missing := self.missing:
+            self._given += [key for key in missing if self._flags[key] == "info_keys" and key not in self._unread()]
             if any(SUCCESS in each.measures for each in episodes):
                 self._given += [key for key in missing if measure_named(key) == SUCCESS and key not in self._costs]
             self._others += sorted(numeric_keys(self._interaction.environment.state, self._others) - set(self._others))
@@ -81,6 +86,9 @@ class InfoKeys(Stateful):
         if meant := self._likely_meant(key):
             text += f" (did you mean {meant!r}?)"
         return text
+
+    def _unread(self) -> list[str]:
+        return sorted({key for learner in self._learners for key in learner.unseen_info_keys})
 
     def _likely_meant(self, key: str) -> str | None:
         unasked = {other.casefold(): other for other in self._others if other not in self._flags}
