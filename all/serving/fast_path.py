@@ -28,5 +28,5 @@ class FastPath:
             return None
         if observation.dtype.kind != "f" or not np.vdot(observation, observation) < LARGEST**2:
             return None
-        actions = self._evaluator.best_by_tape(torch.from_numpy(observation.astype(np.float32)[None]))
+        actions = self._evaluator.best_by_replay(torch.from_numpy(observation.astype(np.float32)[None]))
         return None if actions is None else self._writer.convert(actions, 1)[0]

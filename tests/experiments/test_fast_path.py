@@ -31,4 +31,4 @@ def test_evaluation_takes_the_long_ways_actions_on_images(name):
     short.rely_on_fixed_weights()
     for rows in (5, 5, 2):
         states = StateArray(torch.randint(256, (rows, *space.shape), dtype=torch.uint8), (rows,))
-        assert short.best_by_tape(states.observation).equal(long.act(states))
+        assert short.best_by_replay(states.observation).equal(long.act(states))
