@@ -21,12 +21,13 @@ def main(out: Path) -> None:
     random_play = good.collect(1_000, out / "random-play", noise=1, quiet=True)
     random = train("bc", ENV, dataset=random_play, updates=1_000, out=out / "random", **options)
     data = good.collect(30_000, out / "data", noise=0.7, quiet=True)
-    print("| Policy | Return | Discounted return | Estimate |\n|---|---|---|---|")
+    print("| Policy | Return | Discounted return | Estimate | Verdict |\n|---|---|---|---|---|")
     for run in (good, middling, random):
         lengths = run.summary["evaluation"]["lengths"]
         played = statistics.mean((1 - DISCOUNT**length) / (1 - DISCOUNT) for length in lengths)
         estimate = run.estimate(data, discount_factor=DISCOUNT, quiet=True)
-        print(f"| {run.path.name} | {statistics.mean(lengths):.0f} | {played:.1f} | {estimate.value:.1f} |", flush=True)
+        figures = f"{statistics.mean(lengths):.0f} | {played:.1f} | {estimate.value:.1f}"
+        print(f"| {run.path.name} | {figures} | {estimate.verdict} |", flush=True)
     print(f"The log's own discounted return is {estimate.logged_return:.1f}.")
 
 

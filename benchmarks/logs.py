@@ -2,7 +2,7 @@
 
     python benchmarks/logs.py --out runs/logs [--only auto|ranks|memory ...] [--plants NAME ...] [--seeds N ...]
 
-`auto` trains on the log of a noisy rule. `ranks` estimates twelve policies from that log, and plays them. `memory`
+`auto` trains on the log of a noisy rule. `ranks` estimates twelve policies from another, and plays them. `memory`
 clones a controller that remembers, with and without a core. Repeating the command runs only what is unfinished.
 """
 
@@ -22,6 +22,7 @@ from all import Run, load, train
 PLANTS = {plant.__name__.lower(): plant for plant in (Greenhouse, Tank, Press)}
 NOISE, LOGGED_ROWS, PLAYED_EPISODES = 0.3, 20_000, 200
 PLAYED_SEED = 10**9  # no log has these episodes
+OTHER_LOG = 100  # added to the seed: a policy cannot be judged on the log that it learned from
 KNOBS = np.linspace(-1, 1, 9)
 RUN = {"threads": 1, "resume": True, "quiet": True}
 
@@ -76,10 +77,10 @@ def score_rule(kind: type[Plant], controllers: Controllers) -> float:
     return float(np.mean([sum(row["euros"] for row in episode(kind, controllers, seed)) for seed in seeds]))
 
 
-def score_policy(kind: type[Plant], run: Run, best: bool = False) -> float:
+def score_policy(kind: type[Plant], run: Run) -> float:
     """On the same episodes as a rule, side by side, and through `predict` with the log's own names."""
     plants = [kind(PLAYED_SEED + index) for index in range(PLAYED_EPISODES)]
-    policy, state, total = load(run.path, best=best), None, 0.0
+    policy, state, total = load(run.path), None, 0.0
     for _ in range(kind.steps):
         actions, state = policy.predict(pd.DataFrame([plant.readings() for plant in plants]), state)
         total += sum(plant.step(a) for plant, a in zip(plants, actions.ravel(), strict=True) if not plant.has_failed)
@@ -113,7 +114,7 @@ def auto(out: Path, names: list[str], seeds: list[int]) -> None:
         rules = [score_rule(kind, partial(noisy, kind, 0, noise)) for noise in (NOISE, 0)]
         for seed in seeds:
             run = train_auto(out, name, seed)
-            played, summary = score_policy(kind, run, best=True), run.summary
+            played, summary = score_policy(kind, run), run.summary
             agent, verdict = f"`{run.config['agent']}`", summary["estimate"]["verdict"]
             show(name, seed, agent, *rules, played, verdict, round(summary["seconds"]))
 
@@ -133,16 +134,15 @@ def policies(out: Path, name: str, seed: int) -> Iterator[Run]:
 
 def ranks(out: Path, names: list[str], seeds: list[int]) -> None:
     def measure(name: str, seed: int, run: Run) -> dict[str, Any]:
-        estimate = run.estimate(**plant_log(out, name, seed), quiet=True)
-        return {"played": score_policy(PLANTS[name], run), **estimate.as_dict()}
+        estimate = run.estimate(**plant_log(out, name, seed + OTHER_LOG), quiet=True)
+        return {"played": score_policy(PLANTS[name], run), **estimate.figures()}
 
     show_header(
         "Plant",
         "Seed",
         "Policies",
         "Returns",
-        "Rank correlation",
-        "By the interval's start",
+        "Rank correlation of those with a verdict",
         "Verdicts: right, wrong, withheld",
     )
     for name in names:
@@ -153,16 +153,16 @@ def ranks(out: Path, names: list[str], seeds: list[int]) -> None:
                 remembered(run.path / "ranked.json", partial(measure, name, seed, run)) for run in runs
             )
             truth = np.where(table.played > own, "better", "worse")
-            right, withheld = (table.verdict == truth).sum(), (~table.verdict.isin(["better", "worse"])).sum()
-            measures = table.value, table.interval.str[0]
-            correlations = [f"{table.played.rank().corr(each.rank()):.2f}" for each in measures]
+            judged = table[table.verdict.isin(["better", "worse"])]
+            right, withheld = (table.verdict == truth).sum(), len(table) - len(judged)
+            correlation = f"{judged.played.rank().corr(judged.value.rank()):.2f}" if len(judged) > 2 else ""
             returns = f"{table.played.min():,.0f} to {table.played.max():,.0f}"
             show(
                 name,
                 seed,
                 len(table),
                 returns,
-                *correlations,
+                correlation,
                 f"{right}, {len(table) - right - withheld}, {withheld}",
             )
 

@@ -7,7 +7,7 @@ import numpy as np
 from all.datasets import Dataset
 from all.datasets.steps import positions
 
-FEATURES, RIDGE = 32, 1.0
+FEATURES, RIDGE, JITTER = 32, 0.1, 1e-3
 
 
 def step_weights(dataset: Dataset, discount: float) -> np.ndarray:
@@ -33,7 +33,7 @@ def correction_weights(
 ) -> np.ndarray:
     """The weights u for which Σ u·δ over the TD errors cancels the error of Σ weights·(Q(s, π) − Q(s, a)).
 
-    They do so for any error of Q that is linear in random features ψ, since they solve
+    They do so for any error of Q that is linear in random features ψ, as far as they solve
     Σ u·(ψ(s, a) − γ·ψ(s′, π)) = Σ weights·(ψ(s, π) − ψ(s, a)). So u estimates weights·(d_π/d_b − 1) with no model of
     the behaviour policy, for any kind of action (minimax weight learning, arXiv 1910.12809).
 
@@ -52,11 +52,14 @@ def correction_weights(
     distances = np.abs(deviations).sum(1, keepdims=True) / 2
     # All but the first block are 0 at the policy's own action.
     features, width = np.hstack([of_states[steps], distances * of_states[steps], moved, deviations]), of_states.shape[1]
-    system = features.T @ features + RIDGE * np.eye(features.shape[1])
-    system[:width] -= (discounts[:, None] * of_states[steps + 1]).T @ features
+    gram, identity = features.T @ features, np.eye(features.shape[1])
+    moments = gram.copy()
+    moments[:, :width] -= features.T @ (discounts[:, None] * of_states[steps + 1])
     wanted = -features.T @ weights.T
     wanted[:width] = 0
-    return (features @ np.linalg.solve(system, wanted)).T
+    # By ridge regression, since off-policy the moments can be singular however much is added to their diagonal.
+    projected = np.linalg.solve(gram + JITTER * identity, moments)
+    return (features @ (projected @ np.linalg.solve(moments.T @ projected + RIDGE * identity, wanted))).T
 
 
 def episode_gains(

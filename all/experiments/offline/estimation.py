@@ -143,8 +143,8 @@ class Estimator:
 
         steps, matrix = np.flatnonzero(~dataset.done), standardized(rows["observation"])
         discounts, deviations = self._discount * rows["mask"][steps + 1], (logged - chosen).numpy()[steps]
-        advantages = (of_chosen - of_logged)[:, steps]
-        errors = rows["reward"][steps + 1] + discounts * of_chosen[:, steps + 1] - of_logged[:, steps]
+        rewards, advantages = rows["reward"][steps + 1], (of_chosen - of_logged)[:, steps]
+        errors = rewards + discounts * of_chosen[:, steps + 1] - of_logged[:, steps]
         weights = step_weights(dataset, self._discount)
         corrections = correction_weights(matrix, deviations, steps, discounts, weights)
         of_critics = episode_gains(dataset, advantages, errors, weights, corrections)
@@ -153,17 +153,22 @@ class Estimator:
 
         support = Support(dataset, matrix, chosen, logged)
         asked, untried = support.untried_actions()
-        # What the critics say of an untried action is a guess, which may as well have the other sign.
-        guessed = float(2 * (np.abs(advantages[:, asked]) * untried).mean() * weights[1].sum() / dataset.episodes)
+        unvisited, total = support.unvisited_states(), weights[1].sum() / dataset.episodes
+        # Beyond the log the critics only guess. An untried action's advantage may as well have the other sign, and an
+        # unvisited state may pay as little or as much as any logged one, or nothing if episodes can terminate.
+        guessed = 2 * (np.abs(advantages[:, asked]) * untried).mean()
+        extremes = np.append(rewards, rewards * rows["mask"][steps + 1]) - rewards.mean()
+        low = min(low, difference) - total * (guessed - unvisited * extremes.min())
+        high = max(high, difference) + total * (guessed + unvisited * extremes.max())
         estimate = Estimate(
             value=self._logged + difference,
             discount_factor=self._discount,
             logged_value=self._logged,
             logged_return=float(dataset.returns(self._discount).mean()),
-            interval=(min(low, difference) - guessed, max(high, difference) + guessed),
+            interval=(float(low), float(high)),
             episodes=dataset.episodes if is_fresh else 0,
             distance=float(np.abs(deviations).sum(1).mean() / 2 / (len(layout.choices) + layout.size)),
-            unsupported=max(float(untried.mean()), support.unvisited_states()),
+            unsupported=max(float(untried.mean()), unvisited),
         )
         return estimate, gains
 
