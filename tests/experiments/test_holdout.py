@@ -139,3 +139,14 @@ def test_an_earlier_policy_is_preferred_only_if_it_leads_on_the_same_episodes(le
     assert not holdout.prefers_best
     holdout.estimate(luck, 2, print)
     assert (holdout.best["step"], holdout.prefers_best) == (1, is_clear)
+
+
+def test_a_checkpoint_with_no_fresh_episodes_resumes_and_gives_no_verdict(tmp_path, monkeypatch):
+    """As those of format 2 are. All that they held out had a part in the choice."""
+    whole = Holdout.state_dict
+    with monkeypatch.context() as patch:
+        patch.setattr(Holdout, "state_dict", lambda self: {name: whole(self)[name] for name in ("held", "rows")})
+        stopped = train("auto", dataset=valves(), out=tmp_path, on_evaluation=stop, **BRIEF)
+    stopped.resume(quiet=True)
+    estimate = Run(tmp_path).summary["estimate"]
+    assert (estimate["verdict"], estimate["episodes"], estimate["value"]) == ("unclear", 0, None)

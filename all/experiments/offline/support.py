@@ -51,9 +51,8 @@ class Support:
         episodes = random.integers(dataset.episodes, size=ROLLOUTS)
         lengths = dataset.lengths[episodes]
         now = states[np.flatnonzero(dataset.done)[episodes] - lengths]
-        known, tried, persistence = states[rows], self._logged[rows], self._persistence()
-        low, high = states.amin(0), states.amax(0)
-        margin = STATE_MARGIN * (high - low)
+        known, tried, (low, high) = states[rows], self._logged[rows], self._covered()
+        persistence = self._persistence(states.clamp(low, high))
         going, beyond, total = np.ones(ROLLOUTS, bool), 0, 0
         for time in range(min(lengths.max(), LONGEST_ROLLOUT)):
             distances = torch.cdist(now, known).square()
@@ -63,16 +62,23 @@ class Support:
             like = rows[near[np.arange(ROLLOUTS), random.integers(self._neighbours, size=ROLLOUTS)]]
             now = states[like + 1] + persistence * (now - states[like])
             going &= time < lengths
-            beyond += ((now < low - margin) | (now > high + margin)).any(1).numpy()[going].sum()
+            beyond += ((now < low) | (now > high)).any(1).numpy()[going].sum()
             total += going.sum()
             going &= dataset.mask[like.numpy() + 1] > 0
         return float(beyond / total)
 
-    def _persistence(self) -> Tensor:
+    def _covered(self) -> tuple[Tensor, Tensor]:
+        """Each column's bounds. A few extreme rows, which may be a sensor's spikes, do not count."""
+        ordered, few = self._states.sort(0).values, min(NEIGHBOURS, len(self._states) // 20)
+        is_sparse = ordered[few] == ordered[-1 - few]  # such as a rare flag, which has no other rows
+        low, high = ordered[0].where(is_sparse, ordered[few]), ordered[-1].where(is_sparse, ordered[-1 - few])
+        return low - STATE_MARGIN * (high - low), high + STATE_MARGIN * (high - low)
+
+    def _persistence(self, states: Tensor) -> Tensor:
         """Each column's correlation with its next value, over the steps at which the log acted most like the policy."""
         gaps = (self._chosen[self._rows] - self._logged[self._rows]).abs().sum(1)
         rows = self._rows[gaps <= gaps.quantile(0.25)]
-        before, after = (each - each.mean(0) for each in (self._states[rows], self._states[rows + 1]))
+        before, after = (each - each.mean(0) for each in (states[rows], states[rows + 1]))
         return (before * after).sum(0) / (before.norm(dim=0) * after.norm(dim=0)).clamp(min=1e-6)
 
 
