@@ -19,6 +19,7 @@ from all.experiments.evaluation.comparison import Comparison
 from all.experiments.evaluation.players import Player
 from all.experiments.evaluation.playing import evaluation_environment, play
 from all.experiments.evaluation.scores import number
+from all.experiments.offline.holdout import verdict
 from all.experiments.reporting.curves import learning_curve, scored_by, smoothed_returns
 from all.storage.delivery import Which, limit_warnings
 from all.storage.files import write_atomically, writing_to
@@ -58,7 +59,10 @@ def write_report(
     if scores:
         parts += ["<h2>Result</h2>", _scores(scores)]
     if is_delivered and (estimate := summary.get("estimate")):
-        parts += ["<h2>Off-policy estimate</h2>", _table(["", "Value"], estimate.items())]
+        parts += [
+            "<h2>Off-policy estimate</h2>",
+            *(f"<p>{escape(line)}</p>" for line in verdict(estimate).splitlines()),
+        ]
     if episodes or evaluations:
         parts += ["<h2>Learning</h2>", _picture(learning_curve(title, episodes, evaluations), "The learning curve")]
     names = [name for name in (episodes[-1] if episodes else ()) if name not in (*EPISODE_COLUMNS, "player")]
