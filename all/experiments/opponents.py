@@ -26,7 +26,9 @@ class Opponents(Stateful):
 
     def __init__(self, agent: Any, wrap: Callable[[Any], Any], game: Seats, in_training: bool) -> None:
         settings = game.settings
-        self._chance = 1.0 if settings.opponents == "random" else settings.opponent_exploration * in_training
+        self._chance = settings.opponent_exploration if in_training else 0.0
+        if settings.opponents == "random":
+            self._chance = 1.0
         self._layouts = [ActionLayout(player.action_space) for player in game.players]
         self._agents: dict[tuple[int, int | None], Any] = {}  # by player and environment copy
 

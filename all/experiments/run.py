@@ -19,7 +19,7 @@ from all.experiments.outcome import outcome
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.curves import learning_curve, save_figure
 from all.experiments.reporting.page import require_page, write_report
-from all.experiments.reporting.video import film, recorder
+from all.experiments.reporting.video import recorder, render
 from all.experiments.rule import collect_from
 from all.experiments.training.options import Callback, RunOptions
 from all.presets.run_settings import RunSettings
@@ -153,7 +153,7 @@ class Run:
     ) -> Path:
         """Record one episode as .mp4, .webm or .gif; by default as video.mp4 in the run's folder."""
         path = Path(file or self.path / "video.mp4").expanduser()
-        film(*self.player(best, last=last), recorder(path), 1, derive_seed(seed), max_steps)
+        render(*self.player(best, last=last), recorder(path), 1, derive_seed(seed), max_steps)
         return path
 
     def collect(
@@ -244,11 +244,12 @@ class Run:
         return f"Run({str(self.path)!r})"
 
 
-def _choose_acting(learner: Any, sampled: bool, greedy: bool) -> None:
+def _choose_acting(learner: Learner, sampled: bool, greedy: bool) -> None:
     if sampled and greedy:
         raise InputError("--sampled and --greedy contradict each other")
-    for each in find(learner, Learner) if sampled or greedy else ():  # type: ignore[type-abstract]
-        each.acts_by_sampling = sampled
+    if sampled or greedy:
+        for each in find(learner, Learner):  # type: ignore[type-abstract]
+            each.acts_by_sampling = sampled
 
 
 def train(

@@ -171,8 +171,12 @@ def _as_pt2(program: ExportedProgram, legend: Legend | None) -> bytes:
 def _as_onnx(
     program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, legend: Legend | None, by_name: bool
 ) -> bytes:
-    others = ["action_mask"] * policy.takes_mask + ["state"] * policy.takes_state
-    outputs = _names("action", space_tree(preset.action_space)) + ["next_state"] * policy.takes_state
+    others, outputs = [], _names("action", space_tree(preset.action_space))
+    if policy.takes_mask:
+        others.append("action_mask")
+    if policy.takes_state:
+        others.append("state")
+        outputs.append("next_state")
     observations = space_tree(preset.observation_space)
     inputs = _names("observation", observations)
     if isinstance(observations, dict):

@@ -62,8 +62,12 @@ class StandalonePolicy(nn.Module):
 
     def example_inputs(self, rows: int) -> tuple[Tree, ...]:
         observation, mask = self._example_inputs(rows)
-        state = [torch.zeros(rows, sum(self._widths))] * self.takes_state
-        return (observation, *[mask] * self.takes_mask, *state)
+        inputs = [observation]
+        if self.takes_mask:
+            inputs.append(mask)
+        if self.takes_state:
+            inputs.append(torch.zeros(rows, sum(self._widths)))
+        return tuple(inputs)
 
     def forward(self, observation: Tree, *others: Tensor) -> Any:
         mask = others[0] if self.takes_mask else None

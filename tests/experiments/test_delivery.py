@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from all import Rule, Run, load, train
 from all.core import InputError
 from all.experiments import Evaluation
-from all.experiments.evaluation.choosing import is_at_least, is_clearly_better
+from all.experiments.evaluation.choosing import is_at_least, is_clearly_better, is_clearly_cheaper
 from all.storage.files import read_tree
 from all.studies.analysis import compare
 from all.studies.sweeps.job import Job
@@ -236,6 +236,14 @@ def test_an_earlier_policy_must_be_clearly_better_on_the_episodes_that_both_play
     assert [is_clearly_better(scores(x), scores(0), None, [1, 2, 3]) for x in (2.2, 2.4)] == [False, True]
 
 
+def test_sampling_must_keep_a_limit_by_more_than_luck():
+    def costing(*wear):
+        return Evaluation([0] * 4, [1] * 4, measures={"wear": list(wear)}, limits={"wear": 240})
+
+    assert not is_clearly_cheaper(costing(220, 260, 230, 245), costing(241, 241, 241, 241))
+    assert is_clearly_cheaper(costing(220, 260, 230, 245), costing(300, 300, 300, 300))
+
+
 def steady(observation):
     return [3]
 
@@ -256,7 +264,7 @@ def test_the_last_lines_place_the_run_beside_random_play_and_its_teacher(command
 
 def test_random_play_that_breaks_the_limit_is_no_better(tmp_path):
     run = scripted(tmp_path, -9, cost="wear", cost_limit=-30)
-    assert [line[:33] for line in run.summary["standing"]] == ["It keeps a limit that random play"]
+    assert ["but breaks a limit: wear" in line for line in run.summary["standing"]] == [True]
 
 
 def test_a_simulator_that_random_play_breaks_loses_only_that_score(tmp_path, caplog):

@@ -10,13 +10,13 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from all import Rule, StateArray, load
+from all import Rule, Run, StateArray, load
 from all.core import InputError
 from all.core.offsets import Offsets
 from all.datasets import read_dataset
 from all.policies.rule import RulePolicy
 from all.storage.files import read_tree, write_tree
-from tests.experiments.runs import start
+from tests.experiments.runs import outcome, start, stop
 
 NAME, LENGTH = "tests.experiments.test_rules", 6
 
@@ -166,6 +166,14 @@ def test_a_teacher_keeps_interleaved_episodes_apart_through_cuts_and_saving(form
         if call % 10 == 8:
             write_tree(tmp_path / "state", policy.state_dict())
             (policy := teacher()).load_state_dict(read_tree(tmp_path / "state"))
+
+
+@pytest.mark.parametrize("teacher", [f"{NAME}:pi", with_global], ids=["object", "global"])
+def test_a_run_taught_by_a_rule_with_memory_resumes_exactly(teacher, tmp_path, monkeypatch):
+    monkeypatch.setattr("all.extensions.teacher.FIRST_UPDATES", 5)
+    whole = start(tmp_path / "whole", "ppo", Tank, teacher=teacher, n_envs=2)
+    start(tmp_path / "part", "ppo", Tank, teacher=teacher, n_envs=2, on_checkpoint=stop)
+    assert outcome(Run(tmp_path / "part").resume(quiet=True)) == outcome(whole)
 
 
 def test_a_rule_that_draws_does_not_repeat_its_draws():

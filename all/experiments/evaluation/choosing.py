@@ -46,6 +46,13 @@ def is_clearly_better(ours: Evaluation, theirs: Evaluation, best_by: str | None,
     return False
 
 
+def is_clearly_cheaper(ours: Evaluation, theirs: Evaluation) -> bool:
+    """In the costs by which `theirs` is over its limits. One episode is taken at its word."""
+    own, other = (_savings(each, list(theirs.excesses)) for each in (ours, theirs))
+    interval = paired_interval(own, other)
+    return interval[0] > 0 if interval else own[0] > other[0]
+
+
 def is_clearly_above(ours: Sequence[float], theirs: Sequence[float], recent: Sequence[float], errors: float) -> bool:
     """By so many standard errors. A few returns say little of their own spread, so training's stands in."""
     variance = sum(statistics.pvariance(each if len(each) > 2 else recent) / len(each) for each in (ours, theirs))

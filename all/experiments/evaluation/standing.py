@@ -26,7 +26,7 @@ def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]
             evidence = comparison.verdict
         if other.excesses and not ours.excesses:
             costs = ", ".join(f"{name} {number(other.costs[name])}" for name in other.excesses)
-            lines.append(f"It keeps a limit that {who}, breaks with {costs}.")
+            lines.append(f"{_NAMES[key].capitalize()} scores {number(other.mean)}, but breaks a limit: {costs}.")
         elif low > 0:
             lines.append(f"{'Better than' if comparison.interval else 'Ahead of'} {who}: {evidence}.")
         else:

@@ -9,7 +9,7 @@ from all.core.imports import is_users
 from all.core.random import forked_random
 from all.drivers.learner import Learner
 from all.environments.source import Source
-from all.experiments.evaluation.choosing import is_clearly_above
+from all.experiments.evaluation.choosing import is_clearly_above, is_clearly_cheaper
 from all.experiments.evaluation.players import Player
 from all.experiments.evaluation.playing import AfterStep, evaluation_environment
 from all.experiments.evaluation.scores import Evaluation
@@ -47,33 +47,35 @@ class Validation:
             self._training.cut_short([True] * self._training.environment.num_envs)
         return self.testbed.play(player.preset, player.agent, plan, seed, is_out_of_time, rare_costs)
 
-    def greedy_or_sampled(
-        self, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan
-    ) -> list[Evaluation]:
+    def greedy_or_sampled(self, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan) -> Evaluation:
         """Score the learning agent greedily and, if that seems poor beside training's `recent` returns, sampling too.
 
-        The way that it is left acting in comes first: greedily, unless sampling is clearly better.
+        It is left acting in the way whose scores this gives: greedily, unless sampling is clearly better.
         """
         learner = self.player.agent
         # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
         if not isinstance(learner, Learner) or self.player.source.game:
-            return [scored()]
+            return scored()
         if is_users(learner.decide) or is_users(learner.exploit):
-            return [scored()]
+            return scored()
         sampled = learner.acts_by_sampling  # which it keeps if this is interrupted
         try:
             learner.acts_by_sampling = False
-            tried = [greedy := scored()]
+            evaluation = greedy = scored()
             is_suspect = greedy.excesses or (greedy.cut_short and not plan.is_endless)
             if recent and (is_suspect or is_clearly_above(recent, greedy.returns, recent, 1)):
                 learner.acts_by_sampling = True
                 drawn = scored()
-                is_better = greedy.excesses or is_clearly_above(drawn.returns, greedy.returns, recent, 2)
-                tried = [drawn, greedy] if is_better and not drawn.excesses else [greedy, drawn]
-            sampled = tried[0].sampled
+                if greedy.excesses:
+                    is_better = is_clearly_cheaper(drawn, greedy)
+                else:
+                    is_better = is_clearly_above(drawn.returns, greedy.returns, recent, 2)
+                if is_better and not drawn.excesses:
+                    evaluation = drawn
+            sampled = evaluation.sampled
         finally:
             learner.acts_by_sampling = sampled
-        return tried
+        return evaluation
 
 
 def plan_evaluation(settings: RunSettings, span: int, longest: int, time_limit: int | None) -> Plan:

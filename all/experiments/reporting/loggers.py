@@ -63,8 +63,8 @@ class Loggers(Logger):
     def send(self) -> None:
         """Pass the buffered scalars to the loggers."""
         scalars, self._scalars = self._scalars, []
-        for step, together in itertools.groupby(scalars, operator.itemgetter(2)):
-            self._tensorboard.add_scalars({tag: value for tag, value, _ in together}, step)
+        for step, group in itertools.groupby(scalars, operator.itemgetter(2)):
+            self._tensorboard.add_scalars({tag: value for tag, value, _ in group}, step)
         if scalars:
             self._tell("add_scalar", *scalars)
             self._tell("flush", ())

@@ -33,7 +33,7 @@ def recorder(path: Path) -> Callable[[float], Any]:
     return partial(Gif if suffix == ".gif" else Video, path)
 
 
-def film(
+def render(
     preset: RunPreset,
     agent: Any,
     source: Source,

@@ -11,7 +11,7 @@ from all.core.settings import convert
 from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.players import Player
 from all.experiments.process import torch_for_run
-from all.experiments.reporting.video import film, recorder
+from all.experiments.reporting.video import recorder, render
 from all.presets.run_settings import RunSettings
 
 VIDEO_STEPS = 2_000
@@ -40,7 +40,7 @@ def watch(
     screen = recorder(Path(video).expanduser()) if video else lambda rate: Window(title, rate)
     try:
         with torch_for_run(preset.run.threads, seed):
-            return film(preset, learner, source, screen, episodes, derive_seed(seed), limit)
+            return render(preset, learner, source, screen, episodes, derive_seed(seed), limit)
     except _Closed:
         return None
 

@@ -98,7 +98,6 @@ class ByEpisodes(Selection):
         self._may_skip = self._settings.eval_episodes is None and "eval_every" not in chosen
         self._span = min(self._settings.eval_every or self._settings.length, self._settings.length)
         self._seed = derive_seed(self._settings.seed, CHOOSING_SEED)
-        self._unchosen: tuple[Evaluation, Plan] | None = None  # a run's only evaluation, on which no choice rests
 
     def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
         settings, step, validation = self._settings, self._trainer.position, self._validation
@@ -110,10 +109,7 @@ class ByEpisodes(Selection):
         if self.best and "evaluation" not in self.best:  # it has yet to play these episodes
             earlier = scored(self._player("best", journal))
             self.best = {**self.best, "evaluation": evaluation_row(self.best["step"], earlier)}
-        evaluation, *others = validation.greedy_or_sampled(
-            lambda: scored(validation.player), journal.latest_returns, plan
-        )
-        self._unchosen = None if self.best or others else (evaluation, plan)
+        evaluation = validation.greedy_or_sampled(lambda: scored(validation.player), journal.latest_returns, plan)
         if not self.best or is_at_least(evaluation, Evaluation.from_dict(self.best["evaluation"]), settings.best_by):
             weights = copied(policy_of(self._trainer.learner))
             self.best = {"step": step, "weights": weights, "evaluation": evaluation_row(step, evaluation)}
@@ -124,8 +120,10 @@ class ByEpisodes(Selection):
     def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
         rows, which = self._candidates(journal), self._delivered(journal)
         other: Which = "best" if which == "last" else "last"
-        if self._unchosen:
-            (evaluation, plan), seed = self._unchosen, self._seed
+        evaluation = Evaluation.from_dict(rows[which])
+        if journal.evaluations == 1 and not evaluation.sampled:  # no choice rests on it, so it is as good as fresh
+            plan, seed = self._validation.plan(self._span, journal.longest), self._seed
+            plan = plan._replace(episodes=evaluation.episodes)
         else:
             span = max(self._span, self._settings.length // FINAL_EVALUATIONS)
             plan, seed = self._validation.plan(span, journal.longest), derive_seed(self._settings.seed, FRESH_SEED)

@@ -91,7 +91,8 @@ class Sweep(Settings):
                     return
                 board.step()
                 display.update()
-                time.sleep(board.launcher.poll_every * bool(board.having("running")))
+                if board.having("running"):
+                    time.sleep(board.launcher.poll_every)
 
 
 def _room(jobs: Iterable[Job]) -> int:
