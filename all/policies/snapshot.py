@@ -4,6 +4,7 @@
 never leave this process.
 """
 
+import copyreg
 import io
 import pickle
 import random
@@ -16,6 +17,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+_PROTOCOL = 4  # a later one hands over an array's own memory, which the copies would share
 # These are no memory. A copied generator would also draw the same numbers in every episode.
 _SHARED = (type, ModuleType, CodeType, torch.nn.Parameter)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
@@ -38,7 +40,7 @@ class Snapshot:
 
 class _Writer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, home: str, registrations: ExitStack) -> None:
-        super().__init__(file)
+        super().__init__(file, _PROTOCOL)
         self._package, self._registrations = home.partition(".")[0], registrations
         self.shared: list[object] = []
         self.uncopied: set[str] = set()
@@ -52,12 +54,12 @@ class _Writer(cloudpickle.Pickler):
     def _is_copied(self, value: object) -> bool:
         if type(value) in _COPIED:
             return True
-        if isinstance(value, _SHARED + _GENERATORS):
+        if isinstance(value, _SHARED + _GENERATORS) or type(value) in copyreg.dispatch_table:  # such as np.sin
             return False
         if isinstance(value, FunctionType):
             return self._is_users(sys.modules.get(value.__module__))
         try:
-            return not isinstance(value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), str)  # text names a global
+            return not isinstance(value.__reduce_ex__(_PROTOCOL), str)  # text names a global
         except Exception:
             self.uncopied.add(type(value).__name__)
             return False

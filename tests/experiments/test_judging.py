@@ -268,7 +268,9 @@ class Slow(gymnasium.Wrapper):
         return super().step(action)
 
 
-@pytest.mark.parametrize("use", [int, lambda: torch.rand(1), lambda: torch.manual_seed(1)], ids=["", "draws", "seeds"])
+@pytest.mark.parametrize(
+    "use", [int, lambda: torch.rand(1), lambda: torch.manual_seed(1)], ids=["plain", "draws", "seeds"]
+)
 def test_learning_during_a_slow_step_changes_no_bit(use, tmp_path, monkeypatch):
     from all.agents import DQN
 
@@ -277,8 +279,7 @@ def test_learning_during_a_slow_step_changes_no_bit(use, tmp_path, monkeypatch):
     def drawing_update(agent, batch):
         threads.add(threading.current_thread())
         time.sleep(0.001)
-        torch.rand(1)
-        return update(agent, batch)
+        return update(agent, batch.replace(rewards=batch.rewards * torch.rand(())))
 
     monkeypatch.setattr(DQN, "update", drawing_update)
     settings = {"update_frequency": 1, "steps": 100}

@@ -1,5 +1,6 @@
 """Rules with memory: in every form they must act as in a user's own loop."""
 
+import collections
 import json
 import threading
 from functools import partial
@@ -59,6 +60,16 @@ class PI(WithoutReset):
         return self(observation)
 
 
+class InPlace(WithoutReset):
+    def __init__(self, zeros):
+        self.integral, self.recent = zeros, collections.deque(maxlen=1)
+
+    def __call__(self, observation):
+        self.recent.append(float(observation[0]))
+        self.integral += self.recent[0]
+        return [0.5 * observation[0] + 0.25 * self.integral.item()]
+
+
 class Predicts:
     def __init__(self):
         self.inner = WithoutReset()
@@ -107,6 +118,8 @@ FORMS = {
     "class": PI,
     "object": pi,
     "object without reset": WithoutReset(),
+    "array": InPlace(np.zeros(1)),
+    "tensor": InPlace(torch.zeros(1)),
     "method": pi.control,
     "predict": Predicts(),
     "class with predict": Predicts,
