@@ -1,10 +1,12 @@
-import dataclasses
 import json
 
 import pytest
 
 from all.core.settings import flag
+from all.environments.settings import EnvironmentSettings
+from all.presets.bodies import BodySettings
 from all.presets.registry import RECIPES
+from all.presets.run_settings import RunSettings
 
 
 def test_train_then_eval_then_resume(command, tmp_path):
@@ -102,12 +104,12 @@ def test_a_file_in_the_working_directory_is_found_again_from_another(command, tm
 @pytest.mark.parametrize("name", RECIPES)
 def test_help_lists_every_setting_with_its_meaning(name, command):
     status, output, _ = command(f"train {name} --help")
-    fields = [
-        *(field for group in RECIPES[name].uses() for field in dataclasses.fields(group)),
-        *dataclasses.fields(next(iter(RECIPES[name].forms.values())).Config),
-    ]
+    groups = [RunSettings, EnvironmentSettings, BodySettings, *RECIPES[name].uses()]
+    groups.append(next(iter(RECIPES[name].forms.values())).Config)
+    fields = [field for group in groups for field in group.described()]
+    explained = {field.name for field in fields if field.metadata.get("help")}  # an agent may only change a default
     assert status == 0
-    assert all(f"  {flag(field.name)} " in output and field.metadata["help"] for field in fields)
+    assert all(f"  {flag(field.name)} " in output and field.name in explained for field in fields)
 
 
 def test_list(command):
