@@ -35,8 +35,8 @@ class Annealed(DQN):
         self.n_steps, self.discount_factor = round(10 * 0.3**progress), 1 - 0.03 * 0.3**progress
         super().learn()
 
-    def sample(self, n):
-        batch = super().sample(n)
+    def draw_batch(self, n):
+        batch = super().draw_batch(n)
         ahead = batch.window.resized(1 + AHEAD)
         steps, within = ahead.steps().fields, ahead.within[:, 1:]
         return batch.replace(later_states=steps["next_states"], later_actions=steps["actions"], within=within)

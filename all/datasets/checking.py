@@ -38,7 +38,7 @@ class DatasetCheck:
             "observation_space": space_to_json(data.observation_space),
             "action_space": space_to_json(data.action_space),
             "inferred": list(data.inferred),
-            "observations": data.legend.to_json()["observations"] if data.legend else [],
+            "observations": data.schema.to_json()["observations"] if data.schema else [],
             "actions": _variety(data),
             "notes": list(data.notes),
             "fingerprint": data.fingerprint(),
@@ -124,7 +124,7 @@ def _spread(values: np.ndarray) -> dict[str, float]:
 
 def _variety(data: Dataset) -> list[dict[str, Any]]:
     """For each action dimension: each discrete value's frequency, or the statistics of continuous values."""
-    fields, space = data.legend.actions if data.legend else (), data.action_space
+    fields, space = data.schema.actions if data.schema else (), data.action_space
     dimensions = [
         (column, isinstance(leaf, Box))
         for leaf, values in zip(leaf_spaces(space), tree_leaves(data.actions), strict=True)

@@ -17,9 +17,9 @@ from all.core.toml import read_toml
 from all.core.tree import Tree
 from all.datasets.checks import Column
 from all.datasets.inference import MOST_CHOICES
-from all.datasets.legend import folded
 from all.datasets.log import Field, Label, Log
 from all.datasets.names import NAMES, REQUIRED, plain
+from all.datasets.schema import folded
 
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 LIMITS = [f"{kind}_{limit}" for kind in ("observation", "action") for limit in ("low", "high", "choices")]

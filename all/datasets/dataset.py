@@ -12,10 +12,10 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from all.core.tree import Tree, tree_paths
-from all.datasets.legend import Legend
 from all.datasets.log import Field, Labels
 from all.datasets.names import abridged, listed
 from all.datasets.rows import assemble
+from all.datasets.schema import Schema
 from all.datasets.steps import positions, split_steps
 
 
@@ -31,7 +31,7 @@ class Dataset:
     done: np.ndarray  # true on each episode's last row
     mask: np.ndarray  # 0 on a terminated last row
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # `action_mask`, `lives`, and infos laid out as rewards
-    legend: Legend | None = None  # None only if the constructor was called without one
+    schema: Schema | None = None  # None only if the constructor was called without one
     inferred: tuple[str, ...] = ()  # "observations" and "actions", where the space was taken from the values
     notes: tuple[str, ...] = ()  # what the reader dropped, sorted or filled in
 
@@ -106,7 +106,7 @@ class Dataset:
 
     def _side(self, role: str) -> str:
         space = self.action_space if role == "actions" else self.observation_space
-        fields: tuple[Field, ...] = getattr(self.legend, role, ())
+        fields: tuple[Field, ...] = getattr(self.schema, role, ())
         text = f"{role}: {' '.join(str(space).split()):.200}"
         if role in self.inferred:
             text += ", inferred from the data"

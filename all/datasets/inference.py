@@ -11,8 +11,8 @@ from all.core import InputError
 from all.core.spaces import tree_space
 from all.core.tree import Tree, tree_like, tree_paths
 from all.datasets.checks import Column
-from all.datasets.legend import encoded, entry_names
 from all.datasets.log import Field, Labels, Log
+from all.datasets.schema import encoded, entry_names
 
 MOST_CHOICES = 10_000
 MOST_SET_POINTS = 32  # with more widely spaced integers than this, an action is continuous

@@ -19,11 +19,11 @@ from all.datasets.dataset import Dataset
 from all.datasets.flat_reader import read_flat_hdf5, read_npz
 from all.datasets.hdf5 import open_hdf5
 from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suffix, visible_files
-from all.datasets.legend import Legend, decoded, entry_offsets
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
 from all.datasets.names import abridged, infos_among
 from all.datasets.rows import assemble
+from all.datasets.schema import Schema, decoded, entry_offsets
 from all.datasets.steps import EXTRAS
 
 if TYPE_CHECKING:
@@ -39,14 +39,14 @@ def read_dataset(
     spaces: Spaces | None = None,
     max_episode_steps: int | None = None,
     *,
-    legend: Legend | None = None,
+    schema: Schema | None = None,
     info_keys: Collection[str] = (),
     amounts: bool = False,
 ) -> Dataset:
     """Read a path, a local Minari dataset's id, a DataFrame or a `Dataset`. Nothing is downloaded.
 
     `columns` is a TOML file of column names, bounds and categories. `spaces` is the (observation, action) pair that
-    the data must fit. `max_episode_steps` truncates episodes in flat arrays that do not mark time limits. `legend`
+    the data must fit. `max_episode_steps` truncates episodes in flat arrays that do not mark time limits. `schema`
     applies another dataset's column names, labels and spaces. `info_keys` are read into `extras`; if it is a
     mapping, they may be absent. `amounts=True` reads integer actions as continuous.
     """
@@ -61,19 +61,19 @@ def read_dataset(
     try:
         if isinstance(source, Dataset):
             infos_among(keys, source.extras)
-            if columns is None and spaces is None and legend is None and not amounts:
+            if columns is None and spaces is None and schema is None and not amounts:
                 return source
             wanted.require_no_names("a Dataset")
             log = _as_log(source)
         elif is_table(found := find_dataset(source)):
             from all.datasets.tables.reader import read_table
 
-            log = read_table(found, wanted, max_episode_steps, keys, given, legend, amounts)
+            log = read_table(found, wanted, max_episode_steps, keys, given, schema, amounts)
             log = replace(log, notes=log.notes + _passed_over(found))
         else:
             log = _read(found, wanted, max_episode_steps, keys)
         log = wanted.applied_to(log)
-        return Dataset(**assemble(log, given, legend, amounts))
+        return Dataset(**assemble(log, given, schema, amounts))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     except OSError as error:
@@ -150,10 +150,10 @@ def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys
 
 
 def _as_log(dataset: Dataset) -> Log:
-    """In the data's own numbers again, since what was inferred must give way to any space or legend."""
-    steps, legend = np.flatnonzero(~dataset.done), dataset.legend
+    """In the data's own numbers again, since what was inferred must give way to any space or schema."""
+    steps, schema = np.flatnonzero(~dataset.done), dataset.schema
     observations, actions = dataset.observations, tree_map(lambda values: values[steps], dataset.actions)
-    observed, chosen = (legend.observations, legend.actions) if legend else ((), ())
+    observed, chosen = (schema.observations, schema.actions) if schema else ((), ())
     spaces: list[Space | None] = [dataset.observation_space, dataset.action_space]
     if any(each.offset for each in observed):
         offsets = entry_offsets(observed)
@@ -177,6 +177,6 @@ def _as_log(dataset: Dataset) -> Log:
         labels=Labels(episodes=[f"episode {index}" for index in range(dataset.episodes)]),
         infos={key: values[steps + 1] for key, values in dataset.extras.items() if key not in EXTRAS},
         fields=(observed, chosen),
-        parts=legend.parts if legend else {},
+        parts=schema.parts if schema else {},
         notes=dataset.notes,
     )

@@ -7,13 +7,13 @@ from gymnasium import Space
 
 from all.core import InputError
 from all.core.tree import Tree
-from all.datasets.legend import Legend, columns_from, decoded, encoded, entry_names, spread
 from all.datasets.log import Field, Labels, Log
 from all.datasets.names import listed, matched
+from all.datasets.schema import Schema, columns_from, decoded, encoded, entry_names, spread
 
 
-def recoded(log: Log, legend: Legend) -> Log:
-    sides = zip(log.fields, (legend.observations, legend.actions), strict=True)
+def recoded(log: Log, schema: Schema) -> Log:
+    sides = zip(log.fields, (schema.observations, schema.actions), strict=True)
     (own, wanted), (own_actions, wanted_actions) = ((own, wanted or _raw(own)) for own, wanted in sides)
     labels, spaces = replace(log.labels, columns=dict(log.labels.columns), lengths=log.lengths), list(log.spaces)
     observations, successors, actions = log.observations, log.successors, log.actions
@@ -44,7 +44,7 @@ def recoded(log: Log, legend: Legend) -> Log:
 
 
 def _raw(fields: tuple[Field, ...]) -> tuple[Field, ...]:
-    """A model with no legend of its own saw numbers as they were."""
+    """A model with no schema of its own saw numbers as they were."""
     return tuple(replace(each, offset=0.0) for each in fields)
 
 

@@ -11,13 +11,13 @@ from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_s
 from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.checks import Column, fit
 from all.datasets.inference import infer_actions, infer_space, keep_variation
-from all.datasets.legend import Legend
 from all.datasets.log import Labels, Log, Spaces
 from all.datasets.recoding import recoded
+from all.datasets.schema import Schema
 from all.datasets.steps import positions
 
 
-def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bool = False) -> dict[str, Any]:
+def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bool = False) -> dict[str, Any]:
     """The fields of a `Dataset`, checked against `spaces`, or else the file's own, or else inferred ones."""
     # Without its next observation, an episode's last step is a transition only if it terminated.
     is_left = ~log.terminated if log.idle is None else ~log.terminated | log.idle
@@ -25,11 +25,11 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
     kept = transitions > 0
     if not kept.any():
         raise InputError("there is no transition: an episode needs two rows, or a last row that is terminated")
-    if legend:
-        log = recoded(log, legend)
+    if schema:
+        log = recoded(log, schema)
         spaces = (
-            legend.observation_space if spaces[0] is None else spaces[0],
-            legend.action_space if spaces[1] is None else spaces[1],
+            schema.observation_space if spaces[0] is None else spaces[0],
+            schema.action_space if spaces[1] is None else spaces[1],
         )
     else:
         log = keep_variation(log, can_shift=spaces[0] is None and log.spaces[0] is None)
@@ -83,7 +83,7 @@ def assemble(log: Log, spaces: Spaces, legend: Legend | None = None, amounts: bo
         "done": done,
         "mask": mask,
         "extras": dict(zip(log.infos, infos, strict=True)) | extras,
-        "legend": Legend(observation_space, action_space, *log.fields, log.parts),
+        "schema": Schema(observation_space, action_space, *log.fields, log.parts),
         "inferred": tuple(inferred),
         "notes": notes,
     }

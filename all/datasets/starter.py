@@ -43,19 +43,19 @@ def given_keys(columns: str | os.PathLike[str] | None, out: Path) -> dict[str, A
 
 def understood_keys(dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     """With what was inferred spelled out, so that it can be changed, and holds for the next log too."""
-    legend, space, keys = dataset.legend, dataset.action_space, dict[str, Any]()
-    assert legend is not None
-    if any(each.name for each in legend.observations):
-        keys["observation"] = [each.name for each in legend.observations]
-        keys["action"] = [each.name for each in legend.actions]
-        labelled = legend.observations + legend.actions if len(legend.actions) > 1 else legend.observations
+    schema, space, keys = dataset.schema, dataset.action_space, dict[str, Any]()
+    assert schema is not None
+    if any(each.name for each in schema.observations):
+        keys["observation"] = [each.name for each in schema.observations]
+        keys["action"] = [each.name for each in schema.actions]
+        labelled = schema.observations + schema.actions if len(schema.actions) > 1 else schema.observations
         if categories := {each.name: list(each.labels) for each in labelled if each.labels}:
             keys["categories"] = categories
     if "actions" in dataset.inferred and not given.keys() & {"action_choices", "categories"}:
         if isinstance(space, Box):
             keys["action_low"], keys["action_high"] = (_shortest(bound) for bound in (space.low, space.high))
         elif isinstance(space, Discrete) and 1 < space.n <= 100:
-            labels = legend.actions[0].labels if legend.actions else ()
+            labels = schema.actions[0].labels if schema.actions else ()
             keys["action_choices"] = list(labels or range(space.start, space.start + space.n))
     return {**keys, **given}
 

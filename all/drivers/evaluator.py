@@ -24,13 +24,13 @@ class Evaluator(Agent):
         self._info, self.fills_info = info, True
         self._decide, self._exploit = learner.decide, learner.exploit
         self._device, self._layout = learner.device, learner.action_layout
-        self.recall = learner.recall and learner.recall.fresh()
+        self.core_states = learner.core_states and learner.core_states.fresh()
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = not learner.acts_by_sampling
         self.observer: Any = None  # is shown the states that the networks get
         self._replays: dict[Any, Any] | None = None  # by the observations' shape and type
         layers = learner.networks().modules()
-        self._is_plain = not (self.recall or self.exploration) and self._device.type == "cpu"
+        self._is_plain = not (self.core_states or self.exploration) and self._device.type == "cpu"
         self._is_plain &= not any(is_users(type(each)) for each in (learner, *layers))
         with forked_random():
             self.random = new_generator()
@@ -58,16 +58,16 @@ class Evaluator(Agent):
         inputs = tree_map(lambda leaf: leaf.to(self._device), inputs)
         # Even a best action may draw: some agents choose it among samples.
         with forked_torch_random(int(self.random.integers(2**31)), self._device), torch.no_grad():
-            if self.recall:
-                inputs["hidden"] = self.recall.before(inputs["observation"])
-                actions, self.recall.after = self.recall.read(self._choose, inputs)
+            if self.core_states:
+                inputs["hidden"] = self.core_states.before(inputs["observation"])
+                actions, self.core_states.after = self.core_states.read(self._choose, inputs)
             else:
                 actions = self._choose(StateArray(inputs, rows.shape))
             actions = tree_map(torch.Tensor.cpu, actions)
             if self.exploration:
                 actions = self._layout.sometimes_random(actions, self.exploration, rows)
-        if self.recall:
-            self.recall.advance(actions, rows.done)
+        if self.core_states:
+            self.core_states.advance(actions, rows.done)
         return actions if state.shape else tree_map(lambda leaf: leaf[0], actions)
 
     def for_evaluation(self) -> "Evaluator":

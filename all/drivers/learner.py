@@ -20,11 +20,11 @@ from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
 from all.drivers.components import Components
+from all.drivers.core_states import CoreStates
 from all.drivers.diagnosis import diagnose
 from all.drivers.evaluator import Evaluator
 from all.drivers.extension import Extension, Extensions, Metrics
 from all.drivers.info import InfoFields
-from all.drivers.recall import Recall
 from all.drivers.rewards import RewardScaler
 from all.drivers.transfer import Transfer
 from all.logging import Logger
@@ -292,7 +292,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
             nn.ModuleList([self.networks(), *(each.model for each in self._components.approximations)]),
             RememberingEncoder,
         )
-        self.recall = Recall(remembering) if remembering else None
+        self.core_states = CoreStates(remembering) if remembering else None
         self._observers, self._leaders, self._after_updates = (
             [*self.extensions.at(moment)] for moment in ("observe", "lead", "after_update")
         )
@@ -304,11 +304,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         return {NOISE: self.held_noise.draw(states.done)} if self.held_noise else {}
 
     def _decide(self, states: StateArray, fields: dict[str, Tensor]) -> dict[str, Tree]:
-        """With a core, `recall.advance` must follow, once the actions are final."""
+        """With a core, `core_states.advance` must follow, once the actions are final."""
         inputs = self._transfer.up(network_inputs(states) | fields)
-        if self.recall:
-            inputs["hidden"] = self._transfer.up(self.recall.before(inputs["observation"]))
-            choice, self.recall.after = self._captured_decide(inputs)
+        if self.core_states:
+            inputs["hidden"] = self._transfer.up(self.core_states.before(inputs["observation"]))
+            choice, self.core_states.after = self._captured_decide(inputs)
         else:
             choice = self._captured_decide(inputs)
         return self._transfer.down(choice)
@@ -316,7 +316,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
     @torch.no_grad()
     def _decide_from_inputs(self, inputs: dict[str, Tree]) -> Tree:
         # Critics' cores advance too, so that their states can be stored for learning.
-        return self.recall.read(self.decide, inputs, every_core=True) if self.recall else self.decide(states_of(inputs))
+        return (
+            self.core_states.read(self.decide, inputs, every_core=True)
+            if self.core_states
+            else self.decide(states_of(inputs))
+        )
 
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""

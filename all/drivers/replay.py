@@ -70,7 +70,7 @@ class ReplayAgent(Learner):
             raise InputError(f"n_steps must be a whole number of at least 1, not {value}")
         self._change("n_steps", int(value))
 
-    def sample(self, n: int) -> Batch:
+    def draw_batch(self, n: int) -> Batch:
         """`n` transitions to learn from. Override it to add fields from the batch's `window`, each start's together.
 
         This is never captured. Several small batches may be drawn as one, so treat each transition alone.
@@ -84,10 +84,10 @@ class ReplayAgent(Learner):
     def learn(self) -> None:
         """One update."""
         memory, size = self.memory, self.config.minibatch_size
-        if self.recall and isinstance(memory, MixedReplay) and self.updates % UPDATES_PER_REFRESH == 0:
-            memory.logged.refresh(partial(self.recall.after_reading, self.device), size)  # type: ignore[attr-defined]
+        if self.core_states and isinstance(memory, MixedReplay) and self.updates % UPDATES_PER_REFRESH == 0:
+            memory.logged.refresh(partial(self.core_states.after_reading, self.device), size)  # type: ignore[attr-defined]
         is_plain = type(memory) is ExperienceReplayBuffer
-        batch = self._prefetcher.sample(self.sample, size, len(memory)) if is_plain else self.sample(size)
+        batch = self._prefetcher.sample(self.draw_batch, size, len(memory)) if is_plain else self.draw_batch(size)
         self.updates += 1
         for update, when in self._phases:
             if when(self.updates) if callable(when) else self.updates % when == 0:
@@ -154,9 +154,9 @@ class ReplayAgent(Learner):
             choice["info"] = stored
         if self.config.bootstrap:
             choice["critic_masks"] = self._critic_masks(len(states))
-        if self.recall:
-            self.memory.append(states, **choice, hidden=self.recall.hidden)
-            self.recall.advance(choice["actions"], states.done)
+        if self.core_states:
+            self.memory.append(states, **choice, hidden=self.core_states.hidden)
+            self.core_states.advance(choice["actions"], states.done)
         else:
             self.memory.append(states, **choice)
         self._update_scalers(states)

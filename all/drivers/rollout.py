@@ -62,7 +62,7 @@ class RolloutAgent(Learner):
     def keeps_observations(self) -> bool:
         """Whether observations that come on its GPU can stay there until the update."""
         is_read = any(each.reads_observations for each in self.extensions)
-        return self.device.type != "cpu" and not (is_read or self.recall or self._components.ranks)
+        return self.device.type != "cpu" and not (is_read or self.core_states or self._components.ranks)
 
     def decide(self, states: StateArray) -> dict[str, Tree]:
         """For an actor `policy` and a critic `v`, on shared `features`."""
@@ -76,7 +76,7 @@ class RolloutAgent(Learner):
         rollout = self._transitions(self.memory.take())
         if self.advantage_scaler:
             rollout["advantages"] = self.advantage_scaler(rollout["advantages"], rollout["weights"])
-        minibatches = self._sequence_minibatches if self.recall else self.minibatches
+        minibatches = self._sequence_minibatches if self.core_states else self.minibatches
         totals: dict[str, float] = Counter()  # type: ignore[assignment]
         first = self.updates
         for _ in range(self.config.epochs):
@@ -150,8 +150,8 @@ class RolloutAgent(Learner):
             with torch_threads(self.learning_threads):
                 self.learn()
             choice = self._add_row(states, info, stored)
-        if self.recall:
-            self.recall.advance(choice["actions"], states.done)
+        if self.core_states:
+            self.core_states.advance(choice["actions"], states.done)
         self._count(states)
         return choice["actions"]
 
@@ -164,8 +164,8 @@ class RolloutAgent(Learner):
         if self.held_noise and self.held_noise.is_stored:
             stored = stored | noise
         self.memory.append(states, **choice, info=stored)
-        if self.recall and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
-            self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.recall.hidden))
+        if self.core_states and (len(self.memory) - 1) % self.sequence_length == 0 and not self.memory.ready:
+            self._sequence_starts.append(tree_map(torch.Tensor.cpu, self.core_states.hidden))
         return choice
 
     def _transitions(self, rows: dict[str, Tree]) -> dict[str, Tree]:

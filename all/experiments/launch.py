@@ -30,6 +30,7 @@ from all.storage.folder import RunFolder
 from all.storage.record import (
     OBJECT_SETTINGS,
     describe,
+    given_settings,
     read_record,
     require_trust,
     restore_preset,
@@ -150,7 +151,7 @@ def resume_run(
         if size != (ranks.size if ranks else 1):
             how = f"torchrun --nproc-per-node {size} -m all resume" if size > 1 else "all resume"
             raise InputError(f"{folder.path} must go on with as many ranks as it began with, {size}: {how} DIR")
-        preset = _stretched(preset, before, record.get("chosen", ())).resolved()
+        preset = _stretched(preset, before, given_settings(record)).resolved()
         record["settings"] |= {
             name: getattr(preset.run, name) for name in ("device", "compile", *before.following_length())
         }
@@ -201,7 +202,7 @@ def _assemble(
     preset: RunPreset, source: Source | None, options: RunOptions, record: dict[str, Any], resources: ExitStack
 ) -> Parts:
     trainer_type = Leader if torchrun_ranks() else Trainer
-    return assemble(preset, source, options, record.get("chosen", ()), resources, trainer_type)
+    return assemble(preset, source, options, given_settings(record), resources, trainer_type)
 
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
@@ -223,7 +224,7 @@ def _require_unchanged(
         if name in _CHOSEN_BY_MACHINE and chosen.get(name, "auto") in ("auto", None):
             continue
         if name in _LEFT_OPEN and value is None:  # a release may have decided what is now left to the run
-            value = old.get(name) if name not in stored.get("chosen", ()) else value
+            value = old.get(name) if name not in given_settings(stored) else value
         if name in old and old[name] != value:
             what = name if name in ("agent", "env") else flag(name)
             advice = (

@@ -42,7 +42,7 @@ class Opponents(Stateful):
 
         for seat in range(len(game.players) if self._chance < 1 else 0):
             first = twin(seat)
-            if isinstance(first, Evaluator) and not first.recall:
+            if isinstance(first, Evaluator) and not first.core_states:
                 self._agents[seat, None] = first
             else:
                 # Copies of the game do not move in step, so a stateful policy cannot take them as one batch.

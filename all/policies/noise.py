@@ -1,7 +1,7 @@
 """Action noise, for exploration. Continuous noise is in units of half the action range."""
 
 import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 from gymnasium import Space
@@ -12,7 +12,6 @@ from all.core import State, Stateful
 from all.core.spaces import centre_and_half_width
 from all.core.state import Device
 from all.core.tree import Tree
-from all.optim import LinearScheduler
 from all.policies.held import NOISE, normal
 from all.policies.layout import ActionLayout
 
@@ -36,13 +35,13 @@ class Persistence(Noise):
 
     saved = ("previous",)
 
-    def __init__(self, persistence: float, epsilon: LinearScheduler) -> None:
+    def __init__(self, persistence: float, epsilon: SupportsFloat) -> None:
         self.persistence, self.epsilon = persistence, epsilon
         self.previous = torch.tensor(-1)
 
     def __call__(self, actions: Tensor, states: State | None = None) -> Tensor:
         previous = self.previous.expand_as(actions)
-        repeats = (torch.rand(actions.shape) < self.persistence * self.epsilon.value) & (previous >= 0)
+        repeats = (torch.rand(actions.shape) < self.persistence * float(self.epsilon)) & (previous >= 0)
         if states is not None and "action_mask" in states:
             repeats &= states["action_mask"][torch.arange(len(actions)), previous]
         self.previous = previous.where(repeats, actions)

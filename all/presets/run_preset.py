@@ -14,7 +14,7 @@ from all.core.offsets import Offsets
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map
-from all.datasets import Legend
+from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
@@ -54,7 +54,7 @@ class RunPreset:
     bodies: BodySettings
     parts: PartSettings
     config: Any
-    legend: Legend | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
+    schema: Schema | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
     time_limit: int | None = field(default=None, kw_only=True)  # of an episode, if one is declared
     sources: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # of the settings that are no plain default
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # on choices that the user did not make

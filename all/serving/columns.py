@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from all.core import InputError
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_leaves
-from all.datasets import Legend
+from all.datasets import Schema
 from all.datasets.log import Field
 from all.serving.standalone import StandalonePolicy, input_dtype
 
@@ -24,22 +24,22 @@ class ColumnPolicy(nn.Module):
     With `by_name`, the observation and the action are dictionaries of columns.
     """
 
-    def __init__(self, policy: StandalonePolicy, legend: Legend, by_name: bool) -> None:
+    def __init__(self, policy: StandalonePolicy, schema: Schema, by_name: bool) -> None:
         super().__init__()
-        self.policy, self._legend, self._by_name = policy, legend, by_name
-        self._offsets = [each.offset for each in legend.observations for _ in each.labels or [0]]
+        self.policy, self._schema, self._by_name = policy, schema, by_name
+        self._offsets = [each.offset for each in schema.observations for _ in each.labels or [0]]
         self._is_shifted = any(self._offsets)
 
     def example_inputs(self, rows: int) -> tuple[Tree, ...]:
         observation, *others = self.policy.example_inputs(rows)
         if self._by_name:
-            return {each.name: _example(each, rows) for each in self._legend.observations}, *others
+            return {each.name: _example(each, rows) for each in self._schema.observations}, *others
         return observation.double() if self._is_shifted else observation, *others
 
     def forward(self, observation: Tree, *others: Tensor) -> Any:
-        space = self._legend.observation_space
+        space = self._schema.observation_space
         if self._by_name:
-            entries = torch.cat([_entries(each, observation[each.name]) for each in self._legend.observations], 1)
+            entries = torch.cat([_entries(each, observation[each.name]) for each in self._schema.observations], 1)
             entries = entries if isinstance(space, Box) else entries.round()
             observation = entries.reshape(-1, *space.shape or ()).to(input_dtype(space))
         elif self._is_shifted:
@@ -52,7 +52,7 @@ class ColumnPolicy(nn.Module):
         )
 
     def _action(self, action: Tree) -> Tree:
-        fields = self._legend.actions
+        fields = self._schema.actions
         if not (self._by_name or any(each.labels for each in fields)):
             return action
         flat = [column for leaf in tree_leaves(action) for column in leaf.reshape(leaf.shape[0], -1).unbind(1)]
@@ -64,33 +64,33 @@ class ColumnPolicy(nn.Module):
         return tuple(columns) if isinstance(action, tuple) else torch.stack(columns, 1)
 
 
-def with_columns(policy: StandalonePolicy, legend: Legend | None, by_name: bool) -> nn.Module:
+def with_columns(policy: StandalonePolicy, schema: Schema | None, by_name: bool) -> nn.Module:
     """`policy` itself, where the dataset needs no conversion."""
-    fields = (*legend.observations, *legend.actions) if legend else ()
-    if by_name and not (legend and legend.observations and legend.actions and all(each.name for each in fields)):
+    fields = (*schema.observations, *schema.actions) if schema else ()
+    if by_name and not (schema and schema.observations and schema.actions and all(each.name for each in fields)):
         raise InputError("--by-name needs a run that learned from a table with named columns, and with no ENV")
-    if legend and (by_name or any(each.offset for each in fields) or any(each.labels for each in legend.actions)):
-        return ColumnPolicy(policy, legend, by_name)
+    if schema and (by_name or any(each.offset for each in fields) or any(each.labels for each in schema.actions)):
+        return ColumnPolicy(policy, schema, by_name)
     return policy
 
 
-def described(legend: Legend) -> str:
+def described(schema: Schema) -> str:
     """The columns, as JSON to go in the file."""
-    sides = {"observation": legend.observations, "action": legend.actions}
+    sides = {"observation": schema.observations, "action": schema.actions}
     columns = {
         side: [{"name": each.name, "labels": list(each.labels)} for each in fields] for side, fields in sides.items()
     }
     return json.dumps(columns, ensure_ascii=False)
 
 
-def with_words(model: Any, legend: Legend, by_name: bool) -> None:
+def with_words(model: Any, schema: Schema, by_name: bool) -> None:
     """Make an ONNX model use strings, in each input and output that is one text column."""
     from onnx import TensorProto, helper
 
     graph = model.graph
-    inputs = zip(legend.observations, graph.input, strict=False) if by_name else ()
-    is_apart = by_name or len(legend.actions) == 1 or isinstance(space_tree(legend.action_space), tuple)
-    outputs = zip(legend.actions, graph.output, strict=False) if is_apart else ()
+    inputs = zip(schema.observations, graph.input, strict=False) if by_name else ()
+    is_apart = by_name or len(schema.actions) == 1 or isinstance(space_tree(schema.action_space), tuple)
+    outputs = zip(schema.actions, graph.output, strict=False) if is_apart else ()
     for is_input, column, value in [*((True, *pair) for pair in inputs), *((False, *pair) for pair in outputs)]:
         if not column.is_text:
             continue

@@ -26,7 +26,7 @@ from all.core.extras import optional
 from all.core.random import forked_random, random_state
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
-from all.datasets import Legend
+from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
@@ -51,13 +51,13 @@ def export(
         with forked_random(0), torch.no_grad(), _quietly():
             policy = _standalone(preset, learner, masked)
             program = _traced(policy)
-            _require_same_actions(program.module(), policy, replace(preset, legend=None), learner)
-            legend = preset.legend if preset.legend and not preset.legend.has_environment else None
+            _require_same_actions(program.module(), policy, replace(preset, schema=None), learner)
+            schema = preset.schema if preset.schema and not preset.schema.has_environment else None
             if sampled or outputs:
                 policy = StandalonePolicy(preset, learner, masked, sampled, outputs).eval()
-            if (outer := with_columns(policy, legend, by_name)) is not policy or sampled or outputs:
+            if (outer := with_columns(policy, schema, by_name)) is not policy or sampled or outputs:
                 program = _traced(outer)
-            content = _as_onnx(program, policy, preset, legend, by_name) if is_onnx else _as_pt2(program, legend)
+            content = _as_onnx(program, policy, preset, schema, by_name) if is_onnx else _as_pt2(program, schema)
     except Exception as error:  # users' networks and bodies can fail to trace in any way
         raise InputError(f"this {preset.name} policy cannot be exported: {_reason(error)}") from error
     with writing_to(path):
@@ -160,16 +160,16 @@ def _require_independent_of_rewards(preset: RunPreset, policy: StandalonePolicy,
         raise InputError("a body shows rewards to the agent, and an exported policy is given none")
 
 
-def _as_pt2(program: ExportedProgram, legend: Legend | None) -> bytes:
+def _as_pt2(program: ExportedProgram, schema: Schema | None) -> bytes:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # these hold this machine's paths
     file = io.BytesIO()
-    torch.export.save(program, file, extra_files={"columns": described(legend)} if legend else None)
+    torch.export.save(program, file, extra_files={"columns": described(schema)} if schema else None)
     return file.getvalue()
 
 
 def _as_onnx(
-    program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, legend: Legend | None, by_name: bool
+    program: ExportedProgram, policy: StandalonePolicy, preset: RunPreset, schema: Schema | None, by_name: bool
 ) -> bytes:
     others, outputs = [], _names("action", space_tree(preset.action_space))
     if policy.takes_mask:
@@ -182,9 +182,9 @@ def _as_onnx(
     if isinstance(observations, dict):
         keys = [name.removeprefix("observation.") for name in inputs]
         inputs = [name if key in others + outputs else key for name, key in zip(inputs, keys, strict=True)]
-    if legend and by_name:
-        inputs = [each.name for each in legend.observations]
-        outputs = [each.name for each in legend.actions]
+    if schema and by_name:
+        inputs = [each.name for each in schema.observations]
+        outputs = [each.name for each in schema.actions]
         # A column may itself be called `state`.
         others = [f"policy_{name}" if name in inputs + outputs else name for name in others]
         outputs += [f"next_{others[-1]}"] if policy.takes_state else []
@@ -198,9 +198,9 @@ def _as_onnx(
         value.name, value.shape = name, value.shape.copy()
         value.shape[0] = "batch"
     model = converted.model_proto
-    if legend:
-        with_words(model, legend, by_name)
-        model.metadata_props.add(key="columns", value=described(legend))
+    if schema:
+        with_words(model, schema, by_name)
+        model.metadata_props.add(key="columns", value=described(schema))
     return model.SerializeToString()
 
 

@@ -19,7 +19,7 @@ class FastPath:
         space, self._writer, self._evaluator = preset.observation_space, writer, learner.for_evaluation()
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         is_simple = isinstance(preset.action_space, (Box, Discrete)) and preset.bodies == BodySettings()
-        self._shape = space.shape if is_vector and is_simple and not (preset.legend or preset.offsets) else None
+        self._shape = space.shape if is_vector and is_simple and not (preset.schema or preset.offsets) else None
         self._evaluator.rely_on_fixed_weights()
 
     def __call__(self, observation: Any) -> Any:

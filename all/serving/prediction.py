@@ -34,7 +34,7 @@ class TrainedAgent:
     """Acts on NumPy observations, and never learns."""
 
     def __init__(self, preset: RunPreset, learner: Learner, is_masked: bool = False) -> None:
-        self._is_masked, self.legend = is_masked, preset.legend
+        self._is_masked, self.schema = is_masked, preset.schema
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
         self._preset, self._evaluator = preset, learner.for_evaluation()
         self._learner, self.sampled = learner, learner.acts_by_sampling
@@ -98,15 +98,15 @@ class TrainedAgent:
         self, observation: Any, state: Any, action_mask: Any, done: Any, reward: Any, info: Any
     ) -> tuple[Any, Any]:
         self._reader.is_masked, self._evaluator.fills_info = None, info is not None
-        legend = self.legend if self.legend and self.legend.is_spoken_in(observation) else None
-        observation = legend.observation(observation) if legend else observation
+        schema = self.schema if self.schema and self.schema.uses_log_names(observation) else None
+        observation = schema.observation(observation) if schema else observation
         states, is_batch = self._reader.from_caller(observation, reward, done, False, info or {}, action_mask)
         n, self._was_batch = len(states), is_batch
         if self._is_masked and "action_mask" not in states:
             raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         inner: Any = SimpleNamespace(act=self._evaluator.act)
-        agent, recall = self._preset.wrap(inner, noops=False), self._evaluator.recall
+        agent, core_states = self._preset.wrap(inner, noops=False), self._evaluator.core_states
         has_bodies = agent is not inner
         if state is not None:
             if state["rows"] != n:
@@ -115,8 +115,8 @@ class TrainedAgent:
                 )
             if has_bodies:
                 agent.load_state_dict(state["bodies"])
-        if recall:
-            recall.hidden = state["hidden"] if state else {}
+        if core_states:
+            core_states.hidden = state["hidden"] if state else {}
         try:
             actions = agent.act(states)
         except KeyError as error:
@@ -124,10 +124,12 @@ class TrainedAgent:
                 raise
             raise InputError(f"this policy acts on info[{error}], so predict needs it: pass info=...") from None
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
-        memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | ({"hidden": recall.hidden} if recall else {})
+        memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | (
+            {"hidden": core_states.hidden} if core_states else {}
+        )
         state = {"rows": n, **memory} if memory else None
         actions = actions if is_batch else tree_map(lambda leaf: leaf[0], actions)
-        return legend.action(actions) if legend else actions, state
+        return schema.action(actions) if schema else actions, state
 
 
 def load(

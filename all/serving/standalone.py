@@ -112,11 +112,11 @@ class StandalonePolicy(nn.Module):
             inputs = network_inputs(states)
             if self._frames > 1:
                 inputs["observation"], after["frames"] = self._stacked(states, before.get("frames"), started)
-            recall = self._learner.recall
-            if not recall:
+            core_states = self._learner.core_states
+            if not core_states:
                 return choose(StateArray(inputs, states.shape))
-            actions, hidden = recall.read(choose, {**inputs, "hidden": before.get("hidden", {})})
-            after["hidden"] = recall.with_actions(hidden, actions)
+            actions, hidden = core_states.read(choose, {**inputs, "hidden": before.get("hidden", {})})
+            after["hidden"] = core_states.with_actions(hidden, actions)
             return actions
 
         return tree_map(_in_own_units, self._actions, ask(states)), after, readings

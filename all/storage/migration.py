@@ -42,7 +42,8 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] <= 2:
         unrecorded = {name: value for name, value in _UNRECORDED.items() if name not in record["settings"]}
         sources = dict.fromkeys(record.get("chosen", ()), "given")
-        record = {**record, "format_version": 3, "unrecorded": unrecorded, "sources": sources}
+        record = {"schema" if key == "legend" else key: value for key, value in record.items() if key != "chosen"}
+        record |= {"format_version": 3, "unrecorded": unrecorded, "sources": sources}
     return record
 
 
@@ -127,6 +128,7 @@ def _with_extensions(agent: dict[str, Any]) -> dict[str, Any]:
         agent["held_noise"]["is_stored"] = False
     if "is_new" in (rollout := agent.get("memory", {}).get("rows") or {}):
         rollout["states"]["is_new"] = rollout.pop("is_new")
+    agent["core_states"] = agent.pop("recall", None)
     return {**agent, "extensions": extensions, "changed_settings": changed}
 
 

@@ -16,7 +16,7 @@ from all.storage.files import FACTS, read_tree
 from all.storage.migration import own_state_of
 
 OWN = "__own__"
-_DRIVERS = {"metrics", "recall", "owed", "has_started", "unobserved", "sequence_starts"}
+_DRIVERS = {"metrics", "core_states", "owed", "has_started", "unobserved", "sequence_starts"}
 _DRIVERS |= {"held_noise", "extensions", "changed_settings", "prefetcher"}
 
 

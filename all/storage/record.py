@@ -12,7 +12,7 @@ from typing import Any
 from all.core import InputError
 from all.core.imports import import_object, reference_to
 from all.core.spaces import space_from_json, space_to_json
-from all.datasets import Legend
+from all.datasets import Schema
 from all.environments.games.tables import Player
 from all.environments.settings import settings_type_for
 from all.environments.source import Source
@@ -69,7 +69,6 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         "preset": preset.family,
         "settings": settings,
         "sources": {name: preset.sources.get(name, "default") for name in settings},
-        "chosen": sorted(builder.settings.keys() & settings.keys()),
         "observation_space": space_to_json(preset.observation_space),
         "action_space": space_to_json(preset.action_space),
         **(
@@ -84,6 +83,10 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         "time_limit": preset.time_limit,
         "versions": {package: version for package in _PACKAGES if (version := _version(package))},
     }
+
+
+def given_settings(record: Mapping[str, Any]) -> list[str]:
+    return [name for name, source in record["sources"].items() if source == "given"]
 
 
 def warn_of_traps(record: dict[str, Any]) -> None:
@@ -159,7 +162,7 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPrese
     values = picked(groups, record.get("unrecorded", {}) | settings)
     preset = RunPreset(record["name"], record["preset"], recipe, *[*spaces, record["waits_for_fire"], *values])
     preset = replace(preset, time_limit=record.get("time_limit"), sources=record["sources"])
-    preset = replace(preset, legend=Legend.from_json(record["legend"]) if "legend" in record else None)
+    preset = replace(preset, schema=Schema.from_json(record["schema"]) if "schema" in record else None)
     return TeamPreset.of(preset, players) if players else preset
 
 

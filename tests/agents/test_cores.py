@@ -170,7 +170,7 @@ def test_predict_carries_the_state_and_clears_it_where_an_episode_is_done(core, 
     assert abs(together[4, 0] - answers(observations[4:, 0])[0]) > 1e-6
     learner = load_learner(run._folder, None, "cpu", {})[1]
     learner.for_evaluation().act(row(0.0, 0.0).update("observation", observations[0]))
-    assert learner.recall.hidden == {}
+    assert learner.core_states.hidden == {}
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_the_file_that_it_writes_reads_the_same(command, actions):
     Path("log.csv").write_text(KNOWN.format(*actions))
     assert command("check --dataset log.csv --out columns.toml")[0] == 0
     plain, told = read_dataset("log.csv"), read_dataset("log.csv", "columns.toml")
-    assert (plain.fingerprint(), plain.legend) == (told.fingerprint(), told.legend)
+    assert (plain.fingerprint(), plain.schema) == (told.fingerprint(), told.schema)
     assert "columns.toml exists" in command("check --dataset log.csv --out columns.toml")[2]
 
 

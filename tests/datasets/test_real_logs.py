@@ -93,7 +93,7 @@ def test_successors_go_by_name(read):
 )
 def test_what_actions_are_inferred(read, values, space, labels):
     data = read(actions(*values))
-    assert (data.action_space, data.legend.actions[0].labels) == (space, labels)
+    assert (data.action_space, data.schema.actions[0].labels) == (space, labels)
     assert f"actions: {space}, inferred from the data" in data.summary()
 
 
@@ -113,7 +113,7 @@ def test_inferred_set_points_give_way_to_an_environments_space():
 def test_several_columns_of_set_points(read):
     data = read("observation,action_a,action_b,reward\n0,100,1,1\n0,900,2,1\n0,500,1,1\n")
     assert data.action_space == MultiDiscrete([3, 2], start=[0, 1])
-    assert data.legend.action(data.actions[:2]).tolist() == [[100, 1], [900, 2]]
+    assert data.schema.action(data.actions[:2]).tolist() == [[100, 1], [900, 2]]
 
 
 def test_tabs_do_not_say_which_mark_is_decimal(read):
@@ -144,8 +144,8 @@ def test_epoch_seconds_keep_their_variation(read):
     text = "observation_at,action,reward\n" + "".join(f"{1_700_000_000 + at},0,1\n" for at in range(3))
     data = read(text)
     assert data.observations[:, 0].tolist() == [0, 1, 2]
-    assert data.legend.observation({"at": 1_700_000_007}) == data.legend.observation([1_700_000_007]) == [7]
-    assert read(text.replace("000,", "009,"), legend=data.legend).observations[:, 0].tolist() == [9, 1, 2]
+    assert data.schema.observation({"at": 1_700_000_007}) == data.schema.observation([1_700_000_007]) == [7]
+    assert read(text.replace("000,", "009,"), schema=data.schema).observations[:, 0].tolist() == [9, 1, 2]
     with pytest.raises(InputError, match="column observation_at varies too little"):
         read(text, spaces=(Box(0, np.inf, (1,)), None))
     assert Dataset.from_arrays(1_700_000_000 + np.arange(3), [0] * 3, [1] * 3).fingerprint() == data.fingerprint()

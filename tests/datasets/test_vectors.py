@@ -70,8 +70,8 @@ def test_a_vector_goes_by_its_columns_name(read):
     frame = table(VECTORS[:, :2].tolist(), "state").assign(reward=[[1], [2], [3], [4]], extra=list(VECTORS))
     data = read(frame.to_csv(), 'observation = "state"\nignore = "extra"')
     assert (data.observations.tolist(), data.rewards.tolist()) == (VECTORS[:, :2].tolist(), [0, 1, 2, 3])
-    assert data.legend.observation({"state": [7, 8]}).tolist() == [7, 8]
-    assert read(frame.to_csv(), legend=data.legend).fingerprint() == data.fingerprint()
+    assert data.schema.observation({"state": [7, 8]}).tolist() == [7, 8]
+    assert read(frame.to_csv(), schema=data.schema).fingerprint() == data.fingerprint()
 
 
 def test_labels_that_look_like_vectors_stay_labels(read):

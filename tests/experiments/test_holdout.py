@@ -85,7 +85,7 @@ def test_the_agent_that_auto_picked_goes_on_with_its_settings_and_labels(tmp_pat
     later = valves().query("action > 0").assign(episode=0)
     run = train("cql", dataset=later, init=first.path, updates=1, out=tmp_path / "second", quiet=True)
     assert run.config["settings"]["discount_factor"] == 0.5
-    assert load(run.path).legend.actions[0].labels == (0, 50, 100)
+    assert load(run.path).schema.actions[0].labels == (0, 50, 100)
 
 
 @pytest.mark.parametrize(

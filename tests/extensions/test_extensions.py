@@ -46,7 +46,7 @@ def test_transforms_see_each_step_of_an_n_step_return_in_their_order():
     learner = learner_of("dqn", extension=[PaysTheObservation, Doubles], n_steps=3)
     for time in range(4):
         learner.act(states([10.0 * time], reward=1.0))
-    assert learner.sample(1).rewards.tolist() == [2 * (11 + 21 / 2 + 31 / 4)]
+    assert learner.draw_batch(1).rewards.tolist() == [2 * (11 + 21 / 2 + 31 / 4)]
 
 
 def test_and_each_step_of_a_rollout_before_its_returns():
@@ -171,7 +171,7 @@ def test_after_a_cut_no_goal_comes_from_another_episode_and_the_discount_stays()
         if length < 24:
             learner.act(goal_states(1_000 * episode + length, done=True, **{CUT: True}))
     assert learner.discount_factor == 0.9167
-    observations = learner.sample(3_000).states.observation
+    observations = learner.draw_batch(3_000).states.observation
     assert torch.equal(observations["achieved_goal"] // 1_000, observations["desired_goal"] // 1_000)
 
 
@@ -228,7 +228,7 @@ def test_curiosity_prefers_what_is_rare():
     for at in (0, 1, 2, 3):
         learner.act(states(at, done=at == 3))
     for _ in range(60):
-        learner.sample(8)
+        learner.draw_batch(8)
     for at in (0, 8):
         learner.act(states(at))
     bonus = learner.memory.gather(np.arange(4), np.ones(4, np.float32)).rewards
@@ -242,7 +242,7 @@ def test_a_limit_charges_each_step_of_a_return():
         learner.act(states([0.0], reward=1.0, wear=[wear]))
     limit = learner.extensions[0].limits["wear"]
     limit.multiplier, unit = 3.0, limit.scaler.unit
-    assert learner.sample(1).rewards.item() == pytest.approx((1 - 3 * 4 / unit) / 4 + 0.5 * (1 - 3 * 8 / unit) / 4)
+    assert learner.draw_batch(1).rewards.item() == pytest.approx((1 - 3 * 4 / unit) / 4 + 0.5 * (1 - 3 * 8 / unit) / 4)
 
 
 def test_a_curious_replay_agent_of_format_2_keeps_its_first_visits(tmp_path):

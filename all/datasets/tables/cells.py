@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from all.core import InputError
-from all.datasets.legend import TRUTH, folded, indexes
 from all.datasets.log import Label, Labels
 from all.datasets.names import NOT_UTF8, is_undecoded, listed
+from all.datasets.schema import TRUTH, folded, indexes
 
 MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"
 NO_LABEL = ("", "nan", "null", "n/a", "#n/a", "\\n")  # `none` and `NA` may well be labels

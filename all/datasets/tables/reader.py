@@ -12,10 +12,10 @@ from all.core import InputError
 from all.core.tree import Tree
 from all.datasets.clock_changes import without_clock_changes
 from all.datasets.columns import Columns
-from all.datasets.legend import TRUTH, Legend, entry_names, folded, spread
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.names import WIDE, abridged, find, plain
 from all.datasets.ordering import Arrangement, Clock, arrange
+from all.datasets.schema import TRUTH, Schema, entry_names, folded, spread
 from all.datasets.steps import FLAGS, as_episodes
 from all.datasets.tables.cells import Cells
 from all.datasets.tables.missing import MISSING_HINT, Parts, hold, mend
@@ -33,11 +33,11 @@ def read_table(
     max_episode_steps: int | None,
     info_keys: Collection[str],
     spaces: Spaces,
-    legend: Legend | None,
+    schema: Schema | None,
     amounts: bool,
 ) -> Log:
-    table = load_table(source, columns, legend, info_keys)
-    fields = _fields(table, columns, spaces, legend, amounts)
+    table = load_table(source, columns, schema, info_keys)
+    fields = _fields(table, columns, spaces, schema, amounts)
     parts = _numbers(table, fields, columns)
     names = {role: [table.header[at] for at in positions] for role, positions in table.parts.items()}
     labels = replace(table.rows, columns={**names, "infos": [table.header[at] for at in table.infos.values()]})
@@ -48,7 +48,7 @@ def read_table(
     order, last = arrangement.order, arrangement.last
     if order is not None:
         labels, ended = _take(parts, labels, order), ended[order]
-    _ask(table, order, last | ended, is_open=spaces[0] is None and legend is None)
+    _ask(table, order, last | ended, is_open=spaces[0] is None and schema is None)
 
     notes = [*table.notes, *arrangement.notes()]
     if table.times and not arrangement.clock:
@@ -82,9 +82,9 @@ def read_table(
 
 
 def _fields(
-    table: Table, columns: Columns, spaces: Spaces, legend: Legend | None, amounts: bool
+    table: Table, columns: Columns, spaces: Spaces, schema: Schema | None, amounts: bool
 ) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
-    """Labels are the user's, or else the legend's, or else the column's own words, unless a space is given."""
+    """Labels are the user's, or else the schema's, or else the column's own words, unless a space is given."""
     listed = {plain(name): tuple(labels) for name, labels in columns.categories.items()}
     sides = table.parts["observations"], table.parts["actions"]
     if odd := [name for name in columns.categories if not set(find(table.header, [name])) & {*sides[0], *sides[1]}]:
@@ -95,13 +95,13 @@ def _fields(
         raise InputError(f"in --columns, give {name} either categories, or action_choices, or bounds, but only one")
 
     def field(side: int, index: int, cells: Cells) -> Field:
-        known = (legend.observations, legend.actions)[side] if legend else ()
+        known = (schema.observations, schema.actions)[side] if schema else ()
         if labels := listed.get(plain(cells.name), columns.words if side else ()):
             return Field(cells.name, labels)
         if known and known[0].name:
             return Field(cells.name, known[index].labels if known[index].is_text else ())
         is_limited = any(key.startswith(("observation", "action")[side]) for key in columns.limits)
-        words = () if legend or spaces[side] is not None or is_limited else cells.words()
+        words = () if schema or spaces[side] is not None or is_limited else cells.words()
         truths = [TRUTH.get(folded(word)) for word in words]
         # Yes and no are 1 and 0. A lone action keeps its words, to answer with.
         if None not in truths and not (side and len(sides[1]) == 1 and truths == [0, 1] and not amounts):

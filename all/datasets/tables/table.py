@@ -9,9 +9,9 @@ import pandas as pd
 
 from all.core import InputError
 from all.datasets.columns import Columns
-from all.datasets.legend import Legend
 from all.datasets.log import Labels
 from all.datasets.names import NAMES, assign, find, info_columns, listed, matched, plain, require_complete, stem
+from all.datasets.schema import Schema
 from all.datasets.tables.cells import Cells, decimal_evidence
 from all.datasets.tables.files import open_sheets, within
 from all.datasets.tables.sheet import HEAD_ROWS, Sheet
@@ -24,7 +24,7 @@ class Table:
     """Columns go by their positions in the header."""
 
     header: list[str]
-    named: dict[str, list[str]]  # by the user, now or for the legend's log
+    named: dict[str, list[str]]  # by the user, now or for the schema's log
     parts: dict[str, list[int]]
     infos: dict[str, int]
     times: list[list[int]]  # the candidates
@@ -38,21 +38,21 @@ class Table:
 
 
 def load_table(
-    source: Path | pd.DataFrame, columns: Columns, legend: Legend | None, info_keys: Collection[str]
+    source: Path | pd.DataFrame, columns: Columns, schema: Schema | None, info_keys: Collection[str]
 ) -> Table:
-    sheets = open_sheets(source, columns, lambda header: len(_assign(header, columns, legend)[1]))
+    sheets = open_sheets(source, columns, lambda header: len(_assign(header, columns, schema)[1]))
     header = sheets[0].header
     with within(sheets[0].name):
-        named, parts = _assign(header, columns, legend)
+        named, parts = _assign(header, columns, schema)
         require_complete(header, {role: names for role, names in named.items() if role != "ignore"}, parts)
-        parts = _paired(header, parts, named, legend)
+        parts = _paired(header, parts, named, schema)
         infos = info_columns(header, info_keys)
     worded = [name for name, labels in columns.categories.items() if isinstance(labels[0], str)]
     as_text = [*parts.get("episodes", []), *find(header, worded)]
     if columns.words:
         as_text += parts["actions"]
     numeric = [at for positions in parts.values() for at in positions if at not in as_text]
-    places = [_places(sheet, header, parts, columns, legend) for sheet in sheets]
+    places = [_places(sheet, header, parts, columns, schema) for sheet in sheets]
     for sheet, own in zip(sheets, places, strict=True):
         written = (row[own[at]].strip() for row in sheet.sample for at in numeric if own[at] < len(row))
         sheet.decimal = columns.decimal or decimal_evidence(written)[0]
@@ -79,12 +79,12 @@ def load_table(
 
 
 def _assign(
-    header: list[str], columns: Columns, legend: Legend | None
+    header: list[str], columns: Columns, schema: Schema | None
 ) -> tuple[dict[str, list[str]], dict[str, list[int]]]:
     named = {}
-    if legend:
-        sides = {"observations": legend.observations, "actions": legend.actions}
-        known = {**legend.parts, **{role: [each.name for each in fields] for role, fields in sides.items()}}
+    if schema:
+        sides = {"observations": schema.observations, "actions": schema.actions}
+        known = {**schema.parts, **{role: [each.name for each in fields] for role, fields in sides.items()}}
         for role, names in known.items():
             if names and (role == "ignore" or all(name and find(header, [name]) for name in names)):
                 named[role] = names
@@ -97,11 +97,11 @@ def _assign(
 
 
 def _paired(
-    header: list[str], parts: dict[str, list[int]], named: dict[str, list[str]], legend: Legend | None
+    header: list[str], parts: dict[str, list[int]], named: dict[str, list[str]], schema: Schema | None
 ) -> dict[str, list[int]]:
-    """With columns in the order of the legend's, and next observations in that of the observations."""
+    """With columns in the order of the schema's, and next observations in that of the observations."""
     parts = dict(parts)
-    for role, fields in [("observations", legend.observations), ("actions", legend.actions)] if legend else []:
+    for role, fields in [("observations", schema.observations), ("actions", schema.actions)] if schema else []:
         if fields and fields[0].name:
             wanted, by_place = [each.name for each in fields], role in named or (role, len(fields)) == ("actions", 1)
             parts[role] = _in_order_of(wanted, header, parts[role], by_place, role, "the policy was trained on")
@@ -127,7 +127,7 @@ def _in_order_of(
 
 
 def _places(
-    sheet: Sheet, header: list[str], parts: dict[str, list[int]], columns: Columns, legend: Legend | None
+    sheet: Sheet, header: list[str], parts: dict[str, list[int]], columns: Columns, schema: Schema | None
 ) -> dict[int, int]:
     """Where a file has the first file's columns."""
     if sheet.header == header:
@@ -135,7 +135,7 @@ def _places(
     own = {plain(name): at for at, name in enumerate(sheet.header)}
     ours = {plain(header[at]) for positions in parts.values() for at in positions}
     with within(sheet.name):
-        named, found = _assign(sheet.header, columns, legend)
+        named, found = _assign(sheet.header, columns, schema)
         named.pop("ignore", None)
         require_complete(sheet.header, named, found)
         if odd := ours ^ {plain(sheet.header[at]) for positions in found.values() for at in positions}:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from all.core import InputError
-from all.datasets.legend import TRUTH, folded
 from all.datasets.names import plain
+from all.datasets.schema import TRUTH, folded
 from all.datasets.tables.cells import Cells
 
 END = re.compile(

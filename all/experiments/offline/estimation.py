@@ -55,12 +55,12 @@ def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
     """In the policy's spaces, and by the names of the log that it learned from."""
     spec = gymnasium.registry.get(env)
     limit = preset.environment.max_episode_steps or (spec.max_episode_steps if spec else None)
-    if preset.legend and not preset.legend.has_environment and isinstance(preset.action_space, Box):
-        spaces, legend = (logged_space(preset), None), unbounded(preset.legend)
-        dataset = read_dataset(source, columns, spaces, limit, legend=legend, amounts=True)
+    if preset.schema and not preset.schema.has_environment and isinstance(preset.action_space, Box):
+        spaces, schema = (logged_space(preset), None), unbounded(preset.schema)
+        dataset = read_dataset(source, columns, spaces, limit, schema=schema, amounts=True)
         if dataset.action_space.shape == preset.action_space.shape:
             return dataset
-    return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, legend=preset.legend)
+    return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, schema=preset.schema)
 
 
 def seen_by(path: Path, preset: RunPreset, record: dict[str, Any]) -> list[Seen]:

@@ -43,22 +43,22 @@ class LoggedStates:
     def replay(self, policy: Any, encode: Callable[[Tree], Tensor]) -> tuple[Tensor, np.ndarray | None]:
         """The policy's encoded action in each row; and, if it is recurrent, its flattened hidden state before each."""
         count = len(self._ages)
-        if not getattr(policy, "recall", None):
+        if not getattr(policy, "core_states", None):
             return torch.cat([encode(policy.act(self.at(part))) for part in self.parts(np.arange(count))]), None
         actions: Any = None
         for episodes in self.parts(np.argsort(-self._lengths)):  # those of like length go together
-            recall, lengths = policy.recall, self._lengths[episodes]
-            recall.hidden = {}
+            core_states, lengths = policy.core_states, self._lengths[episodes]
+            core_states.hidden = {}
             for time in range(lengths[0] + 1):
                 going = int((lengths >= time).sum())
-                recall.hidden = tree_map(lambda leaf, going=going: leaf[:going], recall.hidden)
+                core_states.hidden = tree_map(lambda leaf, going=going: leaf[:going], core_states.hidden)
                 at = self.firsts[episodes[:going]] + time
                 states = self.at(at)
-                before, chosen = recall.before(states.observation), encode(policy.act(states))
+                before, chosen = core_states.before(states.observation), encode(policy.act(states))
                 # The log's action is the one that led to the next row, whatever the policy chose.
                 logged = tree_map(lambda column, at=at: torch.from_numpy(column[at]), self._rows["actions"])
-                recall.advance(logged, states.done)
-                read = tree_leaves({name: before[name] for name in recall.after})
+                core_states.advance(logged, states.done)
+                read = tree_leaves({name: before[name] for name in core_states.after})
                 memory = torch.cat([leaf.flatten(1).float() for leaf in read], 1)
                 if actions is None:
                     require_room([((count, memory.shape[1]), np.dtype(np.float32))])

@@ -140,5 +140,5 @@ class Trainer:
         self.notes.append(f"Dataset: {dataset.summary()}")
         if holdout:
             self.notes.append(holdout.note())
-        if dataset.legend:
-            self.found["legend"] = replace(dataset.legend, has_environment=bool(source)).to_json()
+        if dataset.schema:
+            self.found["schema"] = replace(dataset.schema, has_environment=bool(source)).to_json()

@@ -23,7 +23,7 @@ TRUTH = {
 
 
 @dataclass(frozen=True)
-class Legend:
+class Schema:
     """The dataset columns that make up a policy's observations and actions, in the policy's order.
 
     `observations` or `actions` is empty if the data had no column names and needed no encoding.
@@ -36,7 +36,7 @@ class Legend:
     parts: dict[str, list[str]] = field(default_factory=dict)  # the table's names for its reward, episode and so on
     has_environment: bool = False  # the run also had an ENV, whose units come before the log's
 
-    def is_spoken_in(self, values: Any) -> bool:
+    def uses_log_names(self, values: Any) -> bool:
         """Whether an observation uses the dataset's names and units, so that the action should too."""
         is_named = bool(self.observations) and all(each.name for each in self.observations) and hasattr(values, "keys")
         spaces = space_tree(self.observation_space)

@@ -12,7 +12,7 @@ from all.core.tree import Tree, tree_map
 from all.nn.past import Past, RememberingEncoder, states_of
 
 
-class Recall(Stateful):
+class CoreStates(Stateful):
     """`hidden` is each core's state before the coming row, batch first, and `after` is its state once that is read."""
 
     saved = ("hidden",)
@@ -22,8 +22,8 @@ class Recall(Stateful):
         self.after: dict[str, Tree] = {}
         self._readers = {encoder.name: Inference(encoder, explore=True) for encoder in encoders}
 
-    def fresh(self) -> "Recall":
-        return Recall(list(self._encoders.values()))
+    def fresh(self) -> "CoreStates":
+        return CoreStates(list(self._encoders.values()))
 
     def before(self, observation: Tree) -> dict[str, Tree]:
         """`hidden`, which starts clear, for a batch like this."""
