@@ -42,20 +42,14 @@ class Annealed(DQN):
         return batch.replace(later_states=steps["next_states"], later_actions=steps["actions"], within=within)
 
     def update(self, batch):
-        features, loss = self.features(batch.states), 0
-        next_values = self.q.target(self.features.target(batch.next_states)).amax(-1)
-        q_loss = batch.mean(
-            squared_error(self.q(features, batch.actions), batch.rewards + batch.discount * next_values)
-        )
-        latent, later = (
-            features.observation,
-            self.features.target(batch.later_states).observation.view(-1, AHEAD, WIDTH),
-        )
-        for k, actions in enumerate(batch.later_actions.view(-1, AHEAD).T):
-            latent = self.dynamics(torch.cat([latent, self.moves.to(latent)[actions]], -1))
-            loss += batch.mean(batch.within[:, k] * (1 - torch.cosine_similarity(latent, later[:, k]))) / AHEAD
-        optimize(q_loss + loss, self.features, self.q, self.dynamics)
-        return {"q_loss": q_loss, "prediction_loss": loss}
+        features, later = self.features(batch.states), self.features.target(batch.later_states).observation
+        targets = batch.rewards + batch.discount * self.q.target(self.features.target(batch.next_states)).amax(-1)
+        loss, latent = batch.mean(squared_error(self.q(features, batch.actions), targets)), features.observation
+        for k in range(AHEAD):  # predict the features of the next five states
+            latent = self.dynamics(torch.cat([latent, self.moves.to(latent)[batch.later_actions[k::AHEAD]]], -1))
+            loss = loss + batch.mean(batch.within[:, k] * (1 - torch.cosine_similarity(latent, later[k::AHEAD])))
+        optimize(loss, self.features, self.q, self.dynamics)
+        return {"loss": loss}
 
 
 if __name__ == "__main__":
