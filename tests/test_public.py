@@ -7,8 +7,8 @@ def test_generated_pages_are_current():
 
 
 def test_every_flag_has_a_help_line():
-    groups = [group for agent in generate.RECIPES for group in surface.setting_groups(agent)]
-    fields = [field for group in (*groups, *surface.ENVIRONMENT_GROUPS) for field in surface.settings([group]).values()]
+    groups = [*map(surface.setting_groups, generate.RECIPES), surface.ENVIRONMENT_GROUPS]
+    fields = [field for own in groups for field in surface.settings(own).values()]
     assert [field.name for field in fields if not field.metadata.get("help")] == []
     assert [
         each.dest for parser in surface.commands().values() for each in surface.flags(parser) if not each.help

@@ -64,7 +64,9 @@ def setting_groups(agent: str) -> list[type[Settings]]:
 
 
 def settings(groups: Any) -> dict[str, dataclasses.Field]:
-    return {field.name: field for group in groups for field in dataclasses.fields(group)}
+    """An agent's `Config` may only declare a default for another group's setting."""
+    fields = [field for group in groups for field in group.described()]
+    return {field.name: field for field in sorted(fields, key=lambda field: bool(field.metadata))}
 
 
 def _members(kind: type) -> Iterator[Entry]:
