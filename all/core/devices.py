@@ -13,7 +13,7 @@ from all.core.errors import InputError, choose
 GPU_BYTES_FOR_A_JOB = 4 << 30  # each process has a CUDA context and libraries' workspaces, besides its networks
 
 
-class Seat(NamedTuple):
+class GpuSlot(NamedTuple):
     """This process's place among those that use this machine's GPUs together. They take turns over them, unless they
     all name one."""
 
@@ -22,13 +22,13 @@ class Seat(NamedTuple):
     takes_turns: bool = True
 
 
-_seat = Seat()
+_slot = GpuSlot()
 _is_planning = ContextVar("is_planning", default=False)
 
 
-def take_seat(seat: Seat) -> None:
-    global _seat
-    _seat = seat
+def use_gpu_slot(slot: GpuSlot) -> None:
+    global _slot
+    _slot = slot
 
 
 @contextmanager
@@ -65,9 +65,9 @@ def require_device(name: str) -> torch.device:
         raise InputError(f"torch {torch.__version__} has no kernels for the {gpu}; install another, or --device cpu")
     if index:
         return torch.device("cuda", int(index))
-    if _seat.among == 1 and torch.cuda.current_device() in usable:
+    if _slot.among == 1 and torch.cuda.current_device() in usable:
         return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cuda", usable[_seat.place % len(usable)])
+    return torch.device("cuda", usable[_slot.place % len(usable)])
 
 
 def device_counts() -> dict[str, int]:
@@ -83,8 +83,8 @@ def gpu_memory(device: torch.device) -> int:
     """This process's share, in bytes."""
     if device.type != "cuda":
         return 0
-    gpus = len(usable_gpus()) if _seat.takes_turns and _seat.among > 1 else 1
-    return torch.cuda.get_device_properties(device).total_memory // len(range(_seat.place % gpus, _seat.among, gpus))
+    gpus = len(usable_gpus()) if _slot.takes_turns and _slot.among > 1 else 1
+    return torch.cuda.get_device_properties(device).total_memory // len(range(_slot.place % gpus, _slot.among, gpus))
 
 
 def jobs_that_fit(name: str) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from all.core.devices import Seat, take_seat
+from all.core.devices import GpuSlot, use_gpu_slot
 from all.core.errors import RunError
 
 PATIENCE = timedelta(days=1)  # the others wait while rank 0 evaluates; a rank that dies is noticed at once
@@ -22,7 +22,7 @@ class Ranks:
     """Every rank must make the same calls, in the same order."""
 
     def __init__(self) -> None:
-        take_seat(Seat(int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+        use_gpu_slot(GpuSlot(int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
         self._gpu_groups: dict[torch.device, Any] = {}
         if not distributed.is_initialized():
             distributed.init_process_group("gloo", timeout=PATIENCE)

@@ -50,13 +50,22 @@ class Settings:
             object.__setattr__(self, field.name, value)
 
     @classmethod
+    @functools.cache
     def types(cls) -> dict[str, Any]:
-        return _field_types(cls)  # type: ignore[arg-type]
+        hints = typing.get_type_hints(cls)
+        return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
     @classmethod
+    @functools.cache
     def described(cls) -> list[dataclasses.Field[Any]]:
         """The fields. One that only declares another default has the help and the bounds that it had in a base."""
-        return _described(cls)  # type: ignore[arg-type]
+        fields = {each.name: each for each in dataclasses.fields(cls)}
+        for base in cls.__mro__:
+            declared = vars(base).get("__dataclass_fields__", {})
+            fields |= {
+                name: each for name, each in declared.items() if not fields.get(name, each).metadata and each.metadata
+            }
+        return list(fields.values())
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -119,20 +128,3 @@ def _json_object(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise InputError(f'{flag(name)} must be a JSON object such as {{"g": 9.8}}, not {value!r}')
     return parsed
-
-
-@functools.cache
-def _described(owner: type) -> list[dataclasses.Field[Any]]:
-    fields = {each.name: each for each in dataclasses.fields(owner)}
-    for base in owner.__mro__:
-        declared = vars(base).get("__dataclass_fields__", {})
-        fields |= {
-            name: each for name, each in declared.items() if not fields.get(name, each).metadata and each.metadata
-        }
-    return list(fields.values())
-
-
-@functools.cache
-def _field_types(owner: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(owner)
-    return {field.name: hints[field.name] for field in dataclasses.fields(owner)}

@@ -34,7 +34,7 @@ def without_clock_changes(clock: Clock, ids: np.ndarray, labels: Labels) -> Cloc
         return slice(*edges[np.searchsorted(edges, at, side="right") - 1 :][:2])
 
     for at in np.flatnonzero(same & (rises > HOUR) & (rises - HOUR <= longest_step(usual, is_regular))).tolist():
-        if _is_changed(hour := _hour_between(wall[rising[at : at + 2]]), HOUR):
+        if HOUR in _shifts(hour := _hour_between(wall[rising[at : at + 2]])):
             values[rising[at + 1 : rows_around(at).stop]] -= HOUR
             changes.add(hour)
 
@@ -45,7 +45,7 @@ def without_clock_changes(clock: Clock, ids: np.ndarray, labels: Labels) -> Cloc
         for at in np.flatnonzero(back).tolist():
             turns.setdefault((ids[order[at]], _hour_between(wall[order[at : at + 2]])), []).append(at)
         for (_, hour), (at, *others) in turns.items():
-            if not others and _is_changed(hour, -HOUR):
+            if not others and -HOUR in _shifts(hour):
                 own = rows_around(at)
                 rows, is_after = order[own], np.arange(own.start, own.stop) > at
                 values[rows] += HOUR * ((wall[rows] > wall[order[at]]) | (is_after & (wall[rows] >= hour)))
@@ -61,7 +61,7 @@ def _require_one_pass(clock: Clock, values: np.ndarray, ids: np.ndarray, usual: 
     hours -= hours.min()
     _, firsts, counts = np.unique(ids * (hours.max() + 1) + hours, return_index=True, return_counts=True)
     for row in firsts[counts > 1.5 * max(np.median(counts), HOUR / usual)]:
-        if _is_changed(hour := clock.values[row] // HOUR * HOUR, -HOUR):
+        if -HOUR in _shifts(hour := clock.values[row] // HOUR * HOUR):
             raise InputError(
                 f"{labels.row(row)}, column {clock.name}: clocks went back and repeated the hour from "
                 f"{_time(hour):%Y-%m-%d %H:%M}, and its rows do not show which came first. Export the times in UTC or "
@@ -75,10 +75,6 @@ def _hour_between(pair: np.ndarray) -> float:
 
 def _time(seconds: float) -> datetime:
     return datetime(1970, 1, 1) + timedelta(seconds=seconds)
-
-
-def _is_changed(hour: float, shift: int) -> bool:
-    return shift in _shifts(hour)
 
 
 @cache

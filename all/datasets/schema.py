@@ -136,7 +136,7 @@ def encoded(column: Field, values: np.ndarray, rows: Labels | None = None) -> np
     if column.labels:
         numbers, problem = indexes(column.labels, values), f"is not among {listed(column.labels)}"
     else:
-        numbers = values.astype(float) if values.dtype.kind in "biuf" else np.array(list(map(_number, values)))
+        numbers = values.astype(float) if values.dtype.kind in "biuf" else np.array(list(map(as_number, values)))
         numbers, problem = numbers - column.offset, "is not a number"
     if np.isnan(numbers).any():
         row = int(np.isnan(numbers).argmax())
@@ -188,7 +188,7 @@ def _named(values: Any, name: str, names: list[str]) -> Any:
     raise InputError(f"the observation has no {name!r}; it needs {listed(names)}")
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError):

@@ -55,29 +55,16 @@ class CellCore(Core):
             assert input_weight is not None and hidden_weight is not None
             cell = {name: value[layer] for name, value in state.items()}
             from_inputs = self.norms[2 * layer](functional.linear(inputs, input_weight, input_bias))
-            inputs, cell = self._over_time(
-                from_inputs, cell, keeps, hidden_weight, hidden_bias, self.norms[2 * layer + 1]
-            )
+            steps = []
+            for time, from_input in enumerate(from_inputs.unbind()):
+                if keeps is not None:
+                    cell = {name: value * keeps[time].unsqueeze(-1) for name, value in cell.items()}
+                from_hidden = self.norms[2 * layer + 1](functional.linear(cell["h"], hidden_weight, hidden_bias))
+                cell = (_lstm_step if self.is_lstm else _gru_step)(from_input, from_hidden, cell)
+                steps.append(cell["h"])
+            inputs = torch.stack(steps)
             ends.append(cell)
         return inputs, tree_map(lambda *layers: torch.stack(layers), *ends)
-
-    def _over_time(
-        self,
-        from_inputs: Tensor,
-        cell: Tree,
-        keeps: Tensor | None,
-        weight: Tensor,
-        bias: Tensor | None,
-        norm: nn.Module,
-    ) -> tuple[Tensor, Tree]:
-        steps = []
-        for time, from_input in enumerate(from_inputs.unbind()):
-            if keeps is not None:
-                cell = {name: value * keeps[time].unsqueeze(-1) for name, value in cell.items()}
-            from_hidden = norm(functional.linear(cell["h"], weight, bias))
-            cell = (_lstm_step if self.is_lstm else _gru_step)(from_input, from_hidden, cell)
-            steps.append(cell["h"])
-        return torch.stack(steps), cell
 
 
 def episode_ages(count: Tensor, starts: Tensor | None, steps: int) -> Tensor:

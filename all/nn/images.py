@@ -41,8 +41,10 @@ def impala(channels: int, norm: bool) -> nn.Module:
     """IMPALA's deep network (arXiv 1802.01561, figure 3)."""
     stack = nn.Sequential()
     for filters in (16, 32, 32):
-        pooled = nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)
-        stack.append(nn.Sequential(*pooled, *[ChannelNorm(filters)] * norm, Residual(filters), Residual(filters)))
+        block = nn.Sequential(nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding=1))
+        if norm:
+            block.append(ChannelNorm(filters))
+        stack.append(block.extend([Residual(filters), Residual(filters)]))
         channels = filters
     return stack.append(nn.ReLU())
 

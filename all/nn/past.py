@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from gymnasium import Space
@@ -126,5 +125,5 @@ def _as_vectors(leaf: Tensor) -> Tensor:
     return leaf.unsqueeze(-1) if leaf.ndim == 2 else leaf.flatten(2)
 
 
-def _batch_first(leaf: Any) -> Tensor:
+def _batch_first(leaf: Tensor) -> Tensor:
     return leaf.movedim(-2, 0)

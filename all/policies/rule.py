@@ -12,7 +12,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
-from all.core import Agent, InputError, State, Stateful
+from all.core import Agent, InputError, State
 from all.core.imports import import_object
 from all.core.offsets import Offsets
 from all.core.random import forked_random
@@ -26,7 +26,7 @@ from all.policies.snapshot import Snapshot
 _log = logging.getLogger("all")
 
 
-class RulePolicy(Agent, Stateful):
+class RulePolicy(Agent):
     """A rule is a function, a class, or an object with `__call__` or `predict`. It gets and gives values as the
     environment does. Each episode of each environment has a new instance or copy of it, on which `reset()` is called.
 

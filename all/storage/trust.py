@@ -15,7 +15,7 @@ from typing import Any
 
 from all.core import InputError
 
-CODE_SETTINGS: tuple[str, ...] = (
+CODE_SETTINGS = (
     "model",
     "optimizer",
     "critic_optimizer",
@@ -25,8 +25,8 @@ CODE_SETTINGS: tuple[str, ...] = (
     "columns",
     "teacher",
     "eval_env",
+    "extension",
 )
-CODE_SETTINGS += ("extension",)
 # Classes of these modules do what their role says. Any callable of a trusted package would not be safe.
 _BUILT_IN = {
     "agent": r"all\.agents",

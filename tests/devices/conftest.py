@@ -47,5 +47,5 @@ def gpus(monkeypatch):
     for name, answer in {"_lazy_init": lambda: None, "_lazy_call": lambda call, **_: call(), **answers}.items():
         if hasattr(torch.cuda.random, name):
             monkeypatch.setattr(torch.cuda.random, name, answer)
-    monkeypatch.setattr(devices, "_seat", devices.Seat())
+    monkeypatch.setattr(devices, "_slot", devices.GpuSlot())
     return machine

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from all.core.devices import Seat, gpu_memory, require_device, take_seat
+from all.core.devices import GpuSlot, gpu_memory, require_device, use_gpu_slot
 from all.studies.sweeps import sweep
 
 SMALL = "--steps 8 --hidden 4 --eval-episodes 0"
@@ -24,10 +24,10 @@ SMALL = "--steps 8 --hidden 4 --eval-episodes 0"
 )
 def test_jobs_divide_the_gpus_and_their_memory(flags, shares, gpus, command, monkeypatch):
     """Each share is a GPU's index, and gigabytes of it. The machine has 16 cores, and the jobs never end."""
-    seats = []
+    gpu_slots = []
 
     def process(target, args):
-        seats.extend(each for each in args if isinstance(each, Seat))
+        gpu_slots.extend(each for each in args if isinstance(each, GpuSlot))
         return SimpleNamespace(start=lambda: None, join=lambda: None, is_alive=lambda: True)
 
     context = SimpleNamespace(Process=process, Pipe=multiprocessing.Pipe, set_forkserver_preload=lambda names: None)
@@ -35,8 +35,8 @@ def test_jobs_divide_the_gpus_and_their_memory(flags, shares, gpus, command, mon
     monkeypatch.setattr(sweep, "usable_cores", lambda: 16)
     assert command(f"sweep dqn CartPole-v1 --seeds 0-5 --out s --max-time 0.1 {SMALL} {flags}")[0] == 0
     found = []
-    for seat in seats:
-        take_seat(seat)
+    for gpu_slot in gpu_slots:
+        use_gpu_slot(gpu_slot)
         device = require_device(flags.split()[1])
         found.append((device.index, gpu_memory(device) >> 30))
     assert found == shares

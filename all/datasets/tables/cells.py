@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,28 +11,28 @@ from numpy.typing import ArrayLike
 from all.core import InputError
 from all.datasets.log import Label, Labels
 from all.datasets.names import NOT_UTF8, is_undecoded, listed
-from all.datasets.schema import TRUTH, folded, indexes
+from all.datasets.schema import TRUTH, as_number, folded, indexes
 
 MISSING = r"(?i)|-+|[+-]?nan|nat|null|none|n/?a|<na>|\\n|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"
 NO_LABEL = ("", "nan", "null", "n/a", "#n/a", "\\n")  # `none` and `NA` may well be labels
 MOST_CATEGORIES = 100
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 102 of 10²
-_DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
     """The mark of the first cell that could have no other, or else the first cell whose mark could group thousands."""
-    doubtful = None
+    ambiguous = None
     for cell in cells:
         bare = re.sub(_SPACES, "", cell).strip("+-−()")
-        if _DOUBTFUL.fullmatch(bare):
-            doubtful = doubtful or cell
+        if _AMBIGUOUS.fullmatch(bare):
+            ambiguous = ambiguous or cell
         elif found := re.fullmatch(r"\d*([.,])\d+([eE][-+]?\d+)?", bare):
             return found[1], None
         elif found := re.fullmatch(r"\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", bare):
             return "," if found[1] == "." else ".", None
-    return None, doubtful
+    return None, ambiguous
 
 
 class Cells:
@@ -77,7 +76,7 @@ class Cells:
         if self.is_numeric:
             return self.values.to_numpy(float, na_value=np.nan), np.zeros(len(self.values), bool)
         cells, text = self.distinct[1], self.text
-        typed = cells.drop(text.index).astype(object).map(_typed_number)
+        typed = cells.drop(text.index).astype(object).map(as_number)
         numbers = pd.concat([typed.astype(float), _numbers(text, mark)]).sort_index()
         rest = text[numbers[text.index].isna()]
         if numbers.dropna().isin([0, 1]).all():
@@ -132,13 +131,6 @@ class Cells:
         self.refuse(np.append(text == "", True)[codes], "is empty")
         padded = text.str.pad(text.str.len().max()) if text.str.fullmatch(r"\d+").all() else text
         return pd.factorize(padded, sort=True)[0].astype(np.int32)[codes]
-
-
-def _typed_number(cell: Any) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return np.nan
 
 
 def _numbers(text: pd.Series, mark: str) -> pd.Series:

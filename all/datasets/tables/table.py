@@ -173,9 +173,9 @@ def _decimal_mark(sheets: list[Sheet], numeric: list[Cells]) -> str:
     found = [(cells, *decimal_evidence(cells.text[cells.text.str.contains("[.,]")])) for cells in numeric]
     if settled := [mark for _, mark, _ in found if mark]:
         return settled[0]
-    for cells, _, doubtful in found:
-        if doubtful and usual != {"," if "," in doubtful else "."}:
+    for cells, _, ambiguous in found:
+        if ambiguous and usual != {"," if "," in ambiguous else "."}:
             problem = 'could be thousands or a fraction; in --columns, decimal = "," or "." says which mark is decimal'
-            row = cells.spread(cells.text.reindex(cells.distinct[1].index) == doubtful) == 1
-            raise InputError(f"{cells.place(int(row.argmax()))}: {doubtful} {problem}")
+            row = cells.spread(cells.text.reindex(cells.distinct[1].index) == ambiguous) == 1
+            raise InputError(f"{cells.place(int(row.argmax()))}: {ambiguous} {problem}")
     return "," if usual == {","} else "."

@@ -222,8 +222,8 @@ def arranged(readings: Sequence[Clock], arrange: Callable[[Clock | None], Arrang
     found = [each for each in found if not each.is_shuffled] or found
     if not found:
         raise errors[0]
-    is_doubtful = errors and found[0].is_shuffled
-    if not is_doubtful and all(each.is_like(found[0]) for each in found):
+    is_ambiguous = errors and found[0].is_shuffled
+    if not is_ambiguous and all(each.is_like(found[0]) for each in found):
         return found[0]
     raise InputError(
         f"column {readings[0].name} could have the day, the month or the year first; in --columns, give its form, "

@@ -1,5 +1,6 @@
 """A user's callbacks, and what they get."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,16 +51,10 @@ class Event(dict[str, Any]):
 
 class Callbacks:
     def __init__(self, options: RunOptions, agent: Agent, curriculum: Curriculum, stop: Stop) -> None:
-        self._options, self._agent, self._curriculum, self._stop = options, agent, curriculum, stop
-
-    def on_episode(self, fields: dict[str, Any]) -> None:
-        self._call(self._options.on_episode, fields)
-
-    def on_evaluation(self, fields: dict[str, Any]) -> None:
-        self._call(self._options.on_evaluation, fields)
-
-    def on_checkpoint(self, fields: dict[str, Any]) -> None:
-        self._call(self._options.on_checkpoint, fields)
+        self._agent, self._curriculum, self._stop = agent, curriculum, stop
+        self.on_episode = partial(self._call, options.on_episode)
+        self.on_evaluation = partial(self._call, options.on_evaluation)
+        self.on_checkpoint = partial(self._call, options.on_checkpoint)
 
     def _call(self, callback: Callback | None, fields: dict[str, Any]) -> None:
         if callback is None:

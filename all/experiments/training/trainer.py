@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from all.core import InputError, Stateful
 from all.core.random import derive_seed, random_state
 from all.datasets import Dataset
@@ -134,9 +132,8 @@ class Trainer:
         fill(self.learner, preset, holdout.split(dataset) if holdout else dataset)
         self.seen.append(remember(dataset, holdout.used if holdout else None))
         self.found["masked"] = "action_mask" in dataset.extras
-        ends = np.flatnonzero(dataset.done)
-        if len(ends) > 1:
-            self.longest_logged = int(np.diff(ends, prepend=-1).max()) - 1
+        if dataset.episodes > 1:
+            self.longest_logged = int(dataset.lengths.max())
         self.notes.append(f"Dataset: {dataset.summary()}")
         if holdout:
             self.notes.append(holdout.note())

@@ -1,31 +1,21 @@
 """Which jobs wait, run, or are over."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 from all.studies.sweeps.job import Job
+from all.studies.sweeps.local import LocalLauncher
+from all.studies.sweeps.slurm import SlurmLauncher
 
 Status = Literal["waiting", "running", "done", "failed", "pruned", "stopped"]
 
 
-class Launcher(Protocol):
-    capacity: int  # jobs that may be started and not yet over
-    poll_every: float  # seconds
-
-    def start(self, jobs: Sequence[Job]) -> None: ...
-
-    def alive(self) -> set[Job]: ...
-
-    def stop(self, job: Job) -> None: ...
-
-    def close(self) -> None:
-        """The sweep's own process is about to end."""
-
-
 class Board:
-    """A job's own folder says whether it is done, so resuming a sweep needs no other record."""
+    """A job's own folder says whether it is done, so resuming a sweep needs no other record.
 
-    def __init__(self, launcher: Launcher) -> None:
+    The launcher's `capacity` is how many jobs may be started and not yet over.
+    """
+
+    def __init__(self, launcher: LocalLauncher | SlurmLauncher) -> None:
         self.launcher = launcher
         self.status: dict[Job, Status] = {}
         self.failures: dict[Job, str] = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from all.core.devices import Seat, take_seat
+from all.core.devices import GpuSlot, use_gpu_slot
 from all.core.threads import usable_cores
 from all.studies.sweeps.job import Job
 
@@ -26,7 +26,7 @@ class _Worker(NamedTuple):
 class LocalLauncher:
     """`capacity` jobs at a time share the CPU cores evenly, and take turns over the GPUs."""
 
-    poll_every = 0.1
+    poll_every = 0.1  # seconds
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -41,9 +41,9 @@ class LocalLauncher:
     def start(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             slot = next(slot for slot in range(self.capacity) if slot not in self._slots)
-            seat = Seat(slot, self.capacity, takes_turns=":" not in str(job.settings.get("device")))
+            gpu_slot = GpuSlot(slot, self.capacity, takes_turns=":" not in str(job.settings.get("device")))
             reader, pipe = self._context.Pipe(duplex=False)
-            process = self._context.Process(target=_work, args=(job, self._threads, seat, reader))
+            process = self._context.Process(target=_work, args=(job, self._threads, gpu_slot, reader))
             process.start()
             reader.close()
             self._slots[slot] = _Worker(job, process, pipe)
@@ -65,11 +65,11 @@ class LocalLauncher:
             worker.process.join()
 
 
-def _work(job: Job, threads: int, seat: Seat, reader: Any) -> None:
+def _work(job: Job, threads: int, gpu_slot: GpuSlot, reader: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the run takes it over, there is nothing to save
     threading.Thread(target=_stop_when_closed, args=(reader,), daemon=True).start()
     torch.set_num_threads(threads)
-    take_seat(seat)
+    use_gpu_slot(gpu_slot)
     sys.exit(job.train())
 
 

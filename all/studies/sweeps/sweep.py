@@ -11,7 +11,7 @@ from all.core.devices import jobs_that_fit, planning_for_other_machines
 from all.core.threads import usable_cores
 from all.experiments.stopping import StopSignals
 from all.storage.folder import RunFolder
-from all.studies.sweeps.board import Board, Launcher
+from all.studies.sweeps.board import Board
 from all.studies.sweeps.display import Display
 from all.studies.sweeps.job import Job
 from all.studies.sweeps.local import LocalLauncher
@@ -54,7 +54,7 @@ class Sweep(Settings):
         count = len(planned) * len(seeds) * (space.trials if space else 1)
         require_few_enough(count)
         at_once = min(count, self.jobs or (_room(planned) if self.slurm is None else SLURM_TRIALS_AT_ONCE * len(seeds)))
-        launcher: Launcher = LocalLauncher(at_once) if self.slurm is None else SlurmLauncher(out, self.slurm, self.jobs)
+        launcher = LocalLauncher(at_once) if self.slurm is None else SlurmLauncher(out, self.slurm, self.jobs)
         board, searches = Board(launcher), []
         for pair, obstacle in planned.items():
             if obstacle:
