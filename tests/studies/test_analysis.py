@@ -82,6 +82,14 @@ def test_unequal_terms_are_warned_of_and_variants_kept_apart(scored, command):
     assert "dqn (lr=0.2) over dqn (lr=0.1)" in table
 
 
+def test_a_score_that_breaks_a_limit_is_warned_of(scored, command):
+    for number, wear in enumerate([4, 6]):
+        scored("ppo", "A-v0", wear)
+        evaluation = {"mean": wear, "costs": {"wear": wear}, "limits": {"wear": 5}}
+        Path(f"runs/{number}/summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+    assert f"Not known to keep their limits: {Path('runs/1')}." in compare("runs").warnings
+
+
 def test_a_plot_has_a_panel_for_each_environment_and_keeps_names_as_text(scored, command):
     name = r"_a $\frac{$ <b>"
     for score in (10, 20, 30):

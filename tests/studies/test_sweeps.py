@@ -163,3 +163,31 @@ def test_a_trial_below_the_median_is_pruned_with_its_other_seeds(tmp_path):
     assert search.best == 4
     repeated = Search(pair, [0, 1], SearchSpace(5, {"lr": [0.1, 0.2]}), again := Board(Scripted([])))
     assert (again.status, repeated.best) == (board.status, 4)
+
+
+@pytest.mark.parametrize("line", ["ppo CartPole-v1 --config {}", "old={} CartPole-v1"])
+def test_an_earlier_releases_config_gives_a_sweep_that_runs_settings(command, line):
+    config = Path(__file__).parents[1] / "experiments" / "stored" / "v1-ppo" / "config.json"
+    assert command(f"sweep {line.format(config)} --out s")[0] == 0
+    assert command(f"train ppo CartPole-v1 --config {config} --out alone")[0] == 0
+    [swept] = Path("s").glob("*/*/seed-0")
+    assert Run(swept).config["settings"] == Run("alone").config["settings"]
+    assert Run(swept).config["settings"]["advantage_rollouts"] == 0
+
+
+@pytest.mark.parametrize(("wears", "best"), [([9, 4, 5], 2), ([9, 8, 7], 0)])
+def test_a_search_prefers_trials_that_keep_their_limits(command, wears, best):
+    Path("space.toml").write_text("trials = 3\nlr = { low = 1e-4, high = 1e-1 }")
+    [pair] = pairs("a2c", "CartPole-v1", Path("s"), None, None, {})
+    board = Board(Scripted([]))
+    search = Search(pair, [0], SearchSpace.read("space.toml"), board)
+    for mean, wear in zip([30, 10, 20], wears, strict=True):
+        search.draw()
+        [job] = board.having("waiting")
+        job.folder.mkdir(parents=True)
+        evaluation = {"mean": mean, "costs": {"wear": wear}, "limits": {"wear": 5}}
+        (job.folder / "summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+        board.add(job)
+        search.review()
+    assert search.best == best
+    assert ("No trial is known to keep" in search.write_best(Path("best.toml"))) == (min(wears) > 5)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from all.core.settings import flag
+from all.storage.delivery import limit_warnings
 from all.studies.analysis.results import LAST_EPISODES, Groups, Result, environments, listed, shared_environments
 
 _PART_OF_THE_TASK = ("env_kwargs", "max_episode_steps", "wrapper")
@@ -19,6 +20,8 @@ def caveats(groups: Groups) -> Iterator[str]:
         yield f"Sticky actions differ between runs: {listed(sticky)}."
     if unfinished := [result.path for result in results if not result.summary.get("finished")]:
         yield f"Not finished: {listed(unfinished)}."
+    if beyond := [result.path for result in results if limit_warnings(result.summary)]:
+        yield f"Not known to keep their limits: {listed(beyond)}."
     if len({bool(result.evaluations) for result in results}) > 1:
         yield f"Some scores are evaluations, and others the mean of the last {LAST_EPISODES} training episodes."
     if not shared:

@@ -18,7 +18,7 @@ from all.experiments.measures import signed_measure
 from all.experiments.outcome import outcome
 from all.experiments.training.options import RunOptions
 from all.presets.run_builder import RunBuilder
-from all.storage.delivery import delivered_evaluation
+from all.storage.delivery import delivered_evaluation, limit_warnings
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
 
@@ -62,6 +62,10 @@ class Job:
         """Of the policy that the finished run delivers."""
         delivered = delivered_evaluation(read_json(RunFolder(self.folder).summary))
         return self._metric(delivered) if delivered else self.evaluations[-1]
+
+    @property
+    def keeps_limits(self) -> bool:
+        return self.is_finished and not limit_warnings(read_json(RunFolder(self.folder).summary))
 
     @property
     def failure(self) -> str:

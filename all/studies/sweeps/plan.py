@@ -57,24 +57,26 @@ def pairs(
         raise InputError("a sweep takes --seeds, as in --seeds 0-4")
     common = read_settings(config) if config else {}
     found: dict[Job, str | None] = {}
-    unused = {*common, *flags} - {"agent", "env", "preset"}
+    unused = {*common, *flags} - {"agent", "env", "preset", "unrecorded"}
     shared, known, environments = frozenset(unused), set(), _entries(envs, "env")
     for agent in _entries(agents, "agent"):
         for env in environments:
             settings = {**common, **env.settings, **agent.settings, **flags}
             family = settings.pop("preset", None)
-            settings = {name: value for name, value in settings.items() if name not in ("agent", "env")}
+            unrecorded = settings.pop("unrecorded", {})
+            optional = shared | (unrecorded.keys() - settings.keys())
+            settings = unrecorded | {name: value for name, value in settings.items() if name not in ("agent", "env")}
             folder = out / folder_name(agent.label) / folder_name(env.label)
             job = Job(folder, agent.label, env.label, agent.name, env.name, preset or family, settings)
             try:
-                resolved = resolve(replace(job.builder(), optional=shared))[0]
+                resolved = resolve(replace(job.builder(), optional=optional))[0]
             except InputError as error:
                 found[job] = str(error)
                 unused -= shared & _possible_settings(agent.name)
                 continue
             known_here = set(resolved.hyperparameters)
             known |= known_here
-            own = {name: value for name, value in settings.items() if name in known_here or name not in shared}
+            own = {name: value for name, value in settings.items() if name in known_here or name not in optional}
             found[replace(job, settings=own, length=resolved.run.length, device=resolved.run.device)] = None
     if None not in found.values():
         raise InputError(str(next(iter(found.values()))))

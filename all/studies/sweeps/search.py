@@ -55,8 +55,9 @@ class Search:
 
     @property
     def best(self) -> int | None:
+        """One that keeps its limits with every seed, if any does."""
         scores = {number: trial.score for number, trial in enumerate(self.trials) if trial.score is not None}
-        return max(scores, key=scores.__getitem__, default=None)
+        return max(scores, key=lambda number: (self._keeps_limits(number), scores[number]), default=None)
 
     def draw(self) -> None:
         number = len(self.trials)
@@ -91,7 +92,11 @@ class Search:
         config |= {name: _for_toml(value) for name, value in values.items()}
         write_atomically(path, optional("tomli_w", "search").dumps(config).encode())
         tuned = ", ".join(f"{name}={value}" for name, value in self._space.settings(trial.drawn).items())
-        return f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {trial.score:.2f}, with {tuned}"
+        line = f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {trial.score:.2f}, with {tuned}"
+        return line if self._keeps_limits(self.best) else f"{line}. No trial is known to keep the limits"
+
+    def _keeps_limits(self, number: int) -> bool:
+        return all(job.keeps_limits for job in self._jobs(number))
 
     def _jobs(self, number: int) -> list[Job]:
         trial = self.pair.under(f"trial-{number}", **self._space.settings(self.trials[number].drawn))
