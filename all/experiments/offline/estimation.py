@@ -123,7 +123,7 @@ class Estimator:
         self._logged: float | None = None
 
     def estimate(
-        self, learner: Learner, tick: Callable[[int], None], is_fresh: bool = True
+        self, learner: Learner, tick: Callable[[int], object], is_fresh: bool = True
     ) -> tuple[Estimate, np.ndarray]:
         """And the policy's gain in each episode. `tick` is called often, with the number of updates so far.
 
@@ -178,7 +178,7 @@ class Estimator:
         memories: np.ndarray | None,
         chosen: Tensor,
         logged: Tensor,
-        tick: Callable[[int], None],
+        tick: Callable[[int], object],
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each critic's Q, in every row, of the policy's action and of the logged one."""
         preset = self._preset
@@ -195,7 +195,7 @@ class Estimator:
         states, every = LoggedStates(rows, self._dataset, preset.bodies.frame_stack), np.arange(len(chosen))
         return q.of(states, every, chosen), q.of(states, every, logged)
 
-    def _logged_value(self, rows: dict[str, Tree], tick: Callable[[int], None]) -> float:
+    def _logged_value(self, rows: dict[str, Tree], tick: Callable[[int], object]) -> float:
         """The mean return, and where a time limit cut an episode, the behaviour policy's value from there on."""
         dataset, discount = self._dataset, self._discount
         returns, shares = dataset.returns(discount), beyond_limits(dataset, discount)

@@ -55,7 +55,7 @@ class FittedValues:
             weights[np.arange(len(rewards)), scoring_critics(episodes[-1] + 1)[episodes]] = 0
         self._rows = {**rows, "reward": (shifted * self._scale).astype(np.float32), "critic_masks": weights}
 
-    def fit(self, updates: int, period: int, tick: Callable[[int], None], n_steps: int = 1) -> None:
+    def fit(self, updates: int, period: int, tick: Callable[[int], object], n_steps: int = 1) -> None:
         """Values look `n_steps` further ahead after each `period` updates, when `tick` hears how many are done."""
         agent = self._agent(updates, period, n_steps)
         agent.fill(self._rows, self._preset.bodies.frame_stack)

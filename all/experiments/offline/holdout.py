@@ -35,7 +35,6 @@ class Holdout:
         self._rows: list[dict[str, Any]] = []
         self._gains: dict[str, np.ndarray] = {}  # of the "best" policy and the "last", in each episode that chooses
         self._fresh: Dataset | None = None  # none if only one episode is held out
-        self.conclusion: dict[str, Any] | None = None
 
     def split(self, dataset: Dataset) -> Dataset:
         """Returns the training set. `used` then says of each transition whether it trains or chooses the policy."""
@@ -68,21 +67,19 @@ class Holdout:
         lead = self._gains["best"] - self._gains["last"]
         return bool(lead.mean() > student_bound(len(lead) - 1) * lead.std(ddof=1) / math.sqrt(len(lead)))
 
-    def estimate(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
+    def estimate(self, learner: Learner, step: int, tick: Callable[[], object]) -> dict[str, Any]:
         """For choosing. Its figures flatter the policy that they pick, so `conclude` gives those to report."""
         estimate, self._gains["last"] = self._estimator.estimate(learner, lambda _: tick())
         self._rows.append({"step": step, **estimate.figures()})
         if self._rows[-1] is self.best:
             self._gains["best"] = self._gains["last"]
-        self.conclusion = None
         return self._rows[-1]
 
-    def conclude(self, learner: Learner, step: int, tick: Callable[[], None]) -> dict[str, Any]:
+    def conclude(self, learner: Learner, step: int, tick: Callable[[], object]) -> dict[str, Any]:
         """What is reported of the delivered policy, which `learner` holds and which is that of `step`."""
         estimator = self._estimator_for(self._fresh) if self._fresh else self._estimator
         estimate, _ = estimator.estimate(learner, lambda _: tick(), is_fresh=self._fresh is not None)
-        self.conclusion = {"step": step, **estimate.as_dict()}
-        return self.conclusion
+        return {"step": step, **estimate.as_dict()}
 
     def write(self, path: Path) -> None:
         text = io.StringIO()
@@ -97,15 +94,12 @@ class Holdout:
             state["fresh"] = _packed("fresh", self._fresh)
         if self._gains:
             state["gains"] = encode(self._gains)
-        if self.conclusion:
-            state["conclusion"] = self.conclusion
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._choose_on(self._unpacked(state["held"]))
         self._fresh = self._unpacked(state["fresh"]) if "fresh" in state else None
         self._rows, self._gains = decode(state["rows"]), decode(state.get("gains", {}))
-        self.conclusion = decode(state.get("conclusion"))
 
     def _choose_on(self, episodes: Dataset) -> None:
         self._choosing, self._estimator = episodes, self._estimator_for(episodes)

@@ -1,7 +1,7 @@
 """Choosing the policy that a run delivers: the last, unless an earlier one is clearly better."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -210,7 +210,7 @@ class ByHoldout(Selection):
     def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
         learner, step = self._trainer.learner, self._trainer.position
         weights = copied(policy_of(learner))
-        row = self._holdout.estimate(learner, step, _as_tick(is_out_of_time))
+        row = self._holdout.estimate(learner, step, is_out_of_time)
         if row is self._holdout.best:
             self.best = {"step": step, "weights": weights}
         self._holdout.write(journal.folder.estimates)
@@ -220,7 +220,7 @@ class ByHoldout(Selection):
     def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
         which = self._delivered(journal)
         step = self.best["step"] if self.best and which == "best" else self._trainer.position
-        estimate = self._holdout.conclude(self._learner_of(which, journal), step, _as_tick(is_out_of_time))
+        estimate = self._holdout.conclude(self._learner_of(which, journal), step, is_out_of_time)
         self._conclusion = {"estimate": estimate}
 
     def state_dict(self) -> dict[str, Any]:
@@ -239,12 +239,3 @@ def _delivery(which: Which, rows: dict[Which, dict[str, Any]]) -> dict[str, Any]
     delivered, alternative = rows[which], rows["best" if which == "last" else "last"]
     is_same = alternative["step"] == delivered["step"]
     return {"delivered": which, "evaluation": delivered, "alternative": delivered if is_same else alternative}
-
-
-def _as_tick(is_out_of_time: Timer) -> Callable[[], None]:
-    """An estimate can be abandoned, but not cut short."""
-
-    def tick() -> None:
-        is_out_of_time()
-
-    return tick
