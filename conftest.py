@@ -14,6 +14,8 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 import pytest
 import torch
 
+from all.approximation import capture
+from all.approximation.capture.replay import replayed_graph
 from all.cli import main
 
 
@@ -21,6 +23,9 @@ from all.cli import main
 def seeded(tmp_path_factory, request, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache" / str(id(request.node))))
     torch.manual_seed(0)
+    if not (request.node.get_closest_marker("slow") or request.node.get_closest_marker("compiles")):
+        # Recording is what can go wrong in an agent, and building a graph takes a quarter of a minute.
+        monkeypatch.setattr(capture, "inductor_graph", lambda trace, examples: replayed_graph(trace))
 
 
 @pytest.fixture

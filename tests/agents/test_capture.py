@@ -26,7 +26,6 @@ from tests.tasks import Echo
 
 HYBRID = partial(Echo, Box(-1, 1, (2,)), Dict(kind=Discrete(2), x=Box(0, 1, (1,))))
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1", "hybrid": HYBRID}
-COMPILED = {("dqn", "discrete")}
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
@@ -69,12 +68,15 @@ def interpreted(trace, examples):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "kind"), [*forms(distinct=True), ("ppo", "continuous"), ("sac", "hybrid")])
-def test_every_agent(name, kind, device, monkeypatch):
+def test_every_agent(name, kind, device):
     if not RECIPES[name].forms[kind].capturable:
         pytest.skip("its batches have no fixed shape")
-    if (name, kind) not in COMPILED:
-        monkeypatch.setattr(capture, "inductor_graph", interpreted)
     assert_paths_agree(name, ENVIRONMENTS[kind], device=device, observation_scaler="none", optimizer_epsilon=1e-5)
+
+
+@pytest.mark.compiles
+def test_one_agent_through_the_real_compiler():
+    assert_paths_agree("dqn", "CartPole-v1", observation_scaler="none", optimizer_epsilon=1e-5)
 
 
 @pytest.mark.slow

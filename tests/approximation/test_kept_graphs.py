@@ -81,6 +81,7 @@ def need_a_newer_library(file):
     "spoil",
     [need_a_newer_library, *(pytest.param(each, marks=pytest.mark.slow) for each in (cut_short, change_a_byte))],
 )
+@pytest.mark.compiles
 def test_a_kept_graph_uses_the_new_tensors_and_one_that_cannot_be_loaded_is_rebuilt(spoil, builds, tmp_path):
     assert (agrees(1.0), agrees(5.0), len(builds)) == (True, True, 1)
     spoil(*tmp_path.rglob("*.pt2"))

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from IPython import display
 
-from all.experiments.reporting import progress
+from all.experiments import progress
 
 
 @pytest.fixture

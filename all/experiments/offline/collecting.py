@@ -27,7 +27,7 @@ from all.experiments.evaluation import evaluation_environment
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Testbed
 from all.experiments.interaction import Interaction
 from all.experiments.process import torch_for_run
-from all.experiments.reporting.progress import Progress
+from all.experiments.progress import Progress
 from all.experiments.stopping import StopSignals
 from all.policies.rule import RulePolicy
 from all.presets.bodies import BodySettings

@@ -31,7 +31,7 @@ from all.experiments.offline.seen import Seen, read_seen, remember, unseen
 from all.experiments.offline.support import Support
 from all.experiments.offline.training_data import unbounded
 from all.experiments.offline.verdict import Estimate
-from all.experiments.reporting.progress import Progress
+from all.experiments.progress import Progress
 from all.nn.layers import ActionRange
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset

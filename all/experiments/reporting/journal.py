@@ -12,9 +12,9 @@ from all.drivers.learner import Learner
 from all.experiments.evaluation import Evaluation
 from all.experiments.interaction import Episode
 from all.experiments.measures import SUCCESS
+from all.experiments.progress import Progress
 from all.experiments.reporting.info import InfoMeans
 from all.experiments.reporting.loggers import Loggers
-from all.experiments.reporting.progress import Progress
 from all.presets.run_settings import RunSettings
 from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
 
