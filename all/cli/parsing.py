@@ -3,6 +3,9 @@ import difflib
 import itertools
 from typing import Any, NoReturn
 
+# Repeating one of these adds to it. For any other flag, the last one wins.
+_COLLECTED = {"body", "cost", "cost_limit", "extension", "log", "log_info", "wrapper"}
+
 
 class Parser(argparse.ArgumentParser):
     """Errors are one line, and flags cannot be abbreviated, since a later release may add one that starts alike."""
@@ -28,11 +31,14 @@ def split_settings(words: list[str], parser: argparse.ArgumentParser) -> dict[st
     if words and starts[:1] != [0]:
         parser.error(f"unexpected argument {words[0]!r}")
     settings: dict[str, Any] = {}
+    collected: dict[str, list[str]] = {}
     for start, stop in itertools.pairwise([*starts, len(words)]):
         name, equals, attached = words[start][2:].partition("=")
         name, values = name.replace("-", "_"), words[start + 1 : stop]
         if equals:
             values = [attached, *values]
+        if name in _COLLECTED:
+            values = collected[name] = [*collected.get(name, []), *values]
         if not values:
             settings[name.removeprefix("no_")] = not name.startswith("no_")
         else:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _MPS_GENERATOR = SimpleNamespace(  # torch gives only functions for this one
     get_state=torch.mps.get_rng_state, set_state=torch.mps.set_rng_state, manual_seed=torch.mps.manual_seed
 )

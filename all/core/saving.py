@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor, nn
 
 from all.core.state import State
@@ -63,7 +65,8 @@ def saved_names(owner: Any, plain_too: bool = False) -> dict[str, str]:
     return {
         name[1:] if name in named and name.startswith("_") and name[1:] not in own else name: name
         for name, value in own.items()
-        if name not in left_out and (name in named or parts_in(value) or (plain_too and is_plain(value)))
+        if name not in left_out
+        and (name in named or parts_in(value) or (plain_too and (is_plain(value) or is_record(value))))
     }
 
 
@@ -82,7 +85,15 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value.items() if isinstance(value, dict) else value))
     if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind in "biuf"
-    return value is None or isinstance(value, (Tensor, State, bool, int, float, str))
+    return value is None or isinstance(value, (Tensor, State, bool, int, float, str, bytes))
+
+
+def is_record(value: Any) -> bool:
+    """Whether `value` is a small helper, such as a tally or a running mean, that has only plain attributes."""
+    is_frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
+    if is_frozen or callable(value) or isinstance(value, (Space, Enum)) or type(value).__module__.startswith("all."):
+        return False
+    return not is_plain(value) and bool(fields := getattr(value, "__dict__", None)) and is_plain(fields)
 
 
 def encode(value: Any) -> Any:
@@ -99,7 +110,11 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.generic):
         return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
     if isinstance(value, dict):
+        if any(map(_has_bytes, value)):
+            return {"__items__": encode(list(value.items()))}
         return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return {"__bytes__": value.hex()}
     if isinstance(value, set):
         return {"__set__": encode(list(value))}
     if isinstance(value, deque):
@@ -108,6 +123,8 @@ def encode(value: Any) -> Any:
         return (list if isinstance(value, list) else tuple)(encode(item) for item in value)
     if value is None or isinstance(value, (Tensor, bool, int, float, str)):
         return value
+    if is_record(value):
+        return {"__record__": encode(vars(value))}
     raise TypeError(f"cannot save a {type(value).__name__}: use tensors, arrays, states and plain values")
 
 
@@ -124,6 +141,9 @@ def restore(current: Any, saved: Any) -> Any:
     elif parts_in(current):
         for key in current if isinstance(current, dict) else range(len(current)):
             restore(current[key], saved[key])
+    elif isinstance(saved, dict) and "__record__" in saved:
+        if current is not None:  # its class is not stored, so one that `build` did not make starts anew
+            vars(current).update(decode(saved["__record__"]))
     elif isinstance(current, dict) and type(current) is not dict:  # a Counter or defaultdict stays one
         current.clear()
         current.update(decode(saved))
@@ -138,6 +158,10 @@ def decode(saved: Any) -> Any:
     if isinstance(saved, dict):
         if "__state__" in saved:
             return State.wrap(decode(saved["__state__"]), tuple(saved["shape"]), saved["frames"])
+        if "__bytes__" in saved:
+            return bytes.fromhex(saved["__bytes__"])
+        if "__items__" in saved:
+            return dict(decode(saved["__items__"]))
         if "__set__" in saved:
             return set(decode(saved["__set__"]))
         if "__deque__" in saved:
@@ -149,6 +173,10 @@ def decode(saved: Any) -> Any:
     if isinstance(saved, (list, tuple)):
         return type(saved)(decode(item) for item in saved)
     return saved
+
+
+def _has_bytes(key: Any) -> bool:
+    return any(map(_has_bytes, key)) if isinstance(key, tuple) else isinstance(key, bytes)
 
 
 def _saves_itself(value: Any) -> bool:

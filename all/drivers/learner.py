@@ -141,6 +141,9 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._info = InfoFields((each.info_keys for each in owners), (each.optional_info for each in owners))
 
     def __init_subclass__(cls) -> None:
+        for name in ("n_steps", "discount_factor"):
+            if isinstance(vars(cls).get(name), (int, float)):
+                raise InputError(f"{cls.__name__}.{name} is a setting, so declare it in the agent's Config")
         if has_undeclared_code(cls):
             cls.capturable = False
 

@@ -1,9 +1,10 @@
 """How a simulator takes its seeds, found by trying it. That decides how a run seeds it, and what resuming replays."""
 
+import pickle
 import random
 import zlib
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from all.core.random import forked_random
+from all.core.random import GENERATORS, forked_random
 from all.core.state import as_array
 
 MOST_VALUES, MOST_ITEMS = 5_000, 256  # that are read from one simulator, and from one list or dictionary in it
@@ -94,18 +95,18 @@ def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick
         with forked_random(seed or 0):
             before = _global_random()
             shown = begin(seed)
-            used.update(_unequal(before, _global_random()))
-        return _values_in({"state": shown, "env": env})
+            used.update(unequal(before, _global_random()))
+        return values_in({"state": shown, "env": env})
 
     first, after_first, other, after_other, again, after_again = map(tried, (1, None, 2, None, 1, None))
     # What every seed sets alike, and only episodes without one move on, may be chance at first.
-    rewound = _unequal(other, after_other) | _unequal(again, after_again)
-    rewound -= _unequal(other, again)
+    rewound = unequal(other, after_other) | unequal(again, after_again)
+    rewound -= unequal(other, again)
     for seed in range(3, MOST_SEEDS):
         if rewound:
-            rewound -= _unequal(again, tried(seed))
-    kept = _unequal(first, again)
-    needs_seeds = bool(_unequal(after_first, after_again) - kept)
+            rewound -= unequal(again, tried(seed))
+    kept = unequal(first, again)
+    needs_seeds = bool(unequal(after_first, after_again) - kept)
     name = min(kept, default="").rpartition("env.")[2]
     return Habits(True, tuple(sorted(used)), bool(rewound), needs_seeds or not is_quick, name)
 
@@ -119,16 +120,14 @@ def _global_random() -> dict[str, Any]:
     }
 
 
-def _unequal(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
+def unequal(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
     return {name for name in one.keys() & other.keys() if one[name] != other[name]}
 
 
-def _values_in(root: dict[str, Any]) -> dict[str, Any]:
+def values_in(root: dict[str, Any]) -> dict[str, Any]:
     """Numbers, text, lengths and checksums of arrays, by the names of the attributes that lead to them."""
     values: dict[str, Any] = {}
-    waiting, seen = deque(root.items()), set()
-    while waiting and len(values) < MOST_VALUES:
-        name, value = waiting.popleft()
+    for name, value in _reachable(root):
         if isinstance(value, (int, float, str, np.generic)):
             values[name] = repr(value)
         elif isinstance(value, (np.ndarray, torch.Tensor)):
@@ -136,9 +135,29 @@ def _values_in(root: dict[str, Any]) -> dict[str, Any]:
             values[name] = zlib.crc32(array.flat[:: 1 + array.size // 100_000].tobytes())
         elif isinstance(value, (Mapping, list, tuple, deque)):
             values[name] = len(value)
+    return values
+
+
+def generator_states(env: gymnasium.Env) -> dict[str, Any]:
+    """Of the simulator's own generators. Those of its spaces are for whoever samples them."""
+    found = {name: each for name, each in _reachable({"env": env}) if isinstance(each, GENERATORS)}
+    return {
+        name: each.get_state().tolist() if isinstance(each, torch.Generator) else pickle.dumps(each)
+        for name, each in found.items()
+        if "_space." not in name and not isinstance(each, random.SystemRandom)
+    }
+
+
+def _reachable(root: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    waiting, seen = deque(root.items()), set()
+    for _ in range(MOST_VALUES):
+        if not waiting:
+            return
+        name, value = waiting.popleft()
+        yield name, value
+        if isinstance(value, (Mapping, list, tuple, deque)):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             waiting += ((f"{name}[{key!r}]", item) for key, item in islice(items, MOST_ITEMS))
         elif hasattr(value, "__dict__") and id(value) not in seen and not isinstance(value, (type, ModuleType)):
             seen.add(id(value))
             waiting += ((f"{name}.{key}", item) for key, item in vars(value).items())
-    return values

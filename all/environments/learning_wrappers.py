@@ -23,6 +23,7 @@ from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.state import as_array
 from all.core.tree import Tree, tree_leaves, tree_map
+from all.environments.habits import unequal, values_in
 from all.environments.names import batched_attribute, is_batched
 
 AnyEnv = gymnasium.Env | VectorEnv
@@ -80,13 +81,24 @@ def _compare_pasts(layer: Any, layers: list[Any], convert: Callable[[Any], Any])
                 break
         return rows
 
+    def kept_after(first: Tree) -> dict[str, Any]:
+        """What the wrapper holds after two episodes, the earlier of which showed `first` at its first step."""
+        with _over_a_stand_in(layer, layers, convert):
+            play([ordinary[0], (first, ordinary[1][1]), *ordinary[2:]], STEPS - 1)
+            play(ordinary, STEPS - 1)
+            return values_in({name: value for name, value in vars(layer).items() if name != "env"})
+
+    def remembers() -> bool:
+        usual, again, startled = (kept_after(episode[1][0]) for episode in (ordinary, ordinary, extreme))
+        return bool(unequal(again, startled) - unequal(usual, again))
+
     # Most wrappers only watch. They may write files or take time, so they are left after part of one episode.
     with _over_a_stand_in(layer, layers, convert):
         began = time.perf_counter()
         shown = play(ordinary, STEPS - 1)
         count = min(MOST_EPISODES, 1 + int(SECONDS / (time.perf_counter() - began + 1e-9)))
     is_transform = hasattr(layer, "observation") or hasattr(layer, "reward")
-    if not is_transform and np.array_equal(_numbers(shown), _numbers(ordinary[:STEPS])):
+    if not is_transform and np.array_equal(_numbers(shown), _numbers(ordinary[:STEPS])) and not remembers():
         return None
     results = []
     for past in (ordinary, ordinary, extreme):

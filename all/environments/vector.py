@@ -168,7 +168,7 @@ class VectorEnvironment(Stateful, ABC):
         self._state, self._ending = saved
         self.lost_episodes = bool(obstacle)
         if obstacle:
-            _log.warning("Starting new episodes in %s, since %s. Nothing else is lost.", self.name, obstacle)
+            _log.warning("Starting new episodes in %s, since %s. The agent loses nothing.", self.name, obstacle)
             self.end_episodes([True] * self.num_envs)
 
     @abstractmethod

@@ -67,7 +67,7 @@ def start(
     warn_of_traps(record)
     record |= {"identities": identities(given), "computations": computations(preset)}
     with leading(ranks) as outcome, ExitStack() as resources:
-        parts = _assemble(preset, builder.source, options, record, resources)
+        parts = _assemble(preset, builder.source, options, resources)
         parts.trainer.begin(dataset)
         parts.stop.signals.nothing_to_save = False
         del dataset  # replay has its own copy
@@ -156,7 +156,7 @@ def resume_run(
             name: getattr(preset.run, name) for name in ("device", "compile", *before.following_length())
         }
         source = source or (restore_source(record, given) if record["env"] or preset.run.steps else None)
-        parts = _assemble(preset, source, options, record, resources)
+        parts = _assemble(preset, source, options, resources)
         if preset.run.schedule_steps != before.schedule_steps:
             parts.trainer.notes.append(
                 f"Schedules now run over {preset.run.schedule_steps:,} steps, not {before.schedule_steps:,}."
@@ -198,11 +198,9 @@ def _stretched(preset: RunPreset, before: RunSettings, chosen: Collection[str]) 
     return preset.with_run(**{name: value for name, value in again.items() if name not in chosen})
 
 
-def _assemble(
-    preset: RunPreset, source: Source | None, options: RunOptions, record: dict[str, Any], resources: ExitStack
-) -> Parts:
+def _assemble(preset: RunPreset, source: Source | None, options: RunOptions, resources: ExitStack) -> Parts:
     trainer_type = Leader if torchrun_ranks() else Trainer
-    return assemble(preset, source, options, given_settings(record), resources, trainer_type)
+    return assemble(preset, source, options, resources, trainer_type)
 
 
 def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from all.core import State, Stateful
+from all.core.errors import SimulatorFault
 from all.core.state import STANDARD_FIELDS
 
 SUCCESS, LARGEST = "success", 1e300
@@ -43,6 +44,8 @@ class Measures(Stateful):
                 self.given.add(key)
             if count < is_first.count(False):
                 self.lacking.add(key)
+                if key in self._costs and any(each != each for each in _column(states, key)):
+                    raise SimulatorFault(f"the cost info[{key!r}] is NaN")
         if len(self.given) < len(self._keys):
             self.others |= numeric_keys(states, self.others)
 
@@ -85,11 +88,14 @@ def name_of(key: str) -> str:
 
 def numbers_in(states: State, key: str) -> np.ndarray:
     """One for each row, and NaN where it has none. A dot goes one level in."""
+    return np.array(_column(states, key), float)
+
+
+def _column(states: State, key: str) -> Any:
     first, *path = [key] if key in states else key.split(".")
     column = states[first] if first in states else [None] * len(states)
-    if path or not _PLAIN.issuperset(map(type, column)):
-        column = [_number_at(value, path) for value in column]
-    return np.array(column, float)
+    is_plain = not path and _PLAIN.issuperset(map(type, column))
+    return column if is_plain else [_number_at(value, path) for value in column]
 
 
 def numeric_keys(states: State, known: Collection[str]) -> set[str]:

@@ -26,7 +26,7 @@ class Horizon(Extension):
     termination with a negative reward caps γ, or crashing at once would cost less than trying to reach the goal.
     """
 
-    saved = ("_rows", "_starts", "_longest", "_has_terminated")
+    saved = ("_rows", "_starts", "_longest", "_has_terminated", "discount_factor")
     unsaved = ("_near_goals", "_first")
     reads_observations = False
 
@@ -36,7 +36,8 @@ class Horizon(Extension):
 
     def build(self, kit: Kit) -> None:
         self._near_goals = Hindsight.is_wanted(kit)
-        self.agent.discount_factor = self._first = kit.config.discount_factor
+        self._first = self.discount_factor = kit.config.discount_factor
+        self.agent.discount_factor = self.agent.discount_factor  # graphs then take it as an input from the start
         self._rows = self._longest = 0
         self._starts = np.zeros((), np.int64)  # the row at which each environment's episode began
         self._has_terminated = False
@@ -47,7 +48,8 @@ class Horizon(Extension):
             self._longest = max(self._longest, self._rows - int(np.min(self._starts)))
             self._has_terminated |= bool((masks == 0)[(rewards < 0) | (not self._near_goals)].any())
             self._starts = np.where(done.numpy(), self._rows + 1, self._starts)
-            self.agent.discount_factor = self._discount_factor()
+            if self.agent.discount_factor == self.discount_factor:  # or someone else has taken it over
+                self.agent.discount_factor = self.discount_factor = self._discount_factor()
         self._rows += 1
 
     def cut(self) -> None:

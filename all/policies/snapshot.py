@@ -7,21 +7,29 @@ never leave this process.
 import copyreg
 import io
 import pickle
-import random
 import sys
 from contextlib import ExitStack
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 import torch
+
+from all.core.random import GENERATORS
 
 _PROTOCOL = 4  # a later one hands over an array's own memory, which the copies would share
 # These are no memory. A copied generator would also draw the same numbers in every episode.
 _SHARED = (type, ModuleType, CodeType, torch.nn.Parameter)
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _COPIED = (type(None), bool, int, float, str, bytes, tuple, list, dict, set, frozenset, CellType, MethodType)
+
+
+def is_users_module(module: object, own_package: str = "") -> bool:
+    if type(module) is not ModuleType:
+        return False
+    package, file = module.__name__.partition(".")[0], vars(module).get("__file__")
+    top_file = vars(sys.modules.get(package, module)).get("__file__")
+    is_installed = package in sys.stdlib_module_names or "-packages" in f"{file} {top_file}"
+    return package != "all" and (package == own_package or not is_installed)
 
 
 class Snapshot:
@@ -54,7 +62,7 @@ class _Writer(cloudpickle.Pickler):
     def _is_copied(self, value: object) -> bool:
         if type(value) in _COPIED:
             return True
-        if isinstance(value, _SHARED + _GENERATORS) or type(value) in copyreg.dispatch_table:  # such as np.sin
+        if isinstance(value, _SHARED + GENERATORS) or type(value) in copyreg.dispatch_table:  # such as np.sin
             return False
         if isinstance(value, FunctionType):
             return self._is_users(sys.modules.get(value.__module__))
@@ -68,9 +76,7 @@ class _Writer(cloudpickle.Pickler):
         """Whether functions of this module are copied. cloudpickle is told so too."""
         if module is None:
             return True
-        package = module.__name__.partition(".")[0]
-        is_installed = package in sys.stdlib_module_names or "-packages" in (getattr(module, "__file__", None) or "")
-        if package == "all" or (is_installed and package != self._package):
+        if not is_users_module(module, self._package):
             return False
         if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)

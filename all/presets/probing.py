@@ -1,5 +1,6 @@
-"""A few random steps before training, to find the observation columns that need an offset."""
+"""A few steps before training, to find the columns that need an offset, and a teacher that cannot be copied."""
 
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from all.core import RunError
-from all.core.offsets import Path, column_name, shiftable_leaves
+from all.core import InputError, RunError
+from all.core.offsets import Offsets, Path, column_name, shiftable_leaves
 from all.environments import VectorEnvironment
+from all.environments.habits import unequal, values_in
 from all.parts.task import ACHIEVED, DESIRED
 from all.policies.layout import ActionLayout
+from all.policies.rule import RulePolicy
+from all.policies.snapshot import is_users_module
 
 LEAST_SPAN = 2.0**-16  # of a column's magnitude; float32 has at most 256 values in it
 EPISODES, STEPS, SECONDS = 32, 4, 2.0
@@ -64,6 +68,26 @@ def find_offsets(environment: VectorEnvironment, is_spare: bool) -> dict[str, An
                 break
     found = {column_name(path, leaves[path], at): [end[at] for end in ranges.ends[path]] for path, at in narrow()}
     return {name: low.item() for name, (low, high) in found.items() if low < high}
+
+
+def shares_memory(rule: object, environment: VectorEnvironment) -> bool:
+    """Whether acting changes an attribute of a user's module or class, which no copy of the rule has to itself."""
+    policy = RulePolicy(rule, environment.state_space, environment.action_space, Offsets(environment.state_space, {}))
+    modules = [each for each in list(sys.modules.values()) if is_users_module(each)]
+    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    owners = {*modules, *(each for each in classes if sys.modules.get(each.__module__) in modules)}
+
+    def attributes() -> list[dict[str, Any]]:
+        return [values_in({key: each for key, each in vars(owner).items() if key[:2] != "__"}) for owner in owners]
+
+    with suppress(RunError, InputError):  # training will meet the same fault
+        states = environment.reset(0)
+        for _ in range(STEPS):
+            before, actions = attributes(), policy.act(states)
+            if any(map(unequal, before, attributes())):
+                return True
+            states = environment.step(actions)
+    return False
 
 
 def _is_precise(values: Box | np.ndarray) -> bool:

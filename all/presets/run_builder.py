@@ -1,6 +1,7 @@
 """From an agent, an environment and the user's choices to a `RunPreset`."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -27,11 +28,14 @@ from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
 from all.presets.families import Problem, choose_family
 from all.presets.precedence import Settled, settle
-from all.presets.probing import find_offsets
+from all.presets.probing import find_offsets, shares_memory
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, require_known, settings_types
 from all.presets.run_settings import EVALUATION_EPISODES, LONGEST_EPISODE, RunSettings
 from all.presets.team import TeamPreset
+
+SHARED_MEMORY = "The teacher keeps something in a class or a module, which all its copies share"
+_log = logging.getLogger("all")
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ class RunBuilder:
             *settings,
             time_limit=settings[1].max_episode_steps or (source.time_limit if source else None),
             sources={name: origin for name, origin in settled.sources.items() if name in known},
-            notes=tuple(_notes(choice, problem, recipe, settled)),
+            notes=tuple(_notes(choice, problem, recipe, settled, found)),
         )
         if players and not settings[1].share_policy:
             preset = TeamPreset.of(preset, players)
@@ -135,6 +139,12 @@ class RunBuilder:
             if isinstance(one, Copies):
                 can_relabel = has_goals(one.state_space) and judges_goals(one.first)
                 found |= _count_copies(source, one, given)
+                teacher = given.get("teacher")
+                if teacher is not None and not source.is_ready_made and shares_memory(teacher, one):
+                    if "n_envs" in given and EnvironmentSettings.pick(given).n_envs > 1:
+                        _log.warning("%s, so its episodes disturb each other. Leave out --n-envs.", SHARED_MEMORY)
+                    elif "n_envs" not in given:
+                        found["n_envs"] = 1
             # What has been learned or logged has fixed the observations' meaning.
             is_settled = given.get("dataset") is not None or given.get("init") or source.game
             is_settled = (
@@ -161,7 +171,7 @@ class RunBuilder:
         return space, space
 
     def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
-        settled.add("environment", found)
+        settled.add("environment", found | (_for_copies(found["n_envs"], settled) if "n_envs" in found else {}))
         settled.add("implied", _measured(settled.values))
         fixed = self._fixed_by_environment(self.source, settled) if self.source else {"eval_episodes": 0}
         if self.own_loop:
@@ -197,7 +207,7 @@ class RunBuilder:
         if source.is_ready_made:
             if "n_envs" in self.settings and settings.n_envs != fixed["n_envs"]:
                 raise InputError(f"n_envs is {settings.n_envs}, but {fixed['n_envs']} exist, and no more can be built")
-            if "eval_every" not in self.settings:
+            if RunSettings.pick(values).eval_every is None:
                 fixed["eval_every"] = RunSettings.pick(values).length  # each evaluation ends the training's episodes
             fixed |= _for_copies(fixed["n_envs"], settled)
         return fixed
@@ -229,7 +239,9 @@ def _for_copies(n_envs: int, settled: Settled) -> dict[str, int]:
     return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
 
 
-def _notes(choice: Pick, problem: Problem, recipe: Recipe, settled: Settled) -> Iterator[str]:
+def _notes(choice: Pick, problem: Problem, recipe: Recipe, settled: Settled, found: dict[str, Any]) -> Iterator[str]:
+    if "n_envs" in found:
+        yield f"{SHARED_MEMORY}, so one environment runs at a time."
     if choice.reason:
         yield f"auto picked {choice.agent}: {choice.reason}"
     values = settled.values

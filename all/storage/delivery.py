@@ -47,6 +47,8 @@ def limit_warnings(summary: Mapping[str, Any], which: Which | None = None) -> li
     which, own, other = which or delivered, summary.get("evaluation"), summary.get("alternative")
     if which != delivered:
         own, other = other, own
+    if summary.get("limits") and not own:
+        return [f"The {which} policy was never evaluated, so its limits are unchecked."]
     if not (own and (faults := _faults(own))):
         return []
     warning = f"The {which} policy {'; it '.join(faults)}."
@@ -64,4 +66,6 @@ def _faults(evaluation: Mapping[str, Any]) -> list[str]:
             faults.append(f"has an unchecked limit: {name!r} never came in the environment's info")
         elif costs[name] > limit:
             faults.append(f"is over its limit: {name} is {costs[name]:.4g}, not {limit:g} or less")
+        elif evaluation.get("cut_short"):
+            faults.append(f"has an unchecked limit: {name} was counted in episodes that were cut short")
     return faults

@@ -121,7 +121,7 @@ def _with_extensions(agent: dict[str, Any]) -> dict[str, Any]:
     extensions = {new: agent.pop(old) for old, new in _EXTENSIONS.items() if isinstance(agent.get(old), dict)}
     if any(isinstance(each, dict) for each in (agent.get("limits") or {}).values()):
         extensions["limits"] = {"limits": agent.pop("limits")}
-    changed = {"discount_factor": extensions["horizon"].pop("discount_factor")} if "horizon" in extensions else {}
+    changed = {"discount_factor": extensions["horizon"]["discount_factor"]} if "horizon" in extensions else {}
     if "prefetcher" in agent and "curiosity" in extensions:  # what was drawn ahead has no bonus
         agent["prefetcher"]["waiting"] = []
     if isinstance(agent.get("held_noise"), dict):  # rollouts did not keep it, so likelihoods were not given it

@@ -86,7 +86,9 @@ class Evaluation:
             )
         for name, mean in self.means.items():
             text += f"; success {mean:.0%}" if name == SUCCESS else f"; {name} {number(mean)}"
-            if name in self.limits:
+            if name in self.limits and self.cut_short and name not in self.excesses:
+                text += f" until episodes were cut short, so its limit of {self.limits[name]:g} is UNCHECKED"
+            elif name in self.limits:
                 text += f", {'OVER' if name in self.excesses else 'within'} its limit of {self.limits[name]:g}"
         for key in self.missing:
             text += f"; {key} never came in info"

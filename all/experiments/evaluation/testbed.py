@@ -4,11 +4,13 @@ import logging
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from all.core import Agent
 from all.core.random import derive_seed, forked_random
 from all.environments import VectorEnvironment
+from all.environments.copies import Copies
+from all.environments.habits import generator_states, unequal
 from all.environments.source import Source
 from all.experiments.evaluation.playing import (
     MOST_ENVIRONMENTS,
@@ -90,7 +92,8 @@ class Testbed:
             environment = self._built(plan.episodes)
             played = episodes(plan.episodes)
         elif self.seeding == "followed" or self._came_as_a_batch():
-            environment, played = self._built(plan.episodes), []
+            is_alone = isinstance(agent, RulePolicy) and not self._source.is_ready_made  # copies may share memory
+            environment, played = self._built(1 if is_alone else plan.episodes), []
             while (first := len(played)) < plan.episodes and not (played and is_late):
                 batch = episodes(min(environment.num_envs, plan.episodes - first), first)
                 played += batch[:1] if self.seeding != "followed" and are_copies(batch) else batch
@@ -119,8 +122,12 @@ class Testbed:
             with forked_random(0):
                 return play(agent, preset.wrap, environment, partial(environment.reset, seed), 1, steps, after_step)[0]
 
-        first = episode(self._build_seed)
-        if episode(self._build_seed).checksum != first.checksum:
+        def generators() -> dict[str, Any]:  # what one decides may be too rare to show in an episode
+            is_here = isinstance(environment, Copies) and not environment.background_threads
+            return generator_states(environment.first) if is_here else {}  # type: ignore[attr-defined]
+
+        first, after_first = episode(self._build_seed), generators()
+        if episode(self._build_seed).checksum != first.checksum or unequal(after_first, generators()):
             self.seeding = "own"
         elif episode(self._build_seed + 1).checksum != first.checksum:
             self.seeding = "followed"

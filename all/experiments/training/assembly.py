@@ -1,6 +1,5 @@
 """Building a run, top-down."""
 
-from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -44,12 +43,10 @@ def assemble(
     preset: RunPreset,
     source: Source | None,
     options: RunOptions,
-    chosen: Collection[str],
     resources: ExitStack,
     trainer_type: type[Trainer] = Trainer,
 ) -> Parts:
-    """It writes nothing, so a wrong call fails before the run's folder exists. `resources` closes what it opens, and
-    `chosen` names the settings that the user gave."""
+    """It writes nothing, so a wrong call fails before the run's folder exists. `resources` closes what it opens."""
     settings = preset.run
 
     # The process: its device, torch's threads and seed, and whatever may stop the run.
@@ -89,7 +86,7 @@ def assemble(
         validation = Validation(preset, source, interaction)
         resources.callback(validation.testbed.close)
         if settings.eval_episodes != 0:
-            selection = ByEpisodes(trainer, validation, chosen)
+            selection = ByEpisodes(trainer, validation)
 
     subject = source.name if source else _dataset_name(settings.dataset)
     return Parts(subject, trainer, selection, Callbacks(options, learner, trainer.curriculum, stop), stop)

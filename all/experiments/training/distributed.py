@@ -120,7 +120,7 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
 def _assemble_follower(ranks: Ranks, record: dict[str, Any], given: dict[str, Any], resources: ExitStack) -> Parts:
     preset = restore_preset(record, given)
     preset = preset.with_run(seed=derive_seed(preset.run.seed, RANK_SEED, ranks.rank), init=None)
-    parts = assemble(preset, restore_source(record, given), RunOptions(), (), resources)
+    parts = assemble(preset, restore_source(record, given), RunOptions(), resources)
     parts.trainer.learner.share_with(ranks)
     return parts
 

@@ -1,7 +1,6 @@
 """Choosing the policy that a run delivers: the last, unless an earlier one is clearly better."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -53,7 +52,8 @@ class Selection:
     def summary(self, journal: Journal) -> dict[str, Any]:
         """Its part of summary.json."""
         summary = {"delivered": self._delivered(journal), "evaluation": None, "random": None, **self._conclusion}
-        return {**summary, "rare_costs": self._rare_costs} if self._rare_costs else summary
+        of_costs = {"rare_costs": self._rare_costs, "limits": self._trainer.preset.limits}
+        return summary | {name: value for name, value in of_costs.items() if value}
 
     def state_dict(self) -> dict[str, Any]:
         return {"evaluated_at": self.evaluated_at, "best": self.best and constant(str(self.best["step"]), self.best)}
@@ -88,14 +88,15 @@ class Selection:
 
 class ByEpisodes(Selection):
     """All policies play the same episodes, so that luck does not choose. The winner is then scored on others, since it
-    may have won by luck all the same. `chosen` names the settings that the user gave."""
+    may have won by luck all the same."""
 
     is_on = True
 
-    def __init__(self, trainer: Trainer, validation: Validation, chosen: Collection[str]) -> None:
+    def __init__(self, trainer: Trainer, validation: Validation) -> None:
         super().__init__(trainer)
         self._validation = validation
-        self._may_skip = self._settings.eval_episodes is None and "eval_every" not in chosen
+        is_usual = self._settings.eval_every == self._settings.following_length()["eval_every"]
+        self._may_skip = is_usual and self._settings.eval_episodes is None
         self._span = min(self._settings.eval_every or self._settings.length, self._settings.length)
         self._seed = derive_seed(self._settings.seed, CHOOSING_SEED)
 
