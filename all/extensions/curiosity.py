@@ -32,7 +32,7 @@ class Curiosity(Extension):
             0.0, "weight of an intrinsic reward for novel observations; 0.1 if no value follows", alone=0.1, at_least=0
         )
 
-    saved = ("_seen",)
+    saved = ("_seen", "_rows_per_update")
 
     @staticmethod
     def is_wanted(kit: Kit) -> bool:

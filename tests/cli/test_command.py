@@ -81,10 +81,10 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing_behind(line, words, 
 )
 def test_a_failure_while_running_exits_1(fault, workers, words, command):
     status, output, error = command(
-        f"""train dqn tests.tasks:Faulty --env-kwargs '{{"fault": "{fault}"}}' --env-workers {workers} --steps 9"""
+        f"""train dqn tests.tasks:Faulty --env-kwargs '{{"fault": "{fault}", "after": 40}}' --env-workers {workers}"""
     )
     assert (status, output) == (1, "")
-    assert "environment Faulty, at step 5" in error
+    assert "environment Faulty, at step 40" in error
     assert words in error
 
 

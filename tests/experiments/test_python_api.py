@@ -42,7 +42,7 @@ def test_the_run_folder(tmp_path):
     assert (tmp_path / "episodes.csv").read_text().startswith("step,env,return,length,seconds\n")
     assert [row["step"] for row in run.episodes] == np.cumsum([row["return"] for row in run.episodes]).tolist()
     config, summary = run.config, run.summary
-    assert (config["format_version"], config["settings"]["seed"], config["versions"]["numpy"]) == (2, 7, np.__version__)
+    assert (config["format_version"], config["settings"]["seed"], config["versions"]["numpy"]) == (3, 7, np.__version__)
     assert "auto" not in [config["settings"][name] for name in ("compile", "device", "precision", "replay_actions")]
     assert (summary["steps"], summary["episodes"]) == (120, len(run.episodes))
     assert summary["evaluation"]["mean"] == run.evaluations[-1]["mean"]

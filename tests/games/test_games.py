@@ -54,7 +54,8 @@ def test_a_player_who_is_not_in_the_game_waits_on_a_done_row():
 
 
 def test_replay_holds_no_transition_of_a_waiting_player(tmp_path):
-    preset = RunBuilder("dqn").hyperparameters(share_policy=True, n_steps=1, compile="off").env(Relay).build()
+    settings = {"share_policy": True, "n_steps": 1, "compile": "off", "reward_scaler": "none"}
+    preset = RunBuilder("dqn").hyperparameters(**settings).env(Relay).build()
     learner, environment = preset.learner(), Source(Relay).build(preset.environment)
     interaction = Interaction(learner, preset.wrap, environment)
     environment.reset(0)

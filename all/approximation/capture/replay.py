@@ -45,18 +45,18 @@ def replayed_graph(trace: Trace) -> Graph:
 
 
 def replayed(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """For a function whose Python state never changes. `None` if it draws random numbers, or reads a value."""
+    """For a function whose Python state never changes. `None` if it draws, reads a value or gives a tree."""
     try:
         from all.approximation.capture.recording import Recording
 
         recording = Recording([example])
         with torch.no_grad():
-            trace = recording.trace(recording.run(function, example))
+            trace = recording.trace(result := recording.run(function, example))
         recording.undo()
         trace.graph.eliminate_dead_code()
         graph = replayed_graph(trace)
     except Exception:  # if it is the function's own, the ordinary call raises it again
         return None
-    if recording.obstacles or trace.draws or any(map(is_random, trace.graph.nodes)):
+    if not isinstance(result, Tensor) or recording.obstacles or trace.draws or any(map(is_random, trace.graph.nodes)):
         return None
     return lambda tensor: graph([tensor])[0]
