@@ -32,7 +32,7 @@ class Curiosity(Extension):
             0.0, "weight of an intrinsic reward for novel observations; 0.1 if no value follows", alone=0.1, at_least=0
         )
 
-    saved = ("_seen", "_rows_per_update")
+    saved = ("_seen",)
 
     @staticmethod
     def is_wanted(kit: Kit) -> bool:
@@ -44,7 +44,7 @@ class Curiosity(Extension):
         self.predictor.scheduler.name = "curiosity_lr"
         self.weight = kit.schedule(self.config.curiosity, 0, "curiosity")
         self._seen: list[set[int]] = []
-        self._rows_per_update = 0  # the same in each, so that they are one graph
+        self.rows_per_update = 0  # the same in each, so that they are one graph
 
     def observe(self, states: StateArray) -> dict[str, Tensor]:
         """1 in each row whose observation its episode has not had before."""
@@ -68,7 +68,7 @@ class Curiosity(Extension):
             surprise = self._errors(Batch(reached).to(self.agent.device).states).sqrt().cpu()
         bonus = batch.info["is_new"] * surprise / surprise.mean().clamp(min=1e-12)
 
-        size = self._rows_per_update = self._rows_per_update or min(rows, ROWS_PER_UPDATE)
+        size = self.rows_per_update = self.rows_per_update or min(rows, ROWS_PER_UPDATE)
         for chosen in torch.randperm(rows)[: max(rows // size, 1) * size].split(size):
             self.agent.learn_with(self._learn, Batch(tree_map(operator.itemgetter(chosen), reached)))
         return batch.replace(rewards=batch.rewards + self.weight.value * (bonus - bonus.mean()))
