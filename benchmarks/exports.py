@@ -26,6 +26,8 @@ STEPS, TOLERANCE = 40, 1e-5
 
 def cases() -> Iterator[tuple[str, str, dict[str, Any]]]:
     for agent, recipe in RECIPES.items():
+        if agent == "mappo":  # it is ppo, and needs a game
+            continue
         yield from ((agent, env, {}) for kind, env in ENVIRONMENTS.items() if kind in recipe.forms)
     for core in ("lstm", "gru", "gtrxl", "history", "tokens"):
         yield "ppo", "CartPole-v1", {"core": core}

@@ -1,12 +1,13 @@
 """Trains default presets by self-play, and sets them beside random players.
 
-    python benchmarks/games.py --out runs/games [--seeds N]
+    python benchmarks/games.py --out runs/games [--seeds N] [--only tictactoe|spread]
 
 PettingZoo itself plays the test games, with `predict` for our moves, and each move is checked against its mask.
 Repeating the command trains only what is unfinished.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import mpe2  # noqa: F401  registers the particle games
@@ -21,7 +22,7 @@ GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of simple_spread
 
 def trained(agent: str, game: str, out: Path, seed: int):
     options = {"share_policy": True, "seed": seed, "eval_every": 0, "resume": True, "quiet": True}
-    options |= {"preset": "particles"} if game == SPREAD else {}
+    options |= {"steps": 1_000_000} if game == SPREAD else {}
     return load(train(agent, f"pettingzoo:{game}", out=out / f"{game.split('/')[1]}_{agent}_{seed}", **options).path)
 
 
@@ -54,11 +55,29 @@ def spread(act) -> str:
     return f"{returns.mean():.1f} ± {returns.std() / EPISODES**0.5:.1f}"
 
 
+def assigned(rows: np.ndarray) -> np.ndarray:
+    """The rule: the players share out the landmarks so that they travel least, and each steers to its own."""
+    to_landmarks = rows[:, 4:10].reshape(3, 3, 2)
+    distances = np.linalg.norm(to_landmarks, axis=2)
+    order = min(itertools.permutations(range(3)), key=lambda each: distances[range(3), each].sum())
+    wanted = to_landmarks[range(3), order] - 0.3 * rows[:, :2]  # less the distance that it takes to stop
+    axis = np.abs(wanted).argmax(1)
+    return np.where(np.abs(wanted).max(1) < 0.03, 0, 1 + 2 * axis + (wanted[range(3), axis] > 0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/games"))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", choices=["tictactoe", "spread"])
     options = parser.parse_args()
+    if options.only != "spread":
+        report_tictactoe(options)
+    if options.only != "tictactoe":
+        report_spread(options)
+
+
+def report_tictactoe(options: argparse.Namespace) -> None:
     print("| Tic-tac-toe | Seed | Won, moving first | Won, moving second | Won | Lost |\n" + "|---" * 6 + "|")
     for agent in ("ppo", "dqn"):
         for seed in range(options.seeds):
@@ -66,11 +85,15 @@ def main() -> None:
             first, second = tictactoe(policy, 0), tictactoe(policy, 1)
             shares = [first[0], second[0], *(first + second) / 2]
             print(f"| `{agent}` | {seed} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+
+
+def report_spread(options: argparse.Namespace) -> None:
     random = np.random.default_rng(0)
     print(f"simple_spread, random: {spread(lambda rows: random.integers(5, size=len(rows)))}")
-    for seed in range(options.seeds):
-        policy = trained("ppo", SPREAD, options.out, seed)
-        print(f"simple_spread, ppo, seed {seed}: {spread(lambda rows, by=policy: by.predict(rows)[0])}", flush=True)
+    print(f"simple_spread, the rule: {spread(assigned)}", flush=True)
+    for seed, agent in itertools.product(range(options.seeds), ("mappo", "ppo")):
+        policy = trained(agent, SPREAD, options.out, seed)
+        print(f"simple_spread, {agent}, seed {seed}: {spread(lambda rows, by=policy: by.predict(rows)[0])}", flush=True)
 
 
 if __name__ == "__main__":

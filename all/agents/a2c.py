@@ -8,7 +8,7 @@ from all.core import setting
 from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
-from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
+from all.parts import ActorCriticSettings, CriticOnlySettings, Kit, OwnCriticSettings
 
 
 class A2C(RolloutAgent):
@@ -28,7 +28,7 @@ class A2C(RolloutAgent):
         lam: float = 1.0
 
     capturable = True
-    uses = OwnCriticSettings, ActorCriticSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
 

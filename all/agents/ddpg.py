@@ -6,7 +6,7 @@ from all.agents.configs import ContinuousControlConfig
 from all.approximation import QContinuous, optimize
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
-from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, NoiseSettings, OwnCriticSettings
 from all.policies import DeterministicPolicy
 
 
@@ -22,7 +22,7 @@ class DDPG(ReplayAgent):
         polyak_rate: float = 0.02
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, NoiseSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, NoiseSettings
     q: QContinuous
     policy: DeterministicPolicy
 

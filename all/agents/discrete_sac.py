@@ -6,7 +6,7 @@ from all.approximation import QNetwork, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
-from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftmaxPolicy
 
 
@@ -29,7 +29,7 @@ class DiscreteSAC(ReplayAgent):
         initial_temperature: float = 0.2  # any colder, and the softmax may saturate before the critics know anything
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings
     q: QNetwork
     policy: SoftmaxPolicy
     temperature: Temperature

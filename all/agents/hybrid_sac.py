@@ -7,7 +7,7 @@ from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
-from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftHybridPolicy
 
 
@@ -24,7 +24,7 @@ class HybridSAC(ReplayAgent):
         )
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftHybridPolicy
     temperature: Temperature

@@ -8,7 +8,7 @@ from all.core import setting
 from all.drivers.rollout import RolloutAgent
 from all.functional import clipped_surrogate, normalize, squared_error
 from all.memory import Batch
-from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
+from all.parts import ActorCriticSettings, CriticOnlySettings, Kit, OwnCriticSettings
 
 
 class PPO(RolloutAgent):
@@ -30,7 +30,7 @@ class PPO(RolloutAgent):
         minibatches: int = 2
 
     capturable = True
-    uses = OwnCriticSettings, ActorCriticSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
 

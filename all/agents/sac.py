@@ -7,7 +7,7 @@ from all.approximation import QContinuous, Temperature, optimize
 from all.core import setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
-from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftDeterministicPolicy
 
 
@@ -26,7 +26,7 @@ class SAC(ReplayAgent):
         polyak_rate: float = 0.01
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftDeterministicPolicy
     temperature: Temperature

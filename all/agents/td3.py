@@ -8,7 +8,7 @@ from all.approximation import QContinuous, optimize
 from all.core import setting
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
-from all.parts import ActorSettings, Kit, NoiseSettings, OwnCriticSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, NoiseSettings, OwnCriticSettings
 from all.policies import DeterministicPolicy, GaussianNoise
 
 
@@ -31,7 +31,7 @@ class TD3(ReplayAgent):
         polyak_rate: float = 0.02
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, NoiseSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, NoiseSettings
     q: QContinuous
     policy: DeterministicPolicy
 

@@ -8,7 +8,7 @@ from all.core import InputError, setting
 from all.drivers.replay import ReplayAgent
 from all.memory import Batch
 from all.nn import Returns
-from all.parts import ActorSettings, CriticSettings, Kit, OwnCriticSettings, TemperatureSettings
+from all.parts import ActorSettings, CriticOnlySettings, CriticSettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.policies import SoftDeterministicPolicy
 
 
@@ -26,7 +26,7 @@ class TQC(ReplayAgent):
         n_quantiles: int | None = 15
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings
     q: QContinuous
     policy: SoftDeterministicPolicy
     temperature: Temperature

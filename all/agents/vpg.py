@@ -9,7 +9,7 @@ from all.drivers.rollout import RolloutAgent
 from all.functional import squared_error
 from all.memory import Batch
 from all.memory.rollout import EpisodeRollout
-from all.parts import ActorCriticSettings, Kit, OwnCriticSettings
+from all.parts import ActorCriticSettings, CriticOnlySettings, Kit, OwnCriticSettings
 
 
 class VPG(RolloutAgent):
@@ -24,7 +24,7 @@ class VPG(RolloutAgent):
         lam: float = 1.0
         lr: float = 5e-3
 
-    uses = OwnCriticSettings, ActorCriticSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorCriticSettings
     policy: Approximation
     v: VNetwork
     memory: EpisodeRollout

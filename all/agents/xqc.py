@@ -12,7 +12,7 @@ from all.core.saving import find
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
 from all.nn import Returns
-from all.parts import ActorSettings, Kit, OwnCriticSettings, TemperatureSettings
+from all.parts import ActorSettings, CriticOnlySettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.parts.cores import CoreSettings
 from all.parts.networks import to_unit_norm
 
@@ -43,7 +43,7 @@ class XQC(ReplayAgent):
         replay_start_size: int = 500
 
     capturable = True
-    uses = OwnCriticSettings, ActorSettings, TemperatureSettings
+    uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings
     q: QContinuous
     temperature: Temperature
 

@@ -4,7 +4,7 @@ import itertools
 from typing import Any, NoReturn
 
 # Repeating one of these adds to it. For any other flag, the last one wins.
-_COLLECTED = {"body", "cost", "cost_limit", "extension", "log", "log_info", "wrapper"}
+_COLLECTED = {"body", "cost", "cost_limit", "critic_only", "extension", "log", "log_info", "wrapper"}
 
 
 class Parser(argparse.ArgumentParser):

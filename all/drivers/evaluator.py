@@ -59,7 +59,7 @@ class Evaluator(Agent):
         # Even a best action may draw: some agents choose it among samples.
         with forked_torch_random(int(self.random.integers(2**31)), self._device), torch.no_grad():
             if self.core_states:
-                inputs["hidden"] = self.core_states.before(inputs["observation"])
+                inputs["hidden"] = self.core_states.hidden
                 actions, self.core_states.after = self.core_states.read(self._choose, inputs)
             else:
                 actions = self._choose(StateArray(inputs, rows.shape))

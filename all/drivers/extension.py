@@ -63,8 +63,8 @@ class Extension(SavesItsData):
     def transform(self, batch: Batch) -> Batch:
         """Single steps on their way to an update, before rewards are scaled, and summed into returns or advantages.
 
-        Replace `rewards`, which are in the environment's units. In replay, the observations of `states` and
-        `next_states`, and the latter's `mask`, may change too. Memory and scores keep what the environment gave.
+        Replace `rewards`, which are in the environment's units, or `discount`. In replay, the observations of
+        `states` and `next_states`, and the latter's `mask`, may change too. Memory and scores stay as they are.
         """
         return batch
 

@@ -20,12 +20,12 @@ class InfoFields:
     def __init__(self, wanted: Iterable[Collection[str]], optional: Iterable[Mapping[str, Any]] = ()) -> None:
         defaults = {key: value for each in optional for key, value in each.items()}
         self.unseen: set[str] = set()
-        self._usual: set[str] = set()  # those with no value of their own, which must come before the first update
+        self.required: set[str] = set()  # those with no value of their own, which must come before the first update
         self._others: set[str] = set()  # that came meanwhile
         for keys in wanted:
             if not isinstance(keys, Mapping):
                 keys = dict.fromkeys([keys] if isinstance(keys, str) else keys, 0.0)
-                self._usual |= keys.keys()
+                self.required |= keys.keys()
             defaults |= keys
             self.unseen |= keys.keys()
         if taken := defaults.keys() & {*STANDARD_FIELDS, "action_mask", "past", "hidden"}:
@@ -52,7 +52,7 @@ class InfoFields:
         return fields
 
     def require_seen(self, source: str = "the environment's info") -> None:
-        if missing := self.unseen & self._usual:
+        if missing := self.unseen & self.required:
             key, others = min(missing), ", ".join(sorted(self._others)) or "nothing"
             raise InputError(
                 f"{source} has given no {key!r}, only {others}; if it is rare, declare info_keys = {{{key!r}: 0.0}}"

@@ -189,6 +189,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._change("discount_factor", float(value))
 
     @property
+    def logged_info_keys(self) -> Collection[str]:
+        """What it and its extensions want of a dataset. If that is a mapping, they may be absent."""
+        return self._info.required or self._info.defaults
+
+    @property
     def unseen_info_keys(self) -> set[str]:
         """Those of its own and its extensions' `info_keys` that have yet to come."""
         return self._info.unseen

@@ -180,7 +180,7 @@ class ReplayAgent(Learner):
         scaler = self.reward_scaler
         if not self._is_transformed:
             return window if scaler.is_identity else window.replace(reward=scaler(window.take("reward")))
-        steps, may_change = window.steps(self.discount_factor), ("rewards", "states", "next_states")
+        steps, may_change = window.steps(self.discount_factor), ("rewards", "discount", "states", "next_states")
         return window.with_steps(self.extensions.transformed(steps, scaler.with_room_for, may_change), steps)
 
     def _catch_up(self) -> None:

@@ -178,14 +178,17 @@ class RolloutAgent(Learner):
         if info := {key: column for key, column in next_states.items() if key not in INPUTS}:
             steps["info"] = info
         steps = _flat(steps)
+        discount: float | torch.Tensor = self.discount_factor
         if self._is_transformed:
             next_states |= {"reward": rewards, "done": done[1:], "mask": mask[1:]}
             batch = Batch({**steps, "next_states": _flat(next_states)})
-            batch = self.extensions.transformed(batch, self.reward_scaler.with_room_for, ["rewards"])
+            batch = self.extensions.transformed(batch, self.reward_scaler.with_room_for, ["rewards", "discount"])
             rewards = batch.rewards.detach().to(rewards).view_as(rewards)
+            if batch.discount is not steps["discount"]:
+                steps["discount"], discount = batch.discount, batch.discount.view_as(rewards)
         else:
             rewards = self.reward_scaler(rewards)
-        advantages = gae(rewards, rows["values"], done, mask, self.discount_factor, self.config.lam)
+        advantages = gae(rewards, rows["values"], done, mask, discount, self.config.lam)
         return steps | _flat(
             {"rewards": rewards, "advantages": advantages, "returns": advantages + rows["values"][:-1]}
         )

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from all.core import Settings, setting
 
+STATE = "state"  # the key under which --central-critic gives the whole game's
+
 
 @dataclass(frozen=True)
 class EnvironmentSettings(Settings):
@@ -52,6 +54,7 @@ class GameSettings(EnvironmentSettings):
         at_most=65_536,
     )
     share_policy: bool = setting(False, "train one policy for all players, by self-play")
+    central_critic: bool = setting(False, "add the whole game's state to each observation, as mappo's critic needs")
     opponents: Literal["self", "random"] = setting("self", "who controls the other players in training")
     eval_opponents: Literal["auto", "self", "random"] = setting(
         "auto", "who controls the other players in evaluation; auto is random in turn-based games and Atari"

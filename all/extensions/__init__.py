@@ -2,9 +2,10 @@
 
 from all.drivers.extension import Extension
 from all.extensions.curiosity import Curiosity
+from all.extensions.durations import Durations
 from all.extensions.hindsight import Hindsight
 from all.extensions.horizon import Horizon
 from all.extensions.limits import Limits
 from all.extensions.teacher import Teacher
 
-__all__ = ["Curiosity", "Extension", "Hindsight", "Horizon", "Limits", "Teacher"]
+__all__ = ["Curiosity", "Durations", "Extension", "Hindsight", "Horizon", "Limits", "Teacher"]

@@ -1,7 +1,7 @@
 """Returns over trajectories. Time is the first axis.
 
 A trajectory has T + 1 states, and so T transitions. `rewards[t]` follows the action taken in state t, while `values`,
-`done` and `mask` describe states and are one longer.
+`done` and `mask` describe states and are one longer. A `discount_factor` is one number, or one for each transition.
 """
 
 import torch
@@ -19,7 +19,9 @@ def transition_flags(done: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor
     return running[:-1], mask[1:], mask[1:] * running[1:]
 
 
-def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_factor: float, lam: float) -> Tensor:
+def gae(
+    rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_factor: float | Tensor, lam: float
+) -> Tensor:
     """Generalized advantage estimates (arXiv 1506.02438): A_t = δ_t + γλ·A_{t+1}, δ_t = r_t + γ·V_{t+1} − V_t.
 
     Truncation bootstraps from the final observation but cuts the recursion. Pairs of weight 0 get advantage 0.
@@ -36,7 +38,7 @@ def gae(rewards: Tensor, values: Tensor, done: Tensor, mask: Tensor, discount_fa
 
 
 def n_step_returns(
-    rewards: Tensor, done: Tensor, mask: Tensor, discount_factor: float, n_steps: int | None = None
+    rewards: Tensor, done: Tensor, mask: Tensor, discount_factor: float | Tensor, n_steps: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Σ γ^k·r from each state, up to `n_steps`, the end of the episode or the last state, whichever comes first.
 
@@ -45,12 +47,14 @@ def n_step_returns(
     """
     require_same_shape(rewards=rewards, done=done[1:], mask=mask[1:])
     _, bootstraps, runs_on = transition_flags(done, mask)
-    returns, discounts = rewards.clone(), discount_factor * bootstraps
+    factors = discount_factor * torch.ones_like(rewards)
+    returns, discounts, reach = rewards.clone(), factors * bootstraps, factors
     lengths, growing = torch.ones_like(rewards, dtype=torch.int64), runs_on > 0
     for k in range(1, min(n_steps or len(rewards), len(rewards))):
-        extended = growing[:-k]
-        returns[:-k] += extended * discount_factor**k * rewards[k:]
-        discounts[:-k] = torch.where(extended, discount_factor ** (k + 1) * bootstraps[k:], discounts[:-k])
+        extended, before = growing[:-k], reach[: len(rewards) - k]
+        reach = before * factors[k:]
+        returns[:-k] += extended * before * rewards[k:]
+        discounts[:-k] = torch.where(extended, reach * bootstraps[k:], discounts[:-k])
         lengths[:-k] += extended
         growing[:-k] &= runs_on[k:] > 0
     return returns, discounts, lengths

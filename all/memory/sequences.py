@@ -91,9 +91,8 @@ class SequenceReplayBuffer(PrioritizedReplayBuffer):
 
         starts, observations = torch.from_numpy(~window.follows), tree_map(torch.from_numpy, window.take("observation"))
         ends, masks = starts[live].roll(-1, 0), column("mask")
-        returns, discounts, lengths = n_step_returns(
-            column("reward")[1:], ends, masks, self.discount_factor, self.n_steps
-        )
+        factors = column("discount")[1:] if "discount" in window else self.discount_factor
+        returns, discounts, lengths = n_step_returns(column("reward")[1:], ends, masks, factors, self.n_steps)
         later = torch.arange(learned * len(window)) + len(window) * lengths[:learned].flatten()
 
         every, past = {"observation": observations, "starts": starts}, {"hidden": window.hidden}

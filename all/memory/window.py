@@ -53,7 +53,7 @@ class Window:
         return len(self.weights)
 
     def __contains__(self, name: str) -> bool:
-        return any(name in part.rows.columns for part in self.starts)
+        return name in self._replaced or any(name in part.rows.columns for part in self.starts)
 
     def __getitem__(self, name: str) -> Tree:
         return tree_map(_batch_first, self.take(name) if name in self else self.take("info")[name])
@@ -83,7 +83,7 @@ class Window:
         return Batch(tree_map(lambda leaf: _batch_first(leaf).flatten(0, 1), fields), window=self)
 
     def with_steps(self, steps: Batch, before: Batch) -> "Window":
-        """With the rewards, observations and masks of `steps`, which was made from the `steps()` given as `before`."""
+        """With the rewards, discounts, observations and masks of `steps`, which was made from its own, `before`."""
 
         def rows(first: np.ndarray, later: Tensor) -> np.ndarray:
             in_time = later.numpy(force=True).reshape(len(self), -1, *later.shape[1:]).swapaxes(0, 1)
@@ -91,6 +91,8 @@ class Window:
 
         states, next_states = steps.fields["states"], steps.fields["next_states"]
         columns = {"reward": rows(self.take("reward")[0], steps.rewards)}
+        if steps.discount is not before.discount:
+            columns["discount"] = rows(np.ones(len(self), np.float32), steps.discount)
         if states is not before.fields["states"] or next_states is not before.fields["next_states"]:
             firsts = tree_map(lambda leaf: leaf[:: self.length - 1].numpy(force=True), states["observation"])
             columns["observation"] = tree_map(rows, firsts, next_states["observation"])
@@ -148,14 +150,19 @@ def n_step(window: Window, discount_factor: float) -> Batch:
     times, ends = np.stack([np.zeros_like(lengths), lengths]), (lengths, np.arange(len(window)))
     both = window.states(times)  # together, since a stack shares frames with its successor
     flags = {"reward": rewards[ends], "done": window.take("done")[ends], "mask": masks[ends]}
-    discounts = np.float32(discount_factor) ** np.arange(n + 1, dtype=np.float32)
+    if "discount" in window:  # each step's own
+        discounts = window.take("discount").cumprod(0)
+    else:
+        discounts = np.broadcast_to(
+            np.float32(discount_factor) ** np.arange(n + 1, dtype=np.float32)[:, None], masks.shape
+        )
     fields = {
         **_at(window.take("choice", times[:1] + 1), 0),
         "states": _at(both, 0),
         "next_states": _at(both, 1) | flags,
         "weights": window.weights,
-        "rewards": np.vecdot(rewards[1:].T.copy(), counts.T.copy() * discounts[:-1]),
-        "discount": discounts[lengths] * flags["mask"],
+        "rewards": np.vecdot(rewards[1:].T.copy(), (counts * discounts[:-1]).T.copy()),
+        "discount": discounts[ends] * flags["mask"],
     }
     if "info" in window:
         fields["info"] = _at(window.take("info", times[:1] + 1), 0)

@@ -12,12 +12,14 @@ from all.parts.critics import (
 from all.parts.exploration import ExplorationSettings, FixedExplorationSettings, NoiseSettings
 from all.parts.kit import Kit
 from all.parts.memories import ReplaySettings, RolloutSettings
+from all.parts.networks import CriticOnlySettings
 from all.parts.offline import ConstraintSettings, VAESettings
 
 __all__ = [
     "ActorCriticSettings",
     "ActorSettings",
     "ConstraintSettings",
+    "CriticOnlySettings",
     "CriticSettings",
     "DeepQSettings",
     "DuelingSettings",

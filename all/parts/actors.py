@@ -69,8 +69,8 @@ class ActorCriticSettings(Settings):
 
     def check(self, kit: Networks) -> None:
         own = {name for group in kit.settings for name, value in group.values().items() if value}
-        if self.share_encoder and own & {"critic_hidden", "critic_encoder"}:
-            raise InputError("--critic-hidden and --critic-encoder need --share-encoder false")
+        if self.share_encoder and own & {"critic_hidden", "critic_encoder", "critic_only"}:
+            raise InputError("--critic-hidden, --critic-encoder and --critic-only need --share-encoder false")
 
 
 def deterministic_policy(kit: Networks, space: Any = None) -> DeterministicPolicy:

@@ -96,8 +96,9 @@ class ActorSettings(Settings):
 
 
 def for_critic(kit: Networks) -> Networks:
-    """The kit in which `--critic-lr` and the like stand for `--lr` and the like."""
+    """The kit in which `--critic-lr` and the like stand for `--lr` and the like. It sees all observations."""
     own = kit.settings[OwnCriticSettings].values()
+    kit = kit.using(critic_only=())
     return kit.using(**{name.removeprefix("critic_"): value for name, value in own.items() if value is not None})
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, Dict, MultiBinary
 from torch import nn
 
 from all.approximation.modes import Inference
@@ -25,7 +25,7 @@ from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS, pad_to_edges
 from all.optim import LinearScheduler
-from all.parts.cores import CoreSettings
+from all.parts.cores import HISTORY_CORES, CoreSettings
 from all.parts.optimizers import OptimizerSettings
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 
@@ -59,14 +59,41 @@ class NetworkSettings(Settings):
     )
 
 
+@dataclass(frozen=True)
+class CriticOnlySettings(Settings):
+    """Critics"""
+
+    critic_only: tuple[str, ...] = setting((), "keys of a Dict observation that only the critic sees, never the policy")
+
+    def check(self, kit: "Networks") -> None:
+        if not self.critic_only:
+            return
+        if not isinstance(space := kit.observation_space, Dict):
+            raise InputError(f"--critic-only names keys of a Dict observation, and this one is {space}")
+        if kit.settings[CoreSettings].core in HISTORY_CORES:
+            raise InputError("--critic-only cannot go with --core history or tokens; lstm, gru and gtrxl can")
+        for key in self.critic_only:
+            if key not in space.spaces:
+                raise InputError(f"--critic-only {key} is none of the observation's keys: {', '.join(map(str, space))}")
+        if not space.keys() - set(self.critic_only):
+            raise InputError("--critic-only leaves the policy nothing to observe")
+
+    def visible(self, space: Space) -> Space:
+        """What a policy sees of `space`."""
+        if not (self.critic_only and isinstance(space, Dict)):
+            return space
+        return Dict([(key, part) for key, part in space.items() if key not in self.critic_only])
+
+
 class Networks:
     """What every part of a kit is built from. An agent's networks share a scaler for each leaf of the observation."""
 
     def __init__(self, task: Task, settings: PartSettings, config: Any) -> None:
         self.task, self.settings, self.config = task, settings, config
         self.observation_space, self.action_space, self.device = task.observation_space, task.action_space, task.device
-        self._leaves = dict(tree_paths(space_tree(task.observation_space)))
-        self._scalers = {path: self._scaler(path, leaf) for path, leaf in self._leaves.items()}
+        self._scalers = {
+            path: self._scaler(path, leaf) for path, leaf in tree_paths(space_tree(task.observation_space))
+        }
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
@@ -98,11 +125,12 @@ class Networks:
     def encoder(self) -> tuple[nn.Module, int]:
         """A new module from raw observations to features, with scalers and any `--core`; and how many it gives."""
         own, core, task = self._own, self.settings[CoreSettings], self.task
+        space = self.settings[CriticOnlySettings].visible(task.observation_space)
         encoder: nn.Module
         if own.model:
-            encoder = _UsersEncoder(own.model, task.observation_space)
+            encoder = _UsersEncoder(own.model, space)
         else:
-            encoder = Encoder({path: self._leaf_encoder(path, leaf) for path, leaf in self._leaves.items()})
+            encoder = Encoder({path: self._leaf_encoder(path, leaf) for path, leaf in tree_paths(space_tree(space))})
         features = self._feature_count(encoder)
         if core.core == "none":
             return encoder, features

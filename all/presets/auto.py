@@ -39,7 +39,7 @@ class Pick(NamedTuple):
 def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environment: bool) -> Pick:
     run, kind = RunSettings.pick({"steps": USUAL_STEPS, **settings}), action_kind(spaces[1])
     if run.dataset is not None:
-        return _for_a_log(spaces[1], has_environment)
+        return _for_a_log(spaces[1], not (has_environment or settings.get("duration")))
     budget, is_continuous = {"steps": run.steps}, kind in ("continuous", "hybrid")
     if CoreSettings.pick(settings).core != "none":
         return Pick("ppo", "it trains a recurrent network fastest", budget)
@@ -65,9 +65,9 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
     return Pick("ppo", f"{run.steps:,} steps are enough for the fastest and steadiest agent", budget)
 
 
-def _for_a_log(action_space: Space, has_environment: bool) -> Pick:
-    """With an environment to evaluate in, nothing need be held out."""
-    numbers: dict[str, Any] = {} if has_environment else {"holdout": HOLDOUT}
+def _for_a_log(action_space: Space, holds_out: bool) -> Pick:
+    """With an environment to evaluate in, nothing need be held out. Estimates need steps of one length."""
+    numbers: dict[str, Any] = {"holdout": HOLDOUT} if holds_out else {}
     kind = action_kind(action_space)
     if kind == "continuous":
         return Pick("iql", "the actions are continuous", numbers)

@@ -64,6 +64,8 @@ def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if replays and values.get("cost"):
         implied["n_steps"] = 1
+    if values.get("critic_only") and not replays:
+        implied["share_encoder"] = False
     if values.get("dataset") is not None:
         implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
     if RunSettings.pick(values).eval_every == 0:

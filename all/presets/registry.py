@@ -13,6 +13,8 @@ from all.core import InputError, Settings
 from all.core.errors import choose
 from all.core.spaces import leaf_spaces
 from all.drivers.learner import Learner
+from all.environments.settings import STATE
+from all.extensions import Durations
 from all.extensions.selection import ONLINE_SETTINGS, ExtensionSettings
 from all.parts import CriticSettings, ReplaySettings, RolloutSettings
 from all.parts.cores import CoreSettings
@@ -46,7 +48,11 @@ class Recipe:
         own = (CriticSettings, ReplaySettings) if "replay" in self.sections else (RolloutSettings,)
         forms = [each[key] for each in (self.parents, self.forms) for key in each if kind in (None, key)]
         groups = [NetworkSettings, CoreSettings, OptimizerSettings, *(group for form in forms for group in form.uses)]
-        return list(dict.fromkeys([*groups, *own, ExtensionSettings, *([] if self.offline else ONLINE_SETTINGS)]))
+        return list(
+            dict.fromkeys(
+                [*groups, *own, ExtensionSettings, Durations.Config, *([] if self.offline else ONLINE_SETTINGS)]
+            )
+        )
 
     def form_for(self, space: Space, name: str) -> type[Learner]:
         kind = action_kind(space)
@@ -112,6 +118,7 @@ _FEW_QUANTILES = {"n_quantiles": 8, "hidden": (64, 64), "minibatch_size": 64}
 _RAINBOW = {"q_head": "categorical", "noisy": True, "dueling": True, "prioritized": True}
 _RAINBOW |= {"noisy_sigma": 0.2, "final_exploration": 0.0}  # ε still starts at 1: the noise alone explores too little
 _VQN = {"n_steps": 1, "epochs": 1, "minibatches": 1, "hidden": (64, 64)}
+_MAPPO = {"central_critic": True, "critic_only": (STATE,)}  # arXiv 2103.01955
 _SOFT, _BOTH = (agents.SAC, agents.DiscreteSAC, agents.HybridSAC), "continuous discrete"
 
 RECIPES: dict[str, Recipe] = {
@@ -122,6 +129,9 @@ RECIPES: dict[str, Recipe] = {
     "dqn": _recipe("deep Q-learning", agents.DQN, "discrete", "replay dqn"),
     **_deep_q("fqf", "learned quantile fractions", q_head="fqf", **_FEW_QUANTILES),
     **_deep_q("iqn", "implicit quantiles", q_head="iqn", **_FEW_QUANTILES),
+    "mappo": _recipe(
+        "PPO with a central critic, for parallel games", agents.PPO, "any", "actor-critic ppo mappo", **_MAPPO
+    ),
     "ppo": _recipe("proximal policy optimization", agents.PPO, "any", "actor-critic ppo"),
     "pqn": _recipe("parallel Q(λ) with layer norm, and no replay", agents.PQN, "discrete", "online-q pqn"),
     **_deep_q("qrdqn", "quantile regression", q_head="qr"),

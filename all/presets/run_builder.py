@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 from all.agents import ReplayAgent
 from all.core import InputError, State
@@ -23,6 +23,7 @@ from all.environments.games.seats import Seats
 from all.environments.games.tables import Player
 from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
+from all.parts import CriticOnlySettings
 from all.parts.task import example_observation, has_goals
 from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
@@ -112,7 +113,9 @@ class RunBuilder:
         given = {name: value for name, value in self.settings.items() if name in known or name not in self.optional}
         require_known(given, groups, self.title)
 
-        asked = {"auto": choice.numbers, "earlier run": self.defaults, "given": given}
+        found = {name: value for name, value in found.items() if name not in agent_type.Config.types()}
+        given = {name: value for name, value in given.items() if value is not None or name not in found}
+        asked = {"environment": found, "auto": choice.numbers, "earlier run": self.defaults, "given": given}
         settled = settle(recipe, family, problem, known, asked)
         self._fit_to_environment(settled, found)
         settings = picked(groups, settled.values)
@@ -133,7 +136,11 @@ class RunBuilder:
 
     def _probe(self, source: Source) -> tuple[Problem, dict[str, Any], list[Player] | None]:
         """From one copy: the problem, the settings that it calls for, and a game's players."""
-        given, can_relabel = self.settings, False
+        given, can_relabel = {**self.recipe.numbers, **self.settings}, False
+        if given.get("central_critic") and not source.game:
+            raise InputError(
+                f"{self.title} is for PettingZoo's parallel games, and {source.name} is none; ppo takes it"
+            )
         found: dict[str, Any] = {}
         with forked_random(0), _one_copy(source, given) as one:
             if isinstance(one, Copies):
@@ -145,14 +152,21 @@ class RunBuilder:
                         _log.warning("%s, so its episodes disturb each other. Leave out --n-envs.", SHARED_MEMORY)
                     elif "n_envs" not in given:
                         found["n_envs"] = 1
+                if one.first.has_wrapper_attr("duration_key"):
+                    found["duration"] = one.first.get_wrapper_attr("duration_key")
             # What has been learned or logged has fixed the observations' meaning.
             is_settled = given.get("dataset") is not None or given.get("init") or source.game
             is_settled = (
                 is_settled or EnvironmentSettings.pick({**self.defaults, **given}).observation_offset is not None
             )
+            # Isaac Lab's convention: the group `critic` cannot be measured on the real robot.
+            if isinstance(one.state_space, Dict) and {"policy", "critic"} <= one.state_space.keys():
+                found["critic_only"] = ("critic",)
             if not is_settled and (offsets := find_offsets(one, not source.is_ready_made)):
                 found["observation_offset"] = offsets
             players = one.players if isinstance(one, Seats) else None
+            if players and given.get("central_critic"):
+                found["share_policy"] = all(player[1:] == players[0][1:] for player in players)
             return Problem(one.state_space, one.action_space, source, can_relabel), found, players
 
     def _observation_spaces(
@@ -171,7 +185,8 @@ class RunBuilder:
         return space, space
 
     def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
-        settled.add("environment", found | (_for_copies(found["n_envs"], settled) if "n_envs" in found else {}))
+        if "n_envs" in found:
+            settled.add("environment", _for_copies(found["n_envs"], settled))
         settled.add("implied", _measured(settled.values))
         fixed = self._fixed_by_environment(self.source, settled) if self.source else {"eval_episodes": 0}
         if self.own_loop:
@@ -248,6 +263,8 @@ def _notes(choice: Pick, problem: Problem, recipe: Recipe, settled: Settled, fou
     if has_goals(problem.observation_space) and "hindsight" not in values and not recipe.offline:
         obstacle = problem.obstacle_to_hindsight(values) if "replay" in recipe.sections else "it needs a replay buffer"
         yield f"The observations have goals, but hindsight is off: {obstacle or 'the preset leaves it so'}."
+    if settled.sources.get("critic_only") == "environment" and CriticOnlySettings not in recipe.uses():
+        yield "This agent's policy sees the observation's critic group too; those of ppo and sac do not."
     if settled.sources.get("observation_offset") == "environment":
         offsets = ", ".join(f"{value:.10g} from {name}" for name, value in values["observation_offset"].items())
         yield f"Networks and bodies get observations less an offset, which float32 needs: {offsets}."

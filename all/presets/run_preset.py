@@ -20,10 +20,10 @@ from all.environments import VectorEnvironment
 from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
 from all.extensions import Limits
 from all.extensions.horizon import USUAL_DISCOUNT, discount_for
-from all.extensions.selection import ONLINE_SETTINGS, ExtensionSettings, extensions_for, own_extensions
+from all.extensions.selection import BUILT_IN_SETTINGS, ExtensionSettings, extensions_for, own_extensions
 from all.parts import Kit
 from all.parts.cores import CoreSettings
-from all.parts.networks import NetworkSettings
+from all.parts.networks import CriticOnlySettings, NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
 from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
@@ -67,7 +67,7 @@ class RunPreset:
     def hyperparameters(self) -> dict[str, Any]:
         groups = (self.run, self.environment, self.bodies, *self.parts)
         values = {name: value for group in groups for name, value in group.values().items()}
-        ours = values.keys() - {name for group in ONLINE_SETTINGS for name in group.types()}
+        ours = values.keys() - {name for group in BUILT_IN_SETTINGS for name in group.types()}
         return values | {name: value for name, value in self.config.values().items() if name not in ours}
 
     @property
@@ -80,6 +80,11 @@ class RunPreset:
         if self.config.discount_factor is not None:
             return self.config.discount_factor
         return discount_for(self.time_limit) if self.time_limit else USUAL_DISCOUNT
+
+    @property
+    def policy_space(self) -> Space:
+        """What the policy needs of the observation."""
+        return self.parts[CriticOnlySettings].visible(self.observation_space)
 
     @property
     def offsets(self) -> Offsets:
@@ -196,9 +201,9 @@ def picked(groups: list[type[Settings]], values: Mapping[str, Any]) -> list[Any]
     # A user's agent may have its own `curiosity` or `cost_limit`, which then turns on nothing of ours.
     ours = {name: value for name, value in values.items() if name not in config.types()}
     run, environment, bodies, *parts = settings = [
-        each.pick(ours if each in ONLINE_SETTINGS else values) for each in others
+        each.pick(ours if each in BUILT_IN_SETTINGS else values) for each in others
     ]
-    shared = {name: x for each in settings if type(each) not in ONLINE_SETTINGS for name, x in each.values().items()}
+    shared = {name: x for each in settings if type(each) not in BUILT_IN_SETTINGS for name, x in each.values().items()}
     return [run, environment, bodies, PartSettings(parts), config.pick({**values, **shared})]
 
 

@@ -129,7 +129,7 @@ def _require_same_actions(exported: Any, policy: StandalonePolicy, preset: RunPr
 
 
 def _observations(preset: RunPreset, policy: StandalonePolicy, rows: int) -> list[Tree]:
-    space = batch_space(copy.deepcopy(preset.observation_space), rows)
+    space = batch_space(copy.deepcopy(preset.policy_space), rows)
     space.seed(0)
 
     def draw() -> Tree:
@@ -177,7 +177,7 @@ def _as_onnx(
     if policy.takes_state:
         others.append("state")
         outputs.append("next_state")
-    observations = space_tree(preset.observation_space)
+    observations = space_tree(preset.policy_space)
     inputs = _names("observation", observations)
     if isinstance(observations, dict):
         keys = [name.removeprefix("observation.") for name in inputs]

@@ -1,11 +1,13 @@
 """A trained policy, for use in another program."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from all.core import InputError
 from all.core.random import forked_random
@@ -39,8 +41,10 @@ class TrainedAgent:
         self._preset, self._evaluator = preset, learner.for_evaluation()
         self._learner, self.sampled = learner, learner.acts_by_sampling
         self._evaluator.exploration, self._info_keys = 0.0, learner.info_keys
-        self._reader = StateReader(self.observation_space, self.action_space)
-        self._reader.subtract(preset.offsets)
+        self._readers = [StateReader(each, self.action_space) for each in (self.observation_space, preset.policy_space)]
+        for reader in self._readers:
+            reader.subtract(preset.offsets)
+        self._reading: Any = None
         self._writer = ActionWriter(self.action_space)
         self._fast_path = FastPath(preset, learner, self._writer)
 
@@ -83,13 +87,24 @@ class TrainedAgent:
         """The probability of each discrete action when the policy samples."""
         return self._read(probabilities, observation, state, action_mask, info)
 
+    def _reader_for(self, observation: Any) -> tuple[StateReader, Any]:
+        """Only `values` needs what only the critic sees. A policy that sees one key also takes that part alone."""
+        space = self._preset.policy_space
+        if space is self.observation_space or self._reading is values:
+            return self._readers[0], observation
+        assert isinstance(space, Dict)
+        if isinstance(observation, Mapping):
+            return self._readers[1], {key: part for key, part in observation.items() if key in space.spaces}
+        return self._readers[1], dict.fromkeys(space, observation) if len(space) == 1 else observation
+
     def _read(self, reading: Any, observation: Any, state: Any, action_mask: Any, info: Any) -> np.ndarray:
         found: list[Any] = []
+        self._reading = reading
         self._evaluator.observer = lambda states: found.append(reading(self._learner, states).cpu().numpy())
         try:
             self._act(observation, state, action_mask, False, 0.0, info)
         finally:
-            self._evaluator.observer = None
+            self._evaluator.observer = self._reading = None
         if not found:
             raise InputError("a body answered this observation without asking the agent")
         return found[0] if self._was_batch else found[0][0]
@@ -97,10 +112,11 @@ class TrainedAgent:
     def _act(
         self, observation: Any, state: Any, action_mask: Any, done: Any, reward: Any, info: Any
     ) -> tuple[Any, Any]:
-        self._reader.is_masked, self._evaluator.fills_info = None, info is not None
         schema = self.schema if self.schema and self.schema.uses_log_names(observation) else None
         observation = schema.observation(observation) if schema else observation
-        states, is_batch = self._reader.from_caller(observation, reward, done, False, info or {}, action_mask)
+        reader, observation = self._reader_for(observation)
+        reader.is_masked, self._evaluator.fills_info = None, info is not None
+        states, is_batch = reader.from_caller(observation, reward, done, False, info or {}, action_mask)
         n, self._was_batch = len(states), is_batch
         if self._is_masked and "action_mask" not in states:
             raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")

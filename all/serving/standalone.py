@@ -39,14 +39,16 @@ class StandalonePolicy(nn.Module):
             raise InputError("each of its players has a policy of its own; --share-policy trains one")
         if getattr(preset.environment, "raw_frames", False):
             raise InputError("its --raw-frames bodies press buttons and skip frames; train with the preset atari")
+        if "values" in outputs and preset.policy_space is not preset.observation_space:
+            raise InputError("its values need what only the critic sees")
         self._learner, self._frames = learner, preset.bodies.frame_stack
-        self._observations, self._actions = space_tree(preset.observation_space), space_tree(preset.action_space)
+        self._observations, self._actions = space_tree(preset.policy_space), space_tree(preset.action_space)
         self.bodies = [TracedBody(import_object(body)(SimpleNamespace())) for body in reversed(preset.bodies.body)]
         self.choices = sum(all_choices(preset.action_space))
         is_observed = isinstance(self._observations, dict) and "action_mask" in self._observations
         self.observes_mask = bool(self.choices) and is_observed
         self.takes_mask = bool(self.choices) and masked and not is_observed
-        self._example = example_observation(preset.observation_space)
+        self._example = example_observation(preset.policy_space)
         self._offsets = {path: values.tolist() for path, values in preset.offsets.by_path.items()}
         self.input_dtypes = tree_like(
             self._observations,

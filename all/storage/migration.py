@@ -25,6 +25,7 @@ _UNRECORDED: dict[str, Any] = {
     "advantage_rollouts": 0,
     "bounded_gap": False,
     "conv_padding": False,
+    "critic_only": (),
     "deliver": "last",
     "final_deviation": None,
     "held_noise": 0.0,

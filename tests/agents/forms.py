@@ -20,6 +20,8 @@ def is_offline(name):
 def forms(kinds=("discrete", "continuous"), distinct=False):
     """Each agent with each of these kinds of action. With `distinct`, an agent class comes only once for each name."""
     for name, recipe in RECIPES.items():
+        if name == "mappo":  # it is ppo, and needs a game
+            continue
         classes = {kind: recipe.forms[kind] for kind in kinds if kind in recipe.forms}
         for kind, agent in classes.items():
             if not distinct or kind == next(first for first in classes if classes[first] is agent):

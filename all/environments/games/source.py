@@ -108,6 +108,12 @@ def _make(create: Any, name: str, settings: GameSettings) -> Any:
             game = _require_game(create(**options), name)
         for wrapper in settings.wrapper:
             game = _require_game(import_object(wrapper)(game), f"the wrapper {wrapper}")
+        if settings.central_critic:
+            from all.environments.games.central import WithState
+
+            if is_turn_based(game):
+                raise InputError(f"a central critic is for players who move together, and in {name} they take turns")
+            game = WithState(game)
     except InputError:
         raise
     except Exception as error:

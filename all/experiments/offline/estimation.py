@@ -32,6 +32,7 @@ from all.experiments.offline.support import Support
 from all.experiments.offline.training_data import unbounded
 from all.experiments.offline.verdict import Estimate
 from all.experiments.progress import Progress
+from all.extensions import Durations
 from all.nn.layers import ActionRange
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
@@ -110,6 +111,10 @@ class Estimator:
         bodies, space = replace(preset.bodies, clip_rewards=False, episodic_lives=False), logged_space(preset)
         self._preset = replace(preset, observation_space=space, environment=EnvironmentSettings(), bodies=bodies)
         self._dataset, self._seed = dataset, seed
+        if preset.parts[Durations.Config].duration:
+            raise InputError(
+                "an estimate discounts by the step, so it cannot judge a policy that learned with --duration"
+            )
         self._discount = preset.discount_factor if wanted.discount_factor is None else wanted.discount_factor
         self._horizon = 1 / (1 - self._discount) if self._discount < 1 else float(dataset.lengths.max())
         self._steps = round(HORIZONS * self._horizon)

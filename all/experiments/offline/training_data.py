@@ -21,7 +21,9 @@ def read_for_spaces(builder: RunBuilder) -> Dataset:
     amounts = "discrete" not in forms
     if schema and isinstance(schema.action_space, Box):
         schema, amounts = unbounded(schema), True
-    keys = next(iter(forms.values())).info_keys
+    keys, duration = next(iter(forms.values())).info_keys, builder.settings.get("duration")
+    if duration:
+        keys = [*([keys] if isinstance(keys, str) else keys), duration]
     return read_dataset(run.dataset, run.columns, None, limit, schema=schema, info_keys=keys, amounts=amounts)
 
 

@@ -128,7 +128,7 @@ class Trainer:
             )
         limit = preset.environment.max_episode_steps or (source.time_limit if source else None)
         spaces = preset.observation_space, preset.action_space
-        dataset = training_data(preset.run, spaces, limit, self.learner.info_keys, dataset)
+        dataset = training_data(preset.run, spaces, limit, self.learner.logged_info_keys, dataset)
         fill(self.learner, preset, holdout.split(dataset) if holdout else dataset)
         self.seen.append(remember(dataset, holdout.used if holdout else None))
         self.found["masked"] = "action_mask" in dataset.extras
