@@ -58,15 +58,15 @@ class _OwnRandomness(gymnasium.Wrapper):
 
 def with_own_randomness(env: gymnasium.Env, habits: Habits) -> gymnasium.Env:
     if "numpy" in habits.global_generators:
-        env = _OwnRandomness(env, np.random.seed, _swap_numpy, np.random.MT19937(0))
+        env = _OwnRandomness(env, np.random.seed, swap_numpy, np.random.MT19937(0))
     if "torch" in habits.global_generators:
         env = _OwnRandomness(env, torch.default_generator.manual_seed, _swap_torch, torch.Generator().get_state())
     if "python" in habits.global_generators:
-        env = _OwnRandomness(env, random.seed, _swap_python, random.Random(0).getstate())
+        env = _OwnRandomness(env, random.seed, swap_python, random.Random(0).getstate())
     return env
 
 
-def _swap_numpy(new: np.random.BitGenerator) -> np.random.BitGenerator:
+def swap_numpy(new: np.random.BitGenerator) -> np.random.BitGenerator:
     old = np.random.get_bit_generator()  # type: ignore[attr-defined]
     np.random.set_bit_generator(new)  # type: ignore[attr-defined]
     return old
@@ -78,7 +78,7 @@ def _swap_torch(new: torch.Tensor) -> torch.Tensor:
     return old
 
 
-def _swap_python(new: tuple[Any, ...]) -> tuple[Any, ...]:
+def swap_python(new: tuple[Any, ...]) -> tuple[Any, ...]:
     old = random.getstate()
     random.setstate(new)
     return old

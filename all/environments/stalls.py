@@ -6,6 +6,8 @@ from time import monotonic
 from types import FrameType
 from typing import Any, TypeVar
 
+from greenlet import getcurrent
+
 T = TypeVar("T")
 
 # Neither is used for anything else, and the first does nothing to a process that has no handler for it.
@@ -30,7 +32,12 @@ def timed(function: Callable[..., T], *arguments: object) -> T:
 
 
 def is_inside_a_call(frame: FrameType | None) -> bool:
-    while frame := frame and frame.f_back:
-        if frame.f_code is timed.__code__:
+    stack = getcurrent()
+    while frame:
+        frame = frame.f_back
+        while frame is None and stack.parent is not None:  # a model on a greenlet was called from that one's parent
+            stack = stack.parent
+            frame = stack.gr_frame
+        if frame and frame.f_code is timed.__code__:
             return True
     return False

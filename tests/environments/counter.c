@@ -1,0 +1,35 @@
+/* An FMI 3 co-simulation model whose state is all global, as generated code's often is. Each step adds
+   push * gain * gear * time to total. A push of 13 crashes it, -13 fails, and it ends itself at a total of 100. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+enum { PUSH, GAIN, TOTAL, PAIR };
+static double reals[5] = {0, 1, 0, 0, 0};
+static int gear = 1;
+
+void *fmi3InstantiateCoSimulation(void) { return reals; }
+
+int fmi3GetFloat64(void *self, const unsigned *references, size_t count, double *values, size_t size) {
+    for (size_t i = 0; i < size; i++) values[i] = reals[*references + i];
+    return size == (*references == PAIR ? 2 : 1) ? 0 : 3;
+}
+
+int fmi3SetFloat64(void *self, const unsigned *references, size_t count, const double *values) {
+    reals[*references] = *values;
+    return 0;
+}
+
+int fmi3SetInt32(void *self, const unsigned *references, size_t count, const int *values) {
+    gear = *values;
+    return 0;
+}
+
+int fmi3DoStep(void *self, double time, double step, bool unused, bool *event, bool *end, bool *early, double *last) {
+    if (reals[PUSH] == 13) abort();
+    reals[TOTAL] += reals[PUSH] * reals[GAIN] * gear * step;
+    reals[PAIR] = time;
+    reals[PAIR + 1] = step;
+    *end = reals[TOTAL] >= 100;
+    return reals[PUSH] == -13 ? 3 : 0;
+}
