@@ -15,10 +15,13 @@ from all.core import InputError, StateArray
 from all.core.random import forked_random
 from all.core.state import Device
 from all.core.tree import Tree, tree_leaves, tree_map
+from all.environments.autoreset import find_mode, named_mode
 from all.environments.conversion import StateReader, legal_action
 from all.environments.copies import Copies
+from all.environments.envpool import with_conventional_pool
 from all.environments.habits import Habits
 from all.environments.learning_wrappers import require_fixed_wrappers
+from all.environments.maniskill import follows_maniskill, with_success_as_truncation
 from all.environments.names import BATCH_ATTRIBUTES, batched_attribute
 from all.environments.text import readable
 from all.environments.vector import Seeds, VectorEnvironment
@@ -33,7 +36,7 @@ def GymVectorEnvironment(
     if type(env) is SyncVectorEnv:
         # Its own loop adds nothing, and in SAME_STEP mode lets a reset overwrite the final observation.
         return Copies(name, [partial(_itself, one) for one in env.envs], borrowed=True, device=device, **options)
-    return _Adapter(env, name, device=device, **options)
+    return _Adapter(with_conventional_pool(env), name, device=device, **options)
 
 
 class _Adapter(VectorEnvironment):
@@ -46,13 +49,13 @@ class _Adapter(VectorEnvironment):
 
     def __init__(self, env: VectorEnv, name: str, **options: Any) -> None:
         super().__init__(name, *(batched_attribute(env, each) for each in BATCH_ATTRIBUTES), **options)
-        self._env, self._stack = env, WrapperStack(env, name)
+        self._env, self._stack = env, WrapperStack(env, name, named_mode(env))
+        self.follows_maniskill = follows_maniskill(env)
         self._ended = np.zeros(self.num_envs, bool)
         self._shown: Any = None  # observations and info of the simulators as they now stand
         self._neutral = legal_action(self.action_space, None)
-        is_same_step = self._stack.mode is AutoresetMode.SAME_STEP
-        self._resets_some: bool | None = None if is_same_step and not self._stack.has_copies else True
-        if is_same_step and isinstance(env.unwrapped, AsyncVectorEnv):
+        self._resets_some: bool | None = None
+        if self._stack.mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, AsyncVectorEnv):
             _require_lasting_observations(env.unwrapped, name)
 
     def leave_observations_on(self, device: torch.device) -> None:
@@ -63,6 +66,8 @@ class _Adapter(VectorEnvironment):
         if isinstance(base := self._env.unwrapped, AsyncVectorEnv):  # its workers' own are out of reach
             with forked_random(0), closing(base.env_fns[0]()) as spare:
                 require_fixed_wrappers(spare, self.name)
+        if self.follows_maniskill and self.num_envs == 1:  # an episode with no seed draws from torch's generator
+            return Habits(may_differ=True, seed_every_episode=True)
         return Habits(may_differ=True, seed_once=True)  # no convention gives one copy a seed of its own
 
     def _reset(self, seeds: Seeds) -> StateArray:
@@ -70,6 +75,7 @@ class _Adapter(VectorEnvironment):
         chosen[list(seeds)] = True
         self._ended &= ~chosen
         if self._resets_some is None:
+            self._stack.mode = self._stack.mode or find_mode(self._env, self.name, self._stack, self._random_actions)
             self._resets_some = self._can_reset_some()
         if chosen.all():
             self._shown = self._stack.reset(next(iter(seeds.values())))
@@ -102,6 +108,9 @@ class _Adapter(VectorEnvironment):
                 ended = np.flatnonzero(self._ended).tolist()
                 rows = {index: (final_infos and final_infos[index]) or {} for index in ended}
                 columns = _with_rows(columns, rows, self.num_envs)
+        if self.follows_maniskill and terminated.any():
+            flags = terminated, truncated, columns.get("success")
+            terminated, truncated = with_success_as_truncation(np.ravel(rewards), *flags)
         state = self.reader.from_batch(observations, rewards, terminated, truncated, columns)
         return state.with_rows(restart.tolist(), self._reset(seeds)) if seeds and self._resets_some else state
 
@@ -115,14 +124,20 @@ class _Adapter(VectorEnvironment):
         return state
 
     def _can_reset_some(self) -> bool:
-        """By a trial, which needs a seeded reset after it. Neutral actions might leave nothing for a reset to undo."""
+        """By a trial, which needs a seeded reset after it."""
+        if self._stack.has_copies or self._stack.mode is AutoresetMode.DISABLED:
+            return True
+        return self._stack.can_reset_some(self._random_actions(0, *self._stack.reset(0)))
+
+    def _random_actions(self, seed: int, observations: Tree, columns: Columns) -> Tree:
+        """For trials, in which neutral actions might change nothing. A copy with no legal action has ended."""
         everyone, space = np.ones(self.num_envs, bool), batch_space(self.action_space, self.num_envs)
-        space.seed(0)
+        space.seed(seed)
         actions = tree_map(_near, space.sample(), self._neutral)
-        self._shown = self._stack.reset(0)
-        if "action_mask" in self._first_rows(everyone):
-            actions = self._neutral_in(everyone, actions)
-        return self._stack.can_reset_some(actions)
+        state = self.reader.from_batch(observations, ~everyone, ~everyone, everyone, columns)
+        for index, mask in enumerate(state["action_mask"].numpy() if self.reader.is_masked else ()):
+            tree_map(partial(_assign, index), actions, legal_action(self.action_space, mask))
+        return actions
 
     def _neutral_in(self, rows: np.ndarray, actions: Tree) -> Tree:
         """The agent chose for the old episode, and this is played in a new one."""

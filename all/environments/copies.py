@@ -16,6 +16,7 @@ from all.core.tree import Tree
 from all.environments.conversion import Misfit, StateReader, legal_action
 from all.environments.habits import Habits, find_habits, with_own_randomness
 from all.environments.learning_wrappers import require_fixed_wrappers
+from all.environments.maniskill import SuccessAsTruncation, follows_maniskill
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.workers import Worker
 
@@ -36,7 +37,8 @@ class Group:
         self.envs = [factory() for factory in factories]
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("the factory gives the same environment each time; pass that instance itself")
-        self._habits, self._played = Habits(), list(self.envs)  # in the wrappers that those habits call for
+        self._habits = Habits()
+        self._played = list(map(self._wrapped, self.envs))
         self._ended = [False] * len(self.envs)
         self._attributes: dict[str, Any] = {}
         first = self.envs[0]
@@ -76,18 +78,21 @@ class Group:
 
     def adopt(self, habits: Sequence[Habits]) -> list[None]:
         self._habits = habits[0]
-        self._played = [with_own_randomness(env, self._habits) for env in self.envs]
+        self._played = list(map(self._wrapped, self.envs))
         return [None] * len(self.envs)
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
+    def _wrapped(self, env: gymnasium.Env) -> gymnasium.Env:
+        return with_own_randomness(SuccessAsTruncation(env) if follows_maniskill(env) else env, self._habits)
+
     def _restart(self, index: int, seed: int | None) -> tuple[Any, ...]:
         if self._rebuild and seed is not None:
             self.envs[index].close()
             self.envs[index] = env = self._factories[index]()
-            self._played[index] = with_own_randomness(env, self._habits)
+            self._played[index] = self._wrapped(env)
             for pair in self._attributes.items():
                 env.set_wrapper_attr(*pair)
         return self._reset(index, seed=seed)
@@ -183,6 +188,7 @@ class Copies(VectorEnvironment):
         self.group = Workers(factories, rebuild, count) if count else Group(factories, rebuild)
         self._factory, self._borrowed, self.background_threads = factories[0], borrowed, count
         super().__init__(name, len(factories), *self.group.spaces(), **options)
+        self.follows_maniskill = isinstance(self.group, Group) and follows_maniskill(self.first)
 
     @property
     def first(self) -> gymnasium.Env:

@@ -33,12 +33,21 @@ class IsABatch(InputError):
 
 def is_batched(env: Any) -> bool:
     """A Gymnasium vector environment, or an `Env` that steps many copies, as Isaac Lab's and ManiSkill's do."""
-    is_env = isinstance(env, gymnasium.Env)
-    return isinstance(env, gymnasium.vector.VectorEnv) or (is_env and all(map(env.has_wrapper_attr, BATCH_ATTRIBUTES)))
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return True
+    if not (isinstance(env, gymnasium.Env) and all(map(env.has_wrapper_attr, BATCH_ATTRIBUTES))):
+        return False
+    count, single, _ = map(env.get_wrapper_attr, BATCH_ATTRIBUTES)
+    return count > 1 or getattr(env, "observation_space", None) != single  # a wrapper may show a batch of one as one
 
 
 def batched_attribute(env: Any, name: str) -> Any:
     return env.get_wrapper_attr(name) if isinstance(env, gymnasium.Env) else getattr(env, name)
+
+
+def spec_of(env: Any) -> EnvSpec | None:
+    """EnvPool has another kind of `spec`."""
+    return env.spec if isinstance(env.spec, EnvSpec) else None
 
 
 def is_game(env: Any) -> bool:

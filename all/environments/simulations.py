@@ -1,7 +1,7 @@
 """A model that owns its loop, as a Gymnasium environment.
 
-The model runs on a greenlet, which is a stack of its own in the same thread. So `decide` can hand control back to `step`
-from any depth, and be continued with the action.
+The model runs on a greenlet, which is a stack of its own in the same thread. So `decide` can hand control back to
+`step` from any depth, and be continued with the action.
 """
 
 import copy

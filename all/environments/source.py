@@ -31,6 +31,7 @@ from all.environments.names import (
     is_game_name,
     look_up,
     require_environment,
+    spec_of,
 )
 from all.environments.settings import AtariSettings, EnvironmentSettings
 from all.environments.vector import VectorEnvironment
@@ -46,7 +47,7 @@ class Source:
         self.reference: str | None = None  # how another process can build it
         self.game: GameSource | None = None
         self._only: gymnasium.Env | None = None
-        self._batch_kwargs: dict[str, Any] | None = None  # with which a factory made the whole batch, once
+        self._applied: dict[str, Any] = {}  # the settings with which a factory or an id made the whole batch, once
         self.settings_type: type[EnvironmentSettings]
         if is_game(env) or (isinstance(env, str) and env.casefold().startswith(PREFIX)):
             self._become_game(env)
@@ -59,7 +60,7 @@ class Source:
         self.is_ready_made = isinstance(env, (gymnasium.Env, VectorEnv))
         if not (self.is_ready_made or isinstance(env, EnvSpec) or callable(env)):
             raise InputError(f"an environment must be a name, a factory or a Gymnasium environment, not {env!r:.60}")
-        spec = env if isinstance(env, EnvSpec) else env.spec if self.is_ready_made else None
+        spec = env if isinstance(env, EnvSpec) else spec_of(env) if self.is_ready_made else None
         self.name: str = spec.id if spec else getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
         self.entry_point = spec.entry_point if spec and isinstance(spec.entry_point, str) else ""
         self.time_limit: int | None = spec.max_episode_steps if spec else None
@@ -165,7 +166,10 @@ class Source:
             self._become_game(self.reference or self.given)
             return self._build(settings, device)
         except IsABatch as made:
-            self._batch_kwargs, self.given, self.is_ready_made = settings.env_kwargs, made.env, True
+            self._applied = {"env_kwargs": settings.env_kwargs}
+            if isinstance(self.given, EnvSpec) and not _has_plain_time_limit(made.env):  # ManiSkill swaps in its own
+                self._applied["max_episode_steps"] = settings.max_episode_steps
+            self.given, self.is_ready_made = made.env, True
             weakref.finalize(self, self.given.close)
             return self._build(settings, device)
         except InputError:
@@ -185,7 +189,7 @@ class Source:
         if is_vector:
             unusable += ["max_episode_steps", "wrapper"]
         for name in unusable:
-            if getattr(settings, name) and (name != "env_kwargs" or settings.env_kwargs != self._batch_kwargs):
+            if getattr(settings, name) and getattr(settings, name) != self._applied.get(name):
                 what = "a batched environment" if is_vector else "an environment"
                 raise InputError(f"{name} cannot apply to {what} that is already built; pass a factory of single ones")
         if is_vector:
@@ -230,8 +234,14 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
         if not is_batched(env):
             env = require_environment(env, name)
             env = TimeLimit(env, limit) if limit else env
+    for wrapper in () if isinstance(env, VectorEnv) else settings.wrapper:  # one may show a batch of one as one
+        env = import_object(wrapper)(env)
+        env = env if is_batched(env) else require_environment(env, f"the wrapper {wrapper}")
     if is_batched(env):
         raise IsABatch(name, env)
-    for wrapper in settings.wrapper:
-        env = require_environment(import_object(wrapper)(env), f"the wrapper {wrapper}")
     return env
+
+
+def _has_plain_time_limit(env: gymnasium.Env) -> bool:
+    """Gymnasium's, which counts for a whole batch as for one."""
+    return isinstance(env, gymnasium.Wrapper) and (isinstance(env, TimeLimit) or _has_plain_time_limit(env.env))

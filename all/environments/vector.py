@@ -45,6 +45,7 @@ class VectorEnvironment(Stateful, ABC):
     """
 
     can_hold = False
+    follows_maniskill = False
     background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
     lost_episodes = False  # whether `load_state_dict` had to end those under way

@@ -30,14 +30,14 @@ class WrapperStack:
 
     kept_device: torch.device | None = None
 
-    def __init__(self, env: VectorEnv, name: str) -> None:
+    def __init__(self, env: VectorEnv, name: str, mode: AutoresetMode | None) -> None:
         while getattr(env, "_env_xp", None) is np:  # converting from NumPy gains nothing, and fails on a final_obs
             env = env.env  # type: ignore[attr-defined]
         self._env, self._base, self._name = env, env.unwrapped, name
         self._layers = [env]
         while self._layers[-1] is not self._base:
             self._layers.append(getattr(self._layers[-1], "env", self._base))
-        self.mode, self.size = _mode_of(env), batched_attribute(env, "num_envs")
+        self.mode, self.size = mode, batched_attribute(env, "num_envs")
         self.has_copies = isinstance(self._base, (SyncVectorEnv, AsyncVectorEnv))
         self._masks = self._mask_method()
         self._device: torch.device | None = None  # where its arrays are, if they are tensors
@@ -59,7 +59,10 @@ class WrapperStack:
     def can_reset_some(self, actions: Tree) -> bool:
         """Whether, after a step, resetting the first copy leaves the others as they were."""
         before, chosen = self.step(actions)[0], np.arange(self.size) == 0
-        return _same_rows(~chosen, before, self._partly_reset(chosen)[0])
+        try:
+            return _same_rows(~chosen, before, self._partly_reset(chosen)[0])
+        except Exception:  # it may take no options, or give only the chosen rows
+            return False
 
     def _partly_reset(self, chosen: np.ndarray) -> tuple[Tree, Columns]:
         self._settle_resets(chosen)
@@ -135,15 +138,6 @@ class _KeepsEnding(gymnasium.Wrapper):
             if "action_mask" not in info and self.has_wrapper_attr("action_masks"):
                 info = {**info, "action_mask": self.get_wrapper_attr("action_masks")()}
         return observation, reward, terminated, truncated, info
-
-
-def _mode_of(env: Any) -> AutoresetMode:
-    if hasattr(env, "auto_reset"):  # ManiSkill's wrapper
-        return AutoresetMode.SAME_STEP if env.auto_reset else AutoresetMode.DISABLED
-    usual = AutoresetMode.SAME_STEP if getattr(env.unwrapped, "is_vector_env", False) else AutoresetMode.DISABLED
-    usual = AutoresetMode.NEXT_STEP if isinstance(env, VectorEnv) else usual
-    # The attribute comes first, because all vector environments share one `metadata` dictionary.
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", usual)))
 
 
 def _same_rows(rows: np.ndarray, first: Tree, second: Tree) -> bool:

@@ -122,7 +122,8 @@ def check(
         raise InputError(re.sub(ADVICE_TO_RESUME, "", str(error))) from error.__cause__
     if not found.repeats_from_seed:
         found.advice.append(
-            "a run may not repeat or resume exactly; call super().reset(seed=seed), and draw from self.np_random"
+            "a run may not repeat or resume exactly; call super().reset(seed=seed) and draw from self.np_random, "
+            "or under @simulation from sim.random"
         )
     if not found.episode_lengths:
         found.advice.append("no episode ended, so runs are scored by reward per step; --max-episode-steps sets a limit")
