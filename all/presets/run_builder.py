@@ -17,7 +17,8 @@ from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import convert, flag
-from all.environments import GymEnvironment, VectorEnvironment
+from all.drivers.learner import Learner
+from all.environments import GymEnvironment, VectorEnvironment, maniskill
 from all.environments.copies import Copies
 from all.environments.games.seats import Seats
 from all.environments.games.tables import Player
@@ -113,7 +114,8 @@ class RunBuilder:
         given = {name: value for name, value in self.settings.items() if name in known or name not in self.optional}
         require_known(given, groups, self.title)
 
-        found = {name: value for name, value in found.items() if name not in agent_type.Config.types()}
+        own = agent_type.Config.types().keys() - Learner.Config.types().keys()  # these may mean something else
+        found = {name: value for name, value in found.items() if name not in own}
         given = {name: value for name, value in given.items() if value is not None or name not in found}
         asked = {"environment": found, "auto": choice.numbers, "earlier run": self.defaults, "given": given}
         settled = settle(recipe, family, problem, known, asked)
@@ -154,6 +156,8 @@ class RunBuilder:
                         found["n_envs"] = 1
                 if one.first.has_wrapper_attr("duration_key"):
                     found["duration"] = one.first.get_wrapper_attr("duration_key")
+            if one.follows_maniskill:
+                found |= maniskill.settings_for(one.reset(0).keys())
             # What has been learned or logged has fixed the observations' meaning.
             is_settled = given.get("dataset") is not None or given.get("init") or source.game
             is_settled = (

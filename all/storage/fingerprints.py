@@ -23,6 +23,7 @@ from all.core.random import forked_random
 from all.core.spaces import choices, lowest, space_tree, tensor_dtype
 from all.core.tree import tree_map
 from all.datasets import Dataset
+from all.environments.names import spec_of
 from all.environments.source import Source
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
@@ -154,7 +155,7 @@ def _parts(value: Any) -> list[Any]:
         constants = [each for each in value.__code__.co_consts if each is not None and each is not value.__doc__]
         return [value.__code__.co_names, constants, value.__defaults__, fixed]
     if isinstance(value, (gymnasium.Env, gymnasium.vector.VectorEnv)):
-        spec = value.unwrapped.spec
+        spec = spec_of(value.unwrapped)
         return [type(value.unwrapped).__name__, spec and (spec.id, spec.kwargs)]
     return [getattr(value, "__name__", type(value).__name__)]
 
