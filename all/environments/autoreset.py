@@ -16,7 +16,7 @@ from all.environments.maniskill import auto_reset_of
 from all.environments.wrapper_stack import Columns, WrapperStack
 
 Draw = Callable[[int, Tree, Columns], Tree]  # legal actions for a seed, and for what the copies show
-MOST_STEPS, STAYS_ENDED = 5_000, 8
+MOST_STEPS, MOST_DRAWS, STAYS_ENDED = 5_000, 32, 8
 _FOUND: WeakKeyDictionary[Any, AutoresetMode] = WeakKeyDictionary()  # training and evaluation each adapt the same one
 
 
@@ -28,8 +28,7 @@ class _Step(NamedTuple):
     has_finals: bool
 
     def equals(self, other: "_Step", row: int) -> bool:
-        pairs = zip(*(tree_leaves((each.observations, each.rewards)) for each in (self, other)), strict=True)
-        return all(np.array_equal(as_array(ours[row]), as_array(theirs[row])) for ours, theirs in pairs)
+        return _equal_in(row, (self.observations, self.rewards), (other.observations, other.rewards))
 
 
 def named_mode(env: Any) -> AutoresetMode | None:
@@ -60,46 +59,55 @@ def find_mode(env: Any, name: str, stack: WrapperStack, draw: Draw) -> Autoreset
 
 def _tried(stack: WrapperStack, draw: Draw) -> AutoresetMode | None:
     """By what follows the first ending."""
-
-    def play(other_at: int | None = None) -> Iterator[_Step]:
-        observations, columns = stack.reset(0)
-        for number in range(MOST_STEPS):
-            seed = number + MOST_STEPS if number == other_at else number
-            observations, rewards, terminated, truncated, columns = stack.step(draw(seed, observations, columns))
-            yield _Step(
-                observations, np.array(rewards), terminated | truncated, truncated.copy(), stack.ending is not None
-            )
-
-    def replay(last: int) -> list[_Step]:
-        """Up to step `last`, whose actions are others."""
-        with forked_random(0):
-            return list(itertools.islice(play(last), max(0, last - 1), last + 1))
-
     with forked_random(0):
-        steps = play()
+        steps = _play(stack, draw)
         opening = next(steps)
-        endings = (pair for pair in enumerate(itertools.chain([opening], steps)) if pair[1].ended.any())
-        at, ending = next(endings, (0, None))
-        if ending is None or ending.has_finals:
-            return ending and AutoresetMode.SAME_STEP
+        numbered = zip(range(MOST_STEPS), itertools.chain([opening], steps), strict=False)
+        at, ending = next((pair for pair in numbered if pair[1].ended.any()), (0, None))
+        if ending is None:
+            return None
+        if ending.has_finals:
+            return AutoresetMode.SAME_STEP
         row, after = int(ending.ended.argmax()), list(itertools.islice(steps, STAYS_ENDED))
         if at and all(step.ended[row] for step in after):
             return AutoresetMode.DISABLED
-        if after[0].rewards[row] or after[0].ended[row]:  # a step that only resets has neither
-            return _by_time_limits(itertools.chain([ending], after, steps), row)
-    again, other = replay(at + 1)
-    if not again.equals(ending, row):
-        return None
-    if other.equals(after[0], row):
-        return None if replay(0)[0].equals(opening, row) else AutoresetMode.NEXT_STEP
+
+    def replayed(last: int) -> list[_Step]:
+        """The two steps up to `last`, at which the copy takes another action."""
+        with forked_random(0):
+            return list(itertools.islice(_play(stack, draw, last, row), max(0, last - 1), last + 1))
+
+    if not (after[0].rewards[row] or after[0].ended[row]):  # that step may only have reset it
+        again, other = replayed(at + 1)
+        if not again.equals(ending, row):
+            return None
+        if other.equals(after[0], row):  # it ignores its action, which tells something if a first step does not
+            return None if replayed(0)[0].equals(opening, row) else AutoresetMode.NEXT_STEP
     with forked_random(0):
-        return _by_time_limits(play(), row)
+        return _by_time_limits(_play(stack, draw), row)
 
 
 def _by_time_limits(steps: Iterator[_Step], row: int) -> AutoresetMode | None:
     """A copy that is never reset stays past its limit, and one that resets itself comes to it again."""
-    limits = (number for number, step in enumerate(steps) if step.truncated[row])
+    limits = (number for number, step in zip(range(2 * MOST_STEPS), steps, strict=False) if step.truncated[row])
     first, second = next(limits, None), next(limits, None)
-    if first is None or second is None:
+    if not first or second is None:
         return None
     return AutoresetMode.DISABLED if second == first + 1 else AutoresetMode.SAME_STEP
+
+
+def _play(stack: WrapperStack, draw: Draw, other_at: int | None = None, row: int = 0) -> Iterator[_Step]:
+    """The same steps each time, but that copy `row` takes another action at step `other_at`."""
+    observations, columns = stack.reset(0)
+    for number in itertools.count():
+        actions = draw(number, observations, columns)
+        if number == other_at:
+            others = (draw(seed, observations, columns) for seed in range(MOST_DRAWS))
+            actions = next((other for other in others if not _equal_in(row, other, actions)), actions)
+        observations, rewards, terminated, truncated, columns = stack.step(actions)
+        yield _Step(observations, np.array(rewards), terminated | truncated, truncated.copy(), stack.ending is not None)
+
+
+def _equal_in(row: int, first: Tree, second: Tree) -> bool:
+    pairs = zip(tree_leaves(first), tree_leaves(second), strict=True)
+    return all(np.array_equal(as_array(ours[row]), as_array(theirs[row])) for ours, theirs in pairs)

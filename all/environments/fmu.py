@@ -63,7 +63,7 @@ class FMU(gymnasium.Env):
         self.parameters = dict(parameters or {})
         for name, value in self.parameters.items():
             self._variables.require_start(name, value)
-        self._observed, self._watched = list(observations), []  # type: list[str], list[str]
+        self._observed = list(observations)
         size = sum(1 if name == "time" else size_of(self._variables.number(name)) for name in observations)
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
         self._inputs = {name: self._variables.input_space(name, bounds) for name, bounds in actions.items()}
@@ -81,7 +81,7 @@ class FMU(gymnasium.Env):
             self._variables.require_start(name, value)
         self._steps = 0
         self._binary.open()
-        values = self._values(self._binary.call("reset", drawn, self._start, self._watched))
+        values = self._values(self._binary.call("reset", drawn, self._start, self._binary.watched))
         return self._observation(values), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -97,14 +97,14 @@ class FMU(gymnasium.Env):
         self._binary.close()
 
     def _values(self, read: list[list[Any]]) -> Values:
-        values = _Values(zip(self._watched, map(_plain, read), strict=True))
+        values = _Values(zip(self._binary.watched, map(_plain, read), strict=True))
         values["time"], values.fetch = self._start + self._steps * self._step, self._watch
         return values
 
     def _watch(self, name: str) -> Any:
         """Only the variables that have been asked for are read at each step. A model may have thousands."""
-        self._watched.append(self._variables.number(name).name)
-        return _plain(self._binary.call("watch", self._watched)[-1])
+        self._binary.watched.append(self._variables.number(name).name)
+        return _plain(self._binary.call("watch", self._binary.watched)[-1])
 
     def _observation(self, values: Values) -> np.ndarray:
         parts = [values[name] for name in self._observed]
@@ -171,7 +171,7 @@ class _Variables:
         if np.shape(bounds) != (2,) or not bounds[0] < bounds[1]:
             raise InputError(f"the action {name} needs (low, high), not {bounds!r}")
         if variable.type in REALS:
-            return Box(*map(float, bounds), (size_of(variable),))
+            return Box(float(bounds[0]), float(bounds[1]), (size_of(variable),))
         if size_of(variable) > 1:
             raise InputError(f"{name} in {self._file} is an array of {variable.type}, which cannot be an action")
         return Discrete(math.floor(bounds[1]) - math.ceil(bounds[0]) + 1, start=math.ceil(bounds[0]))
@@ -181,13 +181,14 @@ class _Binary:
     """An `Instance` with its own copy of the files, and so of the binary's globals. It starts anew after a crash."""
 
     # With no `__dict__`, this is not searched for what a simulator keeps across episodes.
-    __slots__ = ("_inputs", "_instance", "_own_process", "_path", "_process", "_undo")
+    __slots__ = ("_inputs", "_instance", "_own_process", "_path", "_process", "_undo", "watched")
 
     def __init__(self, path: Path, inputs: list[str], own_process: bool) -> None:
         self._path, self._inputs, self._own_process = path, inputs, own_process
         self._undo = contextlib.ExitStack()
         self._instance: Instance | None = None
         self._process: Any = None
+        self.watched: list[str] = []  # the variables that each step reads
 
     def open(self) -> None:
         if self._instance or self._process:
@@ -264,7 +265,8 @@ def _describe(path: Path) -> Any:
 def _joined(inputs: Mapping[str, Box | Discrete]) -> gymnasium.Space:
     spaces = list(inputs.values())
     if all(isinstance(space, Box) for space in spaces):
-        return Box(*(np.concatenate([getattr(space, end) for space in spaces]) for end in ("low", "high")))
+        low, high = (np.concatenate([getattr(space, end) for space in spaces]) for end in ("low", "high"))
+        return Box(low, high)
     return spaces[0] if len(spaces) == 1 else Dict(list(inputs.items()))
 
 

@@ -1,8 +1,9 @@
 /* An FMI 3 co-simulation model whose state is all global, as generated code's often is. Each step adds
-   push * gain * gear * time to total. A push of 13 crashes it, -13 fails, and it ends itself at a total of 100. */
+   push * gain * gear * time to total. A push of 13 crashes it, -13 fails, 14 hangs, and a total of 100 ends it. */
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { PUSH, GAIN, TOTAL, PAIR };
 static double reals[5] = {0, 1, 0, 0, 0};
@@ -27,6 +28,7 @@ int fmi3SetInt32(void *self, const unsigned *references, size_t count, const int
 
 int fmi3DoStep(void *self, double time, double step, bool unused, bool *event, bool *end, bool *early, double *last) {
     if (reals[PUSH] == 13) abort();
+    while (reals[PUSH] == 14) pause();
     reals[TOTAL] += reals[PUSH] * reals[GAIN] * gear * step;
     reals[PAIR] = time;
     reals[PAIR + 1] = step;

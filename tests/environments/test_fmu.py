@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
@@ -148,6 +149,17 @@ def test_a_crash_or_a_failure_is_an_error_and_the_next_episode_works(counter):
         folder = Path((set(psutil.Process().children()) - before).pop().cmdline()[3])
         assert folder.exists()
     assert set(psutil.Process().children()) <= before and not folder.exists()
+
+
+def test_a_binary_that_hangs_is_ended_by_an_interrupt(counter):
+    before, old = set(psutil.Process().children()), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with closing(counter()) as env:
+        env.reset()
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            env.step([14])
+        signal.signal(signal.SIGALRM, old)
+        assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize(

@@ -333,6 +333,7 @@ def test_a_run_resumes_to_the_same_bits(name, env, tmp_path):
     assert_resumes_exactly(tmp_path, name, env, n_envs=2)
 
 
+@pytest.mark.slow
 def test_workers_change_nothing_and_costs_are_summed(tmp_path):
     settings = {"n_envs": 2, "cost": "wear", "cost_limit": 100, "eval_every": 999, "compile": "off"}
     here, there = (start(tmp_path / str(n), "ppo", f"{__file__}:queue", env_workers=n, **settings) for n in (0, 1))

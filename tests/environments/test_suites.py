@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
@@ -66,6 +66,17 @@ def test_a_mode_that_is_not_named_is_found_out(mode, finals, terminates, pays, m
     last = 2 if mode == "SameStep" and not finals else 3
     episode = [(0, 0, False), (1, pays, False), (2, pays, False), (last, pays, True)]
     assert first_rows(Unnamed(mode, finals, pays, terminates), 7) == episode * 2
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("choices", [2, 3, 4, 5])
+def test_also_where_two_draws_may_give_the_same_action(mode, choices):
+    env = Unnamed(mode, pays=0.0)
+    env.single_action_space = Discrete(choices)
+    environment = GymVectorEnvironment(env)
+    environment.reset(0)
+    times = [environment.step(torch.ones(2, dtype=torch.long)).observation[0, 0].item() for _ in range(5)]
+    assert times == [1, 2, 3 if mode == "NextStep" else 2, 0, 1]
 
 
 @pytest.mark.parametrize("terms", [{"mode": "SameStep", "terminates": True}, {"mode": "NextStep", "listens": False}])
