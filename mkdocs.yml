@@ -11,6 +11,8 @@ nav:
   - A first run: index.md
   - Guides:
       - simulator.md
+      - simpy.md
+      - fmu.md
       - log.md
       - algorithm.md
       - paper.md
