@@ -89,10 +89,10 @@ def test_one_that_play_does_not_show_is_refused_until_it_is_named(terms, monkeyp
 
 
 def test_gymnasiums_own_batch_is_evaluated_under_a_limit(tmp_path):
-    settings = {"steps": 64, "n_steps": 8, "eval_max_steps": 15, "eval_episodes": 12, "compile": "off", "quiet": True}
+    settings = {"steps": 64, "n_steps": 8, "eval_max_steps": 12, "eval_episodes": 12, "compile": "off", "quiet": True}
     evaluation = train("ppo", gymnasium.make_vec("CartPole-v1", 4), out=tmp_path, **settings).summary["evaluation"]
     assert evaluation["returns"] == evaluation["lengths"] and len(evaluation["returns"]) == 12
-    assert 8 <= min(evaluation["lengths"]) <= max(evaluation["lengths"]) <= 15
+    assert 8 <= min(evaluation["lengths"]) < max(evaluation["lengths"]) == 12
 
 
 def test_its_copies_that_are_cut_short_wait_for_the_others():
