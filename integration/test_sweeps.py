@@ -66,7 +66,7 @@ RANKS = """
 from all import train
 
 if __name__ == "__main__":
-    quick = {"threads": 1, "eval_every": 0, "quiet": True}
+    quick = {"threads": 1, "eval_every": 0, "quiet": True, "compile": "off"}
     train("ppo", "CartPole-v1", steps=36_000, n_steps=32, out="ppo", eval_episodes=10, **quick)
     quick |= {"steps": 600, "hidden": [8], "replay_start_size": 100, "norm": "batch", "reward_scaler": "standard"}
     quick["checkpoint_every"] = 200
