@@ -13,6 +13,7 @@ nav:
       - simulator.md
       - simpy.md
       - fmu.md
+      - plant.md
       - log.md
       - algorithm.md
       - paper.md
@@ -28,6 +29,7 @@ nav:
       - offline.md
       - games.md
       - sweeps.md
+      - deploying.md
       - export.md
       - speed.md
       - concepts.md

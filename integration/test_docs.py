@@ -13,7 +13,7 @@ from tools.guides import FILE_NAME
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r"```(sh|python|toml|c)\n(.*?)```", re.DOTALL)
 # These install, serve, or take minutes to hours. Other tests run torchrun and submitit.
 NOT_RUN = re.compile(r"(make|pip|tensorboard|torchrun|python benchmarks/\w+\.py)\b|.* --slurm ")
 SHORT = {
@@ -23,6 +23,8 @@ SHORT = {
     "collect": "--steps 100",
     "estimate": "--updates 10",
     "eval": "--episodes 2",
+    "report": "--episodes 2",
+    "distill": "--episodes 2",
 }
 
 
@@ -61,6 +63,8 @@ def test_snippets(page, budget, command):
                 assert program != "python" or (ROOT / words[0]).exists()
             elif program == "python":
                 subprocess.run([sys.executable, *words], check=True)
+            elif program in ("cc", "./loop"):
+                subprocess.run([program, *words], check=True)
             else:
                 assert program == "all"
                 run(shlex.join(words))

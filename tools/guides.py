@@ -1,4 +1,4 @@
-"""Follows the four guides word for word in an empty folder, and writes their real output and pictures into docs/.
+"""Follows the guides word for word in an empty folder, and writes their real output and pictures into docs/.
 
     python -m tools.guides [--bin DIR] [PAGE ...]
 
@@ -15,9 +15,9 @@ import tempfile
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-GUIDES = "simulator.md", "log.md", "algorithm.md", "paper.md"
-BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```(\n\n```text\n.*?```)?", re.DOTALL)
-FILE_NAME = re.compile(r"# (\w+\.(?:py|toml))\n")  # a block that starts so is a file to save
+GUIDES = "simulator.md", "plant.md", "log.md", "algorithm.md", "paper.md"
+BLOCK = re.compile(r"```(sh|python|toml|c)\n(.*?)```(\n\n```text\n.*?```)?", re.DOTALL)
+FILE_NAME = re.compile(r"(?:#|//) (\w+\.(?:py|toml|c))\n")  # a block that starts so is a file to save
 LAST_LINES = 24
 
 

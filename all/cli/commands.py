@@ -76,12 +76,18 @@ def evaluate(options: Namespace, rest: list[str]) -> str:
     asked = _given(options, "episodes", "seed", "baseline")
     if rule := _rule(options, rest):
         return _report(rule.evaluate(**asked, trust=options.trust), options)
-    asked |= _given(options, "best", "last", "device", "opponents", "sampled", "greedy", "env", "env_kwargs")
+    asked |= _given(options, "best", "last", "device", "opponents", "sampled", "greedy", "env", "env_kwargs", "vary")
     return _report(_open(options).evaluate(**asked), options)
 
 
 def report(options: Namespace, rest: list[str]) -> str:
-    return str(_open(options).report(options.out, **_given(options, "baseline", "episodes", "seed", "best", "last")))
+    asked = _given(options, "baseline", "episodes", "seed", "best", "last", "vary")
+    return str(_open(options).report(options.out, **asked))
+
+
+def distill(options: Namespace, rest: list[str]) -> str:
+    asked = _given(options, "leaves", "episodes", "seed", "best", "last", "env", "env_kwargs")
+    return _report(_open(options).distill(options.out, **asked), options)
 
 
 def collect(options: Namespace, rest: list[str]) -> str:
@@ -147,7 +153,8 @@ def _rule(options: Namespace, rest: list[str]) -> "Rule | None":
     for name in ("best", "last", "device", "opponents", "sampled", "greedy"):
         if getattr(options, name, None):
             options.parser.error(f"--{name} applies to a trained run, and {options.folder} is a rule")
-    return Rule(options.folder, options.env, env_kwargs=options.env_kwargs, **split_settings(rest, options.parser))
+    settings = split_settings(rest, options.parser) | (_given(options, "vary") if "vary" in options else {})
+    return Rule(options.folder, options.env, env_kwargs=options.env_kwargs, **settings)
 
 
 def _player(options: Namespace, rest: list[str]) -> "Player":

@@ -86,7 +86,7 @@ def build_parser() -> Parser:
         subparser.add_argument("--quiet", action="store_true", help="show no progress")
 
     evaluate = command("eval", commands.evaluate, "evaluate a run's policy on new episodes")
-    evaluate.add_argument("--episodes", metavar="N", help="episodes to play (default: 10)")
+    evaluate.add_argument("--episodes", metavar="N", help="episodes to play (default: 10, or 100 with --vary)")
     evaluate.add_argument("--seed", metavar="S", help="seed of those episodes (default: 0)")
     evaluate.add_argument("--device", metavar="D", help="cpu, cuda or mps (default: cpu)")
     evaluate.add_argument("--opponents", metavar="random", help="in a game, test each player against random opponents")
@@ -110,16 +110,26 @@ def build_parser() -> Parser:
     check.add_argument("--out", metavar="FILE", help="write a --columns file to start from")
 
     export = command("export", commands.export, "write a run's policy as a file that works without this library")
-    export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, or .pt2 for torch.export")
+    export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, .c, or .pt2 for torch.export")
     export.add_argument("--by-name", action="store_true", help="one input or output for each column of the dataset")
     export.add_argument("--outputs", metavar="NAME", nargs="+", help="further outputs: values, probabilities")
 
+    distill = command("distill", commands.distill, "write a run's policy as a small decision tree, and score that")
+    distill.add_argument("--out", metavar="FILE", required=True, help="ending in .py; it defines rule(observation)")
+    distill.add_argument("--leaves", metavar="N", help="the most leaves that the tree has (default: 16)")
+    distill.add_argument("--episodes", metavar="N", help="episodes that score it; fitting plays more (default: 100)")
+
     report = command("report", commands.report, "write one HTML page about a run")
     report.add_argument("--out", metavar="FILE", required=True, help="ending in .html")
-    report.add_argument("--episodes", metavar="N", help="evaluation episodes (default: 10)")
+    report.add_argument("--episodes", metavar="N", help="evaluation episodes (default: 10, or 100 with --vary)")
     for subparser in (evaluate, report):
         subparser.add_argument(
             "--baseline", metavar="RULE|DIR", help="a scripted policy (file.py:name) or a run, on the same seeds"
+        )
+        subparser.add_argument(
+            "--vary",
+            metavar="JSON",
+            help='arguments to draw for each episode, as {"gain": [0.7, 1.3]} (default: the run\'s)',
         )
     for subparser in (evaluate, export):
         subparser.add_argument("--sampled", action="store_true", help="sample actions (default: as the run recorded)")
@@ -139,28 +149,29 @@ def build_parser() -> Parser:
         subparser.add_argument(
             "--measure", metavar="KEY", help="instead of return: success, a --cost or --log-info key"
         )
-    for subparser in (resume, estimate, export, report):
+    for subparser in (resume, estimate, export, distill, report):
         subparser.add_argument("folder", metavar="DIR", help="the run's folder")
     for subparser in (evaluate, watch, collect):
         subparser.epilog = "After a RULE, the environment's settings of `all train` may follow, such as --wrapper."
         subparser.add_argument("folder", metavar="DIR|RULE", help="a run, or a scripted policy as file.py:name")
+    for subparser in (evaluate, watch, collect, distill):
         subparser.add_argument("--env", metavar="ENV", help="the environment (default: the run's own)")
         subparser.add_argument("--env-kwargs", metavar="JSON", help="its keyword arguments, which override the run's")
-    for subparser in (train, resume, evaluate, watch, collect, estimate, export, report):
+    for subparser in (train, resume, evaluate, watch, collect, estimate, export, distill, report):
         subparser.add_argument("--trust", action="store_true", help="let someone else's run import the code it names")
         subparser.add_argument(
             "--allow-changes",
             action="store_true",
             help="continue even if the run's network, environment factory or dataset has changed",
         )
-    for subparser in (watch, collect, estimate, report):
+    for subparser in (watch, collect, estimate, distill, report):
         subparser.add_argument("--seed", metavar="S", help="random seed (default: 0)")
-    for subparser in (evaluate, watch, collect, estimate, export, report):
+    for subparser in (evaluate, watch, collect, estimate, export, distill, report):
         subparser.add_argument("--last", action="store_true", help="take the last policy, not the one delivered")
         subparser.add_argument("--best", action="store_true", help="take the best evaluated policy")
 
     listing = command("list", commands.list_all, "list the agents, presets and environments")
-    for subparser in (evaluate, estimate, check, compare, listing):
+    for subparser in (evaluate, estimate, distill, check, compare, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.commands = list(subparsers.choices)
     return parser

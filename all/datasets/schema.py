@@ -68,6 +68,33 @@ class Schema:
         rows = fit(flat, self.observation_space, "observations", labels)
         return rows if columns[0].ndim else tree_map(lambda leaf: leaf[0], rows)
 
+    def readable(self, values: Any) -> tuple[Any, Any]:
+        """Named columns with a stand-in for each cell that `observation` would refuse, and which rows had none."""
+        names = [each.name for each in self.observations]
+        if not (names and all(names) and hasattr(values, "keys")):
+            return values, True
+        spaces = space_tree(self.observation_space)
+        if isinstance(spaces, dict) and set(values.keys()) == set(spaces) != set(names):
+            return values, True
+        columns, flags = {}, []
+        for each in self.observations:
+            cells = np.asarray(_named(values, each.name, names), object)
+            numbers = indexes(each.labels, cells.ravel()) if each.labels else [*map(as_number, cells.ravel())]
+            flags.append((np.abs(numbers) < np.finfo(np.float32).max).reshape(cells.shape))
+            columns[each.name] = np.where(flags[-1], cells, each.labels[0] if each.labels else each.offset)
+        return columns, np.all(flags, 0) if len({each.shape for each in flags}) == 1 else True
+
+    def indexed_action(self, action: Any) -> Tree:
+        """The inverse of `action`, for a single one."""
+        if not any(each.labels for each in self.actions):
+            return action
+        cells = np.asarray(action, object).reshape(-1, 1)
+        if len(cells) != len(self.actions):
+            raise InputError(f"an action has {len(self.actions)} values, not {action!r:.60}")
+        row = np.column_stack([encoded(each, cell) for each, cell in zip(self.actions, cells, strict=True)])
+        labels = Labels({"actions": [each.name for each in self.actions]})
+        return tree_map(lambda leaf: leaf[0], fit(row, self.action_space, "actions", labels))
+
     def action(self, action: Tree) -> Any:
         """A policy's action, or a batch of them, with the dataset's labels in place of indices."""
         if not any(each.labels for each in self.actions):

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from all.core import Settings, setting
+from all.environments.varied import checked_ranges
 
 STATE = "state"  # the key under which --central-critic gives the whole game's
 
@@ -13,6 +14,9 @@ class EnvironmentSettings(Settings):
 
     n_envs: int = setting(1, "number of parallel environments", at_least=1, at_most=65_536)
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object of arguments for the environment's constructor")
+    vary: dict[str, Any] | None = setting(
+        None, 'JSON object of such arguments to draw anew for each episode, as {"gain": [0.7, 1.3]}'
+    )
     max_episode_steps: int | None = setting(None, "time limit, in steps; auto keeps the environment's own", at_least=1)
     wrapper: tuple[Any, ...] = setting((), "Gymnasium wrappers, as module:Name, innermost first")
     observation_offset: dict[str, Any] | None = setting(
@@ -27,6 +31,10 @@ class EnvironmentSettings(Settings):
     replay_actions: Literal["auto", "on", "off"] = setting(
         "auto", "resume mid-episode by replaying actions; auto is on, and off suits steps with side effects"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "vary", checked_ranges(self.vary) if self.vary else None)
 
 
 @dataclass(frozen=True)

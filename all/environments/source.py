@@ -34,6 +34,7 @@ from all.environments.names import (
     spec_of,
 )
 from all.environments.settings import AtariSettings, EnvironmentSettings
+from all.environments.varied import Varied, whole_arguments
 from all.environments.vector import VectorEnvironment
 
 
@@ -144,6 +145,8 @@ class Source:
         return environment
 
     def _build(self, settings: EnvironmentSettings, device: Device) -> VectorEnvironment:
+        if settings.vary and (self.game or self.is_atari or (self.is_ready_made and not self._only)):
+            raise InputError(f"--vary builds a simulator anew, so it needs a factory of single ones, not {self.name}")
         if self.game:
             return self.game.build(settings, device)
         settings = replace(settings, **self.resolve(settings))
@@ -222,6 +225,12 @@ class Source:
 
 def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env:
     kwargs, limit = settings.env_kwargs or {}, settings.max_episode_steps
+    if settings.vary:
+
+        def build(**draws: float) -> gymnasium.Env:
+            return _make(given, name, replace(settings, env_kwargs=kwargs | draws, vary=None))
+
+        return Varied(build, settings.vary, whole_arguments(given, kwargs, settings.vary))
     if isinstance(given, EnvSpec):
         # Our own checks cover every step; Gymnasium's cover the first, with warnings.
         unchecked = replace(given, order_enforce=False, disable_env_checker=True)

@@ -7,20 +7,21 @@ from typing import Any
 from all.core import InputError
 from all.core.spaces import space_to_json
 from all.drivers.learner import Learner
+from all.policies.trained_range import TrainedRange
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE
 from all.storage.delivery import policy_file
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
-from all.storage.policy_file import read_weights
+from all.storage.policy_file import read_trained_range, read_weights
 from all.storage.record import UNRECORDED, read_record, require_trust
 from all.storage.trust import CODE_SETTINGS
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm conv_padding model observation_scaler pixel_samples
 critic_hidden critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits
-observation_offset critic_only""".split()  # noqa: SIM905
+observation_offset critic_only max_change""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
 adapt_discount reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
@@ -37,10 +38,11 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 
-def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -> str:
+def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], trained_range: TrainedRange) -> str:
     """Copy each network whose name and shapes match, with its scalers. Returns a message that lists them."""
     folder = RunFolder(path)
-    record, weights = read_record(folder.config), read_weights(policy_file(folder))
+    record, file = read_record(folder.config), policy_file(folder)
+    weights = read_weights(file)
     taken, fresh = [], []
     for name, network in learner.networks().items():
         saved = {key.partition(".")[2]: value for key, value in weights.items() if key.partition(".")[0] == name}
@@ -56,6 +58,7 @@ def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str]) -
             f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
         )
     learner.adopt({key: value for key, value in weights.items() if key.partition(".")[0] in taken})
+    trained_range.include(read_trained_range(file))
     if _inherit_reward_scaler(learner, folder, record):
         taken.append("the reward scaler")
     report = f"Took from {path}, with their observation scalers: {', '.join(taken)}."

@@ -68,6 +68,7 @@ class Interaction(Stateful):
         self._earned = 0.0
         costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
         self.measures = Measures(costs, means, environment.num_envs) if costs or means else None
+        self.observer: Callable[[State], None] | None = None  # is shown each row that the bodies get
         self.pending: Any = None  # actions that the agent has given, and a fault has kept from being taken
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
         can_overlap = isinstance(agent, ReplayAgent) and agent.device.type == "cpu" and not torchrun_ranks()
@@ -130,6 +131,8 @@ class Interaction(Stateful):
 
     def _choose(self) -> None:
         if self.pending is None:
+            if self.observer:
+                self.observer(self.environment.state)
             self.pending = self._bodies.act(self.environment.state)
 
     def _advance(self, meanwhile: Callable[[], None] | None = None) -> State:

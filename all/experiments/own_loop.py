@@ -16,6 +16,7 @@ from all.environments.text import readable
 from all.experiments.inheritance import inherit
 from all.experiments.launch import configured, objects_of
 from all.experiments.run import Run
+from all.policies.trained_range import TrainedRange
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
 from all.storage.files import read_json, write_json, write_tree
@@ -34,11 +35,12 @@ class LiveAgent:
         self._builder, self._preset = builder, builder.build((observation_space, action_space))
         if self._preset.run.dataset is not None:
             raise InputError("learn from the dataset with train(...), then pass that run here as init=DIR")
+        self._range = TrainedRange(observation_space)
         with forked_random(self._preset.run.seed):
             self.learner = self._preset.learner()
             self._agent = self._preset.wrap(self.learner, noops=False)
             if self._preset.run.init:
-                inherit(self.learner, self._preset, self._preset.run.init)
+                inherit(self.learner, self._preset, self._preset.run.init, self._range)
         for extension in self.learner.extensions:
             if extension.needs_environment:
                 raise InputError(f"{type(extension).__name__} needs the environment itself, so it needs train(...)")
@@ -61,12 +63,14 @@ class LiveAgent:
         """
         if isinstance(observation, State):
             self._reader.is_masked = "action_mask" in observation
+            self._range.observe(observation)
             return self._agent.act(observation)
         states, is_batch = self._reader.from_caller(observation, reward, terminated, truncated, info or {})
         if len(states) != self._preset.environment.n_envs:
             raise InputError(
                 f"this agent has n_envs={self._preset.environment.n_envs}, but got {len(states)} observations"
             )
+        self._range.observe(states)
         actions = self._writer.convert(self._agent.act(states), len(states))
         return actions if is_batch else tree_map(lambda leaf: leaf[0], actions)
 
@@ -82,10 +86,9 @@ class LiveAgent:
             checkpoint = self._checkpoints.setdefault(key, Checkpoint(folder.checkpoint))
             record |= {"masked": bool(self._reader.is_masked), "computations": computations(self._preset)}
             write_record(folder.config, record, is_own=True)
-            checkpoint.save(
-                {"agent": self._agent.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
-            )
-            write_tree(folder.policy, policy_of(self.learner))
+            state = {"agent": self._agent.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
+            checkpoint.save({**state, "trained_range": self._range.for_checkpoint()})
+            write_tree(folder.policy, policy_of(self.learner, self._range.ends()))
             Table(folder.episodes, EPISODE_COLUMNS).close()
             Table(folder.evaluations, EVALUATION_COLUMNS).close()
             counts = {"steps": self.learner.steps, "updates": self.learner.updates, "episodes": 0}
@@ -110,6 +113,8 @@ class LiveAgent:
         if read_json(folder.config).get("masked"):
             self._reader.is_masked = True
         restore_loose_tensors(self.learner, state["loose"])
+        self._range = TrainedRange(self._preset.observation_space)
+        self._range.resume(state.get("trained_range"))
         set_random_state(state["random"])
         self._checkpoints[folder.path.resolve()] = checkpoint
 

@@ -36,7 +36,9 @@ class Rule:
             choose("setting of a rule", flag(name), known)
         self.player = rule_player(rule, builder.build(), source)
 
-    def evaluate(self, episodes: int = 10, seed: int = 0, baseline: Any = None, trust: bool = False) -> Evaluation:
+    def evaluate(
+        self, episodes: int | None = None, seed: int = 0, baseline: Any = None, trust: bool = False
+    ) -> Evaluation:
         """Play new episodes. With a `baseline`, which is a rule or a run's folder, both play the same seeds."""
         return self.player.evaluate(episodes, seed, baseline=baseline, trust=trust)
 

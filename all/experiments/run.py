@@ -10,6 +10,7 @@ from all.core.saving import find
 from all.core.settings import convert
 from all.datasets import Dataset
 from all.drivers.learner import Learner
+from all.experiments.distilling.distill import Distilled, Distilling, distill
 from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.players import Player
 from all.experiments.launch import configured, resume_run, start
@@ -22,6 +23,7 @@ from all.experiments.reporting.page import require_page, write_report
 from all.experiments.reporting.video import recorder, render
 from all.experiments.rule import collect_from
 from all.experiments.training.options import Callback, RunOptions
+from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
@@ -67,7 +69,7 @@ class Run:
 
     def evaluate(
         self,
-        episodes: int = 10,
+        episodes: int | None = None,
         seed: int = 0,
         best: bool = False,
         device: Any = "cpu",
@@ -80,13 +82,17 @@ class Run:
         env: Any = None,
         env_kwargs: Any = None,
         baseline: Any = None,
+        vary: Any = None,
     ) -> Evaluation:
         """Evaluate the saved policy on new episodes of the run's evaluation environment. The folder is unchanged.
 
         `env_kwargs` override the run's own. A `baseline`, a scripted policy or another run, plays the same seeds. In a
         game, `opponents="random"` tests each player in turn against random legal moves.
+
+        `vary` replaces the run's own ranges. There are 10 `episodes` by default, or 100 where anything varies.
         """
         player = self.player(best, device, trust, sampled, greedy, env, env_kwargs, for_evaluation=True, last=last)
+        player = player if vary is None else player.varied(vary)
         rare_costs = self._rare_costs() if env is None and not env_kwargs else ()
         return player.evaluate(episodes, seed, opponents, baseline, trust or self._objects["trust"], rare_costs)
 
@@ -94,20 +100,45 @@ class Run:
         self,
         out: str | os.PathLike[str],
         baseline: Any = None,
-        episodes: int = 10,
+        episodes: int | None = None,
         seed: int = 0,
         best: bool = False,
         *,
         last: bool = False,
+        vary: Any = None,
     ) -> Path:
-        """Write one HTML page: scores beside any `baseline`, curves, one episode and the settings."""
+        """Write one HTML page: scores beside any `baseline`, curves, what the policy does, and the settings."""
         path, has_environment = require_page(out), self.config["env"] or self._objects.get("env")
-        player = scores = None
-        if has_environment or baseline:
+        players, scores = [], None
+        if has_environment or baseline or vary:
             player = self.player(best, for_evaluation=True, last=last)
-            scores = player.evaluate(episodes, seed, "self", baseline, self._objects["trust"], self._rare_costs())
-        write_report(path, self, override(best, last), player, scores, RunSettings(seed=seed).seed)
+            player, trust = player if vary is None else player.varied(vary), self._objects["trust"]
+            scores = player.evaluate(episodes, seed, "self", baseline, trust, self._rare_costs())
+            players = [player] if baseline is None else [player, player.rival(baseline, trust)]
+
+        def with_log() -> tuple[RunPreset, Learner, Dataset]:
+            given = {**WITHOUT_ENVIRONMENT, **self._objects}
+            preset, learner = load_learner(self._folder, override(best, last), "cpu", given)
+            return preset, learner, read_for(preset, "", preset.run.dataset, self.config["settings"]["columns"])
+
+        write_report(path, self, override(best, last), players, scores, RunSettings(seed=seed).seed, with_log)
         return path
+
+    def distill(
+        self,
+        out: str | os.PathLike[str],
+        leaves: int = 16,
+        episodes: int = 100,
+        seed: int = 0,
+        best: bool = False,
+        *,
+        last: bool = False,
+        env: Any = None,
+        env_kwargs: Any = None,
+    ) -> Distilled:
+        """Write a decision tree that acts as the policy does, as a Python rule, and score both on new episodes."""
+        wanted = Distilling(leaves=leaves, episodes=episodes, seed=seed)
+        return distill(self.player(best, env=env, env_kwargs=env_kwargs, last=last), out, wanted)
 
     def player(
         self,
@@ -203,7 +234,7 @@ class Run:
         greedy: bool = False,
         outputs: Sequence[str] = (),
     ) -> Path:
-        """Write the policy as .onnx or .pt2, to run without this library. It builds no environment.
+        """Write the policy as .onnx, .pt2, or .c with its header, to run without this library or an environment.
 
         With `by_name`, a policy that learned from a table has an input or an output for each column. `outputs` may add
         `values` and `probabilities`.

@@ -93,15 +93,16 @@ class RulePolicy(Agent):
             self._shown.setdefault(row, []).append(observation)
         try:
             if row not in self._controllers:
-                self._controllers[row] = self._new_controller(n_envs)
+                self._controllers[row] = self.new_controller(n_envs)
             action = self._controllers[row](tree_map(_as_given, self._observations, observation))
         except Exception as error:
             raise InputError(f"the rule {self.name} raised {type(error).__name__}: {error}") from error
-        if (checked := _checked(self._actions, action)) is None:
+        if (checked := checked_action(self._actions, action)) is None:
             raise InputError(f"the rule {self.name} gave {action!r:.60}, which is not in {self._action_space}")
         return checked
 
-    def _new_controller(self, n_envs: int) -> Callable[[Tree], Any]:
+    def new_controller(self, n_envs: int) -> Callable[[Tree], Any]:
+        """The rule, for one episode of one of `n_envs` environments."""
         rule = self._rule
         if isinstance(rule, type):
             rule = rule()
@@ -147,7 +148,7 @@ class _Predictor:
 
     def __call__(self, observation: Tree) -> Any:
         answer = self._predict(observation, **self._options)
-        if isinstance(answer, tuple) and len(answer) == 2 and _checked(self._actions, answer) is None:
+        if isinstance(answer, tuple) and len(answer) == 2 and checked_action(self._actions, answer) is None:
             answer, state = answer
             if "state" in self._options:
                 self._options["state"] = state
@@ -168,7 +169,7 @@ def _as_given(space: Space, value: np.ndarray) -> np.ndarray | int:
     return value.astype(np.float64 if value.dtype == np.float64 else space.dtype)
 
 
-def _checked(spaces: Tree, action: object) -> Tree | None:
+def checked_action(spaces: Tree, action: object) -> Tree | None:
     """As agents give actions, or `None` if it is not one."""
     try:
         return tree_map(_checked_leaf, spaces, action)

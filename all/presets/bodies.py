@@ -11,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.bodies import DeepmindAtariBody
+from all.bodies.max_change import ChangeLimit
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.imports import import_object
 from all.core.random import forked_random
@@ -27,6 +28,12 @@ class BodySettings(Settings):
     clip_rewards: bool = setting(False, "learn from the sign of each reward")
     episodic_lives: bool = setting(False, "treat a fall in info['lives'] as a termination, for learning only")
     body: tuple[Any, ...] = setting((), "your own wrappers round the agent, as module:Name, innermost first")
+    max_change: tuple[float, ...] = setting(
+        (), "the most that each continuous action moves in a step, in its own units; one number serves all", above=0
+    )
+
+    def change_limit(self, observation_space: Space, action_space: Space) -> ChangeLimit | None:
+        return ChangeLimit(self.max_change, observation_space, action_space) if self.max_change else None
 
     def wrap(self, agent: Any, environment: EnvironmentSettings, fires: bool, noops: bool = True) -> Any:
         """From the outside: Atari's raw-frame stages, the user's bodies, then lives, clipping and stacking."""
@@ -46,8 +53,15 @@ class BodySettings(Settings):
             )
         return agent
 
-    def frame_space(self, space: Space, first: State, environment: EnvironmentSettings) -> Space:
+    def frame_space(
+        self, space: Space, first: State, environment: EnvironmentSettings, limit: ChangeLimit | None = None
+    ) -> Space:
         """The space of what reaches the frame stack, found by sending a `first` row through the other bodies."""
+        if limit:
+            space, first = (
+                limit.observation_space,
+                first.update("observation", limit.shown(first.observation, limit.start(1))),
+            )
         leaves = dict(tree_paths(space_tree(space)))
         probe = _Probe()
         with forked_random(), contextlib.suppress(_Arrived):

@@ -178,15 +178,18 @@ class RunBuilder:
     ) -> tuple[Space, Space]:
         """The environment's, which settings such as a frame size may shape, and that after the bodies."""
         source, space = self.source, problem.observation_space
+        if bodies.max_change and source and source.game:
+            raise InputError("--max-change cannot apply to a game")
+        limit = bodies.change_limit(space, problem.action_space)
         if source and (source.is_atari or bodies.body):
             with forked_random(0), _one_copy(source, values) as one:
                 space = one.state_space
                 if not source.game and (bodies.body or values.get("raw_frames")):
-                    return space, bodies.frame_space(space, one.reset(0), environment)
+                    return space, bodies.frame_space(space, one.reset(0), environment, limit)
         if bodies.body:
             first = State.array([State({"observation": example_observation(space)})])
-            return space, bodies.frame_space(space, first, environment)
-        return space, space
+            return space, bodies.frame_space(space, first, environment, limit)
+        return space, limit.observation_space if limit else space
 
     def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
         if "n_envs" in found:

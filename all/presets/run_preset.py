@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from gymnasium import Space
 
+from all.bodies.max_change import ChangeLimit, LimitChanges
 from all.core import InputError, Settings
 from all.core.devices import best_device, require_device
 from all.core.errors import choose
@@ -25,6 +27,7 @@ from all.parts import Kit
 from all.parts.cores import CoreSettings
 from all.parts.networks import CriticOnlySettings, NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
+from all.policies.trained_range import Ends
 from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
 from all.presets.run_settings import RunSettings
@@ -55,6 +58,7 @@ class RunPreset:
     parts: PartSettings
     config: Any
     schema: Schema | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
+    trained_range: Ends | None = field(default=None, kw_only=True)  # of a loaded policy
     time_limit: int | None = field(default=None, kw_only=True)  # of an episode, if one is declared
     sources: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # of the settings that are no plain default
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # on choices that the user did not make
@@ -90,12 +94,17 @@ class RunPreset:
     def offsets(self) -> Offsets:
         return Offsets(self.observation_space, self.environment.observation_offset)
 
+    @cached_property
+    def change_limit(self) -> ChangeLimit | None:
+        return self.bodies.change_limit(self.observation_space, self.action_space)
+
     def in_another(self, env: Any, env_kwargs: dict[str, Any] | None) -> "RunPreset":
-        """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments."""
-        own = self.environment.env_kwargs if env is None else None
-        return replace(
-            self, environment=replace(self.environment, env_kwargs={**(own or {}), **(env_kwargs or {})} or None)
-        )
+        """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments, also
+        over those that it varies."""
+        own, given = self.environment if env is None else EnvironmentSettings(), env_kwargs or {}
+        vary = {name: ends for name, ends in (own.vary or {}).items() if name not in given}
+        kwargs = {**(own.env_kwargs or {}), **given}
+        return replace(self, environment=replace(self.environment, env_kwargs=kwargs or None, vary=vary or None))
 
     def learner(self) -> Learner:
         """A new agent without its bodies. Its weights and seeds come from torch's global generator."""
@@ -110,7 +119,11 @@ class RunPreset:
         return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
-        return self.bodies.wrap(agent, self.environment, self.fires, noops)
+        return self.limited(self.bodies.wrap(agent, self.environment, self.fires, noops))
+
+    def limited(self, agent: Any) -> Any:
+        """This body goes outside all others, since they may change actions."""
+        return LimitChanges(agent, self.change_limit) if self.change_limit else agent
 
     def task(self) -> Task:
         frames = self.bodies.frame_stack
@@ -126,6 +139,7 @@ class RunPreset:
             None if self.run.dataset is None else self.run.offline_fraction,
             self.offsets,
             bool(self.bodies.body or getattr(self.environment, "raw_frames", False)),
+            self.change_limit,
         )
 
     def check(self) -> None:

@@ -1,4 +1,4 @@
-"""A policy as a file that needs neither this library nor its run's folder: ONNX, or a `torch.export` program."""
+"""A policy as a file that needs neither this library nor its run's folder: ONNX, C or a `torch.export` program."""
 
 import builtins
 import copy
@@ -30,14 +30,18 @@ from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
+from all.serving.c_files import c_files, header_beside
+from all.serving.c_network import FlatPolicy, as_c
 from all.serving.columns import described, with_columns, with_words
 from all.serving.inspection import READINGS
 from all.serving.prediction import TrainedAgent
+from all.serving.readings import NO_RANGE
 from all.serving.standalone import StandalonePolicy
 from all.storage.files import write_atomically, writing_to
 
 OPSET = 20  # the first with GELU
 CHECKED_STEPS = 4
+_log = logging.getLogger("all")
 
 
 def export(
@@ -46,35 +50,67 @@ def export(
     """The file is written only once the traced policy has given the greedy actions of `predict`."""
     outputs = [choose("--outputs", name, READINGS) for name in outputs]
     sampled = getattr(learner, "acts_by_sampling", False)
-    is_onnx = _require_writable(path)
+    suffix = _require_writable(path)
+    if suffix == ".c":
+        _require_fit_for_c(preset, sampled, by_name, outputs)
     try:
         with forked_random(0), torch.no_grad(), _quietly():
             policy = _standalone(preset, learner, masked)
             program = _traced(policy)
-            _require_same_actions(program.module(), policy, replace(preset, schema=None), learner)
+            _require_same_actions(program.module(check_guards=False), policy, replace(preset, schema=None), learner)
             schema = preset.schema if preset.schema and not preset.schema.has_environment else None
             if sampled or outputs:
                 policy = StandalonePolicy(preset, learner, masked, sampled, outputs).eval()
             if (outer := with_columns(policy, schema, by_name)) is not policy or sampled or outputs:
                 program = _traced(outer)
-            content = _as_onnx(program, policy, preset, schema, by_name) if is_onnx else _as_pt2(program, schema)
+            if suffix == ".c":
+                files = _as_c(outer, policy, replace(preset, schema=schema), path)
+            elif suffix == ".onnx":
+                files = {path: _as_onnx(program, policy, preset, schema, by_name)}
+            else:
+                files = {path: _as_pt2(program, schema)}
     except Exception as error:  # users' networks and bodies can fail to trace in any way
         raise InputError(f"this {preset.name} policy cannot be exported: {_reason(error)}") from error
-    with writing_to(path):
-        write_atomically(path, content)
+    for file, content in files.items():
+        with writing_to(file):
+            write_atomically(file, content)
 
 
-def _require_writable(path: Path) -> bool:
-    """Returns whether the file is to be ONNX."""
+def _require_writable(path: Path) -> str:
+    """Returns the file's kind."""
     suffix = path.suffix.casefold()
-    if suffix not in (".onnx", ".pt2"):
-        raise InputError(f"cannot export to {path}: its name must end in .onnx or .pt2")
+    if suffix not in (".onnx", ".pt2", ".c"):
+        raise InputError(f"cannot export to {path}: its name must end in .onnx, .pt2 or .c")
     if suffix == ".onnx":
         optional("onnxscript", "onnx")
+    if suffix == ".c":
+        header_beside(path)
+        for module in ("onnxscript", "emx_onnx_cgen"):
+            optional(module, "c")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path.parent).close()
-    return suffix == ".onnx"
+    return suffix
+
+
+def _require_fit_for_c(preset: RunPreset, sampled: bool, by_name: bool, outputs: Sequence[str]) -> None:
+    if by_name or outputs:
+        raise InputError(f"C takes and gives flat arrays, so {'--by-name' if by_name else '--outputs'} cannot apply")
+    if sampled:
+        raise InputError(
+            "this policy samples its actions, and C draws no random numbers. --greedy exports its best ones; "
+            "score those first, with all eval --greedy"
+        )
+    if preset.trained_range is None:
+        _log.warning("policy_step cannot tell an unseen reading, since %s.", NO_RANGE)
+
+
+def _as_c(outer: Any, policy: StandalonePolicy, preset: RunPreset, path: Path) -> dict[Path, bytes]:
+    policy.requires_finite = False
+    flat = FlatPolicy(outer, policy, preset.observation_space)
+    program = torch.export.export(flat, flat.example_inputs(1))
+    converted: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
+    return c_files(path, as_c(converted.model_proto), flat, preset)
 
 
 def _standalone(preset: RunPreset, learner: Learner, masked: bool) -> StandalonePolicy:
@@ -154,6 +190,7 @@ def _require_independent_of_rewards(preset: RunPreset, policy: StandalonePolicy,
 
     for rewards in ([0.0] * CHECKED_STEPS, np.linspace(-2, 2, CHECKED_STEPS).tolist()):
         agent = replace(preset.bodies, frame_stack=1).wrap(SimpleNamespace(act=act), preset.environment, fires=False)
+        agent = preset.limited(agent)
         for observation, reward in zip(observations, rewards, strict=True):
             agent.act(StateArray({"observation": observation}, (rows,), reward=reward))
     if seen[:CHECKED_STEPS] != seen[CHECKED_STEPS:]:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,14 +21,16 @@ from all.environments.settings import GameSettings
 from all.optim import LinearScheduler
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
+from all.serving.fallback import EACH, Fallback
 from all.serving.fast_path import FastPath
 from all.serving.inspection import probabilities, values
+from all.serving.readings import RangeCheck
 from all.storage.checkpoint import STATE
 from all.storage.delivery import Which, override, policy_file
 from all.storage.fingerprints import computations, own_code, require_same_computations
 from all.storage.folder import RunFolder
 from all.storage.migration import restore_reward_scaler
-from all.storage.policy_file import load_policy
+from all.storage.policy_file import load_policy, read_trained_range
 from all.storage.record import read_record, require_trust, restore_preset
 
 WITHOUT_ENVIRONMENT = {"env": None, "wrapper": (), "env_kwargs": None, "eval_env": None, "eval_env_kwargs": None}
@@ -35,7 +39,7 @@ WITHOUT_ENVIRONMENT = {"env": None, "wrapper": (), "env_kwargs": None, "eval_env
 class TrainedAgent:
     """Acts on NumPy observations, and never learns."""
 
-    def __init__(self, preset: RunPreset, learner: Learner, is_masked: bool = False) -> None:
+    def __init__(self, preset: RunPreset, learner: Learner, is_masked: bool = False, fallback: object = None) -> None:
         self._is_masked, self.schema = is_masked, preset.schema
         self.observation_space, self.action_space = preset.observation_space, preset.action_space
         self._preset, self._evaluator = preset, learner.for_evaluation()
@@ -47,6 +51,7 @@ class TrainedAgent:
         self._reading: Any = None
         self._writer = ActionWriter(self.action_space)
         self._fast_path = FastPath(preset, learner, self._writer)
+        self._fallback = None if fallback is None else Fallback(fallback, preset, self._ask_network)
 
     def predict(
         self,
@@ -69,12 +74,13 @@ class TrainedAgent:
         A policy trained on a table also takes its columns by name, and then returns the dataset's own labels.
         """
         self._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
-        is_plain = (
-            self._evaluator.deterministic and state is None and action_mask is None and not (info or self._is_masked)
-        )
-        if is_plain and (action := self._fast_path(observation)) is not None:
-            return action, None
-        return self._act(observation, state, action_mask, done, reward, info)
+        ask = self._fallback.predict if self._fallback else self._ask_network
+        return ask(observation, state, action_mask, done, reward, info)
+
+    def in_range(self, observation: Any) -> Any:
+        """Whether every reading is finite, and within the range that training saw of it. A batch gives an array."""
+        inside = self._range_check(observation)
+        return inside if inside.ndim else bool(inside)
 
     def values(self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None) -> np.ndarray:
         """Expected discounted returns, in the environment's reward units: one for each action where the agent has
@@ -96,6 +102,20 @@ class TrainedAgent:
         if isinstance(observation, Mapping):
             return self._readers[1], {key: part for key, part in observation.items() if key in space.spaces}
         return self._readers[1], dict.fromkeys(space, observation) if len(space) == 1 else observation
+
+    @cached_property
+    def _range_check(self) -> RangeCheck:
+        return RangeCheck(self._preset)
+
+    def _ask_network(
+        self, observation: Any, state: Any, action_mask: Any, done: Any, reward: Any, info: Any
+    ) -> tuple[Any, Any]:
+        is_plain = (
+            self._evaluator.deterministic and state is None and action_mask is None and not (info or self._is_masked)
+        )
+        if is_plain and (action := self._fast_path(observation)) is not None:
+            return action, None
+        return self._act(observation, state, action_mask, done, reward, info)
 
     def _read(self, reading: Any, observation: Any, state: Any, action_mask: Any, info: Any) -> np.ndarray:
         found: list[Any] = []
@@ -122,17 +142,21 @@ class TrainedAgent:
             raise InputError("this policy learned with an action mask, so predict needs one: pass action_mask=...")
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         inner: Any = SimpleNamespace(act=self._evaluator.act)
-        agent, core_states = self._preset.wrap(inner, noops=False), self._evaluator.core_states
-        has_bodies = agent is not inner
-        if state is not None:
-            if state["rows"] != n:
-                raise InputError(
-                    f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
-                )
-            if has_bodies:
-                agent.load_state_dict(state["bodies"])
+        preset, core_states, state = self._preset, self._evaluator.core_states, state or {"rows": n}
+        bodies = preset.bodies.wrap(inner, preset.environment, preset.fires, noops=False)
+        agent = preset.limited(bodies)
+        if state["rows"] != n:
+            raise InputError(
+                f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
+            )
+        if EACH in state:
+            raise InputError("a batch's state from a policy with a fallback serves only that policy's predict")
+        if "bodies" in state:
+            bodies.load_state_dict(state["bodies"])
+        if agent is not bodies:
+            agent.last = state.get("last_action")
         if core_states:
-            core_states.hidden = state["hidden"] if state else {}
+            core_states.hidden = state.get("hidden", {})
         try:
             actions = agent.act(states)
         except KeyError as error:
@@ -140,9 +164,11 @@ class TrainedAgent:
                 raise
             raise InputError(f"this policy acts on info[{error}], so predict needs it: pass info=...") from None
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
-        memory = ({"bodies": agent.state_dict()} if has_bodies else {}) | (
-            {"hidden": core_states.hidden} if core_states else {}
-        )
+        memory = {} if bodies is inner else {"bodies": bodies.state_dict()}
+        if agent is not bodies:
+            memory["last_action"] = agent.last
+        if core_states:
+            memory["hidden"] = core_states.hidden
         state = {"rows": n, **memory} if memory else None
         actions = actions if is_batch else tree_map(lambda leaf: leaf[0], actions)
         return schema.action(actions) if schema else actions, state
@@ -157,12 +183,15 @@ def load(
     trust: bool = False,
     allow_changes: bool = False,
     last: bool = False,
+    fallback: object = None,
     **objects: Any,
 ) -> TrainedAgent:
     """The policy that a run delivers, or else its `last` or its `best` evaluated. It builds no environment.
 
     Pass `model`, `agent` or `body` only if `train` warned that it could not record them. Where a game's players
     learned independently, name one as `player`. `trust` and `allow_changes` are as for `Run`.
+
+    A `fallback` is a rule, which `predict` asks where an observation is outside the trained range or not finite.
     """
     given = {**objects, **({} if model is None else {"model": model})}
     folder = RunFolder(path)
@@ -172,7 +201,7 @@ def load(
         device,
         {**WITHOUT_ENVIRONMENT, **given, "trust": trust, "allow_changes": allow_changes},
     )
-    return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False))
+    return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False), fallback)
 
 
 def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[RunPreset, Learner]:
@@ -197,7 +226,7 @@ def load_learner(
     file = policy_file(folder, which)
     if record.get("computations") and not given.get("allow_changes"):
         require_same_computations(record["computations"], computations(preset), False, own_code(record))
-    return preset, learner_from(preset, file)
+    return replace(preset, trained_range=read_trained_range(file)), learner_from(preset, file)
 
 
 def learner_from(preset: RunPreset, file: Path) -> Learner:

@@ -26,15 +26,16 @@ class StandalonePolicy(nn.Module):
     """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`, followed by the
     `outputs` asked for. All are batch first.
 
-    `state` concatenates the memory of bodies, stacked frames and recurrent hidden states. A row of zeros starts an
-    episode, so a caller needs to know nothing but its width.
+    `state` concatenates the last action under `--max-change`, the memory of bodies, stacked frames and recurrent
+    hidden states. A row of zeros starts an episode, so a caller needs to know nothing but its width.
     """
 
     def __init__(
         self, preset: RunPreset, learner: Learner, masked: bool, sampled: bool = False, outputs: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        self.sampled, self.outputs = sampled, outputs
+        self.sampled, self.outputs, self._limit = sampled, outputs, preset.change_limit
+        self.requires_finite = True  # unless its caller sees to that
         if not isinstance(learner, Learner):
             raise InputError("each of its players has a policy of its own; --share-policy trains one")
         if getattr(preset.environment, "raw_frames", False):
@@ -50,6 +51,7 @@ class StandalonePolicy(nn.Module):
         self.takes_mask = bool(self.choices) and masked and not is_observed
         self._example = example_observation(preset.policy_space)
         self._offsets = {path: values.tolist() for path, values in preset.offsets.by_path.items()}
+        self.has_offsets = bool(self._offsets)
         self.input_dtypes = tree_like(
             self._observations,
             [input_dtype(leaf, path in self._offsets) for path, leaf in tree_paths(self._observations)],
@@ -58,7 +60,7 @@ class StandalonePolicy(nn.Module):
             self._layout = self._step(*self._example_inputs(2), None)[1]
         self.networks = used  # critics are left out, unless acting uses them
         self._widths = [math.prod(leaf.shape[1:]) for leaf in tree_leaves(self._layout)]
-        self.takes_state = len(self._widths) > 1  # the first only tells that an episode has started
+        self.takes_state = len(self._widths) > 1  # one only tells that an episode has started
         if self.takes_state:
             self.register_buffer("initial_state", torch.zeros(1, sum(self._widths)))
 
@@ -121,13 +123,24 @@ class StandalonePolicy(nn.Module):
             after["hidden"] = core_states.with_actions(hidden, actions)
             return actions
 
-        return tree_map(_in_own_units, self._actions, ask(states)), after, readings
+        if limit := self._limit:
+            last = before.get("last_action", torch.zeros(*states.shape, limit.size + 1))
+            actions = limit.limited(ask(states.update("observation", limit.shown(observation, last))), last)
+            after = {"last_action": limit.after(actions), **after}
+        else:
+            actions = ask(states)
+        return tree_map(_in_own_units, self._actions, actions), after, readings
 
     def _read(self, path: tuple[Any, ...], space: Any, values: Tensor) -> Tensor:
         """What `StateReader` gives."""
         if path in self._offsets:
             values = values - torch.tensor(self._offsets[path], dtype=values.dtype)
-        return values.to(_torch_dtype(tensor_dtype(space)))
+        values = values.to(_torch_dtype(tensor_dtype(space)))
+        if self.requires_finite and values.dtype.is_floating_point:
+            # A graph cannot raise an error, but an index that is out of range stops the call.
+            faults = torch.where(values.abs() < math.inf, 0.0, 1.0).reshape(-1, math.prod(space.shape)).sum(1)
+            values = values + torch.zeros(1).index_select(0, faults.long()).reshape(-1, *[1] * len(space.shape))
+        return values
 
     def _stacked(self, states: StateArray, earlier: Tree, started: Tensor) -> tuple[Tree, Tree]:
         """What `FrameStack` gives, and all of it but the oldest frame."""

@@ -11,6 +11,7 @@ from all.core import Agent, InputError, RunError, Stateful
 from all.core.imports import is_users
 from all.core.saving import encode, find, parts_in, restore, saved_names
 from all.drivers.learner import Learner
+from all.policies.trained_range import Ends
 from all.storage.checkpoint import STATE
 from all.storage.files import FACTS, read_tree
 from all.storage.migration import own_state_of
@@ -20,7 +21,7 @@ _DRIVERS = {"metrics", "core_states", "owed", "has_started", "unobserved", "sequ
 _DRIVERS |= {"held_noise", "extensions", "changed_settings", "prefetcher"}
 
 
-def policy_of(agent: Any) -> dict[str, Any]:
+def policy_of(agent: Any, trained_range: Ends | None = None) -> dict[str, Any]:
     """It shares memory with `agent`."""
     weights = dict(agent.networks().state_dict())
     for name, tensor in weights.items():
@@ -30,12 +31,16 @@ def policy_of(agent: Any) -> dict[str, Any]:
     own = {"agents": [_acting_state(each) for each in _users_agents(agent)], "loose": loose_tensors(agent)}
     if isinstance(agent, Learner):
         worth, sampled_at = agent.reward_worth, agent.offline_updates + agent.steps if agent.acts_by_sampling else None
-        weights[FACTS] = {"reward_worth": worth, "sampled_at": sampled_at}
+        weights[FACTS] = {"reward_worth": worth, "sampled_at": sampled_at, "trained_range": trained_range}
     return {**weights, OWN: own} if any(own.values()) else weights
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
     return {name: value for name, value in read_tree(file).items() if name != OWN}
+
+
+def read_trained_range(file: Path) -> Ends | None:
+    return read_tree(file, with_facts=True).get(FACTS, {}).get("trained_range")
 
 
 def load_policy(agent: Any, file: Path) -> dict[str, Any]:

@@ -197,7 +197,7 @@ def test_a_report_stands_alone_and_keeps_text_as_text(command, tmp_path):
     parser.handle_data = words.append
     parser.feed((tmp_path / "page.html").read_text("utf-8"))
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [each["src"][:14] for tag, each in tags if tag == "img"] == ["data:image/png"] * 3
+    assert [each["src"][:14] for tag, each in tags if tag == "img"] == ["data:image/png"] * 4
     assert ODD in words
     assert "the baseline" in "".join(words)
     assert "over its limit on wear" in "".join(words)

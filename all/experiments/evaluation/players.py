@@ -18,16 +18,19 @@ from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
 from all.experiments.evaluation.comparison import Comparison
 from all.experiments.evaluation.scores import Evaluation
+from all.experiments.evaluation.spread import across
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
 from all.experiments.process import torch_for_run
 from all.policies.layout import ActionLayout
 from all.policies.rule import RulePolicy, is_controller
 from all.presets.bodies import BodySettings
 from all.presets.run_preset import RunPreset
-from all.presets.run_settings import RunSettings
+from all.presets.run_settings import EVALUATION_EPISODES, RunSettings
 from all.presets.team import TeamPreset
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.storage.folder import RunFolder
+
+VARIED_EPISODES = 100  # so that each part of a range has some
 
 
 class Player(NamedTuple):
@@ -40,16 +43,22 @@ class Player(NamedTuple):
         kwargs = EnvironmentSettings(env_kwargs=env_kwargs).env_kwargs
         return Player(self.preset.in_another(env, kwargs), self.agent, self.source if env is None else Source(env))
 
+    def varied(self, ranges: Any) -> "Player":
+        """`ranges` replace the current ones."""
+        return self._replace(preset=replace(self.preset, environment=replace(self.preset.environment, vary=ranges)))
+
     def evaluate(
         self,
-        episodes: int,
+        episodes: int | None,
         seed: int,
         opponents: str = "self",
         baseline: Any = None,
         trust: bool = False,
         rare_costs: Collection[str] = (),
     ) -> Evaluation:
-        preset, episodes, seed = self.preset, convert("episodes", int, episodes), RunSettings(seed=seed).seed
+        preset, seed, ranges = self.preset, RunSettings(seed=seed).seed, self.preset.environment.vary
+        usual = VARIED_EPISODES if ranges else EVALUATION_EPISODES
+        episodes = convert("episodes", int, usual if episodes is None else episodes)
         is_game = isinstance(preset.environment, GameSettings)
         if episodes < 1:
             raise InputError(f"--episodes must be at least 1, not {episodes}")
@@ -57,7 +66,7 @@ class Player(NamedTuple):
             raise InputError(f"--opponents needs a game of several players, and {self.source.name} is not one")
         if baseline is not None and is_game:
             raise InputError("--baseline compares single policies; in a game, use --opponents random")
-        players = [self] if baseline is None else [self, self._baseline(baseline, trust)]
+        players = [self] if baseline is None else [self, self.rival(baseline, trust)]
         has_rule = any(isinstance(each.agent, RulePolicy) for each in players)
         plan = Plan(episodes, preset.run.longest_episode, trial_steps=LONGEST_TRIAL if episodes > 1 else 0)
         with (
@@ -66,9 +75,11 @@ class Player(NamedTuple):
             closing(Testbed(self.source, preset, seed, opponents, one_copy=has_rule)) as testbed,
         ):
             scores = [testbed.play(x.preset, x.agent, plan, derive_seed(seed), rare_costs=rare_costs) for x in players]
-        return scores[0] if baseline is None else Comparison.of(*scores)
+        result = scores[0] if baseline is None else Comparison.of(*scores)
+        return across(result, ranges) if ranges else result
 
-    def _baseline(self, baseline: Any, trust: bool) -> "Player":
+    def rival(self, baseline: Any, trust: bool) -> "Player":
+        """A rule or another run, in this one's environment."""
         if is_rule(baseline):
             return rule_player(baseline, self.preset, self.source)
         folder = RunFolder(baseline if isinstance(baseline, (str, os.PathLike)) else baseline.path)

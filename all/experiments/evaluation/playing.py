@@ -15,6 +15,7 @@ from all.environments import VectorEnvironment
 from all.environments.games.seats import Seats
 from all.environments.settings import GameSettings
 from all.environments.source import Source
+from all.environments.varied import DRAWN
 from all.experiments.evaluation.scores import Evaluation, GameEvaluation
 from all.experiments.interaction import Episode, Interaction
 from all.experiments.measures import SUCCESS, name_of
@@ -34,6 +35,7 @@ class Played(NamedTuple):
     checksum: int
     is_cut: bool
     keys: frozenset[str]
+    draws: dict[str, float] | None
 
 
 def evaluation_environment(
@@ -98,7 +100,8 @@ def play(
         for episode in finished + stopped:
             keys = frozenset(measures.given | measures.others if (measures := interaction.measures) else ())
             if len(played[episode.env]) < quotas[episode.env]:
-                played[episode.env].append(Played(episode, checksums[episode.env], episode in stopped, keys))
+                draws = environment.state[DRAWN][episode.env] if preset and preset.environment.vary else None
+                played[episode.env].append(Played(episode, checksums[episode.env], episode in stopped, keys, draws))
             checksums[episode.env] = 0
     return [each for own in played for each in own]
 
@@ -127,6 +130,7 @@ def scored(
         "limits": {name_of(key): limit for key, limit in limits.items()},
         "sampled": getattr(agent, "acts_by_sampling", False),
         "missing": missing,
+        "draws": [each.draws for each in played if each.draws],
         "other_keys": sorted(came)[:MOST_KEYS] if missing else [],
     }
     if isinstance(environment, Seats):

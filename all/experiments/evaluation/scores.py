@@ -16,7 +16,8 @@ class Evaluation:
 
     `measures` has each episode's success, costs and `log_info` values. `sampled` says that actions were drawn, and
     `repeated` that all episodes were copies of one. `pieces_of` is the length at which they were cut, if none was
-    expected to end or time ran out. The `missing` keys never came in `info`, which had `other_keys`.
+    expected to end or time ran out. The `missing` keys never came in `info`, which had `other_keys`. Under
+    `--vary`, `draws` has each episode's arguments.
     """
 
     returns: list[float]
@@ -30,6 +31,7 @@ class Evaluation:
     pieces_of: int = 0
     missing: list[str] = field(default_factory=list)
     other_keys: list[str] = field(default_factory=list)
+    draws: list[dict[str, float]] = field(default_factory=list)
 
     @staticmethod
     def from_dict(row: Mapping[str, Any]) -> "Evaluation":

@@ -16,6 +16,7 @@ from all.experiments.evaluation.playing import (
     MOST_ENVIRONMENTS,
     AfterStep,
     Played,
+    Wrap,
     are_copies,
     evaluation_environment,
     play,
@@ -72,8 +73,10 @@ class Testbed:
         seed: int,
         is_out_of_time: AfterStep = lambda: None,
         rare_costs: Collection[str] = (),
+        around: Wrap = lambda bodies: bodies,
     ) -> Evaluation:
-        """`preset` is the agent's own, and gives its bodies. What is measured is the same for all."""
+        """`preset` is the agent's own, and gives its bodies, and `around` wraps those. What is measured is the same
+        for all."""
         is_late = False
 
         def after_step() -> bool:
@@ -81,10 +84,13 @@ class Testbed:
             is_late = bool(is_out_of_time())
             return is_late
 
+        def wrap(agent: Agent) -> Agent:
+            return around(preset.wrap(agent))
+
         def episodes(count: int, first: int = 0) -> list[Played]:
             reset = partial(preset.require_fit(environment).reset, seed, first)
             with forked_random(derive_seed(seed, first)):
-                return play(agent, preset.wrap, environment, reset, count, plan.max_steps, after_step, self._preset)
+                return play(agent, wrap, environment, reset, count, plan.max_steps, after_step, self._preset)
 
         if plan.trial_steps:
             self.try_seeding(preset, agent, min(plan.trial_steps, plan.max_steps), after_step)

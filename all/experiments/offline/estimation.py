@@ -142,7 +142,7 @@ class Estimator:
         with forked_random(derive_seed(self._seed, 1)):
             vectors = _Vectors(layout)
             states = LoggedStates(rows, dataset, self._preset.bodies.frame_stack)
-            chosen, memories = states.replay(learner.for_evaluation(), vectors)
+            chosen, memories = states.replay(learner.for_evaluation(), vectors, self._preset.change_limit)
             logged = vectors(tree_map(torch.tensor, rows["actions"]), clip=False)
             of_chosen, of_logged = self._action_values(rows, memories, chosen, logged, tick)
 

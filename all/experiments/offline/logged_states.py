@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from all.bodies.max_change import ChangeLimit
 from all.core import StateArray
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
@@ -40,11 +41,18 @@ class LoggedStates:
         masks = {"action_mask": torch.from_numpy(rows["action_mask"][at])} if "action_mask" in rows else {}
         return StateArray({"observation": tree_map(stacked, rows["observation"]), **masks}, (len(at),))
 
-    def replay(self, policy: Any, encode: Callable[[Tree], Tensor]) -> tuple[Tensor, np.ndarray | None]:
+    def replay(
+        self, policy: Any, encode: Callable[[Tree], Tensor], limit: ChangeLimit | None = None
+    ) -> tuple[Tensor, np.ndarray | None]:
         """The policy's encoded action in each row; and, if it is recurrent, its flattened hidden state before each."""
-        count = len(self._ages)
+        count, last = len(self._ages), limit.in_log(self._rows["actions"], self._rows["done"]) if limit else None
+
+        def taken(at: np.ndarray, states: StateArray) -> Tensor:
+            asked = policy.act(states)
+            return encode(limit.limited(asked, last[at]) if limit and last is not None else asked)
+
         if not getattr(policy, "core_states", None):
-            return torch.cat([encode(policy.act(self.at(part))) for part in self.parts(np.arange(count))]), None
+            return torch.cat([taken(part, self.at(part)) for part in self.parts(np.arange(count))]), None
         actions: Any = None
         for episodes in self.parts(np.argsort(-self._lengths)):  # those of like length go together
             core_states, lengths = policy.core_states, self._lengths[episodes]
@@ -54,7 +62,7 @@ class LoggedStates:
                 core_states.hidden = tree_map(lambda leaf, going=going: leaf[:going], core_states.hidden)
                 at = self.firsts[episodes[:going]] + time
                 states = self.at(at)
-                before, chosen = core_states.before(states.observation), encode(policy.act(states))
+                before, chosen = core_states.before(states.observation), taken(at, states)
                 # The log's action is the one that led to the next row, whatever the policy chose.
                 logged = tree_map(lambda column, at=at: torch.from_numpy(column[at]), self._rows["actions"])
                 core_states.advance(logged, states.done)

@@ -13,7 +13,6 @@ from all.storage.checkpoint import STATE, Checkpoint
 from all.storage.files import write_json, write_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
-from all.storage.policy_file import policy_of
 
 
 class Checkpoints:
@@ -32,7 +31,7 @@ class Checkpoints:
 
     def save(self, finished: bool) -> None:
         trainer, journal = self._trainer, self._journal
-        step, policy = trainer.position, policy_of(trainer.learner)
+        step, policy = trainer.position, trainer.policy()
         with self.clock.saving():
             journal.sync()
             state = {**trainer.state_dict(), "journal": journal.state_dict(), **self._selection.state_dict()}

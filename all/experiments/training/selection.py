@@ -24,7 +24,7 @@ from all.experiments.training.trainer import Trainer
 from all.extensions.teacher import Teacher
 from all.serving.prediction import learner_from
 from all.storage.delivery import Which
-from all.storage.policy_file import copied, policy_of
+from all.storage.policy_file import copied
 
 CHOOSING_SEED, FRESH_SEED = 1, 4
 FINAL_EVALUATIONS = 3  # the policy's, random play's and the teacher's share a tenth of the run's steps
@@ -112,7 +112,7 @@ class ByEpisodes(Selection):
             self.best = {**self.best, "evaluation": evaluation_row(self.best["step"], earlier)}
         evaluation = validation.greedy_or_sampled(lambda: scored(validation.player), journal.latest_returns, plan)
         if not self.best or is_at_least(evaluation, Evaluation.from_dict(self.best["evaluation"]), settings.best_by):
-            weights = copied(policy_of(self._trainer.learner))
+            weights = copied(self._trainer.policy())
             self.best = {"step": step, "weights": weights, "evaluation": evaluation_row(step, evaluation)}
         if self._trainer.info_keys:
             self._trainer.info_keys.observe_evaluation(evaluation.measures)
@@ -210,7 +210,7 @@ class ByHoldout(Selection):
 
     def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
         learner, step = self._trainer.learner, self._trainer.position
-        weights = copied(policy_of(learner))
+        weights = copied(self._trainer.policy())
         row = self._holdout.estimate(learner, step, is_out_of_time)
         if row is self._holdout.best:
             self.best = {"step": step, "weights": weights}

@@ -16,9 +16,10 @@ from all.experiments.offline.seen import Seen, read_seen, remember
 from all.experiments.offline.training_data import training_data
 from all.experiments.training.callbacks import Curriculum
 from all.experiments.training.info_keys import InfoKeys
+from all.policies.trained_range import TrainedRange
 from all.presets.run_preset import RunPreset
 from all.storage.folder import RunFolder
-from all.storage.policy_file import loose_tensors, restore_loose_tensors
+from all.storage.policy_file import loose_tensors, policy_of, restore_loose_tensors
 from all.storage.record import UNRECORDED
 
 TRAINING_SEED = 0
@@ -48,6 +49,9 @@ class Trainer:
         self.curriculum = Curriculum(self.environment)
         self.info_keys = InfoKeys(preset, interaction) if interaction else None
         self.root: Stateful = interaction or _AgentAlone(learner)  # of all that a checkpoint has of the agent
+        self.range = TrainedRange(preset.observation_space)
+        if interaction and not (source and source.game):
+            interaction.observer = self.range.observe
         self.notes: list[str] = []  # to tell when training starts
         self.found: dict[str, Any] = {}  # what `begin` adds to the run's record
         self.seen: list[Seen] = []  # the logs that `begin` finds the policy learns from
@@ -72,6 +76,10 @@ class Trainer:
     def has_pending_actions(self) -> bool:
         return self.interaction is not None and self.interaction.pending is not None
 
+    def policy(self) -> dict[str, Any]:
+        """What a policy file holds. It shares memory with the agent."""
+        return policy_of(self.learner, self.range.ends())
+
     def can_save_after_fault(self) -> bool:
         return True
 
@@ -80,7 +88,7 @@ class Trainer:
         settings, self.has_begun = self.preset.run, True
         self.notes += self.preset.notes
         if settings.init:
-            self.notes.append(inherit(self.learner, self.preset, settings.init))
+            self.notes.append(inherit(self.learner, self.preset, settings.init, self.range))
             self.seen += read_seen(RunFolder(settings.init).seen)
         if settings.dataset is not None:
             self._fill(dataset)
@@ -105,6 +113,7 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         state = {**self.root.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
+        state["trained_range"] = self.range.for_checkpoint()
         if self.curriculum.attributes:
             state["curriculum"] = self.curriculum.state_dict()
         if self.info_keys:
@@ -114,6 +123,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """All but the random state, which is set once everything else has loaded."""
         restore_loose_tensors(self.learner, state["loose"])
+        self.range.resume(state.get("trained_range"))
         if "curriculum" in state:
             self.curriculum.load_state_dict(state["curriculum"])
         if self.info_keys and "info_keys" in state:
@@ -129,7 +139,9 @@ class Trainer:
         limit = preset.environment.max_episode_steps or (source.time_limit if source else None)
         spaces = preset.observation_space, preset.action_space
         dataset = training_data(preset.run, spaces, limit, self.learner.logged_info_keys, dataset)
-        fill(self.learner, preset, holdout.split(dataset) if holdout else dataset)
+        learned = holdout.split(dataset) if holdout else dataset
+        fill(self.learner, preset, learned)
+        self.range.observe_log(learned.observations, learned.done)
         self.seen.append(remember(dataset, holdout.used if holdout else None))
         self.found["masked"] = "action_mask" in dataset.extras
         if dataset.episodes > 1:

@@ -1,0 +1,46 @@
+"""Whether a caller's observation is one that the policy was trained on."""
+
+from typing import Any
+
+import numpy as np
+
+from all.core import InputError
+from all.core.spaces import space_tree
+from all.core.tree import tree_at, tree_paths
+from all.environments.text import as_flags
+from all.policies.trained_range import accepted
+from all.presets.run_preset import RunPreset
+
+NO_RANGE = "this run has no trained range: games have none, and nor do runs that began under an earlier release"
+
+
+class RangeCheck:
+    def __init__(self, preset: RunPreset) -> None:
+        if preset.trained_range is None:
+            raise InputError(NO_RANGE)
+        self._schema, self._space = preset.schema, preset.observation_space
+        self._leaves = list(tree_paths(space_tree(self._space)))
+        self._low, self._high = accepted(self._space, preset.trained_range, preset.offsets)
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        """A flag for each observation of a batch, or one with no axis."""
+        is_readable: Any = True
+        if self._schema and self._schema.uses_log_names(observation):
+            observation, is_readable = self._schema.readable(observation)
+            observation = self._schema.observation(observation)
+        values = self._flat(observation)
+        return np.asarray((np.isfinite(values) & (values >= self._low) & (values <= self._high)).all(-1) & is_readable)
+
+    def _flat(self, observation: Any) -> np.ndarray:
+        try:
+            parts = []
+            for path, leaf in self._leaves:
+                values = np.asarray(tree_at(observation, path))
+                values = (as_flags(values) if values.dtype.kind == "U" else values).astype(float)
+                batch = values.shape[:1] if values.ndim > len(leaf.shape) else ()
+                if values.shape != batch + leaf.shape:
+                    raise ValueError
+                parts.append(values.reshape(*batch, -1))
+            return np.concatenate(parts, -1)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise InputError(f"expected an observation of {self._space}, or a batch, not {observation!r:.60}") from None
