@@ -16,13 +16,17 @@ from all.core.tree import Tree, tree_leaves, tree_like, tree_map
 
 LAST_ACTION = "last_action"
 ROUNDING = 2.0**-22  # of a value: a move is this much shorter, so that float32's sum never carries it past the limit
+# Shown its very last action, a policy learns to cancel its own exploration noise with the next. Without the noise, that
+# feedback swings it to and fro at the limit. So it is shown a running average, in which the last action has this share.
+LATEST_SHARE = 0.2
+REMEMBERED = 72  # steps, beyond which an action's share is lost in float32's rounding
 
 
 class ChangeLimit:
     """The limit, as functions of tensors that remember nothing.
 
-    A row of `last` holds the last continuous actions, and then a 1. A row of zeros starts an episode, whose first
-    action is free, since nothing says where the actuator stands.
+    A row of `last` holds the last continuous actions, a 1, and the running average of those before them. A row of
+    zeros starts an episode, whose first action is free, since nothing says where the actuator stands.
     """
 
     def __init__(self, changes: Sequence[float], observation_space: Space, action_space: Space) -> None:
@@ -63,11 +67,11 @@ class ChangeLimit:
         return tree_space({**own, LAST_ACTION: last} if isinstance(own, dict) else (own, last))
 
     def start(self, rows: int) -> Tensor:
-        return torch.zeros(rows, self.size + 1)
+        return torch.zeros(rows, 2 * self.size + 1)
 
     def shown(self, observation: Tree, last: Tensor) -> Tree:
-        """With the last action, from -1 to 1 within its bounds: at a vector's end, under a key, or else in a pair."""
-        scaled = (last[:, :-1] - self._centre) / self._half_width * last[:, -1:]
+        """With the average, from -1 to 1 within the bounds: at a vector's end, under a key, or else in a pair."""
+        scaled = (self._average(last) - self._centre) / self._half_width * self._has_acted(last)
         if self._is_vector:
             return torch.cat([observation, scaled], 1)
         return {**observation, LAST_ACTION: scaled} if isinstance(self._observations, dict) else (observation, scaled)
@@ -81,10 +85,10 @@ class ChangeLimit:
 
     def limited(self, actions: Tree, last: Tensor) -> Tree:
         """Each continuous action as near to the one asked for as its bounds and the limit allow."""
-        before = last[:, :-1]
+        before = last[:, : self.size]
         values = self._continuous(actions).maximum(self._low).minimum(self._high)
         reach = (self._changes - ROUNDING * (before.abs() + self._changes)).clamp(min=0)
-        values = torch.where(last[:, -1:] > 0, values.maximum(before - reach).minimum(before + reach), values)
+        values = torch.where(self._has_acted(last) > 0, values.maximum(before - reach).minimum(before + reach), values)
         leaves, used = [], 0
         for space, leaf in self._paired(actions):
             if isinstance(space, Box):
@@ -93,15 +97,24 @@ class ChangeLimit:
             leaves.append(leaf)
         return tree_like(self._actions, leaves)
 
-    def after(self, actions: Tree) -> Tensor:
+    def after(self, actions: Tree, last: Tensor) -> Tensor:
         """`last`, once these have been taken."""
         values = self._continuous(actions)
-        return torch.cat([values, torch.ones_like(values[:, :1])], 1)
+        earlier = torch.where(self._has_acted(last) > 0, self._average(last), values)
+        return torch.cat([values, torch.ones_like(values[:, :1]), earlier], 1)
 
     def in_log(self, actions: Tree, done: np.ndarray) -> Tensor:
-        """`last` for each row of logged episodes."""
-        after = self.after(tree_map(torch.tensor, actions)).masked_fill(torch.tensor(done)[:, None], 0)
-        return torch.cat([self.start(1), after[:-1]])
+        """`last` for each row of logged episodes. Each pass makes all rows remember one more step."""
+        actions, ends, last = tree_map(torch.tensor, actions), torch.tensor(done)[:, None], self.start(len(done))
+        for _ in range(REMEMBERED):
+            last = torch.cat([self.start(1), self.after(actions, last).masked_fill(ends, 0)[:-1]])
+        return last
+
+    def _has_acted(self, last: Tensor) -> Tensor:
+        return last[:, self.size : self.size + 1]
+
+    def _average(self, last: Tensor) -> Tensor:
+        return LATEST_SHARE * last[:, : self.size] + (1 - LATEST_SHARE) * last[:, self.size + 1 :]
 
     def _continuous(self, actions: Tree) -> Tensor:
         boxes = [leaf.reshape(-1, space.low.size) for space, leaf in self._paired(actions) if isinstance(space, Box)]
@@ -112,7 +125,7 @@ class ChangeLimit:
 
 
 class LimitChanges(Body):
-    """Shows the agent its last action, and holds its next one within the `limit` of that.
+    """Shows the agent its latest actions, and holds its next one within the `limit` of the last.
 
     The agent still chooses among all actions, and the limit is to it a part of the plant. So whatever acts in its
     place, such as a teacher or a random start, is held too.
@@ -137,10 +150,11 @@ class LimitChanges(Body):
             after = last.clone()
             for row, action in enumerate(actions):
                 if action is not None:
-                    batch = limit.limited(tree_map(lambda leaf: leaf[None], action), last[row : row + 1])
-                    actions[row], after[row] = tree_map(lambda leaf: leaf[0], batch), limit.after(batch)[0]
+                    own = last[row : row + 1]
+                    batch = limit.limited(tree_map(lambda leaf: leaf[None], action), own)
+                    actions[row], after[row] = tree_map(lambda leaf: leaf[0], batch), limit.after(batch, own)[0]
         else:
             actions = limit.limited(actions, last)
-            after = limit.after(actions)
+            after = limit.after(actions, last)
         self.last = after.masked_fill(state.done[:, None], 0)
         return actions

@@ -95,13 +95,13 @@ class TrainedRange:
         np.maximum(high, rows.max(0), out=high)
 
 
-def accepted(space: Space, ends: Ends | None, offsets: Offsets) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest value that counts as inside, for each entry of a flat observation in the
+def accepted(space: Space, ends: Ends | None, offsets: Offsets, seen: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value that counts as inside, for each entry of the flat part that is `seen`, in the
     environment's own units. Where none was recorded, that is any value of the space's kind."""
-    bounds = []
+    bounds, wanted = [], dict(tree_paths(space_tree(seen)))
     for index, (path, leaf) in enumerate(tree_paths(space_tree(space))):
-        pair = ends[index] if ends else None
-        bounds.append(_of_leaf(leaf, pair) + np.ravel(offsets.by_path.get(path, 0.0)))
+        if path in wanted:
+            bounds.append(_of_leaf(leaf, ends[index] if ends else None) + np.ravel(offsets.by_path.get(path, 0.0)))
     low, high = np.concatenate(bounds, 1)
     return low, high
 

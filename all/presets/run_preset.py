@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import Space
 
@@ -27,7 +28,7 @@ from all.parts import Kit
 from all.parts.cores import CoreSettings
 from all.parts.networks import CriticOnlySettings, NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
-from all.policies.trained_range import Ends
+from all.policies.trained_range import Ends, accepted
 from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
 from all.presets.run_settings import RunSettings
@@ -93,6 +94,10 @@ class RunPreset:
     @property
     def offsets(self) -> Offsets:
         return Offsets(self.observation_space, self.environment.observation_offset)
+
+    @property
+    def accepted_range(self) -> tuple[np.ndarray, np.ndarray]:
+        return accepted(self.observation_space, self.trained_range, self.offsets, self.policy_space)
 
     @cached_property
     def change_limit(self) -> ChangeLimit | None:

@@ -10,7 +10,6 @@ from gymnasium.spaces import Box
 from all.core import InputError
 from all.core.spaces import all_choices, choices, leaf_spaces, lowest
 from all.datasets.schema import entry_offsets
-from all.policies.trained_range import accepted
 from all.presets.run_preset import RunPreset
 from all.serving.c_network import NAME, FlatPolicy
 from all.serving.entries import action_names, entry_spaces, observation_names
@@ -113,11 +112,11 @@ def header_beside(path: Path) -> Path:
 
 def c_files(path: Path, network: str, flat: FlatPolicy, preset: RunPreset) -> dict[Path, bytes]:
     """`preset` has a schema only if the readings are in a table's units."""
-    low, high = accepted(preset.observation_space, preset.trained_range, preset.offsets)
+    low, high = preset.accepted_range
     if preset.schema and preset.schema.observations:
         low, high = (end + entry_offsets(preset.schema.observations) for end in (low, high))
     notes = [f"{a:.9g} to {b:.9g}" if np.isfinite(a) else "any" for a, b in zip(low, high, strict=True)]
-    names, size = observation_names(preset), flat.example_inputs(1)[0].numel()
+    names, size = observation_names(preset, preset.policy_space), flat.example_inputs(1)[0].numel()
     if size > len(names):
         options = sum(all_choices(preset.action_space))
         names += [f"action_mask[{index}]" for index in range(options)]
@@ -165,12 +164,14 @@ def _action_lines(preset: RunPreset, names: Sequence[str]) -> str:
 
 
 def _took(preset: RunPreset) -> str:
-    """A state begins with the last continuous actions, and then a 1."""
+    """A state begins with the last continuous actions, a 1, and the average of earlier ones."""
     if not preset.change_limit:
         return "    (void)state;\n    (void)action;\n"
     places = [place for place, leaf in enumerate(entry_spaces(preset.action_space)) if isinstance(leaf, Box)]
     lines = [f"if (!isfinite(action[{place}])) return;" for place in places]
-    lines += [f"state->memory[{index}] = action[{place}];" for index, place in enumerate(places)]
+    for index, place in enumerate(places):
+        lines.append(f"state->memory[{index}] = action[{place}];")
+        lines.append(f"if (!state->memory[{len(places)}]) state->memory[{len(places) + 1 + index}] = action[{place}];")
     return "".join(f"    {line}\n" for line in (*lines, f"state->memory[{len(places)}] = 1;"))
 
 

@@ -35,11 +35,11 @@ def nested(space: Space, rows: np.ndarray) -> Tree:
     return tree_like(space_tree(space), [part.reshape(-1, *x.shape) for part, x in zip(parts, leaves, strict=True)])
 
 
-def observation_names(preset: RunPreset) -> list[str]:
+def observation_names(preset: RunPreset, space: Space | None = None) -> list[str]:
     """A table's own, where the policy learned from one."""
     fields = preset.schema.observations if preset.schema else ()
     columns = [name for each in fields for name in _one_hot_names(each)]
-    return _names("observation", preset.observation_space, columns)
+    return _names("observation", preset.observation_space if space is None else space, columns)
 
 
 def action_names(preset: RunPreset) -> list[str]:

@@ -107,7 +107,7 @@ def _require_fit_for_c(preset: RunPreset, sampled: bool, by_name: bool, outputs:
 
 def _as_c(outer: Any, policy: StandalonePolicy, preset: RunPreset, path: Path) -> dict[Path, bytes]:
     policy.requires_finite = False
-    flat = FlatPolicy(outer, policy, preset.observation_space)
+    flat = FlatPolicy(outer, policy, preset.policy_space)
     program = torch.export.export(flat, flat.example_inputs(1))
     converted: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
     return c_files(path, as_c(converted.model_proto), flat, preset)

@@ -32,8 +32,8 @@ class Fallback:
 
     def __init__(self, rule: object, preset: RunPreset, network: Network) -> None:
         self._is_inside, self._network, self._schema = RangeCheck(preset), network, preset.schema
-        self._observations, self._action_space = space_tree(preset.observation_space), preset.action_space
-        self._rule = RulePolicy(rule, preset.observation_space, preset.action_space, preset.offsets, plain_loop=True)
+        self._observations, self._action_space = space_tree(preset.policy_space), preset.action_space
+        self._rule = RulePolicy(rule, preset.policy_space, preset.action_space, preset.offsets, plain_loop=True)
         self._limit, self._writer = preset.change_limit, ActionWriter(preset.action_space)
 
     def predict(
@@ -83,8 +83,9 @@ class Fallback:
                 self._ask(Snapshot(after["rule"]).copy(), observation, bool(schema))
         actions = self._ask(after["rule"], observation, bool(schema))
         if self._limit:
-            actions = self._limit.limited(actions, before.get("last_action", self._limit.start(1)))
-            after["last_action"] = self._limit.after(actions)
+            last = before.get("last_action", self._limit.start(1))
+            actions = self._limit.limited(actions, last)
+            after["last_action"] = self._limit.after(actions, last)
         action = tree_map(lambda leaf: leaf[0], self._writer.convert(actions, 1))
         return schema.action(action) if schema else action, after
 

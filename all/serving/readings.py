@@ -1,14 +1,15 @@
 """Whether a caller's observation is one that the policy was trained on."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from all.core import InputError
 from all.core.spaces import space_tree
 from all.core.tree import tree_at, tree_paths
 from all.environments.text import as_flags
-from all.policies.trained_range import accepted
 from all.presets.run_preset import RunPreset
 
 NO_RANGE = "this run has no trained range: games have none, and nor do runs that began under an earlier release"
@@ -18,9 +19,9 @@ class RangeCheck:
     def __init__(self, preset: RunPreset) -> None:
         if preset.trained_range is None:
             raise InputError(NO_RANGE)
-        self._schema, self._space = preset.schema, preset.observation_space
+        self._schema, self._space = preset.schema, preset.policy_space
         self._leaves = list(tree_paths(space_tree(self._space)))
-        self._low, self._high = accepted(self._space, preset.trained_range, preset.offsets)
+        self._low, self._high = preset.accepted_range
 
     def __call__(self, observation: Any) -> np.ndarray:
         """A flag for each observation of a batch, or one with no axis."""
@@ -28,6 +29,8 @@ class RangeCheck:
         if self._schema and self._schema.uses_log_names(observation):
             observation, is_readable = self._schema.readable(observation)
             observation = self._schema.observation(observation)
+        if isinstance(self._space, Dict) and len(self._space) == 1 and not isinstance(observation, Mapping):
+            observation = dict.fromkeys(self._space, observation)
         values = self._flat(observation)
         return np.asarray((np.isfinite(values) & (values >= self._low) & (values <= self._high)).all(-1) & is_readable)
 

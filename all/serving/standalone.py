@@ -124,9 +124,9 @@ class StandalonePolicy(nn.Module):
             return actions
 
         if limit := self._limit:
-            last = before.get("last_action", torch.zeros(*states.shape, limit.size + 1))
+            last = before.get("last_action", torch.zeros(*states.shape, 2 * limit.size + 1))
             actions = limit.limited(ask(states.update("observation", limit.shown(observation, last))), last)
-            after = {"last_action": limit.after(actions), **after}
+            after = {"last_action": limit.after(actions, last), **after}
         else:
             actions = ask(states)
         return tree_map(_in_own_units, self._actions, actions), after, readings

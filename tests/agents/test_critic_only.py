@@ -47,9 +47,19 @@ def test_the_policy_and_its_export_never_see_it_and_the_critic_does(name, settin
         reading(calm).tolist() == reading(stormy).tolist() == reading({"cue": CUES}).tolist() == reading(CUES).tolist()
     )
     assert policy.values(calm).tolist() != policy.values(stormy).tolist()
+    assert policy.in_range(CUES).all()
+    assert policy.in_range({"cue": CUES, "wind": CUES * 1e6}).all()
+    assert load(run.path, fallback=lambda _: 1 if name != "td3" else [1]).predict({"cue": CUES[0] * 9})[0] == 1
     if name == "td3":
+        assert "wind" not in run.export(tmp_path / "policy.c").with_suffix(".h").read_text()
         program = torch.export.load(run.export(tmp_path / "policy.pt2")).module()
         assert program({"cue": torch.from_numpy(CUES)}).detach().numpy() == pytest.approx(reading(CUES), abs=1e-6)
+
+
+def test_it_goes_with_a_limit_on_changes(tmp_path):
+    run = start(tmp_path, "td3", Windy, steps=60, critic_only="wind", max_change=0.1, env_kwargs={"continuous": True})
+    first, state = load(run.path).predict({"cue": CUES[0]})
+    assert abs(load(run.path).predict({"cue": CUES[1]}, state)[0] - first) <= 0.1
 
 
 class Sheltered(Windy):

@@ -35,14 +35,16 @@ def test_by_hand():
     body = LimitChanges(SimpleNamespace(act=act), ChangeLimit([5], Box(0, 9, (1,)), Box(0, 100, (1,))))
     taken = [body.act(StateArray(torch.full((1, 1), 7.0), (1,), done=step == 3)).item() for step in range(6)]
     np.testing.assert_allclose(taken, [100, 95, 96, 91, 10, 15], rtol=1e-6)
-    np.testing.assert_allclose(shown, [[7, 0], [7, 1], [7, 0.9], [7, 0.92], [7, 0], [7, -0.8]], atol=1e-6)
+    np.testing.assert_allclose(shown, [[7, 0], [7, 1], [7, 0.98], [7, 0.968], [7, 0], [7, -0.8]], atol=1e-6)
 
 
 def test_rounding_never_carries_a_move_past_the_limit():
     for space, change, most in ((Box(-9e3, 9e3, (1,)), 0.1, 0.1), (Box(-9_000, 9_000, (1,), int), 2.7, 2)):
         limit = ChangeLimit([change], Discrete(2), space)
         before = limit.limited(torch.rand(10_000, 1) * 16e3 - 8e3, limit.start(10_000))
-        moved = (limit.limited(-before * 1e9, limit.after(before)).double() - before.double()).abs()[before != 0]
+        moved = (
+            limit.limited(-before * 1e9, limit.after(before, limit.start(10_000))).double() - before.double()
+        ).abs()[before != 0]
         assert 0.97 * most < moved.min() <= moved.max() <= most
 
 
@@ -100,7 +102,10 @@ def test_a_log_gives_the_last_action_and_an_estimate_is_of_the_limited_policy(tm
     preset, learner, _ = run.player()
     rows, before = logged_rows(preset, dataset), np.roll(dataset.actions[:, 0], 1)
     later = np.arange(22) % 11 > 0
-    np.testing.assert_allclose(rows["observation"][:, 2], np.where(later, before / 50 - 1, 0), atol=1e-6)
+    averages = before.copy()
+    for row in np.flatnonzero(np.arange(22) % 11 > 1):
+        averages[row] = 0.8 * averages[row - 1] + 0.2 * before[row]
+    np.testing.assert_allclose(rows["observation"][:, 2], np.where(later, averages / 50 - 1, 0), atol=1e-6)
     chosen, _ = LoggedStates(rows, dataset, 1).replay(learner.for_evaluation(), lambda x: x, preset.change_limit)
     assert 0.99 < abs(chosen[:, 0].numpy() - before)[later].max() <= 1
 

@@ -107,6 +107,8 @@ def _require_fit(player: Player, path: Path) -> None:
         raise InputError(f"a rule plays alone, and {player.source.name} is a game of several players")
     if has_images(player.preset.observation_space):
         raise InputError("a small tree cannot read images, and this policy's observations have them")
+    if player.preset.policy_space is not player.preset.observation_space:
+        raise InputError("a tree is fitted on whole observations, so it could read what is --critic-only")
     optional("sklearn.tree", "distill")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
