@@ -19,6 +19,11 @@ from all.approximation.capture.replay import replayed_graph
 from all.cli import main
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("compiles"))
+
+
 @pytest.fixture(autouse=True)
 def seeded(tmp_path_factory, request, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache" / str(id(request.node))))

@@ -65,7 +65,13 @@ def test_a_run_killed_three_times_ends_as_one_never_stopped(case, compile, tmp_p
     assert outcome.kills > 0
 
 
-@pytest.mark.parametrize("example", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    "example",
+    [  # the README's test trains on the oven too
+        pytest.param(path.name, marks=[pytest.mark.slow] * (path.stem == "oven"))
+        for path in sorted(EXAMPLES.glob("*.py"))
+    ],
+)
 def test_examples(example, tmp_path):
     eagerly = {**os.environ, "CXX": str(tmp_path / "absent")}  # compiling would take longer than these runs
     result = run(sys.executable, EXAMPLES / example, cwd=tmp_path, env=eagerly)

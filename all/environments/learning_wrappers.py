@@ -81,12 +81,17 @@ def _compare_pasts(layer: Any, layers: list[Any], convert: Callable[[Any], Any])
                 break
         return rows
 
+    def kept() -> dict[str, Any]:
+        """Counters aside, which hold nothing of what was observed."""
+        own = vars(layer).items()
+        return values_in({name: value for name, value in own if name != "env" and type(value) is not int})
+
     def kept_after(first: Tree) -> dict[str, Any]:
         """What the wrapper holds after two episodes, the earlier of which showed `first` at its first step."""
         with _over_a_stand_in(layer, layers, convert):
             play([ordinary[0], (first, ordinary[1][1]), *ordinary[2:]], STEPS - 1)
             play(ordinary, STEPS - 1)
-            return values_in({name: value for name, value in vars(layer).items() if name != "env"})
+            return kept()
 
     def remembers() -> bool:
         usual, again, startled = (kept_after(episode[1][0]) for episode in (ordinary, ordinary, extreme))
@@ -94,11 +99,13 @@ def _compare_pasts(layer: Any, layers: list[Any], convert: Callable[[Any], Any])
 
     # Most wrappers only watch. They may write files or take time, so they are left after part of one episode.
     with _over_a_stand_in(layer, layers, convert):
-        began = time.perf_counter()
+        at_first, began = kept(), time.perf_counter()
         shown = play(ordinary, STEPS - 1)
         count = min(MOST_EPISODES, 1 + int(SECONDS / (time.perf_counter() - began + 1e-9)))
+        has_state = at_first != kept()
     is_transform = hasattr(layer, "observation") or hasattr(layer, "reward")
-    if not is_transform and np.array_equal(_numbers(shown), _numbers(ordinary[:STEPS])) and not remembers():
+    only_watches = not is_transform and np.array_equal(_numbers(shown), _numbers(ordinary[:STEPS]))
+    if only_watches and not (has_state and remembers()):
         return None
     results = []
     for past in (ordinary, ordinary, extreme):

@@ -17,7 +17,6 @@ from all.core.errors import choose
 from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.settings import convert, flag
-from all.drivers.learner import Learner
 from all.environments import GymEnvironment, VectorEnvironment, maniskill
 from all.environments.copies import Copies
 from all.environments.games.seats import Seats
@@ -114,8 +113,8 @@ class RunBuilder:
         given = {name: value for name, value in self.settings.items() if name in known or name not in self.optional}
         require_known(given, groups, self.title)
 
-        own = agent_type.Config.types().keys() - Learner.Config.types().keys()  # these may mean something else
-        found = {name: value for name, value in found.items() if name not in own}
+        if "duration" in agent_type.Config.types():  # an agent's own setting of that name means something else
+            found.pop("duration", None)
         given = {name: value for name, value in given.items() if value is not None or name not in found}
         asked = {"environment": found, "auto": choice.numbers, "earlier run": self.defaults, "given": given}
         settled = settle(recipe, family, problem, known, asked)
