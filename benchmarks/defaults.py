@@ -66,7 +66,7 @@ SUITES = {
     "pixels": [Row(name, "ppo", 60_000) for name in PIXELS],
     "few-steps": [
         *(Row(name, "auto", 15_000) for name in TEN),
-        Row("Pendulum-v1", "xqc", 4_000),
+        *(Row("Pendulum-v1", agent, 4_000) for agent in ("xqc", "auto")),
         *(
             Row("Pendulum-v1", agent, 12_000, {"wrapper": "benchmarks.puzzles:NoiseColumns"})
             for agent in ("sac", "td3", "ddpg", "tqc", "xqc")

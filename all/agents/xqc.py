@@ -40,7 +40,7 @@ class XQC(ReplayAgent):
         initial_temperature: float = 0.01
         final_lr_fraction: float = 0.1
         polyak_rate: float = 0.01
-        replay_start_size: int = 500
+        replay_start_size: int = 250
 
     capturable = True
     uses = OwnCriticSettings, CriticOnlySettings, ActorSettings, TemperatureSettings

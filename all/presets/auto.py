@@ -26,7 +26,6 @@ TWO_UPDATES, TWO_CRITICS = {"update_frequency": 0.5}, {"update_frequency": 1.0, 
 ONE_STEP = {"n_steps": 1}
 # The lower of two targets stops overestimates from compounding in long runs (arXiv 2002.06487).
 MAXMIN = {"n_critics": 2}
-SHORT_XQC = {"update_frequency": 0.5, "replay_start_size": 250}
 SHORT_RUN, TWO_UPDATES_UP_TO, EXPLORING = 10_000, 20_000, 5_000  # steps
 
 
@@ -54,7 +53,7 @@ def pick(spaces: tuple[Space, Space], settings: Mapping[str, Any], has_environme
         pace = dict(TWO_UPDATES if run.steps <= TWO_UPDATES_UP_TO else TWO_CRITICS)
         pace["exploration_fraction"] = min(0.3, EXPLORING / max(run.steps, 1))
         if is_continuous:
-            return Pick("xqc", reason, budget | SHORT_XQC if run.steps <= SHORT_RUN else budget)
+            return Pick("xqc", reason, budget | TWO_UPDATES if run.steps <= SHORT_RUN else budget)
         return Pick("ddqn", reason, budget | FEW_STEP_DQN | pace)
     critics = {} if has_images(spaces[0]) else MAXMIN
     if isinstance(spaces[0], Discrete) and not is_continuous:
