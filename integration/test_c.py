@@ -53,6 +53,7 @@ def slow(*case, **options):
     ("env", "agent", "settings"),
     [
         pytest.param(Nested, "ppo", {"core": "lstm", "core_size": 8, "max_change": [5, 0.1]}, id="dict-lstm-limited"),
+        slow(Nested, "ppo", {"averages": True, "max_change": [5, 0.1], "lr": 0.003}, id="averages"),
         slow(Masked, "dqn", {"frame_stack": 3}, id="masked-stacked"),
         slow(Tank, "ppo", {"hidden": [64, 64], "lr": 0.003}, id="continuous"),
         slow(Switched, "ppo", {}, id="discrete"),
@@ -88,6 +89,13 @@ def test_c_gives_the_actions_and_the_range_of_predict_and_builds_for_a_cortex_m4
         compiled.library.policy_took(compiled.state.ctypes, np.float32([95, 0.9, 0]).ctypes)
         compiled.step(readings)
         assert (abs(compiled.action[:2] - [95, 0.9]) <= [5, 0.100001]).all()
+    if "averages" in settings:
+        compiled.reset()
+        compiled.step(readings)
+        compiled.library.policy_took(compiled.state.ctypes, np.float32([95, 0.9, 1]).ctypes)
+        compiled.step(readings)
+        # The pump is one-hot, and each action counts a quarter in the shortest average that a limit allows.
+        np.testing.assert_allclose(compiled.state[-13:-9], np.array([0.9, 0.9, 0, 1]) / 4, atol=1e-6)
     if not shutil.which("arm-none-eabi-gcc"):
         pytest.skip("the rest needs arm-none-eabi-gcc")
     subprocess.run(["arm-none-eabi-gcc", *STRICT, *CORTEX_M4, "-c", "policy.c"], cwd=tmp_path, check=True)

@@ -39,7 +39,7 @@ class Teacher(Extension):
 
         teacher: Any = setting(None, "a rule to start from, as file.py:name: a function, a class or an object")
 
-    unsaved = ("_lead", "_half_width", "_limit", "size")
+    unsaved = ("_lead", "_half_width", "_past", "size")
 
     @staticmethod
     def is_wanted(kit: Kit) -> bool:
@@ -63,8 +63,8 @@ class Teacher(Extension):
 
     def build(self, kit: Kit) -> None:
         rule, steps, offline = self.config.teacher, kit.task.schedule_steps, kit.task.updates
-        self._limit = kit.task.change_limit
-        spaces = self._limit.own_space if self._limit else kit.observation_space, kit.action_space
+        self._past = kit.task.past
+        spaces = self._past.own_space if self._past else kit.observation_space, kit.action_space
         self.rule = None if rule is None else RulePolicy(rule, *spaces, kit.task.offsets)
         self._layout, self._lead = ActionLayout(kit.action_space), min(LEAD_SHARE * steps, LONGEST_LEAD)
         self._half_width = centre_and_half_width(self._layout.box)[1].clamp(min=1e-8).to(kit.device)
@@ -86,7 +86,7 @@ class Teacher(Extension):
         """Label these states. While the rule leads, gives its actions, with some random ones to recover from."""
         if self.rule is None or (self.has_cloned and not self.influence.value):
             return None
-        actions = self.rule.act(self._limit.own_part(states) if self._limit else states)
+        actions = self.rule.act(self._past.own_part(states) if self._past else states)
         self.lessons.append(states, actions)
         if self.agent.steps < self._lead or not len(self.lessons):
             return self._layout.sometimes_random(actions, NOISE, states)

@@ -9,7 +9,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
-from all.bodies.max_change import ChangeLimit
+from all.bodies.past import Past
 from all.core import Settings
 from all.core.offsets import Offsets
 from all.core.spaces import leaf_spaces, lowest, space_tree, tensor_dtype
@@ -34,7 +34,7 @@ class Task:
     offline_fraction: float | None  # `None` with no dataset
     offsets: Offsets  # that observations have had subtracted
     has_bodies: bool = False  # that may change observations
-    change_limit: ChangeLimit | None = None  # which has added the last action to them
+    past: Past | None = None  # which has added running averages to them
 
     @property
     def has_dataset(self) -> bool:

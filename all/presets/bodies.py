@@ -11,7 +11,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.bodies import DeepmindAtariBody
+from all.bodies.averages import Averages
 from all.bodies.max_change import ChangeLimit
+from all.bodies.past import Past
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.imports import import_object
 from all.core.random import forked_random
@@ -25,6 +27,7 @@ class BodySettings(Settings):
     """Bodies"""
 
     frame_stack: int = setting(1, "number of consecutive observations to stack", at_least=1, at_most=256)
+    averages: bool = setting(False, "also show running averages of past observations and actions: a cheap memory")
     clip_rewards: bool = setting(False, "learn from the sign of each reward")
     episodic_lives: bool = setting(False, "treat a fall in info['lives'] as a termination, for learning only")
     body: tuple[Any, ...] = setting((), "your own wrappers round the agent, as module:Name, innermost first")
@@ -32,8 +35,10 @@ class BodySettings(Settings):
         (), "the most that each continuous action moves in a step, in its own units; one number serves all", above=0
     )
 
-    def change_limit(self, observation_space: Space, action_space: Space) -> ChangeLimit | None:
-        return ChangeLimit(self.max_change, observation_space, action_space) if self.max_change else None
+    def past(self, observation_space: Space, action_space: Space, critic_only: tuple[str, ...]) -> Past | None:
+        limit = ChangeLimit(self.max_change, action_space) if self.max_change else None
+        averages = Averages(observation_space, action_space, critic_only, not limit) if self.averages else None
+        return Past(observation_space, averages, limit) if averages or limit else None
 
     def wrap(self, agent: Any, environment: EnvironmentSettings, fires: bool, noops: bool = True) -> Any:
         """From the outside: Atari's raw-frame stages, the user's bodies, then lives, clipping and stacking."""
@@ -54,14 +59,11 @@ class BodySettings(Settings):
         return agent
 
     def frame_space(
-        self, space: Space, first: State, environment: EnvironmentSettings, limit: ChangeLimit | None = None
+        self, space: Space, first: State, environment: EnvironmentSettings, past: Past | None = None
     ) -> Space:
         """The space of what reaches the frame stack, found by sending a `first` row through the other bodies."""
-        if limit:
-            space, first = (
-                limit.observation_space,
-                first.update("observation", limit.shown(first.observation, limit.start(1))),
-            )
+        if past:
+            space, first = past.observation_space, first.update("observation", past.shown(first.observation, {})[0])
         leaves = dict(tree_paths(space_tree(space)))
         probe = _Probe()
         with forked_random(), contextlib.suppress(_Arrived):

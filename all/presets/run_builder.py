@@ -24,7 +24,7 @@ from all.environments.games.tables import Player
 from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
 from all.parts import CriticOnlySettings
-from all.parts.task import example_observation, has_goals
+from all.parts.task import PartSettings, example_observation, has_goals
 from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
 from all.presets.families import Problem, choose_family
@@ -122,7 +122,7 @@ class RunBuilder:
         settings = picked(groups, settled.values)
         self._require_something_to_learn_from(settings[0], agent_type)
 
-        observation_space, frame_space = self._observation_spaces(problem, settled.values, *settings[1:3])
+        observation_space, frame_space = self._observation_spaces(problem, settled.values, *settings[1:4])
         preset = RunPreset(
             *(self.title, family, recipe, observation_space, problem.action_space, frame_space),
             bool(source and settled.values.get("raw_frames") and source.waits_for_fire()),
@@ -173,22 +173,29 @@ class RunBuilder:
             return Problem(one.state_space, one.action_space, source, can_relabel), found, players
 
     def _observation_spaces(
-        self, problem: Problem, values: Mapping[str, Any], environment: EnvironmentSettings, bodies: BodySettings
+        self,
+        problem: Problem,
+        values: Mapping[str, Any],
+        environment: EnvironmentSettings,
+        bodies: BodySettings,
+        parts: PartSettings,
     ) -> tuple[Space, Space]:
         """The environment's, which settings such as a frame size may shape, and that after the bodies."""
         source, space = self.source, problem.observation_space
         if bodies.max_change and source and source.game:
             raise InputError("--max-change cannot apply to a game")
-        limit = bodies.change_limit(space, problem.action_space)
+        first = None
         if source and (source.is_atari or bodies.body):
             with forked_random(0), _one_copy(source, values) as one:
                 space = one.state_space
                 if not source.game and (bodies.body or values.get("raw_frames")):
-                    return space, bodies.frame_space(space, one.reset(0), environment, limit)
-        if bodies.body:
+                    first = one.reset(0)
+        past = bodies.past(space, problem.action_space, parts[CriticOnlySettings].critic_only)
+        if first is None and bodies.body:
             first = State.array([State({"observation": example_observation(space)})])
-            return space, bodies.frame_space(space, first, environment, limit)
-        return space, limit.observation_space if limit else space
+        if first is not None:
+            return space, bodies.frame_space(space, first, environment, past)
+        return space, past.observation_space if past else space
 
     def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
         if "n_envs" in found:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from all.bodies.max_change import ChangeLimit, LimitChanges
+from all.bodies.max_change import ChangeLimit
+from all.bodies.past import Past, ShowPast
 from all.core import InputError, Settings
 from all.core.devices import best_device, require_device
 from all.core.errors import choose
@@ -100,8 +101,12 @@ class RunPreset:
         return accepted(self.observation_space, self.trained_range, self.offsets, self.policy_space)
 
     @cached_property
+    def past(self) -> Past | None:
+        return self.bodies.past(self.observation_space, self.action_space, self.parts[CriticOnlySettings].critic_only)
+
+    @property
     def change_limit(self) -> ChangeLimit | None:
-        return self.bodies.change_limit(self.observation_space, self.action_space)
+        return self.past.limit if self.past else None
 
     def in_another(self, env: Any, env_kwargs: dict[str, Any] | None) -> "RunPreset":
         """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments, also
@@ -124,11 +129,11 @@ class RunPreset:
         return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
-        return self.limited(self.bodies.wrap(agent, self.environment, self.fires, noops))
+        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops))
 
-    def limited(self, agent: Any) -> Any:
+    def with_past(self, agent: Any) -> Any:
         """This body goes outside all others, since they may change actions."""
-        return LimitChanges(agent, self.change_limit) if self.change_limit else agent
+        return ShowPast(agent, self.past) if self.past else agent
 
     def task(self) -> Task:
         frames = self.bodies.frame_stack
@@ -144,7 +149,7 @@ class RunPreset:
             None if self.run.dataset is None else self.run.offline_fraction,
             self.offsets,
             bool(self.bodies.body or getattr(self.environment, "raw_frames", False)),
-            self.change_limit,
+            self.past,
         )
 
     def check(self) -> None:

@@ -49,7 +49,7 @@ void policy_reset(policy_state *state);
 
 int policy_step(policy_state *state, const policy_reading *observation, float *action);
 
-/* Where the plant got another action than the policy's, pass that, so that any limit on changes holds from there. */
+/* Where the plant got another action than the policy's, pass that, so that limits and averages go on from there. */
 void policy_took(policy_state *state, const float *action);
 
 #ifdef __cplusplus
@@ -164,15 +164,29 @@ def _action_lines(preset: RunPreset, names: Sequence[str]) -> str:
 
 
 def _took(preset: RunPreset) -> str:
-    """A state begins with the last continuous actions, a 1, and the average of earlier ones."""
-    if not preset.change_limit:
+    """Under a limit, a state begins with the last continuous actions, a 1, and the average of earlier ones. With
+    running averages, the whole last action follows."""
+    if not preset.past:
         return "    (void)state;\n    (void)action;\n"
-    places = [place for place, leaf in enumerate(entry_spaces(preset.action_space)) if isinstance(leaf, Box)]
-    lines = [f"if (!isfinite(action[{place}])) return;" for place in places]
+    spaces = entry_spaces(preset.action_space)
+    lines = [f"if (!isfinite(action[{place}])) return;" for place in range(len(spaces))]
+    places = [place for place, leaf in enumerate(spaces) if isinstance(leaf, Box) and preset.change_limit]
     for index, place in enumerate(places):
         lines.append(f"state->memory[{index}] = action[{place}];")
         lines.append(f"if (!state->memory[{len(places)}]) state->memory[{len(places) + 1 + index}] = action[{place}];")
-    return "".join(f"    {line}\n" for line in (*lines, f"state->memory[{len(places)}] = 1;"))
+    lines += [f"state->memory[{len(places)}] = 1;"] if places else []
+    if preset.bodies.averages:
+        firsts = [first for leaf in leaf_spaces(preset.action_space) for first in lowest(leaf).ravel()]
+        used = 2 * len(places) + 1 if places else 0
+        for place, first in enumerate(firsts):
+            column = preset.schema.actions[place] if preset.schema and preset.schema.actions else None
+            number = f"action[{place}] - ({first})"
+            if column and column.labels and not column.is_text:  # its place among the log's own values
+                number = " + ".join(
+                    f"{k} * (action[{place}] == (float){float(x)!r})" for k, x in enumerate(column.labels)
+                )
+            lines.append(f"state->memory[{used + place}] = {number};")
+    return "".join(f"    {line}\n" for line in lines)
 
 
 def _listed(names: Sequence[str], notes: Sequence[str]) -> str:

@@ -190,7 +190,7 @@ def _require_independent_of_rewards(preset: RunPreset, policy: StandalonePolicy,
 
     for rewards in ([0.0] * CHECKED_STEPS, np.linspace(-2, 2, CHECKED_STEPS).tolist()):
         agent = replace(preset.bodies, frame_stack=1).wrap(SimpleNamespace(act=act), preset.environment, fires=False)
-        agent = preset.limited(agent)
+        agent = preset.with_past(agent)
         for observation, reward in zip(observations, rewards, strict=True):
             agent.act(StateArray({"observation": observation}, (rows,), reward=reward))
     if seen[:CHECKED_STEPS] != seen[CHECKED_STEPS:]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from all.bodies.past import LAST
 from all.core import InputError
 from all.core.random import forked_random
 from all.core.spaces import space_tree
@@ -34,7 +35,7 @@ class Fallback:
         self._is_inside, self._network, self._schema = RangeCheck(preset), network, preset.schema
         self._observations, self._action_space = space_tree(preset.policy_space), preset.action_space
         self._rule = RulePolicy(rule, preset.policy_space, preset.action_space, preset.offsets, plain_loop=True)
-        self._limit, self._writer = preset.change_limit, ActionWriter(preset.action_space)
+        self._past, self._writer = preset.past, ActionWriter(preset.action_space)
 
     def predict(
         self, observation: Any, state: Memory | None, mask: Any, done: Any, reward: Any, info: Any
@@ -82,10 +83,10 @@ class Fallback:
             with forked_random():
                 self._ask(Snapshot(after["rule"]).copy(), observation, bool(schema))
         actions = self._ask(after["rule"], observation, bool(schema))
-        if self._limit:
-            last = before.get("last_action", self._limit.start(1))
-            actions = self._limit.limited(actions, last)
-            after["last_action"] = self._limit.after(actions, last)
+        if self._past:  # it remembers the rule's action, and not the one that the network would have taken
+            earlier = before.get("past") or self._past.start(1)
+            memory = after.get("past", earlier) | {key: earlier[key] for key in earlier.keys() & {LAST}}
+            actions, after["past"] = self._past.taken(actions, memory)
         action = tree_map(lambda leaf: leaf[0], self._writer.convert(actions, 1))
         return schema.action(action) if schema else action, after
 

@@ -144,7 +144,7 @@ class TrainedAgent:
         inner: Any = SimpleNamespace(act=self._evaluator.act)
         preset, core_states, state = self._preset, self._evaluator.core_states, state or {"rows": n}
         bodies = preset.bodies.wrap(inner, preset.environment, preset.fires, noops=False)
-        agent = preset.limited(bodies)
+        agent = preset.with_past(bodies)
         if state["rows"] != n:
             raise InputError(
                 f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
@@ -154,7 +154,7 @@ class TrainedAgent:
         if "bodies" in state:
             bodies.load_state_dict(state["bodies"])
         if agent is not bodies:
-            agent.last = state.get("last_action")
+            agent.remembered = state.get("past", {})
         if core_states:
             core_states.hidden = state.get("hidden", {})
         try:
@@ -166,7 +166,7 @@ class TrainedAgent:
         actions = self._writer.convert(self._writer.gather(actions) if isinstance(actions, list) else actions, n)
         memory = {} if bodies is inner else {"bodies": bodies.state_dict()}
         if agent is not bodies:
-            memory["last_action"] = agent.last
+            memory["past"] = agent.remembered
         if core_states:
             memory["hidden"] = core_states.hidden
         state = {"rows": n, **memory} if memory else None

@@ -26,15 +26,15 @@ class StandalonePolicy(nn.Module):
     """`(observation[, action_mask][, state])` gives `action`, or `(action, next_state)`, followed by the
     `outputs` asked for. All are batch first.
 
-    `state` concatenates the last action under `--max-change`, the memory of bodies, stacked frames and recurrent
-    hidden states. A row of zeros starts an episode, so a caller needs to know nothing but its width.
+    `state` concatenates the last action under `--max-change`, running averages, the memory of bodies, stacked frames
+    and recurrent hidden states. A row of zeros starts an episode, so a caller needs to know nothing but its width.
     """
 
     def __init__(
         self, preset: RunPreset, learner: Learner, masked: bool, sampled: bool = False, outputs: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        self.sampled, self.outputs, self._limit = sampled, outputs, preset.change_limit
+        self.sampled, self.outputs, self._past = sampled, outputs, preset.past
         self.requires_finite = True  # unless its caller sees to that
         if not isinstance(learner, Learner):
             raise InputError("each of its players has a policy of its own; --share-policy trains one")
@@ -123,10 +123,10 @@ class StandalonePolicy(nn.Module):
             after["hidden"] = core_states.with_actions(hidden, actions)
             return actions
 
-        if limit := self._limit:
-            last = before.get("last_action", torch.zeros(*states.shape, 2 * limit.size + 1))
-            actions = limit.limited(ask(states.update("observation", limit.shown(observation, last))), last)
-            after = {"last_action": limit.after(actions, last), **after}
+        if self._past:
+            shown, remembered = self._past.shown(observation, before.get("past", {}))
+            actions, remembered = self._past.taken(ask(states.update("observation", shown)), remembered)
+            after = {"past": remembered, **after}
         else:
             actions = ask(states)
         return tree_map(_in_own_units, self._actions, actions), after, readings

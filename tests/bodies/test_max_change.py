@@ -4,10 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 
 from all import Run, load, train
-from all.bodies.max_change import ChangeLimit, LimitChanges
+from all.bodies.max_change import ChangeLimit
+from all.bodies.past import Past, ShowPast
 from all.core import InputError, StateArray
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.logged_states import LoggedStates
@@ -32,7 +33,7 @@ def test_by_hand():
         shown.append(states.observation[0].tolist())
         return torch.tensor([[next(asked)]])
 
-    body = LimitChanges(SimpleNamespace(act=act), ChangeLimit([5], Box(0, 9, (1,)), Box(0, 100, (1,))))
+    body = ShowPast(SimpleNamespace(act=act), Past(Box(0, 9, (1,)), None, ChangeLimit([5], Box(0, 100, (1,)))))
     taken = [body.act(StateArray(torch.full((1, 1), 7.0), (1,), done=step == 3)).item() for step in range(6)]
     np.testing.assert_allclose(taken, [100, 95, 96, 91, 10, 15], rtol=1e-6)
     np.testing.assert_allclose(shown, [[7, 0], [7, 1], [7, 0.98], [7, 0.968], [7, 0], [7, -0.8]], atol=1e-6)
@@ -40,7 +41,7 @@ def test_by_hand():
 
 def test_rounding_never_carries_a_move_past_the_limit():
     for space, change, most in ((Box(-9e3, 9e3, (1,)), 0.1, 0.1), (Box(-9_000, 9_000, (1,), int), 2.7, 2)):
-        limit = ChangeLimit([change], Discrete(2), space)
+        limit = ChangeLimit([change], space)
         before = limit.limited(torch.rand(10_000, 1) * 16e3 - 8e3, limit.start(10_000))
         moved = (
             limit.limited(-before * 1e9, limit.after(before, limit.start(10_000))).double() - before.double()

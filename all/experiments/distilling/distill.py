@@ -117,7 +117,8 @@ def _require_fit(player: Player, path: Path) -> None:
 def _best_tree(player: Player, testbed: Testbed, plan: Plan, wanted: Distilling) -> Node:
     """The network plays the first round. Each tree then plays the same episodes to be scored, and new ones to learn."""
     pupil, plan = _Pupil(player), plan._replace(warns=False)
-    preset = replace(player.preset, bodies=BodySettings(max_change=player.preset.bodies.max_change))
+    bodies = player.preset.bodies
+    preset = replace(player.preset, bodies=BodySettings(max_change=bodies.max_change, averages=bodies.averages))
     learning, choosing = (plan._replace(episodes=-(-plan.episodes // share)) for share in (9, 4))
     best: tuple[Node, Evaluation] | None = None
     for number_ in range(ROUNDS):
@@ -137,7 +138,7 @@ class _Pupil(Agent):
     def __init__(self, player: Player) -> None:
         self._preset: RunPreset = player.preset
         self._learner, self._layout = player.agent, ActionLayout(player.preset.action_space)
-        self._limit, self._offsets = player.preset.change_limit, player.preset.offsets
+        self._past, self._offsets = player.preset.past, player.preset.offsets
         self._rows: list[Lessons] = []
         self.tree: Node | None = None
         self.is_taught = True
@@ -155,7 +156,7 @@ class _Pupil(Agent):
     def act(self, state: State) -> Tree:
         if "action_mask" in state:
             raise InputError("a tree cannot keep to an action mask, and this policy has one")
-        own = self._limit.own_part(state) if self._limit else state  # type: ignore[arg-type]
+        own = self._past.own_part(state) if self._past else state  # type: ignore[arg-type]
         rows = flat(self._preset.observation_space, self._offsets.restored(tree_map(as_array, own.observation)))
         if self.is_taught:
             self._weights = np.ones(len(rows))

@@ -60,7 +60,7 @@ def collect(
     ):
         evaluator = learner.for_evaluation()
         evaluator.exploration = wanted.noise
-        inner = preset.limited(preset.bodies.wrap(evaluator, EnvironmentSettings(), fires=False))
+        inner = preset.with_past(preset.bodies.wrap(evaluator, EnvironmentSettings(), fires=False))
         recorder = _Recorder(inner, environment)
         environment.reset(derive_seed(seed))
         # Only Atari's raw-frame stages stay outside, so that every Atari preset gives the same kind of data.

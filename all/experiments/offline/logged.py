@@ -36,9 +36,8 @@ def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:
     }
     if "action_mask" in rows:
         rows["action_mask"] = rows["action_mask"].astype(bool, copy=False)
-    if limit := preset.change_limit:
-        shown = limit.shown(tree_map(torch.tensor, rows["observation"]), limit.in_log(rows["actions"], rows["done"]))
-        rows["observation"] = tree_map(torch.Tensor.numpy, shown)
+    if preset.past:
+        rows["observation"] = preset.past.in_log(rows["observation"], rows["actions"], rows["done"])
     if preset.bodies.body:
         rows = _through_users_bodies(preset, rows)
     # The library's own bodies are done on whole columns, hundreds of times faster than row by row.
