@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from all.core.tree import Tree
+from all.core.tree import Tree, tree_map
 from all.nn.returns import Returns
 
 
@@ -37,8 +37,7 @@ class Critics(nn.Module):
         features = [torso(observation, actions) for torso in self.torsos]
         if len(features) < len(self.heads):
             # The heads' losses are summed, so a shared torso gets the mean of their gradients.
-            shared = features[0]
-            features = [shared.detach().lerp(shared, 1 / len(self.heads))] * len(self.heads)
+            features = [tree_map(lambda x: x.detach().lerp(x, 1 / len(self.heads)), features[0])] * len(self.heads)
         return Returns.stack([head(x) for head, x in zip(self.heads, features, strict=True)])
 
 

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,8 +14,8 @@ class FlooredGaussianOutputs(GaussianOutputs):
     Cloning a dimension that the data never varies would take its σ to 0, and its loss would drown the others.
     """
 
-    def __init__(self, half_width: Tensor, deviation: float, least: float) -> None:
-        super().__init__(half_width, deviation)
+    def __init__(self, half_width: Tensor, deviation: float, least: float, shared: Sequence[int] = ()) -> None:
+        super().__init__(half_width, deviation, shared)
         self.floor = 2 * math.log(least)
 
     def forward(self, x: Tensor) -> Tensor:

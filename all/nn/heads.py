@@ -1,4 +1,7 @@
-"""Q heads: each turns features (batch, F) into `Returns` of shape (batch, actions, K)."""
+"""Q heads: each turns features (batch, F) into `Returns` of shape (batch, actions, K).
+
+A set's features are a pair: its items' (batch, items, F), and its own.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from all.core.tree import Tree, tree_leaves, tree_like, tree_map
 from all.functional.losses import fraction_gradient, squared_error
 from all.nn.layers import Exploring
 from all.nn.returns import CategoricalReturns, Criterion, MeanReturns, QuantileReturns, Returns
@@ -48,45 +52,51 @@ class QuantileHead(nn.Module):
 
     def forward(self, features: Tensor) -> Returns:
         values = self.outputs(features).unflatten(-1, (-1, self.n_quantiles))
-        return _equally_likely(values, _midpoints(self.n_quantiles, features))
+        return _equally_likely(values, _midpoints(self.n_quantiles, values))
 
 
 class _QuantileFunction(nn.Module):
     """Z(τ): each fraction is embedded by cosines and multiplied into the features."""
 
-    def __init__(self, outputs: Outputs, n_features: int, n_quantiles: int) -> None:
+    def __init__(self, outputs: Outputs, n_features: int | tuple[int, int], n_quantiles: int) -> None:
         super().__init__()
         self.outputs, self.n_quantiles = outputs(1), n_quantiles
-        self.embedding = nn.Linear(COSINES, n_features)
+        self.widths = tree_leaves(n_features)
+        self.embedding = nn.Linear(COSINES, sum(self.widths))
 
-    def at(self, features: Tensor, fractions: Tensor) -> Tensor:
-        angles = fractions.unsqueeze(-1) * (math.pi * torch.arange(COSINES, device=features.device))
-        mixed = features.unsqueeze(1) * self.embedding(angles.cos()).relu()
-        return self.outputs(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2]).transpose(1, 2)
+    def at(self, features: Tree, fractions: Tensor) -> Tensor:
+        angles = fractions.unsqueeze(-1) * (math.pi * torch.arange(COSINES, device=fractions.device))
+        factors = tree_like(features, self.embedding(angles.cos()).relu().split(self.widths, -1))
+
+        def mixed(x: Tensor, factor: Tensor) -> Tensor:
+            return (x.unsqueeze(1) * (factor if x.ndim == 2 else factor.unsqueeze(2))).flatten(0, 1)
+
+        return self.outputs(tree_map(mixed, features, factors)).unflatten(0, (-1, fractions.shape[1])).transpose(1, 2)
 
 
 class ImplicitQuantileHead(_QuantileFunction, Exploring):
     """IQN (arXiv 1806.06923). Evaluation uses evenly spaced fractions, so that greedy actions repeat."""
 
-    def forward(self, features: Tensor) -> Returns:
+    def forward(self, features: Tree) -> Returns:
+        whole = tree_leaves(features)[-1]
         if self.training:
-            fractions = torch.rand(len(features), self.n_quantiles, device=features.device)
+            fractions = torch.rand(len(whole), self.n_quantiles, device=whole.device)
         else:
-            fractions = _midpoints(self.n_quantiles, features).unsqueeze(0)
+            fractions = _midpoints(self.n_quantiles, whole).unsqueeze(0)
         return _equally_likely(self.at(features, fractions), fractions.unsqueeze(1))
 
 
 class FractionHead(_QuantileFunction):
     """FQF (arXiv 1911.02140): the fractions are learned, by a layer with its own, much lower, learning rate."""
 
-    def __init__(self, outputs: Outputs, n_features: int, n_quantiles: int) -> None:
+    def __init__(self, outputs: Outputs, n_features: int | tuple[int, int], n_quantiles: int) -> None:
         super().__init__(outputs, n_features, n_quantiles)
-        self.proposal = nn.Linear(n_features, n_quantiles)
+        self.proposal = nn.Linear(self.widths[-1], n_quantiles)
         nn.init.xavier_uniform_(self.proposal.weight, gain=0.01)
         nn.init.zeros_(self.proposal.bias)
 
-    def forward(self, features: Tensor) -> Returns:
-        widths = self.proposal(features.detach()).softmax(-1)
+    def forward(self, features: Tree) -> Returns:
+        widths = self.proposal(tree_leaves(features)[-1].detach()).softmax(-1)
         fractions = widths.cumsum(-1)
         midpoints = (fractions - widths / 2).detach()
         values = self.at(features, midpoints)

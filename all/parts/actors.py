@@ -9,7 +9,8 @@ from torch import nn
 
 from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
 from all.core import InputError, Settings, setting
-from all.core.spaces import centre_and_half_width
+from all.core.items import Outputs
+from all.core.spaces import centre_and_half_width, leaf_spaces
 from all.nn.encoders import GaussianOutputs, Network
 from all.nn.histories import ControlHead, ControlValue
 from all.parts.cores import CoreSettings
@@ -44,6 +45,8 @@ class TemperatureSettings(Settings):
             raise InputError(
                 f"sac takes up to {MOST_COMBINATIONS} discrete combinations, not {combinations}; ppo takes any"
             )
+        if (items := kit.items) and items.is_acted_on and len(ActionLayout(kit.action_space).choices) > 1:
+            raise InputError("sac values every combination of discrete actions, which items cannot share; ppo can")
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,16 @@ def soft_policy(kit: Networks) -> Any:
     return SoftHybridPolicy(**training, space=space)
 
 
+def shared_deviations(kit: Networks) -> list[int]:
+    """For each continuous action, the number of its standard deviation, if the items of a set share theirs."""
+    items, numbers = kit.items, list[int]()
+    boxes = [leaf for leaf in leaf_spaces(kit.action_space) if isinstance(leaf, Box)]
+    for box, (each, others) in zip(boxes, items.amounts, strict=True) if items else ():
+        first = max(numbers, default=-1) + 1
+        numbers += [first + at % (each or others) for at in range(box.low.size)]
+    return numbers
+
+
 def temperature(kit: Networks) -> Temperature:
     own = kit.settings[TemperatureSettings]
     rate = kit.settings[OptimizerSettings].lr if own.temperature_lr is None else own.temperature_lr
@@ -109,15 +122,21 @@ def actor_critic(kit: Networks) -> tuple[FeatureNetwork, Any, VNetwork]:
             torso, actor, critic = Network(kit.encoder()[0]), nn.Sequential(choosing), nn.Sequential(valuing)
         else:
             actor, critic = Network(kit.encoder()[0], choosing), Network(critic_kit.encoder()[0], valuing)
+    elif own.share_encoder and (items := kit.items) and items.is_acted_on:
+        of_set = kit.set_encoder(items)
+        torso = orthogonal(Network(of_set))
+        actor = nn.Sequential(kit.item_outputs(of_set, items.choices + items.amounts))
+        critic = nn.Sequential(kit.item_outputs(of_set, [Outputs(0, 1)]))
     elif own.share_encoder:
         encoder, features = kit.encoder()
         torso, width = orthogonal(Network(encoder, kit.layers(features, kit.hidden))), (features, *kit.hidden)[-1]
         actor, critic = nn.Sequential(nn.Linear(width, outputs)), nn.Sequential(nn.Linear(width, 1))
     else:
-        actor, critic = kit.model(outputs), critic_kit.model(1)
+        actor, critic = kit.model(outputs), critic_kit.whole_model(1)
     orthogonal(actor, last_gain=0.01)
     if layout.size:
-        actor.append(GaussianOutputs(centre_and_half_width(layout.box)[1], own.initial_deviation))
+        half_width = centre_and_half_width(layout.box)[1]
+        actor.append(GaussianOutputs(half_width, own.initial_deviation, shared_deviations(kit)))
     policy: Any
     if isinstance(space, Discrete):
         policy = SoftmaxPolicy(**kit.training(actor))

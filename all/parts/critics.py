@@ -10,6 +10,7 @@ from torch import nn
 
 from all.approximation import FixedTarget, PolyakTarget, QContinuous, QNetwork, TargetNetwork, VNetwork
 from all.core import InputError, Settings, setting
+from all.core.items import Outputs
 from all.core.spaces import choices, require_bounded
 from all.functional.losses import half_squared_error, huber, squared_error
 from all.nn import CategoricalDueling
@@ -129,14 +130,23 @@ def ensemble(kit: Networks, n: int, choices: int, values: int) -> dict[str, Any]
 
     The last hidden layer belongs to the head, so that dueling streams and quantile embeddings each have one.
     """
-    own, deep, torsos, width = kit.settings[CriticSettings], kit.settings[DeepQSettings], [], 0
+    own, deep, torsos = kit.settings[CriticSettings], kit.settings[DeepQSettings], list[Any]()
+    width: Any = 0
+    items, noise = kit.items if kit.items and kit.items.is_acted_on else None, deep.noisy_sigma if deep.noisy else 0.0
     for _ in range(1 if own.share_encoder else n):
-        encoder, features = kit.encoder()
-        torsos.append(Torso(encoder, kit.layers(features + values, kit.hidden[:-1])))
-        width = (features + values, *kit.hidden[:-1])[-1]
-    stream = partial(kit.layers, width, kit.hidden[-1:], noise=deep.noisy_sigma if deep.noisy else 0.0)
+        if items:
+            torsos.append(kit.set_encoder(items, takes_actions=True))
+            width = torsos[0].widths
+        else:
+            encoder, features = kit.encoder()
+            torsos.append(Torso(encoder, kit.layers(features + values, kit.hidden[:-1])))
+            width = (features + values, *kit.hidden[:-1])[-1]
+    stream = partial(kit.layers, width, kit.hidden[-1:], noise=noise)
 
     def outputs(k: int) -> nn.Module:
+        if items:  # an item's value is always the whole set's plus its advantage
+            is_pick = len(items.choices) == 1 and items.choices[0].each == 1
+            return kit.item_outputs(torsos[0], items.choices if is_pick else [Outputs(0, choices)], k, is_pick, noise)
         is_dueling = kit.settings[DuelingSettings].dueling
         return CategoricalDueling(stream(k), stream(choices * k)) if is_dueling else stream(choices * k)
 
@@ -158,4 +168,4 @@ def action_values(kit: Networks) -> QNetwork:
 def value(kit: Networks) -> VNetwork:
     """V(s)."""
     kit = for_critic(kit)
-    return VNetwork(**kit.training(kit.model(1)))
+    return VNetwork(**kit.training(kit.whole_model(1)))

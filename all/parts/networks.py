@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,19 +18,23 @@ from torch import nn
 from all.approximation.modes import Inference
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
+from all.core.items import EDGES, ITEMS, Items, Outputs, Path, Rows, find_items, is_padded
 from all.core.settings import flag
-from all.core.spaces import space_tree
+from all.core.spaces import choices, lowest, space_tree
 from all.core.tree import Tree, path_name, tree_map, tree_paths
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS, pad_to_edges
+from all.nn.sets import ItemOutputs, Pooled, RestReader, RowEncoder, RowReader, RowScaler, Rowwise, SetEncoder
 from all.optim import LinearScheduler
 from all.parts.cores import HISTORY_CORES, CoreSettings
 from all.parts.optimizers import OptimizerSettings
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
+from all.policies.layout import ActionLayout
 
-EncoderName = Literal["auto", "mlp", "nature", "small", "shallow", "tiny", "impala", "hadamax"]
+EncoderName = Literal["auto", "mlp", "nature", "small", "shallow", "tiny", "impala", "hadamax", "set", "slots"]
+SET_ENCODERS = ("set", "slots")
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
@@ -43,7 +48,14 @@ class NetworkSettings(Settings):
         "relu", "activation function of the hidden layers"
     )
     norm: Literal["none", "layer", "batch"] = setting("none", "normalization in each hidden layer")
-    encoder: EncoderName = setting("auto", "CNN for images; auto chooses by their size, mlp flattens them")
+    encoder: EncoderName = setting(
+        "auto",
+        "CNN for images; auto chooses by their size, mlp flattens them. set shares one network among the rows of a "
+        "table; slots also learns what is special about each row",
+    )
+    item_hidden: tuple[int, ...] = setting(
+        (32, 32), "units in each layer of the network that a set's items share", at_least=1, at_most=65_536
+    )
     conv_norm: bool = setting(False, "layer normalization after each convolution")
     conv_padding: bool = setting(True, "pad where a convolution's stride would skip an image's last rows or columns")
     model: Any = setting(
@@ -94,6 +106,7 @@ class Networks:
         self._scalers = {
             path: self._scaler(path, leaf) for path, leaf in tree_paths(space_tree(task.observation_space))
         }
+        self._row_scalers: dict[tuple[Any, ...], nn.Module] = {}
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
@@ -122,6 +135,45 @@ class Networks:
     def hidden(self) -> tuple[int, ...]:
         return self._own.hidden
 
+    @property
+    def items(self) -> Items | None:
+        """Those that share a network. Acting on another number of them, these are still as they were in training."""
+        own, (space, actions) = self._own, self.task.trained_spaces or (self.observation_space, self.action_space)
+        if own.model:
+            return None
+        space, is_asked = self.settings[CriticOnlySettings].visible(space), own.encoder in SET_ENCODERS
+        items = find_items(space, actions, self.task.frames, only_padded=not is_asked)
+        if is_asked and not items:
+            raise InputError(
+                f"--encoder {own.encoder} needs a table with a row for each item, or vectors with numbers for each "
+                f"action, and the observation is {space}; mlp would work"
+            )
+        if items and not own.item_hidden:
+            raise InputError("--item-hidden needs at least one layer")
+        if items and items.is_acted_on and self.settings[CoreSettings].core != "none":
+            raise InputError("a --core cannot go with actions on a set's items; --averages and --frame-stack can")
+        return items
+
+    def set_encoder(self, items: Items, takes_actions: bool = False) -> SetEncoder:
+        """A new module from raw observations to each item's features and the whole set's."""
+        taken = {*items.rows, *([(*items.padded[:-1], EDGES)] if items.padded else [])}
+        if items.is_acted_on:
+            taken |= {path for path in self._visible_leaves if path[:1] == ("action_mask",)}
+        others = self._joined_encoder({path: x for path, x in self._visible_leaves.items() if path not in taken})
+        return self._set_encoder(
+            items.rows,
+            (others, self._feature_count(others)) if others.paths else (None, 0),
+            amounts=items.amounts if takes_actions else (),
+            positions=items.count if self._own.encoder == "slots" else 0,
+        )
+
+    def item_outputs(
+        self, encoder: SetEncoder, outputs: Sequence[Outputs], k: int = 1, baseline: bool = False, noise: float = 0.0
+    ) -> ItemOutputs:
+        of_item = partial(self.layers, encoder.widths[0], (), noise=noise)
+        of_set = partial(self.layers, encoder.widths[1], self.hidden[-1:], noise=noise)
+        return ItemOutputs(outputs, of_item, of_set, k, baseline)
+
     def encoder(self) -> tuple[nn.Module, int]:
         """A new module from raw observations to features, with scalers and any `--core`; and how many it gives."""
         own, core, task = self._own, self.settings[CoreSettings], self.task
@@ -129,8 +181,10 @@ class Networks:
         encoder: nn.Module
         if own.model:
             encoder = _UsersEncoder(own.model, space)
+        elif items := self.items:
+            encoder = Pooled(self.set_encoder(items))
         else:
-            encoder = Encoder({path: self._leaf_encoder(path, leaf) for path, leaf in tree_paths(space_tree(space))})
+            encoder = self._joined_encoder(self._visible_leaves)
         features = self._feature_count(encoder)
         if core.core == "none":
             return encoder, features
@@ -155,9 +209,23 @@ class Networks:
         return layers.append(linear(inputs, outputs)) if outputs else layers
 
     def model(self, outputs: int) -> Network:
-        """A new encoder, the `hidden` layers, and `outputs`."""
+        """A new encoder, the `hidden` layers, and `outputs`.
+
+        Where actions relate to a set's items, so do outputs that number one for each discrete choice, and then one, or
+        two, for each continuous action.
+        """
+        if (items := self.items) and items.is_acted_on:
+            layout = ActionLayout(self.action_space)
+            for repeats in (1, 2):
+                if outputs == sum(layout.choices) + repeats * layout.size:
+                    shared = self.set_encoder(items)
+                    return Network(shared, self.item_outputs(shared, items.choices + repeats * items.amounts))
+        return self.whole_model(outputs)
+
+    def whole_model(self, outputs: int) -> Network:
+        """As `model`, with outputs that belong to no item, such as a value."""
         encoder, features = self.encoder()
-        return Network(encoder, self.layers(features, self.hidden, outputs))
+        return Network(encoder, self.layers(features, self.hidden[-1:] if self.items else self.hidden, outputs))
 
     def training(self, model: nn.Module, fraction_lr_scale: float = 1.0) -> dict[str, Any]:
         """The arguments that make `model` any kind of approximation, on the run's device."""
@@ -167,6 +235,45 @@ class Networks:
     @property
     def _own(self) -> NetworkSettings:
         return self.settings[NetworkSettings]
+
+    @property
+    def _visible_leaves(self) -> dict[Path, Any]:
+        return dict(tree_paths(space_tree(self.settings[CriticOnlySettings].visible(self.observation_space))))
+
+    def _joined_encoder(self, leaves: dict[Path, Any]) -> Encoder:
+        """Padded sets among them are pooled."""
+        plain = {path: leaf for path, leaf in leaves.items() if path[-1:] not in ((ITEMS,), (EDGES,))}
+        parts = {path: self._leaf_encoder(path, leaf) for path, leaf in plain.items()}
+        sets = [Pooled(self._set_encoder({path: Rows(x.shape[1])})) for path, x in leaves.items() if is_padded(path)]
+        return Encoder(parts | ({(): _Joined(sets)} if sets else {}))
+
+    def _set_encoder(
+        self, rows: dict[Path, Rows], others: tuple[nn.Module | None, int] = (None, 0), **options: Any
+    ) -> SetEncoder:
+        own, leaves, frames = self._own, self._visible_leaves, self.task.frames
+
+        def encoded(path: Path, reader: RowReader, marks: int = 0) -> RowEncoder:
+            key, kind = (path, type(reader), reader.rows), own.observation_scaler
+            if not isinstance(leaves[path], Box) or kind in ("none", "pixel"):
+                return RowEncoder(path, reader, nn.Identity(), marks)
+            name, epsilon = "min-max" if kind == "min-max" else "standard", 0 if kind == "adaptive" else 1e-3
+            scaler = self._row_scalers.setdefault(key, RowScaler(reader, marks, name, epsilon=epsilon, path=path))
+            return RowEncoder(path, reader, scaler, marks)
+
+        def of_items(path: Path) -> RowEncoder:
+            leaf = leaves[path]
+            first, count = (0, 0) if isinstance(leaf, (Box, MultiBinary)) else (lowest(leaf).min(), choices(leaf)[0])
+            return encoded(path, RowReader(rows[path], frames, range(first, first + count)), int(is_padded(path)))
+
+        def finish(units: int) -> nn.Module:
+            activation = ACTIVATIONS[own.activation]()
+            return activation if own.norm == "none" else Rowwise(NORMS[own.norm](units), activation)
+
+        edges = (*next(iter(rows))[:-1], EDGES)
+        if edges in leaves:
+            options["edges"] = encoded(edges, RowReader(Rows(leaves[edges].shape[1]), frames), marks=3)
+        rests = [encoded(path, RestReader(each, frames)) for path, each in rows.items() if each.before or each.after]
+        return SetEncoder([*map(of_items, rows)], others, own.item_hidden, finish, rests=rests, **options)
 
     def _scaler(self, path: tuple[Any, ...], leaf: Any) -> nn.Module:
         kind, samples = self._own.observation_scaler, self._own.pixel_samples
@@ -189,6 +296,7 @@ class Networks:
         if not isinstance(leaf, (Box, MultiBinary)):
             return OneHotEncoder(leaf)
         name, layout = self._own.encoder, ImageLayout.of(leaf, self.task.frames)
+        name = "auto" if name in SET_ENCODERS else name
         if name not in ("auto", "mlp") and not has_images(self.task.observation_space, self.task.frames):
             raise InputError(f"--encoder {name} needs images, and the observation has none; mlp would work")
         if layout is None or name == "mlp":
@@ -229,11 +337,14 @@ def orthogonal(layers: nn.Sequential, last_gain: float = math.sqrt(2)) -> Any:
     layers are left."""
     users = {layer for own in layers.modules() if isinstance(own, (_UsersEncoder, Core)) for layer in own.modules()}
     found = [layer for layer in layers.modules() if isinstance(layer, (nn.Linear, nn.Conv2d)) and layer not in users]
+    heads = [each for each in layers.modules() if isinstance(each, ItemOutputs)]
+    last = {*found[-1:], *(branch[-1] for head in heads for branch in head.children())}  # type: ignore[index]
     with torch.no_grad():
         for layer in found:
-            gain = last_gain if layer is found[-1] else math.sqrt(2)
+            gain = last_gain if layer in last else math.sqrt(2)
             layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
-            nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
     return layers
 
 
@@ -250,6 +361,11 @@ def to_unit_norm(model: nn.Module) -> Callable[[nn.Module], None]:
 
     project(model)
     return project
+
+
+class _Joined(nn.ModuleList):
+    def forward(self, observation: Tree) -> torch.Tensor:
+        return torch.cat([each(observation) for each in self], -1)
 
 
 class _UsersEncoder(nn.Module):

@@ -7,11 +7,11 @@ import torch
 
 from all.approximation import TargetNetwork
 from all.approximation.multiplier import Multiplier
-from all.core import Settings, setting
+from all.core import InputError, Settings, setting
 from all.core.spaces import centre_and_half_width
 from all.nn.critics import Torso
 from all.nn.deviation import FlooredGaussianOutputs
-from all.parts.actors import GaussianSettings
+from all.parts.actors import GaussianSettings, shared_deviations
 from all.parts.critics import new_target
 from all.parts.networks import Networks
 from all.policies import StochasticPolicy
@@ -48,7 +48,8 @@ def cloning_policy(kit: Networks) -> StochasticPolicy:
     model = kit.model(sum(layout.choices) + layout.size)
     if layout.size:
         least = kit.settings[GaussianSettings].least_deviation
-        model.append(FlooredGaussianOutputs(centre_and_half_width(layout.box)[1], INITIAL_DEVIATION, least))
+        half_width = centre_and_half_width(layout.box)[1]
+        model.append(FlooredGaussianOutputs(half_width, INITIAL_DEVIATION, least, shared_deviations(kit)))
     return StochasticPolicy(**kit.training(model), space=kit.action_space)
 
 
@@ -57,7 +58,7 @@ def gaussian_policy(kit: Networks, target: TargetNetwork | None = None) -> Drawi
     space, size = _box(kit)
     model = kit.model(size)
     least = kit.settings[GaussianSettings].least_deviation
-    model.append(FlooredGaussianOutputs(torch.ones(size), INITIAL_DEVIATION, least))
+    model.append(FlooredGaussianOutputs(torch.ones(size), INITIAL_DEVIATION, least, shared_deviations(kit)))
     return DrawingPolicy(**kit.training(model), space=space, distribution=ClippedGaussian, target=target)
 
 
@@ -78,6 +79,8 @@ def multipliers(kit: Networks) -> tuple[Multiplier, Multiplier]:
 
 def vae(kit: Networks) -> ActionVAE:
     """A conditional VAE of the dataset's actions."""
+    if kit.items and kit.items.is_acted_on:
+        raise InputError("this agent's VAE cannot give an action for each item of a set; td3bc and iql can")
     own, (space, size), (encoder, features) = kit.settings[VAESettings], _box(kit), kit.encoder()
     latents = own.latent_size or 2 * size
     posterior = kit.layers(features + size, kit.hidden, 2 * latents)

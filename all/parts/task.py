@@ -35,6 +35,7 @@ class Task:
     offsets: Offsets  # that observations have had subtracted
     has_bodies: bool = False  # that may change observations
     past: Past | None = None  # which has added running averages to them
+    trained_spaces: tuple[Space, Space] | None = None  # where the first two have another number of items
 
     @property
     def has_dataset(self) -> bool:
