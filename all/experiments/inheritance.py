@@ -21,7 +21,7 @@ from all.storage.trust import CODE_SETTINGS
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm conv_padding model observation_scaler pixel_samples
 critic_hidden critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits
-observation_offset critic_only max_change averages""".split()  # noqa: SIM905
+item_hidden observation_offset critic_only max_change averages""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
 adapt_discount reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
