@@ -17,6 +17,10 @@ class SimulatorFault(RunError):
     """The environment failed, so the agent is still sound and can be saved."""
 
 
+class Diverged(RunError):
+    """The agent's numbers are no longer finite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, after it was saved."""
 

@@ -49,6 +49,10 @@ class Extension(SavesItsData):
     def build(self, kit: Kit) -> None:
         """Assign its parts, once the agent has its own."""
 
+    def revise(self, states: StateArray) -> StateArray:
+        """Each row of the environments, before the agent sees it. What it gives is seen and stored in its place."""
+        return states
+
     def observe(self, states: StateArray) -> dict[str, Tensor] | None:
         """Each row of the environments, episodes' last ones too. What it gives is stored as fields of these states."""
         return None

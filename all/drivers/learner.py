@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from all.approximation import Approximation, FeatureNetwork, Identity
 from all.approximation.capture import Captured, Compiler, has_undeclared_code
-from all.core import Agent, InputError, RunError, Settings, State, StateArray, setting
+from all.core import Agent, InputError, Settings, State, StateArray, setting
+from all.core.errors import Diverged
 from all.core.ranks import Ranks
 from all.core.saving import find
 from all.core.tree import Tree, tree_map
@@ -96,7 +97,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         "_tensors",
         "_is_transformed",
     )
-    unsaved += ("_observers", "_leaders", "_after_updates")
+    unsaved += ("_revisers", "_observers", "_leaders", "_after_updates")
 
     policy: Any
     memory: Any
@@ -172,7 +173,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         if not isinstance(state, StateArray):
             return tree_map(lambda leaf: leaf[0], self.act(State.array([state])))
         states = state if state.done.is_cpu else state.to("cpu")
-        return self._cut(states) if CUT in states else self._act(states)
+        if CUT in states:
+            return self._cut(states)
+        for revise in self._revisers:
+            states = revise(states)
+        return self._act(states)
 
     def for_evaluation(self) -> Evaluator:
         return Evaluator(self, self._info)
@@ -301,8 +306,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
             RememberingEncoder,
         )
         self.core_states = CoreStates(remembering) if remembering else None
-        self._observers, self._leaders, self._after_updates = (
-            [*self.extensions.at(moment)] for moment in ("observe", "lead", "after_update")
+        self._revisers, self._observers, self._leaders, self._after_updates = (
+            [*self.extensions.at(moment)] for moment in ("revise", "observe", "lead", "after_update")
         )
         self._is_transformed = any([*self.extensions.at("transform"), *self.extensions.at("transform_scaled")])
         self._follow_config()
@@ -377,7 +382,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
                 number = float(value.float().mean() if isinstance(value, Tensor) and value.ndim else value)
                 if not math.isfinite(number):
                     cause = diagnose(batch, self._components.approximations, self.metrics.get(name, 0.0))
-                    raise RunError(f"{name} is not finite ({number}) at step {self.steps}: {cause}")
+                    raise Diverged(f"{name} is not finite ({number}) at step {self.steps}: {cause}")
                 self.metrics[name] = number
 
     def _require_annotated_parts(self) -> None:

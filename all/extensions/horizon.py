@@ -4,6 +4,7 @@ import numpy as np
 
 from all.core import StateArray
 from all.drivers.extension import Extension
+from all.extensions.days import Days
 from all.extensions.hindsight import Hindsight
 from all.logging import Logger
 from all.parts import Kit
@@ -21,6 +22,7 @@ def discount_for(length: int) -> float:
 
 class Horizon(Extension):
     """Watches the training's episodes. Once one has terminated, a reward may wait at the end, so γ is at least 0.99.
+    Where a day's last step pays, the horizon is twice the day.
 
     Not so with hindsight, whose goals are a few steps away, and a long horizon blurs their values. There, a
     termination with a negative reward caps γ, or crashing at once would cost less than trying to reach the goal.
@@ -62,4 +64,7 @@ class Horizon(Extension):
         usual = discount_for(self._longest)
         if not self._has_terminated:
             return usual
-        return min(usual, CRASH_DISCOUNT) if self._near_goals else max(usual, USUAL_DISCOUNT, self._first)
+        if self._near_goals:
+            return min(usual, CRASH_DISCOUNT)
+        pays_late = any(isinstance(each, Days) and each.pays_late for each in self.agent.extensions)
+        return max(usual, USUAL_DISCOUNT, self._first, round(1 - 0.5 / self._longest, 4) if pays_late else 0)

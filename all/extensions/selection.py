@@ -6,7 +6,7 @@ from typing import Any
 
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
-from all.extensions import Curiosity, Durations, Extension, Hindsight, Horizon, Limits, Teacher
+from all.extensions import Curiosity, Days, Durations, Extension, Hindsight, Horizon, Limits, Teacher
 from all.parts import Kit
 
 
@@ -17,7 +17,7 @@ class ExtensionSettings(Settings):
     extension: tuple[Any, ...] = setting((), "your own extensions, as file.py:Name, in order")
 
 
-ONLINE_SETTINGS = [each.Config for each in (Curiosity, Hindsight, Limits, Teacher)]
+ONLINE_SETTINGS = [each.Config for each in (Curiosity, Days, Hindsight, Limits, Teacher)]
 BUILT_IN_SETTINGS = [Durations.Config, *ONLINE_SETTINGS]
 
 
@@ -32,7 +32,7 @@ def own_extensions(references: Sequence[Any]) -> list[type[Extension]]:
 def extensions_for(kit: Kit) -> list[Extension]:
     """A user's own transforms see the discounts and the goals that are learned."""
     own = own_extensions(kit.settings[ExtensionSettings].extension)
-    before = [kind for kind in (Hindsight, Durations) if kind.is_wanted(kit)]
+    before = [kind for kind in (Days, Hindsight, Durations) if kind.is_wanted(kit)]
     after = [kind for kind in (Limits, Curiosity, Teacher, Horizon) if kind.is_wanted(kit)]
     extensions = [kind() for kind in (*before, *own, *after)]
     for extension in extensions:

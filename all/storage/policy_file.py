@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from all.core import Agent, InputError, RunError, Stateful
+from all.core import Agent, InputError, Stateful
+from all.core.errors import Diverged
 from all.core.imports import is_users
 from all.core.saving import encode, find, parts_in, restore, saved_names
 from all.drivers.learner import Learner
@@ -27,7 +28,7 @@ def policy_of(agent: Any, trained_range: Ends | None = None) -> dict[str, Any]:
     for name, tensor in weights.items():
         # Infinities are left alone: a user's buffer may hold them on purpose, and they soon become NaN if not.
         if isinstance(tensor, Tensor) and tensor.isnan().any():
-            raise RunError(f"the weights {name} are no longer finite")
+            raise Diverged(f"the weights {name} are no longer finite")
     own = {"agents": [_acting_state(each) for each in _users_agents(agent)], "loose": loose_tensors(agent)}
     if isinstance(agent, Learner):
         worth, sampled_at = agent.reward_worth, agent.offline_updates + agent.steps if agent.acts_by_sampling else None

@@ -64,7 +64,7 @@ class Loop:
         except RunError as error:
             if signals.received and isinstance(error.__cause__, Stalled):
                 raise Interrupted(signals.received, f"The {error}. {checkpoints.advice}") from error.__cause__
-            raise RunError(f"{error}. {checkpoints.advice}") from error.__cause__
+            raise type(error)(f"{error}. {checkpoints.advice}") from error.__cause__
         if finished:
             self._warn()
         elif signals.received:

@@ -1,0 +1,93 @@
+"""Telling a day that really ends from an endless process that a time limit cuts (arXiv 1712.00378)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from all.core import Settings, StateArray, setting
+from all.core.state import as_array
+from all.core.tree import Tree, tree_leaves
+from all.drivers.extension import Extension
+from all.parts import Kit
+from all.parts.task import has_images
+
+EPISODES = 6  # that decide
+MOST_ROWS = 20_000  # that are watched for them
+
+
+def columns_of(observation: Tree, env: int = 0) -> np.ndarray:
+    return np.concatenate([as_array(leaf)[env].ravel() for leaf in tree_leaves(observation)], dtype=float)
+
+
+def tells_the_time(episodes: Sequence[np.ndarray]) -> bool:
+    """Whether the end shows in the observations, which are [row, column] for each episode."""
+    acted_on, last = np.concatenate([each[:-1] for each in episodes]), np.stack([each[-1] for each in episodes])
+    if ((last.min(0) > acted_on.max(0)) | (last.max(0) < acted_on.min(0))).any():
+        return True
+    # A clock may wrap round or stop at the end. Then it reads alike before each last step, and at no other time.
+    before = np.stack([each[-2] for each in episodes])
+    clock = (before == before[0]).all(0)
+    return len(acted_on) > len(episodes) == (acted_on[:, clock] == before[0, clock]).all(1).sum()
+
+
+def pays_at_the_end(episodes: Sequence[np.ndarray]) -> bool:
+    """Whether several episodes' rewards jump at the last step, as they do nowhere else."""
+    jumps = [abs(np.diff(rewards)) for rewards in episodes if len(rewards) > 3]
+    return sum(each[-1] > 2 * each[:-1].max() for each in jumps) > 1
+
+
+class Days(Extension):
+    """Nothing follows a day's last step, so no value is bootstrapped there. A day is known by its first episodes: the
+    observation tells the time, or the last step pays."""
+
+    @dataclass(frozen=True)
+    class Config(Settings):
+        """Extensions"""
+
+        truncation: Literal["auto", "ends", "cuts"] = setting(
+            "cuts", "whether a time limit really ends the task, or cuts an endless one; auto finds out where γ is auto"
+        )
+
+    unsaved = ("reads_observations",)
+
+    @staticmethod
+    def is_wanted(kit: Kit) -> bool:
+        truncation = kit.settings[Days.Config].truncation
+        is_open = truncation == "auto" and kit.config.adapt_discount and not has_images(kit.task.observation_space)
+        return truncation == "ends" or bool(is_open)
+
+    def build(self, kit: Kit) -> None:
+        self.is_day, self.pays_late = self.config.truncation == "ends", False
+        self.reads_observations = False  # it copies the few that it needs
+        self.rows_left = 0 if self.is_day else MOST_ROWS
+        self.episodes: list[np.ndarray] = []  # of the first environment, with the reward as the last column
+        self.rows: list[np.ndarray] = []
+        self.last_length = 0
+
+    def revise(self, states: StateArray) -> StateArray:
+        if self.rows_left:
+            self._watch(states)
+        if self.is_day and True in states.done.tolist():
+            return states.update("mask", states.mask * ~states.done)
+        return states
+
+    def cut(self) -> None:
+        self.rows = []
+
+    def _watch(self, states: StateArray) -> None:
+        self.rows_left -= 1
+        self.rows.append(columns_of((states.observation, states.reward)))
+        if as_array(states.done)[0]:
+            # An episode that terminates may be a day too, if all are as long.
+            if len(self.rows) > 1 and (states.mask[0] or len(self.rows) == self.last_length):
+                self.episodes.append(np.stack(self.rows))
+            self.last_length, self.rows = len(self.rows), []
+        if len(self.episodes) == EPISODES:
+            is_regular = len({len(each) for each in self.episodes}) == 1
+            self.pays_late = is_regular and pays_at_the_end([each[1:, -1] for each in self.episodes])
+            self.is_day = self.pays_late or tells_the_time([each[:, :-1] for each in self.episodes])
+            self.rows_left = 0
+        if not self.rows_left:
+            self.episodes, self.rows = [], []
