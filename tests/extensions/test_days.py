@@ -74,8 +74,8 @@ def test_a_day_stops_bootstrapping_and_reaches_its_pay(truncation, mask, discoun
 
 
 @pytest.mark.parametrize("terminates", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("agent", "steps"), [("ppo", 8_000), ("dqn", 3_000)])
+@pytest.mark.parametrize(("agent", "steps"), [("ppo", 8_000), ("dqn", 6_000)])
 def test_four_at_the_end_of_the_day_beats_one_now(tmp_path, agent, steps, terminates):
-    brisk = {"target_update_frequency": 50, "hidden": [32]} if agent == "dqn" else {}
+    brisk = {"target_update_frequency": 100} if agent == "dqn" else {}
     run = train(agent, lambda: Day(terminates), steps=steps, out=tmp_path, quiet=True, compile="off", **brisk)
     assert run.summary["evaluation"]["mean"] == 4
