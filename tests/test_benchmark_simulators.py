@@ -6,9 +6,10 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 from benchmarks.rules import episode, returns
+from benchmarks.simulators_held_out import HELD_OUT
 from benchmarks.simulators_textbook import TEXTBOOK
 
-SIMULATORS = TEXTBOOK
+SIMULATORS = *TEXTBOOK, *HELD_OUT
 
 
 @pytest.mark.parametrize("number", range(len(SIMULATORS)))  # by number, so that no log names those that are held out
