@@ -11,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary
 from torch import Tensor
 
+from all.core.padding import EDGES
 from all.core.spaces import centre_and_half_width, choices, leaf_spaces, lowest, space_tree
 from all.core.tree import Tree, tree_at, tree_leaves, tree_map, tree_paths
 
@@ -76,7 +77,7 @@ class Averages:
         for path, leaf in tree_paths(space_tree(observation_space)):
             is_grid = isinstance(leaf, Box) and len(leaf.shape) > 1
             is_image = is_grid and (len(leaf.shape) > 2 or leaf.dtype == np.uint8)
-            if not (is_image or (path and path[0] in (*hidden, *_NEVER_AVERAGED))):
+            if not (is_image or path[-1:] == (EDGES,) or (path and path[0] in (*hidden, *_NEVER_AVERAGED))):
                 if is_grid:
                     groups[path] = _Group(f"rows {len(groups)}", leaf.shape[0])
                     tables.setdefault(leaf.shape[0], path)

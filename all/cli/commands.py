@@ -126,7 +126,8 @@ def check(options: Namespace, rest: list[str]) -> str:
 
 def export(options: Namespace, rest: list[str]) -> str:
     run = _open(options)
-    return str(run.export(options.out, **_given(options, "best", "last", "by_name", "sampled", "greedy", "outputs")))
+    given = _given(options, "best", "last", "by_name", "sampled", "greedy", "outputs", "items")
+    return str(run.export(options.out, **given))
 
 
 def list_all(options: Namespace, rest: list[str]) -> str:

@@ -113,6 +113,7 @@ def build_parser() -> Parser:
     export.add_argument("--out", metavar="FILE", required=True, help="ending in .onnx, .c, or .pt2 for torch.export")
     export.add_argument("--by-name", action="store_true", help="one input or output for each column of the dataset")
     export.add_argument("--outputs", metavar="NAME", nargs="+", help="further outputs: values, probabilities")
+    export.add_argument("--items", metavar="N", type=int, help="the size of a set, if not as in training")
 
     distill = command("distill", commands.distill, "write a run's policy as a small decision tree, and score that")
     distill.add_argument("--out", metavar="FILE", required=True, help="ending in .py; it defines rule(observation)")

@@ -1,6 +1,7 @@
 """Which parts of an observation hold a row for each item, and how the actions relate to the items."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -8,12 +9,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, MultiBinary
 
+from all.core.padding import EDGES, ITEMS
 from all.core.spaces import choices, leaf_spaces, space_tree
-from all.core.tree import tree_paths
+from all.core.tree import Path, path_name, tree_paths
 
-Path = tuple[Any, ...]
-# The keys of a padded Sequence or Graph. Each row begins with 1, or with 0 if it is padding.
-ITEMS, EDGES = "padded_items", "padded_edges"
 MOST_EXTRA_ACTIONS = 4  # beside those that pick an item, such as "wait"
 FEWEST_IN_A_VECTOR = 5  # fewer actions than this divide a vector's length by chance
 
@@ -29,6 +28,15 @@ class Rows(NamedTuple):
 
     def count(self, size: int) -> int:
         return (size - self.before - self.after) // self.width
+
+    def spread(self, values: np.ndarray, reduce: Callable[..., np.ndarray], size: int) -> np.ndarray:
+        """`size` flat values, in which each item has what `reduce` makes of all the items' flat `values`."""
+        first, own, last = np.split(values, [self.before, len(values) - self.after])
+        if self.by_item:
+            own = np.tile(reduce(own.reshape(-1, self.width), axis=0), self.count(size))
+        else:
+            own = np.repeat(reduce(own.reshape(self.width, -1), axis=1), self.count(size))
+        return np.concatenate([first, own, last])
 
 
 class Outputs(NamedTuple):
@@ -57,6 +65,15 @@ class Items:
     def padded(self) -> Path | None:
         return next(filter(is_padded, self.rows), None)
 
+    def __str__(self) -> str:
+        """How the spaces were read, so that a user can tell if that is wrong."""
+        names = (path_name("observation", path[:-1] if is_padded(path) else path) for path in self.rows)
+        extra = " or of another action" * any(map(all, self.choices))
+        ways = {"one for each item" if role == "each" else f"a pick of one item{extra}" for role in self.roles if role}
+        actions = ", and ".join(sorted(ways)) or "for the set as a whole"
+        count = f"up to {self.count}" if self.padded else self.count
+        return f"One network is shared by {count} items in {', '.join(names)}. Actions: {actions}."
+
 
 def has_items(observation_space: Space, action_space: Space) -> bool:
     """Whether `--encoder set` could serve: there is a table of rows, or vectors with numbers for each action."""
@@ -68,6 +85,11 @@ def has_items(observation_space: Space, action_space: Space) -> bool:
     if not tables:
         return items.count >= FEWEST_IN_A_VECTOR
     return items.is_acted_on or any(leaf.dtype != np.uint8 for leaf in tables)  # or they are images
+
+
+def is_acted_on(action_space: Space, count: int) -> bool:
+    """Whether the actions would be taken to relate to so many items."""
+    return any(_relate(action_space, count)[2])
 
 
 def is_padded(path: Path) -> bool:

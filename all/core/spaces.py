@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from all.core.errors import InputError
 from all.core.tree import Tree, path_name, tree_leaves, tree_map, tree_paths
@@ -38,9 +38,11 @@ def leaf_spaces(space: Space) -> list[Any]:
 def require_supported(space: Space, role: str) -> None:
     for path, leaf in tree_paths(space_tree(space)):
         if not isinstance(leaf, LEAF_SPACES):
+            is_set = role == "observation" and isinstance(leaf, (Sequence, Graph))
+            advice = "Only a factory of single environments may give sets" if is_set else "A --wrapper can convert it"
             raise InputError(
                 f"{path_name(role, path)} is a {type(leaf).__name__} space; expected Box, Discrete, MultiDiscrete or "
-                "MultiBinary, or a Dict or Tuple of them. A --wrapper can convert it"
+                f"MultiBinary, or a Dict or Tuple of them. {advice}"
             )
 
 
@@ -108,6 +110,12 @@ def stacked_space(space: Space, frames: int) -> Space:
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
+    if own := getattr(space, "own", None):  # a padded set
+        room = {"room": [space.capacity, space.edge_capacity]}
+        if isinstance(own, Sequence):
+            return {"kind": "Sequence", "items": space_to_json(own.feature_space), "stack": own.stack, **room}
+        edges = None if own.edge_space is None else space_to_json(own.edge_space)
+        return {"kind": "Graph", "items": space_to_json(own.node_space), "edges": edges, **room}
     if isinstance(space, Dict):
         return {"kind": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
     if isinstance(space, Tuple):
@@ -122,6 +130,11 @@ def space_to_json(space: Any) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
+    if data["kind"] in ("Sequence", "Graph"):
+        from all.core.padding import Padded
+
+        items, edges = space_from_json(data["items"]), data.get("edges") and space_from_json(data["edges"])
+        return Padded(Graph(items, edges) if "edges" in data else Sequence(items, stack=data["stack"]), *data["room"])
     if data["kind"] == "Dict":
         return tree_space({key: space_from_json(child) for key, child in data["spaces"]})
     if data["kind"] == "Tuple":

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 Tree = Any
+Path = tuple[Any, ...]  # the keys that lead to a leaf
 _BRANCHES = (dict, tuple)
 
 

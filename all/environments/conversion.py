@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from all.core import InputError, State, StateArray
 from all.core.offsets import Offsets, Path
+from all.core.padding import Padding, Unfit
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
 from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
@@ -104,7 +105,7 @@ class StateReader:
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         require_supported(observation_space, "observation")
-        self._tree = space_tree(observation_space)
+        self._tree, self._padding = space_tree(observation_space), Padding(observation_space)
         self._leaves = [_Leaf("observation", path, leaf) for path, leaf in tree_paths(self._tree)]
         self._arrange, self._choices = arranger(self._tree), all_choices(action_space)
         actions = tree_paths(space_tree(action_space))
@@ -131,6 +132,8 @@ class StateReader:
             blank = self._arrange([np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves])
             rows = [row or (blank, 0.0, True, False, {}) for row in rows]
         observations, rewards, terminated, truncated, infos = zip(*rows, strict=True)
+        if self._padding.sets:
+            observations = tuple(map(self._padded, observations))
         leaves = [leaf.stacked([*map(leaf.find, observations)] if leaf.path else observations) for leaf in self._leaves]
         keys = {key: 0 for each in infos for key in each} if any(infos) else ()
         info = {key: [each.get(key) for each in infos] for key in keys}
@@ -152,6 +155,7 @@ class StateReader:
         """From a user's own call, with one observation or a batch; and whether it was a batch."""
         leaf = self._leaves[0]
         try:
+            observation = self._padded(observation, may_be_batch=True)
             is_pair = isinstance(observation, tuple) and len(observation) in (2, 5)
             if is_pair and isinstance(observation[-1], Mapping) and not self._ends_in_a_dictionary(len(observation)):
                 call = "reset" if len(observation) == 2 else "step"
@@ -173,6 +177,12 @@ class StateReader:
             return self.from_batch(observation, reward, terminated, truncated, columns), True
         except Misfit as error:
             raise InputError(str(error)) from None
+
+    def _padded(self, observation: Any, may_be_batch: bool = False) -> Any:
+        try:
+            return self._padding.pad(observation, may_be_batch)
+        except Unfit as error:
+            raise Misfit(str(error)) from None
 
     def _ends_in_a_dictionary(self, length: int) -> bool:
         return isinstance(self._tree, tuple) and len(self._tree) == length and isinstance(self._tree[-1], dict)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from all.core import InputError, RunError, StateArray
+from all.core.padding import with_padding
 from all.core.random import forked_random
 from all.core.saving import is_plain
 from all.core.tree import Tree
@@ -187,7 +188,8 @@ class Copies(VectorEnvironment):
         count = min(workers, len(factories))
         self.group = Workers(factories, rebuild, count) if count else Group(factories, rebuild)
         self._factory, self._borrowed, self.background_threads = factories[0], borrowed, count
-        super().__init__(name, len(factories), *self.group.spaces(), **options)
+        observations, actions = self.group.spaces()
+        super().__init__(name, len(factories), with_padding(observations), actions, **options)
         self.follows_maniskill = isinstance(self.group, Group) and follows_maniskill(self.first)
 
     @property

@@ -24,6 +24,10 @@ class EnvironmentSettings(Settings):
         'JSON object of constants to subtract from columns, as {"observation[2]": 1.7e9}; auto finds those whose '
         "variation float32 would lose",
     )
+    max_items: tuple[int, ...] = setting(
+        (), "room for the items of each Sequence or Graph observation; found by playing, if not given", at_least=1
+    )
+    max_edges: tuple[int, ...] = setting((), "the same for a Graph's edges", at_least=1)
     env_workers: int = setting(0, "worker processes for the environments; 0 runs them in the main process", at_least=0)
     single_copy: bool = setting(
         False, "use one environment instance for both training and evaluation; turned on if a second cannot be built"

@@ -137,6 +137,7 @@ class Source:
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
         environment = self._build(settings, device)
         if isinstance(environment, Copies):
+            environment.hold_sets(settings.max_items, settings.max_edges)
             is_bare = isinstance(self.given, EnvSpec) and not (self.given.additional_wrappers or settings.wrapper)
             environment.is_quick = self.entry_point.startswith(("gymnasium.", "ale_py."))
             environment.is_known = environment.is_quick and is_bare

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
 
-from all.core.spaces import leaf_spaces, space_tree, tree_space
-from all.core.tree import tree_map
+from all.core.padding import replaced
+from all.core.spaces import leaf_spaces
 
 FLAGS = 128
 
@@ -19,7 +19,7 @@ def readable(space: Space) -> Space:
     """With `FLAGS` flags in place of each Text, or of any other space of strings."""
     if not any(map(_holds_text, leaf_spaces(space))):
         return space
-    return tree_space(tree_map(lambda leaf: MultiBinary(FLAGS) if _holds_text(leaf) else leaf, space_tree(space)))
+    return replaced(space, lambda _, own: own, lambda _, leaf: MultiBinary(FLAGS) if _holds_text(leaf) else leaf)
 
 
 def as_flags(texts: np.ndarray) -> np.ndarray:

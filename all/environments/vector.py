@@ -15,6 +15,7 @@ from gymnasium import Space
 
 from all.core import InputError, RunError, StateArray, Stateful
 from all.core.errors import SimulatorFault
+from all.core.padding import with_padding
 from all.core.random import derive_seed
 from all.core.saving import is_plain
 from all.core.state import Device
@@ -143,6 +144,12 @@ class VectorEnvironment(Stateful, ABC):
         self._ending = [bool(old or new) for old, new in zip(self._ending, which, strict=True)]
         self._state = self._state.update("done", self._state.done | torch.tensor(self._ending))
         return self.state
+
+    def hold_sets(self, items: tuple[int, ...], edges: tuple[int, ...]) -> None:
+        """Before the first reset: the room for each Sequence and Graph in the observation."""
+        if (space := with_padding(self.state_space, items, edges)) is not self.state_space:
+            self.state_space = self.observation_space = space
+            self.reader = StateReader(space, self.action_space)
 
     def set_attr(self, name: str, value: Any) -> None:
         """In every simulator."""

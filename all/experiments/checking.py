@@ -159,8 +159,8 @@ def _play(environment: VectorEnvironment, preset: RunPreset, found: Check) -> li
 
 def _describe_observations(preset: RunPreset, ranges: Ranges, found: Check) -> None:
     for path, space in tree_paths(space_tree(preset.observation_space)):
-        if not isinstance(space, Box):
-            continue  # every step checks these
+        if not isinstance(space, Box) or path not in ranges.ends:
+            continue  # every step checks the discrete ones, and a set may always have been empty
         name, offsets = path_name("observation", path), preset.offsets.by_path.get(path, np.zeros(space.shape)).ravel()
         low, high = (end.ravel().astype(float) for end in ranges.ends[path])
         least, most = (bound.ravel().astype(float) for bound in (space.low, space.high))

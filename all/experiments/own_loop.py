@@ -9,9 +9,11 @@ from typing import Any
 from gymnasium import Space
 
 from all.core import InputError, State
+from all.core.padding import with_padding
 from all.core.random import forked_random, random_state, set_random_state
 from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, StateReader
+from all.environments.settings import EnvironmentSettings
 from all.environments.text import readable
 from all.experiments.inheritance import inherit
 from all.experiments.launch import configured, objects_of
@@ -31,7 +33,8 @@ class LiveAgent:
     """Learns as it acts. `learner` is the agent inside the bodies."""
 
     def __init__(self, builder: RunBuilder, observation_space: Space, action_space: Space) -> None:
-        observation_space = readable(observation_space)
+        room = EnvironmentSettings.pick(builder.settings)
+        observation_space = with_padding(readable(observation_space), room.max_items, room.max_edges)
         self._builder, self._preset = builder, builder.build((observation_space, action_space))
         if self._preset.run.dataset is not None:
             raise InputError("learn from the dataset with train(...), then pass that run here as init=DIR")

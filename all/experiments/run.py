@@ -27,6 +27,7 @@ from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
+from all.serving.resizing import with_items
 from all.storage.delivery import override
 from all.storage.files import read_json
 from all.storage.folder import RunFolder, read_table
@@ -161,7 +162,8 @@ class Run:
         player = Player(preset, learner, restore_source(self.config, given))
         if for_evaluation:
             player = player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
-        return player.elsewhere(None, env_kwargs)
+        player = player.elsewhere(None, env_kwargs)
+        return player if env is None and not env_kwargs else player.fitted()
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> Any:
         """The learning curve, as a matplotlib figure. With `file` (.png, .svg or .pdf), it is saved there too."""
@@ -233,11 +235,12 @@ class Run:
         sampled: bool = False,
         greedy: bool = False,
         outputs: Sequence[str] = (),
+        items: int | None = None,
     ) -> Path:
         """Write the policy as .onnx, .pt2, or .c with its header, to run without this library or an environment.
 
         With `by_name`, a policy that learned from a table has an input or an output for each column. `outputs` may add
-        `values` and `probabilities`.
+        `values` and `probabilities`. `items` is how many the file takes, if not as many as in training.
         """
         path = Path(out).expanduser()
         preset, learner = load_learner(
@@ -245,7 +248,7 @@ class Run:
         )
         _choose_acting(learner, sampled, greedy)
         outputs = convert("outputs", tuple[str, ...], outputs)
-        export(preset, learner, self.config.get("masked", False), path, by_name, outputs)
+        export(*with_items(preset, learner, items), self.config.get("masked", False), path, by_name, outputs)
         return path
 
     def resume(

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from all.core.items import Outputs, Path, Rows, is_padded
-from all.core.tree import Tree, tree_at
+from all.core.items import Outputs, Rows, is_padded
+from all.core.tree import Path, Tree, tree_at
 from all.nn.scaler import Scaler
 
 Features = tuple[Tensor, Tensor]  # each item's (batch, items, width), and the whole set's (batch, width)

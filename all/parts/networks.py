@@ -18,10 +18,11 @@ from torch import nn
 from all.approximation.modes import Inference
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
-from all.core.items import EDGES, ITEMS, Items, Outputs, Path, Rows, find_items, is_padded
+from all.core.items import Items, Outputs, Rows, find_items, is_padded
+from all.core.padding import EDGES, ITEMS
 from all.core.settings import flag
 from all.core.spaces import choices, lowest, space_tree
-from all.core.tree import Tree, path_name, tree_map, tree_paths
+from all.core.tree import Path, Tree, path_name, tree_map, tree_paths
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder

@@ -15,6 +15,7 @@ from gymnasium.spaces import Box, Discrete
 from all.core import Agent, InputError, State
 from all.core.imports import import_object
 from all.core.offsets import Offsets
+from all.core.padding import Padding
 from all.core.random import forked_random
 from all.core.saving import decode, encode
 from all.core.spaces import as_chosen, choices, lowest, space_tree
@@ -45,7 +46,7 @@ class RulePolicy(Agent):
         self._observations, self._actions = space_tree(observation_space), space_tree(action_space)
         self._action_space, self._layout, self._offsets = action_space, ActionLayout(action_space), offsets
         self.name, self.exploration = getattr(rule, "__name__", type(rule).__name__), 0.0
-        self._plain_loop = plain_loop
+        self._plain_loop, self._unpad = plain_loop, Padding(observation_space).unpad
         self._snapshot: Snapshot | None = None
         self._controllers: dict[int, Callable[[Tree], Any]] = {}  # of the running episodes, by environment
         self._shown: dict[int, list[Tree]] = {}  # what each has observed, from which its memory can be rebuilt
@@ -94,7 +95,7 @@ class RulePolicy(Agent):
         try:
             if row not in self._controllers:
                 self._controllers[row] = self.new_controller(n_envs)
-            action = self._controllers[row](tree_map(_as_given, self._observations, observation))
+            action = self._controllers[row](self._unpad(tree_map(_as_given, self._observations, observation)))
         except Exception as error:
             raise InputError(f"the rule {self.name} raised {type(error).__name__}: {error}") from error
         if (checked := checked_action(self._actions, action)) is None:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 
 from all.core import InputError, RunError
 from all.core.offsets import Offsets, Path, column_name, shiftable_leaves
+from all.core.padding import EDGES, ITEMS
 from all.environments import VectorEnvironment
 from all.environments.habits import unequal, values_in
 from all.parts.task import ACHIEVED, DESIRED
@@ -30,6 +31,11 @@ class Ranges:
         environment.reader.watch(self._note)
 
     def _note(self, path: Path, batch: np.ndarray) -> None:
+        if path[-1:] in ((ITEMS,), (EDGES,)):  # any row may hold any item, and an empty set's rows hold none
+            items = batch[batch[:, :, 0] > 0]
+            if not len(items):
+                return
+            batch = np.broadcast_to(np.stack([items.min(0), items.max(0)])[:, None], (2, *batch.shape[1:]))
         rows = np.concatenate([batch, np.stack(self.ends[path])]) if path in self.ends else batch
         self.ends[path] = rows.min(0), rows.max(0)
 
@@ -64,9 +70,17 @@ def find_offsets(environment: VectorEnvironment, is_spare: bool) -> dict[str, An
                 environment.step(layout.random(environment.num_envs, environment.state.get("action_mask")))
             else:
                 environment.reset(episode)
-            if not narrow() or (episode and time.monotonic() > deadline):
+            if (not narrow() and leaves.keys() <= ranges.ends.keys()) or (episode and time.monotonic() > deadline):
                 break
-    found = {column_name(path, leaves[path], at): [end[at] for end in ranges.ends[path]] for path, at in narrow()}
+
+    def span(path: Path, at: tuple[int, ...]) -> tuple[Any, Any]:
+        """Where they can, a table's rows share one offset, so that they can share a network."""
+        low, high = ranges.ends[path]
+        if len(at) == 2 and np.ptp([low[:, at[1]], high[:, at[1]]]) < LEAST_SPAN * abs(high[at]):
+            return low[:, at[1]].min(), high[:, at[1]].max()
+        return low[at], high[at]
+
+    found = {column_name(path, leaves[path], at): span(path, at) for path, at in narrow()}
     return {name: low.item() for name, (low, high) in found.items() if low < high}
 
 

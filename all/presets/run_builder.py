@@ -27,6 +27,7 @@ from all.parts import CriticOnlySettings
 from all.parts.task import PartSettings, example_observation, has_goals
 from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
+from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
 from all.presets.precedence import Settled, settle
 from all.presets.probing import find_offsets, shares_memory
@@ -133,6 +134,8 @@ class RunBuilder:
         )
         if players and not settings[1].share_policy:
             preset = TeamPreset.of(preset, players)
+        elif preset.items:
+            preset = replace(preset, notes=(*preset.notes, str(preset.items)))
         return preset.resolved()
 
     def _probe(self, source: Source) -> tuple[Problem, dict[str, Any], list[Player] | None]:
@@ -145,6 +148,7 @@ class RunBuilder:
         found: dict[str, Any] = {}
         with forked_random(0), _one_copy(source, given) as one:
             if isinstance(one, Copies):
+                found |= make_room(one, source.settings_type.pick(given))
                 can_relabel = has_goals(one.state_space) and judges_goals(one.first)
                 found |= _count_copies(source, one, given)
                 teacher = given.get("teacher")

@@ -14,10 +14,11 @@ from all.bodies.past import Past, ShowPast
 from all.core import InputError, Settings
 from all.core.devices import best_device, require_device
 from all.core.errors import choose
+from all.core.items import Items, find_items
 from all.core.offsets import Offsets
 from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
-from all.core.tree import tree_map
+from all.core.tree import tree_map, tree_paths
 from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
@@ -27,7 +28,7 @@ from all.extensions.horizon import USUAL_DISCOUNT, discount_for
 from all.extensions.selection import BUILT_IN_SETTINGS, ExtensionSettings, extensions_for, own_extensions
 from all.parts import Kit
 from all.parts.cores import CoreSettings
-from all.parts.networks import CriticOnlySettings, NetworkSettings
+from all.parts.networks import SET_ENCODERS, CriticOnlySettings, NetworkSettings
 from all.parts.task import PartSettings, Task, has_images
 from all.policies.trained_range import Ends, accepted
 from all.presets.bodies import BodySettings
@@ -61,6 +62,7 @@ class RunPreset:
     config: Any
     schema: Schema | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
     trained_range: Ends | None = field(default=None, kw_only=True)  # of a loaded policy
+    trained_spaces: tuple[Space, Space] | None = field(default=None, kw_only=True)  # of one for other items
     time_limit: int | None = field(default=None, kw_only=True)  # of an episode, if one is declared
     sources: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # of the settings that are no plain default
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # on choices that the user did not make
@@ -98,7 +100,26 @@ class RunPreset:
 
     @property
     def accepted_range(self) -> tuple[np.ndarray, np.ndarray]:
-        return accepted(self.observation_space, self.trained_range, self.offsets, self.policy_space)
+        return accepted(self.observation_space, self.range_of_items, self.offsets, self.policy_space)
+
+    @cached_property
+    def items(self) -> Items | None:
+        """Those of the environment's own observations that share a network."""
+        own = self.parts[NetworkSettings]
+        is_asked = own.encoder in SET_ENCODERS
+        return None if own.model else find_items(self.observation_space, self.action_space, only_padded=not is_asked)
+
+    @property
+    def range_of_items(self) -> Ends | None:
+        """`trained_range`, in which items that share a network also share their range."""
+        ends, rows = self.trained_range and [*self.trained_range], self.items.rows if self.items else {}
+        for index, (path, _) in enumerate(tree_paths(space_tree(self.observation_space))):
+            if ends and path in rows and (pair := ends[index]):
+                ends[index] = [
+                    rows[path].spread(np.array(end), widest, len(end)).tolist()
+                    for end, widest in zip(pair, (np.min, np.max), strict=True)
+                ]
+        return ends
 
     @cached_property
     def past(self) -> Past | None:
@@ -150,6 +171,7 @@ class RunPreset:
             self.offsets,
             bool(self.bodies.body or getattr(self.environment, "raw_frames", False)),
             self.past,
+            self.trained_spaces,
         )
 
     def check(self) -> None:
@@ -195,7 +217,7 @@ class RunPreset:
         width = max(self.parts[NetworkSettings].hidden, default=0)
         is_large = sees_images or (width >= 256 and batch >= 128) or batch >= 2_048
         updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
-        updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.parts[CoreSettings].core != "none" else 1
+        updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.items or self.parts[CoreSettings].core != "none" else 1
         repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
         device = run.device if run.device != "auto" else best_device() if is_large else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored

@@ -9,6 +9,7 @@ import torch
 
 from all.bodies.past import LAST
 from all.core import InputError
+from all.core.padding import Padding
 from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.tree import tree_map
@@ -35,6 +36,7 @@ class Fallback:
         self._is_inside, self._network, self._schema = RangeCheck(preset), network, preset.schema
         self._observations, self._action_space = space_tree(preset.policy_space), preset.action_space
         self._rule = RulePolicy(rule, preset.policy_space, preset.action_space, preset.offsets, plain_loop=True)
+        self._padding = Padding(preset.policy_space)
         self._past, self._writer = preset.past, ActionWriter(preset.action_space)
 
     def predict(
@@ -108,7 +110,8 @@ class Fallback:
         if hasattr(batch, "keys") and self._schema and self._schema.uses_log_names(batch):
             columns = {key: np.asarray(batch[key]) for key in batch.keys()}  # noqa: SIM118
             return {key: column[index] for key, column in columns.items() if column.ndim}
-        return tree_map(lambda _, values: np.asarray(values)[index], self._observations, batch)
+        batch = self._padding.pad(batch, may_be_batch=True)
+        return self._padding.unpad(tree_map(lambda _, values: np.asarray(values)[index], self._observations, batch))
 
 
 def _info_of(info: Mapping[str, Any] | None, index: int) -> dict[str, Any] | None:

@@ -25,6 +25,7 @@ from all.serving.fallback import EACH, Fallback
 from all.serving.fast_path import FastPath
 from all.serving.inspection import probabilities, values
 from all.serving.readings import RangeCheck
+from all.serving.resizing import Resizer, Size, with_items
 from all.storage.checkpoint import STATE
 from all.storage.delivery import Which, override, policy_file
 from all.storage.fingerprints import computations, own_code, require_same_computations
@@ -52,6 +53,8 @@ class TrainedAgent:
         self._writer = ActionWriter(self.action_space)
         self._fast_path = FastPath(preset, learner, self._writer)
         self._fallback = None if fallback is None else Fallback(fallback, preset, self._ask_network)
+        self._resizer, self._rule = Resizer(preset, learner) if preset.items else None, fallback
+        self._twins: dict[Size, TrainedAgent] = {}
 
     def predict(
         self,
@@ -73,25 +76,36 @@ class TrainedAgent:
         Actions are deterministic by default, unless the run's evaluations found sampling clearly better (`sampled`).
         A policy trained on a table also takes its columns by name, and then returns the dataset's own labels.
         """
-        self._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
-        ask = self._fallback.predict if self._fallback else self._ask_network
+        agent = self._sized_for(observation, action_mask, info)
+        agent._evaluator.deterministic = not self.sampled if deterministic is None else deterministic
+        ask = agent._fallback.predict if agent._fallback else agent._ask_network
         return ask(observation, state, action_mask, done, reward, info)
 
     def in_range(self, observation: Any) -> Any:
         """Whether every reading is finite, and within the range that training saw of it. A batch gives an array."""
-        inside = self._range_check(observation)
+        inside = self._sized_for(observation)._range_check(observation)
         return inside if inside.ndim else bool(inside)
 
     def values(self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None) -> np.ndarray:
         """Expected discounted returns, in the environment's reward units: one for each action where the agent has
         Q-values of discrete actions, and otherwise one for the observation. `state` is what `predict` would get."""
-        return self._read(values, observation, state, action_mask, info)
+        return self._sized_for(observation, action_mask, info)._read(values, observation, state, action_mask, info)
 
     def probabilities(
         self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None
     ) -> np.ndarray:
         """The probability of each discrete action when the policy samples."""
-        return self._read(probabilities, observation, state, action_mask, info)
+        agent = self._sized_for(observation, action_mask, info)
+        return agent._read(probabilities, observation, state, action_mask, info)
+
+    def _sized_for(self, observation: Any, mask: Any = None, info: Any = None) -> "TrainedAgent":
+        """The same policy, for as many items as the observation has."""
+        if not self._resizer:
+            return self
+        size = self._resizer.size_of(observation, (info or {}).get("action_mask") if mask is None else mask)
+        if size != self._resizer.own and size not in self._twins:
+            self._twins[size] = TrainedAgent(*self._resizer.resized(size), self._is_masked, self._rule)
+        return self._twins.get(size, self)
 
     def _reader_for(self, observation: Any) -> tuple[StateReader, Any]:
         """Only `values` needs what only the critic sees. A policy that sees one key also takes that part alone."""
@@ -149,6 +163,8 @@ class TrainedAgent:
             raise InputError(
                 f"this state belongs to {state['rows']} observations, not {n}; pass state=None to start anew"
             )
+        if self._resizer and state.get("size", self._resizer.own) != self._resizer.own:
+            raise InputError("this state remembers another number of items; load(..., items=N) makes room for N")
         if EACH in state:
             raise InputError("a batch's state from a policy with a fallback serves only that policy's predict")
         if "bodies" in state:
@@ -167,6 +183,8 @@ class TrainedAgent:
         memory = {} if bodies is inner else {"bodies": bodies.state_dict()}
         if agent is not bodies:
             memory["past"] = agent.remembered
+        if memory and self._resizer:
+            memory["size"] = self._resizer.own
         if core_states:
             memory["hidden"] = core_states.hidden
         state = {"rows": n, **memory} if memory else None
@@ -184,6 +202,7 @@ def load(
     allow_changes: bool = False,
     last: bool = False,
     fallback: object = None,
+    items: int | None = None,
     **objects: Any,
 ) -> TrainedAgent:
     """The policy that a run delivers, or else its `last` or its `best` evaluated. It builds no environment.
@@ -192,6 +211,9 @@ def load(
     learned independently, name one as `player`. `trust` and `allow_changes` are as for `Run`.
 
     A `fallback` is a rule, which `predict` asks where an observation is outside the trained range or not finite.
+
+    A policy whose items share a network takes any number of them. `items` sets the size of the action where a Sequence
+    or a Graph may fill only a part of it, and no mask shows that size.
     """
     given = {**objects, **({} if model is None else {"model": model})}
     folder = RunFolder(path)
@@ -201,7 +223,8 @@ def load(
         device,
         {**WITHOUT_ENVIRONMENT, **given, "trust": trust, "allow_changes": allow_changes},
     )
-    return TrainedAgent(*for_player(*loaded, player), read_record(folder.config).get("masked", False), fallback)
+    own = with_items(*for_player(*loaded, player), items)
+    return TrainedAgent(*own, read_record(folder.config).get("masked", False), fallback)
 
 
 def for_player(preset: RunPreset, learner: Any, player: str | None) -> tuple[RunPreset, Learner]:

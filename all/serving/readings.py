@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict
 
 from all.core import InputError
+from all.core.padding import Padding, Unfit
 from all.core.spaces import space_tree
 from all.core.tree import tree_at, tree_paths
 from all.environments.text import as_flags
@@ -21,7 +22,7 @@ class RangeCheck:
             raise InputError(NO_RANGE)
         self._schema, self._space = preset.schema, preset.policy_space
         self._leaves = list(tree_paths(space_tree(self._space)))
-        self._low, self._high = preset.accepted_range
+        self._padding, (self._low, self._high) = Padding(self._space), preset.accepted_range
 
     def __call__(self, observation: Any) -> np.ndarray:
         """A flag for each observation of a batch, or one with no axis."""
@@ -29,9 +30,17 @@ class RangeCheck:
         if self._schema and self._schema.uses_log_names(observation):
             observation, is_readable = self._schema.readable(observation)
             observation = self._schema.observation(observation)
-        if isinstance(self._space, Dict) and len(self._space) == 1 and not isinstance(observation, Mapping):
+        if (
+            isinstance(self._space, Dict)
+            and len(self._space) == 1
+            and not self._padding.sets
+            and not isinstance(observation, Mapping)
+        ):
             observation = dict.fromkeys(self._space, observation)
-        values = self._flat(observation)
+        try:
+            values = self._flat(self._padding.pad(observation, may_be_batch=True))
+        except Unfit as error:
+            raise InputError(str(error)) from None
         return np.asarray((np.isfinite(values) & (values >= self._low) & (values <= self._high)).all(-1) & is_readable)
 
     def _flat(self, observation: Any) -> np.ndarray:

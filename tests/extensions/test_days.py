@@ -62,7 +62,9 @@ def test_a_last_step_pays_and_growth_or_rare_spikes_do_not():
 @pytest.mark.parametrize(("truncation", "mask", "discount"), [("auto", 0, 0.9917), ("cuts", 1, 0.9667)])
 def test_a_day_stops_bootstrapping_and_reaches_its_pay(truncation, mask, discount):
     env = Day(hours=60)
-    agent = build("ppo", env.observation_space, env.action_space, n_envs=1, n_steps=999, truncation=truncation, compile="off")
+    agent = build(
+        "ppo", env.observation_space, env.action_space, n_envs=1, n_steps=999, truncation=truncation, compile="off"
+    )
     masks, observe = [], agent.learner._observe
     agent.learner._observe = lambda states: masks.append(float(states.mask)) or observe(states)
     for _ in range(8):

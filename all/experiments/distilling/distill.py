@@ -14,6 +14,7 @@ import torch
 
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.extras import optional
+from all.core.padding import Padding
 from all.core.random import derive_seed
 from all.core.state import as_array
 from all.core.tree import Tree, tree_map
@@ -107,6 +108,8 @@ def _require_fit(player: Player, path: Path) -> None:
         raise InputError(f"a rule plays alone, and {player.source.name} is a game of several players")
     if has_images(player.preset.observation_space):
         raise InputError("a small tree cannot read images, and this policy's observations have them")
+    if Padding(player.preset.observation_space).sets:
+        raise InputError("a small tree cannot read a Sequence or a Graph, and this policy's observations have one")
     if player.preset.policy_space is not player.preset.observation_space:
         raise InputError("a tree is fitted on whole observations, so it could read what is --critic-only")
     optional("sklearn.tree", "distill")

@@ -11,9 +11,10 @@ from gymnasium import Space
 from all.agents import IndependentMultiagent
 from all.core import Agent, InputError, State
 from all.core.devices import running_on
-from all.core.random import derive_seed
+from all.core.random import derive_seed, forked_random
 from all.core.settings import convert
 from all.core.tree import Tree
+from all.drivers.learner import Learner
 from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
 from all.experiments.evaluation.comparison import Comparison
@@ -24,10 +25,12 @@ from all.experiments.process import torch_for_run
 from all.policies.layout import ActionLayout
 from all.policies.rule import RulePolicy, is_controller
 from all.presets.bodies import BodySettings
+from all.presets.capacity import make_room
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import EVALUATION_EPISODES, RunSettings
 from all.presets.team import TeamPreset
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
+from all.serving.resizing import Resizer
 from all.storage.folder import RunFolder
 
 VARIED_EPISODES = 100  # so that each part of a range has some
@@ -42,6 +45,21 @@ class Player(NamedTuple):
         """`env_kwargs` override the current ones, which are dropped if `env` is given."""
         kwargs = EnvironmentSettings(env_kwargs=env_kwargs).env_kwargs
         return Player(self.preset.in_another(env, kwargs), self.agent, self.source if env is None else Source(env))
+
+    def fitted(self) -> "Player":
+        """For as many items as its environment has, if they share a network."""
+        if not self.preset.items:
+            return self
+        settings = replace(self.preset.environment, n_envs=1, env_workers=0, observation_offset=None)
+        with forked_random(0), closing(self.source.build(settings)) as one:
+            make_room(one, replace(settings, max_items=(), max_edges=()))
+            return self._sized_for(one.state_space, one.action_space)
+
+    def _sized_for(self, observations: Space, actions: Space) -> "Player":
+        if not (self.preset.items and isinstance(self.agent, Learner)):
+            return self
+        resizer = Resizer(self.preset, self.agent)
+        return Player(*resizer.resized(resizer.size_in(observations, actions), actions), self.source)
 
     def varied(self, ranges: Any) -> "Player":
         """`ranges` replace the current ones."""
@@ -83,7 +101,8 @@ class Player(NamedTuple):
         if is_rule(baseline):
             return rule_player(baseline, self.preset, self.source)
         folder = RunFolder(baseline if isinstance(baseline, (str, os.PathLike)) else baseline.path)
-        return Player(*load_learner(folder, None, "cpu", {**WITHOUT_ENVIRONMENT, "trust": trust}), self.source)
+        rival = Player(*load_learner(folder, None, "cpu", {**WITHOUT_ENVIRONMENT, "trust": trust}), self.source)
+        return rival._sized_for(self.preset.observation_space, self.preset.action_space)
 
 
 class RandomPlay(Agent):
