@@ -26,6 +26,7 @@ nav:
       - environments.md
       - agents.md
       - cores.md
+      - sets.md
       - offline.md
       - games.md
       - sweeps.md

@@ -6,12 +6,12 @@ import pytest
 
 from all import load, train
 from all.core.padding import Padding
-from all.core.tree import tree_leaves
+from all.core.tree import tree_leaves, tree_paths
 from integration.test_c import Compiled
 from tests.item_tasks import Each, Follow, Pick, Queue
 
 pytestmark = pytest.mark.slow
-SHORT = {"steps": 600, "eval_episodes": 0, "quiet": True, "lr": 0.01}
+SHORT = {"steps": 600, "eval_episodes": 0, "quiet": True, "lr": 0.01, "n_steps": 16}
 
 
 def observations(env, policy):
@@ -27,11 +27,8 @@ def test_onnx_takes_as_many_items_as_it_is_asked_to(task, tmp_path):
     session, policy = onnxruntime.InferenceSession(run.export(tmp_path / "p.onnx", items=9)), load(run.path, items=9)
     taken = set()
     for observation, tables, mask in observations(task(9), policy):
-        leaves = [leaf[None].astype("f4") for leaf in tree_leaves(tables)] if task is not Queue else None
-        leaves = leaves or [tables["clock"][None], tables["jobs"]["padded_items"][None], mask[None].astype(bool)]
-        (action,) = session.run(
-            None, {each.name: leaf for each, leaf in zip(session.get_inputs(), leaves, strict=True)}
-        )
+        inputs = {".".join(path) or "observation": leaf[None] for path, leaf in tree_paths(tables)}
+        (action,) = session.run(None, inputs | ({} if mask is None else {"action_mask": mask[None].astype(bool)}))
         assert action[0] == pytest.approx(policy.predict(observation, action_mask=mask)[0], abs=0.01)
         taken.add(action.tobytes())
     assert len(taken) > 3

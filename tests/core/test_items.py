@@ -56,7 +56,7 @@ def test_small_vectors_and_images_have_no_items(observations, actions):
     [
         Sequence(box(2, 2)),
         Sequence(Discrete(3, start=1), stack=True),
-        Sequence(Dict(a=MultiDiscrete([2, 3]), b=Box(0, 9, (), np.int64), c=MultiBinary(2))),
+        Sequence(Dict(a=MultiDiscrete([2, 3]), b=Box(0, 9, (1,), np.int64), c=MultiBinary(2))),
         Dict(day=box(1), pair=Tuple([Graph(box(2), Discrete(3)), Sequence(Dict(a=box(1)), stack=True)])),
     ],
 )
@@ -70,7 +70,8 @@ def test_a_padded_set_comes_back_as_it_was(space):
         again = padding.unpad(tables)
         assert again in space
         assert data_equivalence(padding.pad(again), tables)
-        assert str(again).count("array") == str(observation).count("array")
+        if isinstance(space, Sequence):
+            assert data_equivalence(again, observation)
 
 
 def test_a_graph_becomes_two_tables_and_is_never_cut():

@@ -59,7 +59,9 @@ def test_what_is_learned_on_a_few_items_serves_for_more(agent, task, arguments, 
 @pytest.mark.slow
 def test_slots_serve_rows_that_differ_in_what_is_not_observed(tmp_path):
     scores = {
-        name: score(load(train("ppo", Unlike, encoder=name, out=tmp_path / name, **PPO).path), Unlike())
+        name: score(
+            load(train("ppo", Unlike, encoder=name, out=tmp_path / name, initial_deviation=0.2, **PPO).path), Unlike()
+        )
         for name in ("set", "slots")
     }
     assert scores["set"] < 0.6 and scores["slots"] > 0.85
@@ -134,7 +136,7 @@ def test_what_cannot_work_is_refused_by_name(tmp_path):
     ("agent", "task", "settings"),
     [
         ("dqn", Follow, {"compile": "on"}),
-        slow("ppo", Queue, {"averages": True, "teacher": largest, "updates": 10}),
+        slow("ppo", Queue, {"averages": True, "teacher": largest}),
         slow("ppo", Each, SET | {"env_kwargs": {"kind": "stage"}, "frame_stack": 2}),
         slow("iqn", Queue, {"env_workers": 1}),
         slow("xqc", Each, {"encoder": "slots"}),
