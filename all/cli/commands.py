@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 def train(options: Namespace, rest: list[str]) -> str:
     from all.cli.help import settings_help
-    from all.experiments.launch import configured, start
+    from all.experiments.launch import configured
     from all.experiments.outcome import outcome
+    from all.experiments.starting import start
     from all.experiments.training.options import RunOptions
 
     if not options.agent:
@@ -62,8 +63,8 @@ def watch(options: Namespace, rest: list[str]) -> str:
 
 
 def resume(options: Namespace, rest: list[str]) -> str:
-    from all.experiments.launch import resume_run
     from all.experiments.outcome import outcome
+    from all.experiments.starting import resume_run
     from all.experiments.training.options import RunOptions
     from all.storage.folder import RunFolder
 

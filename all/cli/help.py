@@ -11,11 +11,10 @@ from gymnasium.spaces import Box, Discrete
 from all.core.settings import flag
 from all.environments.names import known_names
 from all.environments.source import AtariSettings, EnvironmentSettings
-from all.presets.auto import AUTO
 from all.presets.families import Problem, choose_family, lineage, tables
 from all.presets.precedence import settle
 from all.presets.registry import ACTION_KINDS, RECIPES
-from all.presets.run_builder import RunBuilder
+from all.presets.run_builder import AUTO, RunBuilder
 from all.presets.run_preset import settings_types
 
 _COLUMN = 34
@@ -51,7 +50,7 @@ def settings_help(builder: RunBuilder) -> str:
 
 def catalogue() -> dict[str, Any]:
     agents = {name: {"summary": recipe.summary, "actions": list(recipe.forms)} for name, recipe in RECIPES.items()}
-    agents = {AUTO: {"summary": "picks one of the others", "actions": list(ACTION_KINDS)}, **agents}
+    agents = {AUTO: {"summary": "studies the problem, and races the others", "actions": list(ACTION_KINDS)}, **agents}
     environments, games = known_names()
     return {"agents": agents, "presets": list(tables()), "environments": environments, "atari": games}
 

@@ -130,8 +130,8 @@ def serve() -> None:
                 else:
                     result = getattr(target, head)(*arguments)
                 _reply(replies, None, result)
-            except InputError as error:
-                _reply(replies, InputError, (str(error), own_frames(error)))
+            except (InputError, RunError) as error:
+                _reply(replies, type(error), (str(error), own_frames(error)))
             except (Exception, SystemExit) as error:
                 _reply(replies, RunError, (f"its worker raised {type(error).__name__}: {error}", own_frames(error)))
 

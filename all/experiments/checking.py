@@ -20,14 +20,16 @@ from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_leaves, tree_paths
 from all.environments import VectorEnvironment
+from all.experiments.auto.opening import entrants, races
+from all.experiments.auto.probe import PROBED_STEPS, probe
 from all.experiments.evaluation.players import RandomPlay
 from all.experiments.interaction import Interaction
 from all.experiments.launch import configured
 from all.experiments.reporting.loggers import logger_kind
 from all.experiments.run import train
+from all.experiments.starting import resolve
 from all.experiments.training.info_keys import InfoKeys
 from all.policies.layout import ActionLayout
-from all.presets.auto import AUTO
 from all.presets.probing import Ranges
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
@@ -102,13 +104,15 @@ def check(
     """Play a few episodes at random, and start `train(agent, env, ...)` in a temporary folder. Says what was found,
     and refuses what training does."""
     builder = configured(agent, env, preset, config, settings, trust)
-    built, source = builder.build(), builder.source
+    is_auto = races(builder)
+    if is_auto:  # the first of its agents stands for it
+        builder = replace(entrants(builder).request, is_auto=False)
+    built, source = resolve(builder)[0], builder.source
     assert source
     if source.game:
         raise InputError(f"{source.name} is a game of several players, which all check does not play")
-    auto = built.notes[0].replace("picked", "would pick") if built.name == AUTO else ""
-    found = Check(source.name, str(built.observation_space), str(built.action_space), auto, built.run.steps)
-    found.advice += built.notes[1:] if auto else built.notes
+    found = Check(source.name, str(built.observation_space), str(built.action_space), "", built.run.steps)
+    found.advice += built.notes
     one = replace(built.environment, n_envs=1, env_workers=0, replay_actions="off")
     try:
         with closing(source.build(one)) as environment, forked_random(0):
@@ -117,6 +121,9 @@ def check(
             _describe_observations(built, ranges, found)
             _describe_rewards(states, found)
             found.repeats_from_seed = _repeats(environment)
+        if is_auto:
+            deadline = time.monotonic() + SECONDS / 2
+            found.auto = f"auto finds: {probe(built, source, PROBED_STEPS, lambda: time.monotonic() > deadline)}"
         _try_training(builder, built, found)
     except (InputError, RunError) as error:
         raise InputError(re.sub(ADVICE_TO_RESUME, "", str(error))) from error.__cause__

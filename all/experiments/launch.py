@@ -41,13 +41,22 @@ from all.storage.record import (
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads", "precision", "replay_actions")
 _LEFT_OPEN = ("eval_episodes", "eval_max_steps", "deliver")
+_FOLLOWING_TIME = ("steps", "schedule_steps", "checkpoint_every", "eval_every", "compile")
 _log = logging.getLogger("all")
 
 
 def start(
-    builder: RunBuilder, out: PathLike | None, resume: bool, options: RunOptions, allow_changes: bool = False
+    builder: RunBuilder,
+    out: PathLike | None,
+    resume: bool,
+    options: RunOptions,
+    allow_changes: bool = False,
+    dataset: Dataset | None = None,
 ) -> tuple[RunFolder, dict[str, Any]]:
-    """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
+    """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects.
+
+    `dataset` is the run's own, if it is read already.
+    """
     folder, ranks = None if out is None else RunFolder(out), torchrun_ranks()
     if resume and folder is None:
         raise InputError("--resume needs --out, the folder to continue")
@@ -57,10 +66,10 @@ def start(
     is_continued = resume and folder is not None and folder.config.exists()
     if folder and not is_continued:
         folder.require_vacant()
-    preset, dataset = resolve(builder)
+    preset, dataset = resolve(builder, dataset)
     record, given = describe(builder, preset), objects_of(builder, preset)
     if folder and is_continued:
-        _require_unchanged(read_record(folder.config), record, builder.settings, folder)
+        require_unchanged(read_record(folder.config), record, builder.settings, folder)
         # Whatever the folder names, this call has just named too.
         resume_run(folder, {**given, "trust": True, "allow_changes": allow_changes}, options)
         return folder, given
@@ -75,18 +84,18 @@ def start(
         outcome.append(folder.path)
         resources.enter_context(folder.locked(options.lock_patience))
         folder.require_vacant()  # again, now that nobody else can be starting in it
-        Loop(parts, folder).run({**record, "ranks": ranks.size} if ranks else record, True, options.quiet)
+        Loop(parts, folder, options).run({**record, "ranks": ranks.size} if ranks else record, True)
     return folder, given
 
 
-def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
+def resolve(builder: RunBuilder, dataset: Dataset | None = None) -> tuple[RunPreset, Dataset | None]:
     """The preset, and the dataset if that had to be read for its spaces."""
-    asked, dataset = RunSettings.pick(builder.settings), None
+    asked = RunSettings.pick(builder.settings)
     if asked.dataset is None and asked.init is None and builder.recipe.offline:
         raise InputError(f"{builder.title} learns from logged data: give it a --dataset, or a run to --init from")
     if builder.source is None and asked.dataset is None:
         raise InputError(f"{builder.title} needs an environment to train in, or a dataset")
-    if builder.source is None:
+    if builder.source is None and dataset is None:
         dataset = read_for_spaces(builder)
     preset = builder.build((dataset.observation_space, dataset.action_space) if dataset else None)
     # Gradients cross between ranks in the middle of an update, which a graph cannot hold.
@@ -97,7 +106,7 @@ def require_resumable(builder: RunBuilder, folder: RunFolder) -> None:
     """Refuse a folder that holds anything but this very run."""
     if folder.config.exists():
         asked = describe(builder, resolve(builder)[0])
-        _require_unchanged(read_record(folder.config), asked, builder.settings, folder)
+        require_unchanged(read_record(folder.config), asked, builder.settings, folder)
     else:
         folder.require_vacant()
 
@@ -123,13 +132,8 @@ def configured(
     return builder if env is None else builder.env(env)
 
 
-def resume_run(
-    folder: RunFolder, given: dict[str, Any], options: RunOptions, steps: int | None = None, device: str | None = None
-) -> None:
-    """Continue a run with its recorded settings, but for `steps` and `device`. A finished run is left as it is."""
-    changes: dict[str, Any] = {} if steps is None else {"steps": RunSettings(steps=steps).steps}
-    if device:
-        changes["device"] = str(device)
+def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **changes: Any) -> None:
+    """Continue a run with its recorded settings, but for `steps`, `time` and `device`. A finished one is left alone."""
     ranks = torchrun_ranks()
     if ranks and ranks.rank:
         follow(ranks, given)
@@ -145,7 +149,7 @@ def resume_run(
         record["settings"] |= changes
         preset = restore_preset(record, given)
         source = restore_source(record, given) if given.get("env") else None
-        _require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
+        require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
         if _is_finished(folder, preset, size):
             return
         if size != (ranks.size if ranks else 1):
@@ -161,10 +165,10 @@ def resume_run(
             parts.trainer.notes.append(
                 f"Schedules now run over {preset.run.schedule_steps:,} steps, not {before.schedule_steps:,}."
             )
-        Loop(parts, folder).run(record, is_own, options.quiet)
+        Loop(parts, folder, options).run(record, is_own)
 
 
-def _require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
+def require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
     """`record` takes on what has changed."""
     inputs, networks = identities(objects), computations(preset)
     if not allow_changes:
@@ -178,9 +182,9 @@ def _is_finished(folder: RunFolder, preset: RunPreset, ranks: int) -> bool:
     try:
         summary = read_json(folder.summary) if folder.summary.exists() else {}
         overshoot = summary.get("steps", 0) - preset.run.steps
-        return bool(
-            summary.get("finished") and 0 <= overshoot < preset.environment.n_envs * ranks and read_tree(folder.policy)
-        )
+        is_over = 0 <= overshoot < preset.environment.n_envs * ranks
+        is_over = is_over or summary.get("seconds", 0) >= preset.run.training_seconds
+        return bool(summary.get("finished") and is_over and read_tree(folder.policy))
     except (InputError, TypeError) as error:
         _log.warning("%s. It will be written again from the checkpoint.", error)
         return False
@@ -207,12 +211,12 @@ def objects_of(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     objects = {name: value for name, value in preset.hyperparameters.items() if name in OBJECT_SETTINGS}
     return {
         **objects,
-        "agent": builder.pick((preset.observation_space, preset.action_space)).agent,
+        "agent": builder.agent,
         "env": builder.source,
     }
 
 
-def _require_unchanged(
+def require_unchanged(
     stored: dict[str, Any], asked: dict[str, Any], chosen: Mapping[str, Any], folder: RunFolder
 ) -> None:
     old, new = (
@@ -220,6 +224,8 @@ def _require_unchanged(
     )
     for name, value in new.items():
         if name in _CHOSEN_BY_MACHINE and chosen.get(name, "auto") in ("auto", None):
+            continue
+        if new["time"] and name in _FOLLOWING_TIME and name not in chosen:
             continue
         if name in _LEFT_OPEN and value is None:  # a release may have decided what is now left to the run
             value = old.get(name) if name not in given_settings(stored) else value

@@ -18,9 +18,11 @@ def outcome(folder: RunFolder) -> str:
     text = f"{folder.path}: {'finished' if summary['finished'] else 'stopped'} after {work}"
     if estimate := summary.get("estimate"):
         return f"{text}\n{verdict(estimate)}"
-    if not (row := summary["evaluation"]):
-        return f"{text}; reward per step {summary['reward_per_step']:.4g}" if "reward_per_step" in summary else text
-    lines = [f"{text}; {Evaluation.from_dict(row)}"]
-    if summary.get("delivered") == "best":
+    if row := summary["evaluation"]:
+        text += f"; {Evaluation.from_dict(row)}"
+    elif "reward_per_step" in summary:
+        text += f"; reward per step {summary['reward_per_step']:.4g}"
+    lines = [*summary.get("auto", ()), text]
+    if row and summary.get("delivered") == "best":
         lines.append(f"That is the policy of step {row['step']:,}, which the run delivers. --last takes the last one.")
     return "\n".join(lines + summary.get("standing", []))

@@ -13,7 +13,7 @@ from all.drivers.learner import Learner
 from all.experiments.distilling.distill import Distilled, Distilling, distill
 from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.players import Player
-from all.experiments.launch import configured, resume_run, start
+from all.experiments.launch import configured
 from all.experiments.offline.estimation import Estimation, estimate, read_for, seen_by
 from all.experiments.offline.verdict import Estimate
 from all.experiments.outcome import outcome
@@ -22,6 +22,7 @@ from all.experiments.reporting.curves import learning_curve, save_figure
 from all.experiments.reporting.page import require_page, write_report
 from all.experiments.reporting.video import recorder, render
 from all.experiments.rule import collect_from
+from all.experiments.starting import resume_run, start
 from all.experiments.training.options import Callback, RunOptions
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings

@@ -30,10 +30,14 @@ class StopSignals:
         self.received: int | None = None
         self.nothing_to_save = False
         self._undo = ExitStack()
+        self._outer: StopSignals | None = None  # of a run that this one is a part of
         self._is_main = threading.current_thread() is threading.main_thread()
 
     def __enter__(self) -> "StopSignals":
         if self._is_main:
+            outer = getattr(signal.getsignal(signal.SIGINT), "__self__", None)
+            self._outer = outer if isinstance(outer, StopSignals) else None
+            self.received = self._outer.received if self._outer else None
             for number in STOP_SIGNALS:
                 if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup means go on
                     self._handle_with(number, self._handle)
@@ -43,6 +47,8 @@ class StopSignals:
 
     def __exit__(self, *exception: object) -> None:
         self._undo.close()
+        if self._outer:
+            self._outer.received = self._outer.received or self.received
 
     def watch_simulators(self, deadline: float = math.inf) -> None:
         """From here on, a simulator call is interrupted if it still hangs some seconds after a stop."""

@@ -29,13 +29,13 @@ def tells_the_time(episodes: Sequence[np.ndarray]) -> bool:
     # A clock may wrap round or stop at the end. Then it reads alike before each last step, and at no other time.
     before = np.stack([each[-2] for each in episodes])
     clock = (before == before[0]).all(0)
-    return len(acted_on) > len(episodes) == (acted_on[:, clock] == before[0, clock]).all(1).sum()
+    return len(acted_on) > len(episodes) == int((acted_on[:, clock] == before[0, clock]).all(1).sum())
 
 
 def pays_at_the_end(episodes: Sequence[np.ndarray]) -> bool:
     """Whether several episodes' rewards jump at the last step, as they do nowhere else."""
     jumps = [abs(np.diff(rewards)) for rewards in episodes if len(rewards) > 3]
-    return sum(each[-1] > 2 * each[:-1].max() for each in jumps) > 1
+    return sum(bool(each[-1] > 2 * each[:-1].max()) for each in jumps) > 1
 
 
 class Days(Extension):
@@ -50,7 +50,7 @@ class Days(Extension):
             "cuts", "whether a time limit really ends the task, or cuts an endless one; auto finds out where γ is auto"
         )
 
-    unsaved = ("reads_observations",)
+    reads_observations = False  # it copies the few that it needs
 
     @staticmethod
     def is_wanted(kit: Kit) -> bool:
@@ -60,7 +60,6 @@ class Days(Extension):
 
     def build(self, kit: Kit) -> None:
         self.is_day, self.pays_late = self.config.truncation == "ends", False
-        self.reads_observations = False  # it copies the few that it needs
         self.rows_left = 0 if self.is_day else MOST_ROWS
         self.episodes: list[np.ndarray] = []  # of the first environment, with the reward as the last column
         self.rows: list[np.ndarray] = []

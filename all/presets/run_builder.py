@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Dict
 
 from all.agents import ReplayAgent
 from all.core import InputError, State
@@ -25,7 +25,6 @@ from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
 from all.parts import CriticOnlySettings
 from all.parts.task import PartSettings, example_observation, has_goals
-from all.presets.auto import AUTO, Pick, pick
 from all.presets.bodies import BodySettings
 from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
@@ -36,6 +35,7 @@ from all.presets.run_preset import RunPreset, picked, require_known, settings_ty
 from all.presets.run_settings import EVALUATION_EPISODES, LONGEST_EPISODE, RunSettings
 from all.presets.team import TeamPreset
 
+AUTO = "auto"
 SHARED_MEMORY = "The teacher keeps something in a class or a module, which all its copies share"
 _log = logging.getLogger("all")
 
@@ -56,22 +56,22 @@ class RunBuilder:
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
     own_loop: bool = False  # the user steps the environment
+    is_auto: bool = False  # `agent` only stands in, until `auto` has chosen
+    chosen: Mapping[str, Any] = field(default_factory=dict)  # settings of `auto`'s, beneath the user's
+    reason: str = ""  # for `auto`'s choice of `agent`
 
     @staticmethod
     def of(agent: Any) -> "RunBuilder":
         """For a name, a `module:Name` reference, an agent's class, or a builder."""
         if isinstance(agent, str):
             agent = import_object(agent) if ":" in agent else choose("agent", agent, [*RECIPES, AUTO])
+        if isinstance(agent, str) and agent == AUTO:
+            return RunBuilder("ppo", label=AUTO, is_auto=True)
         return agent if isinstance(agent, RunBuilder) else RunBuilder(agent)
 
     @property
     def recipe(self) -> Recipe:
-        """Until the spaces are known, `auto` has the settings of what it picks for one choice."""
-        return recipe_for(self.pick((Box(0, 1), Discrete(2))).agent)
-
-    def pick(self, spaces: tuple[Space, Space]) -> Pick:
-        """The agent, or the one that `auto` stands for. That is what a run records."""
-        return pick(spaces, self.settings, self.source is not None) if self.agent == AUTO else Pick(self.agent, "", {})
+        return recipe_for(self.agent)
 
     @property
     def title(self) -> str:
@@ -104,8 +104,7 @@ class RunBuilder:
         problem, found, players = self._probe(source) if source else (spaces and Problem(*spaces), {}, None)
         if not problem:
             raise InputError("a preset needs an environment: call env(...) before build()")
-        choice = self.pick((problem.observation_space, problem.action_space))
-        recipe, family = recipe_for(choice.agent, problem.action_space), choose_family(self.family, source)
+        recipe, family = recipe_for(self.agent, problem.action_space), choose_family(self.family, source)
         agent_type = recipe.form_for(problem.action_space, self.title)
         groups = settings_types(
             recipe, agent_type, source.settings_type if source else EnvironmentSettings, self.settings
@@ -117,7 +116,7 @@ class RunBuilder:
         if "duration" in agent_type.Config.types():  # an agent's own setting of that name means something else
             found.pop("duration", None)
         given = {name: value for name, value in given.items() if value is not None or name not in found}
-        asked = {"environment": found, "auto": choice.numbers, "earlier run": self.defaults, "given": given}
+        asked = {"environment": found, "auto": self.chosen, "earlier run": self.defaults, "given": given}
         settled = settle(recipe, family, problem, known, asked)
         self._fit_to_environment(settled, found)
         settings = picked(groups, settled.values)
@@ -130,7 +129,7 @@ class RunBuilder:
             *settings,
             time_limit=settings[1].max_episode_steps or (source.time_limit if source else None),
             sources={name: origin for name, origin in settled.sources.items() if name in known},
-            notes=tuple(_notes(choice, problem, recipe, settled, found)),
+            notes=tuple(_notes(self, problem, recipe, settled, found)),
         )
         if players and not settings[1].share_policy:
             preset = TeamPreset.of(preset, players)
@@ -265,17 +264,22 @@ class Family(ModuleType):
 def _for_copies(n_envs: int, settled: Settled) -> dict[str, int]:
     """With other than the planned number of environments, a rollout that is learned from in epochs keeps its size."""
     values = settled.values
-    if settled.sources["n_steps"] in ("given", "subclass") or convert("epochs", int, values.get("epochs", 1)) == 1:
+    if (
+        settled.sources["n_steps"] in ("given", "subclass", "auto")
+        or convert("epochs", int, values.get("epochs", 1)) == 1
+    ):
         return {"n_envs": n_envs}
     rows = values["n_steps"] * EnvironmentSettings.pick(settled.defaults).n_envs
     return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
 
 
-def _notes(choice: Pick, problem: Problem, recipe: Recipe, settled: Settled, found: dict[str, Any]) -> Iterator[str]:
+def _notes(
+    builder: RunBuilder, problem: Problem, recipe: Recipe, settled: Settled, found: dict[str, Any]
+) -> Iterator[str]:
     if "n_envs" in found:
         yield f"{SHARED_MEMORY}, so one environment runs at a time."
-    if choice.reason:
-        yield f"auto picked {choice.agent}: {choice.reason}"
+    if builder.reason:
+        yield f"auto picked {builder.agent}: {builder.reason}"
     values = settled.values
     if has_goals(problem.observation_space) and "hindsight" not in values and not recipe.offline:
         obstacle = problem.obstacle_to_hindsight(values) if "replay" in recipe.sections else "it needs a replay buffer"

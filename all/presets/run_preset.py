@@ -216,9 +216,10 @@ class RunPreset:
         batch = self.config.minibatch_size or self.config.batch_size(self.config.n_steps * n_envs)
         width = max(self.parts[NetworkSettings].hidden, default=0)
         is_large = sees_images or (width >= 256 and batch >= 128) or batch >= 2_048
-        updates = run.offline_updates + self.config.updates_in(run.steps, n_envs)
+        steps = max(run.steps, (run.schedule_steps or 0) - run.offline_updates)  # that it is planned for
+        updates = run.offline_updates + self.config.updates_in(steps, n_envs)
         updates *= WORTH_OF_A_LONG_UPDATE if sees_images or self.items or self.parts[CoreSettings].core != "none" else 1
-        repays = self.agent_type.capturable and updates + run.steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
+        repays = self.agent_type.capturable and updates + steps / n_envs / 10 >= UPDATES_THAT_REPAY_COMPILING
         device = run.device if run.device != "auto" else best_device() if is_large else "cpu"
         is_atari = isinstance(self.environment, AtariSettings)  # the only images on which bfloat16 has been scored
         automatic = {

@@ -1,4 +1,6 @@
+import math
 import os
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -6,6 +8,9 @@ from all.core import InputError, Settings, setting
 from all.core.settings import flag
 
 EVALUATION_EPISODES, LONGEST_EPISODE = 10, 30_000
+TRAINING_SHARE = 0.88
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3_600}
+_TIME = re.compile(r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|$) *")
 
 
 @dataclass(frozen=True)
@@ -13,6 +18,9 @@ class RunSettings(Settings):
     """Run"""
 
     steps: int = setting(100_000, "environment steps to train for, over all environments", at_least=0)
+    time: Any = setting(
+        None, "how long to train, as in 90s, 10m or 2h; without --steps, the steps are doubled until it is up"
+    )
     schedule_steps: int | None = setting(
         None, "steps and offline updates over which schedules anneal; auto is the whole run", at_least=1
     )
@@ -84,6 +92,7 @@ class RunSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "time", _seconds(self.time))
         for name in ("dataset", "columns", "init"):
             value = getattr(self, name)
             if isinstance(value, (str, os.PathLike)):
@@ -96,6 +105,11 @@ class RunSettings(Settings):
     @property
     def offline_updates(self) -> int:
         return 0 if self.dataset is None else self.updates
+
+    @property
+    def training_seconds(self) -> float:
+        """The rest of `time` is for scoring the policy."""
+        return TRAINING_SHARE * self.time if self.time else math.inf
 
     def following_length(self) -> dict[str, int]:
         """The automatic values of the settings that come from the run's length."""
@@ -115,3 +129,13 @@ class RunSettings(Settings):
     def length(self) -> int:
         """Of the axis along which logs, intervals and schedules run: offline updates, then steps."""
         return self.offline_updates + self.steps
+
+
+def _seconds(time: Any) -> float | None:
+    """From a number of seconds, or from text such as 1h30m."""
+    if (text := str(time).strip().casefold()) in ("none", "auto"):
+        return None
+    seconds = float(sum(float(number) * _UNITS[unit[:1]] for number, unit in _TIME.findall(text)))
+    if _TIME.sub("", text) or not seconds:
+        raise InputError(f"--time must be a time above 0, such as 90s, 10m or 2h, not {time!r}")
+    return seconds

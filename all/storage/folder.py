@@ -21,6 +21,7 @@ from all.storage.files import PARTIAL, sync_directory, write_atomically, writing
 EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
 EVALUATION_COLUMNS = ("step", "mean", "std", "min", "max", "episodes", "seconds")
 LOCK = ".lock"
+TAIL_BYTES = 8_192
 _log = logging.getLogger("all")
 
 
@@ -33,6 +34,7 @@ class RunFolder:
         self.estimates = self.path / "estimates.csv"
         self.seen = self.path / "seen.safetensors"
         self.checkpoint = self.path / "checkpoint"
+        self.trials = self.path / "trials"  # of `auto`
 
     @classmethod
     def new(cls, agent: str, environment: str, root: str | os.PathLike[str] = "runs") -> "RunFolder":
@@ -113,6 +115,17 @@ def read_table(path: Path) -> list[dict[str, Any]]:
     counts = ("step", "env", "length", "episodes")
     kinds: dict[str, Any] = {**dict.fromkeys(counts, int), "player": str}
     return [{key: kinds.get(key, float)(text) for key, text in row.items() if text} for row in csv.DictReader(lines)]
+
+
+def last_rows(path: Path, count: int) -> list[list[str]]:
+    """As text, without reading the whole file."""
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
+        # The first line is the header or a fragment, and the last is empty or still being written.
+        lines = file.read().decode("utf-8", "replace").split("\n")[1:-1]
+    return list(csv.reader(lines[-count:]))
 
 
 def _valid_rows(path: Path, header: bytes, step: int) -> tuple[bytes, list[bytes]]:

@@ -58,14 +58,13 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
             settings[name] = [_reference(item) for item in settings[name]]
         elif settings.get(name) is not None:
             settings[name] = _reference(settings[name])
-    choice = builder.pick((preset.observation_space, preset.action_space))
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
-        "agent": _reference(choice.agent),
+        "agent": _reference(builder.agent),
         "env": (builder.source.reference or UNRECORDED) if builder.source else "",
         **({"env_label": builder.env_label} if builder.env_label else {}),
-        **({"auto": preset.notes[0]} if choice.reason else {}),
+        **({"auto": f"auto picked {builder.agent}: {builder.reason}"} if builder.reason else {}),
         "preset": preset.family,
         "settings": settings,
         "sources": {name: preset.sources.get(name, "default") for name in settings},

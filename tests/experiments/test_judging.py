@@ -220,7 +220,7 @@ def test_check_reports_what_it_finds(command):
     found = check(Counting, steps=1_000)
     assert (set(found.episode_lengths), found.repeats_from_seed, found.faults) == ({3}, True, [])
     assert found.observations == [{"name": "observation", "low": 0, "high": 3, "declared": [0, None]}]
-    assert "auto would pick ddqn" in str(found)
+    assert "auto finds: " in str(found)
     status, result, _ = command(f"check {NAME}:Drifting --json")
     found = json.loads(result)
     assert (status, found["repeats_from_seed"]) == (0, False)

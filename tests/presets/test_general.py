@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
+from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from all import Run, StateArray, build, load, train
 from all.drivers.advantages import AdvantageScaler
@@ -161,33 +161,6 @@ def test_only_the_budget_comes_from_a_name(name, env):
     assert settings(lambda: gymnasium.make(env), steps=named["steps"]) == named
 
 
-@pytest.mark.parametrize(
-    ("actions", "steps", "agent"),
-    [
-        (Discrete(2), 10_000, "ddqn"),
-        (Discrete(2), 100_000, "dqn"),
-        (Box(-1, 1), 10_000, "xqc"),
-        (Box(-1, 1), 1_000_000, "ppo"),
-        (MultiDiscrete([2, 2]), 10_000, "ppo"),
-    ],
-)
-def test_auto_says_and_records_what_it_picked(actions, steps, agent, tmp_path, capsys):
-    run = train(
-        "auto", lambda: Counting(action_space=actions), out=tmp_path, steps=steps, compile="off", on_episode=stop
-    )
-    assert f"auto picked {agent}: " in capsys.readouterr().err
-    assert (run.config["name"], run.config["agent"]) == ("auto", agent)
-    assert run.config["auto"].startswith(f"auto picked {agent}")
-    assert actions.contains(load(tmp_path).predict([0.0])[0])
-
-
-@pytest.mark.parametrize(("steps", "frequency", "critics"), [(20_000, 0.5, 1), (20_001, 1, 2)])
-def test_few_discrete_steps_get_a_second_update_or_a_second_critic(steps, frequency, critics):
-    builder = RunBuilder("auto").env(lambda: Counting(action_space=Discrete(2))).hyperparameters(steps=steps)
-    settings = builder.build().hyperparameters
-    assert (settings["update_frequency"], settings["n_critics"]) == (frequency, critics)
-
-
 class Orders(gymnasium.Env):
     """A text says which action pays, unless a grid holds the code 1, which turns that round."""
 
@@ -230,15 +203,10 @@ def test_a_plugin_registers_its_environments_and_an_unknown_id_gets_a_hint(comma
         gymnasium.registry.pop("Suite-Pump-v0", None)
 
 
-@pytest.mark.parametrize("name", ["dqn", "rainbow", "sac", "auto"])
+@pytest.mark.parametrize("name", ["dqn", "rainbow", "sac"])
 def test_goals_bring_hindsight_and_one_step_returns(name):
     settings = RunBuilder(name).env(BitFlip).build().hyperparameters
     assert (settings["hindsight"], settings["n_steps"]) == (0.8, 1)
-
-
-@pytest.mark.parametrize(("steps", "critics"), [(20_000, 1), (50_001, 2)])
-def test_auto_gives_longer_runs_a_second_critic(steps, critics):
-    assert RunBuilder("auto").env(Counting).hyperparameters(steps=steps).build().config.n_critics == critics
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.spread import across
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
 from all.experiments.process import torch_for_run
+from all.extensions import Teacher
 from all.policies.layout import ActionLayout
 from all.policies.rule import RulePolicy, is_controller
 from all.presets.bodies import BodySettings
@@ -133,6 +134,17 @@ def random_player(preset: RunPreset, source: Source) -> Player:
         team = IndependentMultiagent({each.name: RandomPlay(each.action_space) for each in preset.players})
         return Player(preset, team, source)
     return Player(_without_bodies(preset), RandomPlay(preset.action_space), source)
+
+
+def baseline_players(player: Player) -> dict[str, Player]:
+    """What a trained policy is set beside: random play, and its teacher."""
+    preset, _, source = player
+    if isinstance(preset.environment, GameSettings) and preset.environment.eval_opponents != "random":
+        return {}  # against each other, good players may score just as bad ones do
+    players = {"random": random_player(preset, source)}
+    if (teacher := preset.parts[Teacher.Config].teacher) is not None and not source.game:
+        players["teacher"] = rule_player(teacher, preset, source, plain_loop=False)
+    return players
 
 
 def _without_bodies(preset: RunPreset) -> RunPreset:

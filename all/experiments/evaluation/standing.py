@@ -7,15 +7,14 @@ from all.experiments.evaluation.scores import Evaluation, number
 
 _NAMES = {"random": "random play", "teacher": "its teacher"}
 _ADVICE = {
-    "random": "Try more --steps, a rule as --teacher, or --frame-stack 4 if the observation hides part of the state. "
+    "random": "Try more --steps, a rule as --teacher, or --averages if the observation hides part of the state. "
     "`all check ENV` shows whether random play ever finds a reward.",
-    "teacher": "Keep the teacher for now, or try more --steps. If the teacher remembers, as a PI controller does, put "
-    "what it remembers in the observation.",
+    "teacher": "This policy is not known to beat its teacher, so keep your rule.",
 }
 
 
 def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]:
-    """A sentence for each of `baselines`, and what to try about the first that the policy has not beaten."""
+    """A sentence for each of `baselines`, and what to do about the last that the policy has not beaten."""
     lines, advice = [], []
     for key, other in baselines.items():
         comparison, who = Comparison.of(ours, other), f"{_NAMES[key]}, which scores {number(other.mean)}"
@@ -27,10 +26,13 @@ def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]
         if other.excesses and not ours.excesses:
             costs = ", ".join(f"{name} {number(other.costs[name])}" for name in other.excesses)
             lines.append(f"{_NAMES[key].capitalize()} scores {number(other.mean)}, but breaks a limit: {costs}.")
+        elif ours.excesses and not other.excesses and key == "teacher":
+            lines.append(f"Its teacher scores {number(other.mean)} within the limits, which this policy breaks.")
+            advice.append(_ADVICE[key])
         elif low > 0:
             lines.append(f"{'Better than' if comparison.interval else 'Ahead of'} {who}: {evidence}.")
         else:
             word = "Not clearly better than" if comparison.difference > 0 else "No better than"
             lines.append(f"{'Worse than' if comparison.interval and high < 0 else word} {who}: {evidence}.")
             advice.append(_ADVICE[key])
-    return lines + advice[:1]
+    return lines + advice[-1:]

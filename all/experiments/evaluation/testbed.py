@@ -60,10 +60,16 @@ class Testbed:
         self._source, self._preset, self._opponents = source, preset, opponents
         self._build_seed, self._most_copies = build_seed, 1 if one_copy else MOST_ENVIRONMENTS
         self._environment: VectorEnvironment | None = None
+        self._earlier_steps = 0
         self._copies = 0  # that it was asked to have
         self._latest_seed: int | None = None  # of the episodes that it has played in a row
         is_known = source.game or (source.is_quick and not preset.environment.wrapper)
         self.seeding: Seeding | None = "followed" if is_known else None
+
+    @property
+    def steps(self) -> int:
+        """That its simulators have taken."""
+        return self._earlier_steps + (self._environment.steps if self._environment else 0)
 
     def play(
         self,
@@ -142,6 +148,7 @@ class Testbed:
         return self.seeding
 
     def close(self) -> None:
+        self._earlier_steps = self.steps
         if self._environment:
             close_quietly(self._environment)
         self._environment = None

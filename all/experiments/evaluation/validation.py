@@ -47,35 +47,38 @@ class Validation:
             self._training.cut_short([True] * self._training.environment.num_envs)
         return self.testbed.play(player.preset, player.agent, plan, seed, is_out_of_time, rare_costs)
 
-    def greedy_or_sampled(self, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan) -> Evaluation:
-        """Score the learning agent greedily and, if that seems poor beside training's `recent` returns, sampling too.
 
-        It is left acting in the way whose scores this gives: greedily, unless sampling is clearly better.
-        """
-        learner = self.player.agent
-        # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
-        if not isinstance(learner, Learner) or self.player.source.game:
-            return scored()
-        if is_users(learner.decide) or is_users(learner.exploit):
-            return scored()
-        sampled = learner.acts_by_sampling  # which it keeps if this is interrupted
-        try:
-            learner.acts_by_sampling = False
-            evaluation = greedy = scored()
-            is_suspect = greedy.excesses or (greedy.cut_short and not plan.is_endless)
-            if recent and (is_suspect or is_clearly_above(recent, greedy.returns, recent, 1)):
-                learner.acts_by_sampling = True
-                drawn = scored()
-                if greedy.excesses:
-                    is_better = is_clearly_cheaper(drawn, greedy)
-                else:
-                    is_better = is_clearly_above(drawn.returns, greedy.returns, recent, 2)
-                if is_better and not drawn.excesses:
-                    evaluation = drawn
-            sampled = evaluation.sampled
-        finally:
-            learner.acts_by_sampling = sampled
-        return evaluation
+def greedy_or_sampled(
+    player: Player, scored: Callable[[], Evaluation], recent: Sequence[float], plan: Plan
+) -> Evaluation:
+    """Score a learning agent greedily and, if that seems poor beside training's `recent` returns, sampling too.
+
+    It is left acting in the way whose scores this gives: greedily, unless sampling is clearly better.
+    """
+    learner = player.agent
+    # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
+    if not isinstance(learner, Learner) or player.source.game:
+        return scored()
+    if is_users(learner.decide) or is_users(learner.exploit):
+        return scored()
+    sampled = learner.acts_by_sampling  # which it keeps if this is interrupted
+    try:
+        learner.acts_by_sampling = False
+        evaluation = greedy = scored()
+        is_suspect = greedy.excesses or (greedy.cut_short and not plan.is_endless)
+        if recent and (is_suspect or is_clearly_above(recent, greedy.returns, recent, 1)):
+            learner.acts_by_sampling = True
+            drawn = scored()
+            if greedy.excesses:
+                is_better = is_clearly_cheaper(drawn, greedy)
+            else:
+                is_better = is_clearly_above(drawn.returns, greedy.returns, recent, 2)
+            if is_better and not drawn.excesses:
+                evaluation = drawn
+        sampled = evaluation.sampled
+    finally:
+        learner.acts_by_sampling = sampled
+    return evaluation
 
 
 def plan_evaluation(settings: RunSettings, span: int, longest: int, time_limit: int | None) -> Plan:

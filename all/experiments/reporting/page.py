@@ -1,6 +1,7 @@
 """`all report`: one HTML page about a run, which needs no other file."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from all.experiments.run import Run
 
 _log = logging.getLogger("all")
+_FOLDERS = re.compile(r"(?<=')/[^']*/|(?<= )/\S*/")  # in a command
 _STYLE = """body{font:16px/1.5 sans-serif;max-width:56em;margin:2em auto;padding:0 1em}img{max-width:100%}
 td,th{padding:.15em 1.5em .15em 0;text-align:left;border-bottom:1px solid #ddd}table{border-collapse:collapse}"""
 
@@ -62,6 +64,8 @@ def write_report(
     parts.append(f"<p>This is the {which} policy{', which the run delivers' if is_delivered else ''}.</p>")
     remarks = [*limit_warnings(summary, which), *(summary.get("standing", ()) if is_delivered else ())]
     parts += [f"<p>{escape(remark)}</p>" for remark in remarks]
+    if "auto" in summary:
+        parts += ["<h2>How auto chose it</h2>", *(paragraph(_FOLDERS.sub("", line)) for line in summary["auto"])]
     if scores:
         parts += ["<h2>Result</h2>", _scores(scores)]
     if isinstance(scores, VariedEvaluation):

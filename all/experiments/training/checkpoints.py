@@ -1,6 +1,7 @@
 """Saving a run, and taking it up again."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 from all.core import InputError, RunError
@@ -15,19 +16,28 @@ from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
 
 
+def resume_advice(kept: str, path: Path) -> str:
+    return f"{kept}; continue with: all resume {shlex.quote(str(path))}"
+
+
 class Checkpoints:
     """Writes the checkpoint, the policy files and summary.json."""
 
-    def __init__(self, folder: RunFolder, trainer: Trainer, selection: Selection, journal: Journal) -> None:
+    def __init__(
+        self, folder: RunFolder, trainer: Trainer, selection: Selection, journal: Journal, trial_of: Path | None
+    ) -> None:
         self._folder, self._trainer, self._selection, self._journal = folder, trainer, selection, journal
+        self._trial_of = trial_of
         self._checkpoint = Checkpoint(folder.checkpoint)
         self.clock = SaveClock(trainer.preset.run)
         self.saved_at = 0
 
     @property
     def advice(self) -> str:
+        if self._trial_of:
+            return resume_advice("What has been learned is saved", self._trial_of)
         kept = f"Step {self.saved_at:,} is saved" if self._checkpoint.exists() else "No checkpoint was due yet"
-        return f"{kept}; continue with: all resume {shlex.quote(str(self._folder.path))}"
+        return resume_advice(kept, self._folder.path)
 
     def save(self, finished: bool) -> None:
         trainer, journal = self._trainer, self._journal

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError
@@ -14,6 +15,7 @@ from all.experiments.reporting.journal import Journal
 from all.experiments.training.assembly import Parts
 from all.experiments.training.checkpoints import Checkpoints
 from all.experiments.training.info_keys import MissingKey
+from all.experiments.training.options import RunOptions
 from all.experiments.training.stop import Abandoned, Timer
 from all.storage.delivery import limit_warnings
 from all.storage.folder import RunFolder
@@ -27,25 +29,25 @@ _log = logging.getLogger("all")
 class Loop:
     """Decides when to train, log, evaluate and save. The parts do the work."""
 
-    def __init__(self, parts: Parts, folder: RunFolder) -> None:
+    def __init__(self, parts: Parts, folder: RunFolder, options: RunOptions) -> None:
         self._subject, self.trainer, self._selection, self._callbacks, self._stop = parts
-        self._folder, self._settings = folder, self.trainer.preset.run
+        self._folder, self._settings, self._options = folder, self.trainer.preset.run, options
         players = self.trainer.environment.player_names if self.trainer.environment else ()
         self._journal = Journal(folder, self._settings, players)
-        self._checkpoints = Checkpoints(folder, self.trainer, self._selection, self._journal)
+        self._checkpoints = Checkpoints(folder, self.trainer, self._selection, self._journal, options.trial_of)
         self._next_redraw = 0.0
 
-    def run(self, record: dict[str, Any], is_own: bool, quiet: bool) -> None:
+    def run(self, record: dict[str, Any], is_own: bool) -> None:
         """`is_own` says that the code which `record` names is trusted."""
         trainer, journal, checkpoints, signals = self.trainer, self._journal, self._checkpoints, self._stop.signals
         checkpoints.restore(record)
         signals.nothing_to_save = False
-        self._stop.begin(trainer.position)
+        self._stop.begin(trainer.position, self._settings.training_seconds - journal.seconds)
         record = {"masked": False, **record, **trainer.found}
         try:
             write_record(self._folder.config, record, is_own)
             write_seen(self._folder.seen, trainer.seen)
-            journal.open(trainer.position, record, quiet)
+            journal.open(trainer.position, record, self._options.quiet)
             try:
                 self._introduce()
                 self._train()
@@ -92,7 +94,7 @@ class Loop:
                 self._log()
                 next_log = _next_multiple(step, log_every)
             if self._selection.is_on and step >= _next_multiple(self._selection.evaluated_at, settings.eval_every):
-                self._evaluate()
+                self._evaluate(is_last=False)
             if step >= _next_multiple(checkpoints.saved_at, settings.checkpoint_every) or checkpoints.clock.is_due():
                 self._save()
             self._work(min(settings.length, *(_next_multiple(step, every) for every in intervals)))
@@ -124,12 +126,12 @@ class Loop:
         """If training is complete, evaluate and choose the policy. Saves, and gives whether the run has finished."""
         step, selection = self.trainer.position, self._selection
         self._log()
-        finished = step >= self._settings.length
+        finished = step >= self._settings.length or self._stop.is_over(step)
         if finished and selection.is_on:
             if self._checkpoints.saved_at < step:
                 self._save()  # an evaluation can be long
             if selection.evaluated_at < step:
-                self._evaluate()
+                self._evaluate(is_last=True)
             finished = selection.evaluated_at == step and self._attempt(selection.conclude)
         self._save(finished)
         return finished
@@ -139,6 +141,8 @@ class Loop:
         if (keys := self.trainer.info_keys) and self.trainer.steps:
             for key in keys.missing:
                 _log.warning("%s.", keys.complaint(key))
+        if self._options.trial_of:
+            return
         summary = self._selection.summary(self._journal)
         for warning in limit_warnings(summary):
             _log.warning(warning)
@@ -153,9 +157,9 @@ class Loop:
         if interaction := self.trainer.interaction:
             self._journal.earnings(interaction.steps, interaction.earned)
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, is_last: bool) -> None:
         selection, best, earlier = self._selection, self._selection.best, self._selection.latest
-        if not self._attempt(selection.evaluate):
+        if not self._attempt(partial(selection.evaluate, is_last=is_last)):
             return
         selection.evaluated_at = self.trainer.position
         if selection.best is not best:

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from all.core import InputError
@@ -18,6 +19,7 @@ class RunOptions:
     on_evaluation: Callback | None = None
     on_checkpoint: Callback | None = None
     lock_patience: float = 0  # seconds to wait for another process to leave the folder
+    trial_of: Path | None = None  # the run of `auto` that this one is a candidate in, and that scores it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quiet", convert("quiet", bool, self.quiet))

@@ -10,18 +10,16 @@ from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import constant
 from all.drivers.learner import Learner
-from all.environments.settings import GameSettings
 from all.experiments.evaluation.choosing import is_at_least, is_clearly_better
-from all.experiments.evaluation.players import Player, random_player, rule_player
+from all.experiments.evaluation.players import Player, baseline_players
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.standing import standing
 from all.experiments.evaluation.testbed import Plan
-from all.experiments.evaluation.validation import Validation, is_worth_its_steps
+from all.experiments.evaluation.validation import Validation, greedy_or_sampled, is_worth_its_steps
 from all.experiments.offline.holdout import Holdout, progress_line
 from all.experiments.reporting.journal import Journal, evaluation_row
 from all.experiments.training.stop import Timer
 from all.experiments.training.trainer import Trainer
-from all.extensions.teacher import Teacher
 from all.serving.prediction import learner_from
 from all.storage.delivery import Which
 from all.storage.policy_file import copied
@@ -43,7 +41,7 @@ class Selection:
         self.latest: dict[str, Any] | None = None  # the row of this process's latest evaluation
         self._conclusion: dict[str, Any] = {}
 
-    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
+    def evaluate(self, journal: Journal, is_out_of_time: Timer, is_last: bool) -> None:
         """Score the current policy."""
 
     def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
@@ -97,20 +95,20 @@ class ByEpisodes(Selection):
         self._validation = validation
         is_usual = self._settings.eval_every == self._settings.following_length()["eval_every"]
         self._may_skip = is_usual and self._settings.eval_episodes is None
-        self._span = min(self._settings.eval_every or self._settings.length, self._settings.length)
         self._seed = derive_seed(self._settings.seed, CHOOSING_SEED)
 
-    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
+    def evaluate(self, journal: Journal, is_out_of_time: Timer, is_last: bool) -> None:
         settings, step, validation = self._settings, self._trainer.position, self._validation
         since = step - (journal.last_evaluation["step"] if journal.last_evaluation else 0)
-        if self._may_skip and step < settings.length and not is_worth_its_steps(since, journal.longest):
+        if self._may_skip and not is_last and not is_worth_its_steps(since, journal.longest):
             return
         plan = validation.plan(self._span, journal.longest)
         scored = partial(self._play, plan=plan, seed=self._seed, is_out_of_time=is_out_of_time)
         if self.best and "evaluation" not in self.best:  # it has yet to play these episodes
             earlier = scored(self._player("best", journal))
             self.best = {**self.best, "evaluation": evaluation_row(self.best["step"], earlier)}
-        evaluation = validation.greedy_or_sampled(lambda: scored(validation.player), journal.latest_returns, plan)
+        player = validation.player
+        evaluation = greedy_or_sampled(player, lambda: scored(player), journal.latest_returns, plan)
         if not self.best or is_at_least(evaluation, Evaluation.from_dict(self.best["evaluation"]), settings.best_by):
             weights = copied(self._trainer.policy())
             self.best = {"step": step, "weights": weights, "evaluation": evaluation_row(step, evaluation)}
@@ -126,7 +124,7 @@ class ByEpisodes(Selection):
             plan, seed = self._validation.plan(self._span, journal.longest), self._seed
             plan = plan._replace(episodes=evaluation.episodes)
         else:
-            span = max(self._span, self._settings.length // FINAL_EVALUATIONS)
+            span = max(self._span, self._length // FINAL_EVALUATIONS)
             plan, seed = self._validation.plan(span, journal.longest), derive_seed(self._settings.seed, FRESH_SEED)
 
             def afresh(which: Which) -> Evaluation:
@@ -162,6 +160,15 @@ class ByEpisodes(Selection):
         testbed = self._validation.testbed
         testbed.seeding = state.get("seeding", testbed.seeding)
 
+    @property
+    def _length(self) -> int:
+        """Of the training so far. `--time` may end it early."""
+        return min(self._settings.length, self._trainer.position)
+
+    @property
+    def _span(self) -> int:
+        return min(self._settings.eval_every or self._length, self._length)
+
     def _candidates(self, journal: Journal) -> dict[Which, dict[str, Any]]:
         assert journal.last_evaluation
         best = (self.best or {}).get("evaluation", journal.last_evaluation)
@@ -179,14 +186,8 @@ class ByEpisodes(Selection):
 
     def _baselines(self, plan: Plan, seed: int, is_out_of_time: Timer) -> dict[str, Evaluation]:
         """One that fails is left out, since the policy is sound."""
-        preset, _, source = self._validation.player
-        if isinstance(preset.environment, GameSettings) and preset.environment.eval_opponents != "random":
-            return {}  # against each other, good players may score just as bad ones do
-        players = {"random": random_player(preset, source)}
-        if (teacher := preset.parts[Teacher.Config].teacher) is not None and not source.game:
-            players["teacher"] = rule_player(teacher, preset, source, plain_loop=False)
         baselines = {}
-        for name, player in players.items():
+        for name, player in baseline_players(self._validation.player).items():
             try:
                 evaluation = self._play(player, plan._replace(warns=False), seed, is_out_of_time)
             except (SimulatorFault, InputError) as error:
@@ -208,7 +209,7 @@ class ByHoldout(Selection):
         super().__init__(trainer)
         self._holdout = holdout
 
-    def evaluate(self, journal: Journal, is_out_of_time: Timer) -> None:
+    def evaluate(self, journal: Journal, is_out_of_time: Timer, is_last: bool) -> None:
         learner, step = self._trainer.learner, self._trainer.position
         weights = copied(self._trainer.policy())
         row = self._holdout.estimate(learner, step, is_out_of_time)

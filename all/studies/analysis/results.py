@@ -33,6 +33,8 @@ class Result:
         folder = RunFolder(path)
         record = read_record(folder.config)
         self.path, self.agent, self.settings = path, record["name"], record["settings"]
+        if folder.trials.exists():  # runs of `auto` are alike if they were asked for alike, whatever won
+            self.settings = read_record(RunFolder(folder.trials).config)["settings"]
         self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
         self.measure: str | None = None  # what has taken the place of the returns
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}

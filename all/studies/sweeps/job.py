@@ -1,6 +1,5 @@
 """One run of a sweep, and the process that trains it."""
 
-import csv
 import os
 import statistics
 import sys
@@ -13,17 +12,18 @@ from typing import Any
 from all.core import InputError, Interrupted, RunError
 from all.core.frames import own_frames
 from all.core.settings import convert
-from all.experiments.launch import configured, require_resumable, start
+from all.experiments.launch import configured
 from all.experiments.measures import signed_measure
 from all.experiments.outcome import outcome
+from all.experiments.starting import require_resumable, start
 from all.experiments.training.options import RunOptions
 from all.presets.run_builder import RunBuilder
 from all.storage.delivery import delivered_evaluation, limit_warnings
 from all.storage.files import read_json
-from all.storage.folder import RunFolder, read_table
+from all.storage.folder import RunFolder, last_rows, read_table
 
 LOCK_PATIENCE = 60  # seconds; the jobs of a sweep that was killed are still saving when it is repeated
-TAIL_BYTES, RECENT_EPISODES = 2_048, 20
+RECENT_EPISODES = 20
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Job:
     def progress(self) -> tuple[int, float | None]:
         """Steps so far, and the latest evaluation or else the recent training return, read from the run's files."""
         folder = RunFolder(self.folder)
-        evaluated, played = _last_rows(folder.evaluations, 1), _last_rows(folder.episodes, RECENT_EPISODES)
+        evaluated, played = last_rows(folder.evaluations, 1), last_rows(folder.episodes, RECENT_EPISODES)
         steps = max((int(row[0]) for row in evaluated + played), default=0)
         if self.is_finished and (delivered := delivered_evaluation(read_json(folder.summary))):
             return steps, delivered["mean"]
@@ -123,13 +123,3 @@ class Job:
         """The one that `--best-by` names, signed so that higher is better."""
         costs = convert("cost", tuple[str, ...], self.settings.get("cost", ()))
         return signed_measure(evaluation, self.settings.get("best_by") or "return", costs)
-
-
-def _last_rows(path: Path, count: int) -> list[list[str]]:
-    if not path.exists():
-        return []
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
-        # The first line is the header or a fragment, and the last is empty or still being written.
-        lines = file.read().decode("utf-8", "replace").split("\n")[1:-1]
-    return list(csv.reader(lines[-count:]))

@@ -12,7 +12,7 @@ from all.core.errors import choose
 from all.core.settings import flag
 from all.environments.names import folder_name
 from all.environments.source import Source
-from all.experiments.launch import resolve
+from all.experiments.starting import resolve
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings

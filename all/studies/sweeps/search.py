@@ -9,7 +9,7 @@ from typing import Any
 from all.core import InputError
 from all.core.extras import optional
 from all.core.random import derive_seed
-from all.experiments.launch import resolve
+from all.experiments.starting import resolve
 from all.storage.files import FORMAT_VERSION, read_json, require_known_format, write_atomically, write_json
 from all.studies.sweeps.board import Board
 from all.studies.sweeps.job import Job

@@ -1,0 +1,143 @@
+"""From what the probe found to ideas worth trying, and from an idea to an agent's ordinary settings."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gymnasium.spaces import Discrete
+
+from all.core import InputError
+from all.core.imports import import_object
+from all.experiments.auto.legs import Candidate
+from all.experiments.auto.opening import Entrants
+from all.experiments.auto.probe import Findings
+from all.extensions import Teacher
+from all.parts.cores import CoreSettings
+from all.parts.task import has_goals, has_images
+from all.policies.layout import ActionLayout
+
+SHORTEST, USUAL = 2, 100  # horizons
+STRIDE = 3  # between the horizons that are tried
+MOST_UPDATES = 50_000  # of an off-policy run, or a long one would take hours
+
+
+class Idea(NamedTuple):
+    """`horizon` is 1 / (1 − γ). With none, the agent keeps its own γ."""
+
+    agent: str
+    horizon: int | None = None
+    averages: bool = False
+    items: bool = False
+    explores: bool = False
+
+
+class Candidates:
+    def __init__(self, field: Entrants, findings: Findings) -> None:
+        self._request, self._preset, self._findings = field.request, field.preset, findings
+        preset = field.preset
+        self._is_probed = findings.steps > 0 and not has_goals(preset.observation_space)
+        self._is_continuous = ActionLayout(preset.action_space).size > 0
+        teacher = preset.parts[Teacher.Config].teacher
+        self._has_teacher = teacher is not None
+        self._has_teacher_with_memory = self._has_teacher and not inspect.isfunction(import_object(teacher))
+        self._longest = STRIDE * max(findings.length or 0, USUAL if findings.terminates or not findings.length else 0)
+
+    def first(self, agent: str) -> Idea:
+        """The safest. Random play may miss an effect that a good policy has, so the horizon errs on the long side."""
+        found = self._findings
+        if not self._is_probed:
+            return Idea(agent)
+        length = found.length or 5 * USUAL
+        if found.pays_late:
+            horizon = self._longest
+        elif found.is_sparse or found.effect is None or (found.terminates and not found.is_day):
+            horizon = USUAL
+        else:
+            horizon = round(min(max(found.effect, min(length / 2, 25)), max(length / 5, 50), USUAL))
+        plain = Idea(agent, max(horizon, SHORTEST))
+        averages = found.past_helps or self._has_teacher_with_memory
+        ideas = (
+            plain._replace(averages=past, items=rows) for rows in (found.is_table, False) for past in (averages, False)
+        )
+        return next(filter(self._fits, ideas), plain)
+
+    def near(self, idea: Idea) -> Iterator[Idea]:
+        """Each differs from `idea` in one respect. The likelier gains come first."""
+        return filter(self._fits, self._variants(idea)) if self._is_probed else iter(())
+
+    def _variants(self, idea: Idea) -> Iterator[Idea]:
+        if self._findings.items and not self._findings.is_table:
+            yield idea._replace(items=not idea.items)
+        if self._findings.is_sparse:
+            yield idea._replace(explores=not idea.explores)
+        if idea.horizon:
+            yield idea._replace(horizon=max(round(idea.horizon / STRIDE), SHORTEST))
+            yield idea._replace(averages=not idea.averages)
+            yield idea._replace(horizon=max(min(idea.horizon * STRIDE, self._longest), idea.horizon))
+        if self._findings.items:
+            yield idea._replace(items=not idea.items)
+        yield idea._replace(explores=not idea.explores)
+
+    def of(self, idea: Idea, steps: int) -> Candidate:
+        """For a run of `steps`."""
+        settings: dict[str, Any] = {}
+        if idea.horizon:
+            settings["discount_factor"] = round(1 - 1 / idea.horizon, 4)
+        if self._findings.is_day:
+            settings["truncation"] = "ends"
+        if idea.averages:
+            settings["averages"] = True
+        if idea.items:
+            settings["encoder"] = "set"
+        if idea.explores and self._findings.is_sparse:
+            settings["curiosity"] = True
+        if self._is_probed:
+            settings |= self._on_policy(idea, steps) if idea.agent == "ppo" else self._off_policy(idea, steps)
+        if not has_images(self._preset.observation_space):
+            settings["threads"] = 1
+        return Candidate(idea.agent, {**settings, "schedule_steps": steps})
+
+    def _fits(self, idea: Idea) -> bool:
+        """Whether it goes with the spaces and the user's settings."""
+        chosen, spaces = self.of(idea, 1).settings, (self._preset.observation_space, self._preset.action_space)
+        try:
+            replace(self._request, agent=idea.agent, chosen=chosen, source=None, own_loop=True).build(spaces)
+        except InputError:
+            return False
+        return True
+
+    def _on_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
+        """A longer run has larger rollouts. Its minibatches keep their size, so what was compiled serves again."""
+        if self._preset.parts[CoreSettings].core != "none":
+            return {}
+        n_envs, rollout = (8, 1_024) if steps < 300_000 else (32, 2_048 if steps < 2_000_000 else 8_192)
+        if self._preset.sources.get("n_envs") in ("given", "environment"):
+            n_envs = self._preset.environment.n_envs
+        settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, 16), "minibatch_size": 512}
+        settings |= {"epochs": 10 if steps < 300_000 else 5, "lr": 2e-3}
+        if idea.horizon:
+            settings["lam"] = 0.8 if idea.horizon < 20 else 0.9 if idea.horizon < USUAL else 0.95
+        if self._is_continuous:
+            settings["final_deviation"] = 0.03
+            if idea.explores:
+                settings["held_noise"] = 0.5
+            elif not self._has_teacher:
+                settings["initial_deviation"] = 0.5
+        if idea.explores and not self._is_continuous:
+            settings["entropy_weight"] = 0.04
+        return settings
+
+    def _off_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
+        """The fewer the steps, the more often each is learned from."""
+        pace = 0.5 if steps <= (10_000 if self._is_continuous else 20_000) else max(round(steps / MOST_UPDATES), 1)
+        if self._is_continuous:
+            return {"update_frequency": pace}
+        if isinstance(self._preset.observation_space, Discrete) and steps > MOST_UPDATES:
+            # Longer returns follow held random actions, which underrates every action but the greedy one.
+            return {"n_steps": 1, "n_critics": 2}
+        # With an update at every step, a higher rate or smaller values drown the gaps between actions in noise.
+        settings = {"norm": "layer", "dueling": True, "lr": 3e-4, "reward_scale": 3, "update_frequency": pace}
+        settings |= {"target_update_frequency": round(100 * max(pace, 1)), "replay_start_size": 500}
+        # The lower of two targets stops overestimates from compounding in long runs (arXiv 2002.06487).
+        return settings | {"n_critics": 1 if pace < 1 else 2, "exploration_fraction": round(min(0.3, 5_000 / steps), 3)}

@@ -1,0 +1,68 @@
+"""The best policy so far, as the files of an ordinary run."""
+
+from contextlib import closing
+from typing import Any
+
+from all.core.random import derive_seed
+from all.experiments.auto.lanes import Scored
+from all.experiments.auto.ledger import Ledger
+from all.experiments.auto.legs import Trials
+from all.experiments.evaluation.players import baseline_players
+from all.experiments.evaluation.standing import standing
+from all.experiments.reporting.journal import evaluation_row
+from all.experiments.training.selection import FRESH_SEED
+from all.storage.files import read_json, write_atomically, write_json
+from all.storage.folder import EVALUATION_COLUMNS, RunFolder, Table
+from all.storage.record import OBJECT_SETTINGS, read_record, write_record
+
+
+def verdict(trials: Trials, winner: Scored, allowance: int, episodes: int | None) -> tuple[dict[str, Any], int]:
+    """The winner may have won by luck, so it plays fresh episodes, and so do its baselines. Also gives their steps."""
+    if episodes == 0:
+        return {}, 0
+    leg, player = winner.leg, trials.player(winner.leg)
+    players = {"policy": player, **baseline_players(player)}
+    plan, seed = trials.plan(leg, player, allowance // len(players)), derive_seed(trials.seed, FRESH_SEED)
+    plan = plan._replace(episodes=episodes or plan.episodes)
+    with trials.testbed(player) as (testbed, is_stopped):
+        scores = {
+            name: testbed.play(each.preset, each.agent, plan, seed, is_stopped, trials.rare_costs(leg))
+            for name, each in players.items()
+        }
+        steps = testbed.steps
+    own = scores.pop("policy")
+    means = {name: each.mean for name, each in scores.items()}
+    return {"evaluation": evaluation_row(leg.steps, own), **means, "standing": standing(own, scores)}, steps
+
+
+def deliver(
+    trials: Trials, best: Scored, ledger: Ledger, request: dict[str, Any], is_own: bool, conclusion: dict[str, Any]
+) -> dict[str, Any]:
+    """Gives the summary. The settings, the episodes and the curve are those of the candidate's own run."""
+    (leg, result), folder, trial = best, RunFolder(trials.root), trials.folder(best.leg)
+    record, steps = read_record(trial.config), ledger.spent + ledger.verdict_steps
+    # In another process, the user's objects may have had no name.
+    objects = record["settings"].keys() & request["settings"].keys() & set(OBJECT_SETTINGS)
+    record["settings"] |= {name: request["settings"][name] for name in objects} | {"steps": leg.steps}
+    record |= {"env": request["env"], "identities": request["identities"], "auto": leg.trial}
+    record.pop("id", None)
+    policy = trials.policy(leg).read_bytes()
+    write_record(folder.config, record, is_own)
+    write_atomically(folder.policy, policy)
+    write_atomically(folder.best, policy)
+    write_atomically(folder.episodes, trial.episodes.read_bytes())
+
+    legs = [ledger.results[key].row for key, each in ledger.legs.items() if each.trial == leg.trial]
+    rows = {row["step"]: row for row in legs if row and row["step"] <= leg.steps}
+    if "evaluation" in conclusion:
+        rows[leg.steps] = conclusion["evaluation"]
+    with closing(Table(folder.evaluations, EVALUATION_COLUMNS)) as table:
+        for step, row in sorted(rows.items()):
+            counted = steps if step == leg.steps else step
+            table.append({**row, "step": counted, "seconds": ledger.seconds}, row.get("measures", ()))
+
+    summary = read_json(trial.summary) | {"steps": steps, "seconds": ledger.seconds, "finished": False}
+    summary |= {"delivered": "last", "evaluation": result.row, **conclusion}
+    summary["alternative"] = summary["evaluation"]
+    write_json(folder.summary, summary)
+    return summary

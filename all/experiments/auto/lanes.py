@@ -1,0 +1,84 @@
+"""A lane runs heats of legs, one after another, and keeps the best policy that they have given."""
+
+import functools
+import statistics
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from all.experiments.auto.legs import MOST_EPISODES, Leg, Result
+from all.experiments.evaluation.choosing import is_at_least, is_clearly_better
+from all.experiments.evaluation.scores import Evaluation
+
+
+class Scored(NamedTuple):
+    leg: Leg
+    result: Result
+
+
+Heats = Generator[list[Leg], list[Result], None]
+
+
+class Lane:
+    """`heat` has the legs whose results it waits for, and is empty once it has ended."""
+
+    def __init__(
+        self, procedure: Callable[["Lane"], Heats], best_by: str | None, champion: Scored | None = None
+    ) -> None:
+        self.champion, self._best_by = champion, best_by
+        self.scored: list[Scored] = []
+        self._heats = procedure(self)
+        self.heat: list[Leg] = next(self._heats, [])
+
+    @property
+    def spent(self) -> int:
+        return spent_on(self.scored)
+
+    def advance(self, results: list[Result]) -> None:
+        try:
+            self.heat = self._heats.send(results)
+        except StopIteration:
+            self.heat = []
+
+    def run(self, legs: list[Leg]) -> Generator[list[Leg], list[Result], list[Scored]]:
+        """Gives those of `legs` that have not clearly lost, the best first. The champion plays as many episodes."""
+        champion, allowance = self.champion, max(leg.allowance for leg in legs)
+        again = []
+        if champion and champion.leg.allowance < allowance and champion.result.evaluation.episodes < MOST_EPISODES:
+            again = [champion.leg._replace(allowance=allowance)]
+        results = yield legs + again
+        scored = list(map(Scored, legs + again, results))
+        self.scored += scored
+        order = ranked(scored[: len(legs)], self._best_by)
+        self.champion = next(iter(ranked([*order, scored[-1] if again else champion], self._best_by)), None)
+        return [each for each in order if not self._beats(order[0], each)]
+
+    def _beats(self, ours: Scored, theirs: Scored) -> bool:
+        return is_clearly_better(ours.result.evaluation, theirs.result.evaluation, self._best_by, ())
+
+
+def ranked(entries: Iterable[Scored | None], best_by: str | None) -> list[Scored]:
+    """The best first, and of equals the earlier in `entries`."""
+
+    def order(*pair: Scored) -> int:
+        ours, theirs = (_with_margins(each.result.evaluation) for each in pair)
+        return is_at_least(theirs, ours, best_by) - is_at_least(ours, theirs, best_by)
+
+    return sorted((each for each in entries if each and each.result.row), key=functools.cmp_to_key(order))
+
+
+def spent_on(legs: Iterable[Scored]) -> int:
+    """Steps of training and of scoring. A trial's later legs go on from its earlier ones."""
+    trained: dict[str, int] = {}
+    scored = 0
+    for leg, result in legs:
+        trained[leg.trial], scored = max(trained.get(leg.trial, 0), result.trained), scored + result.scored
+    return sum(trained.values()) + scored
+
+
+def _with_margins(evaluation: Evaluation) -> Evaluation:
+    """Of many policies near a limit, one would seem to keep it by luck. So it must be kept by a standard error."""
+    errors = {
+        name: statistics.pstdev(evaluation.measures[name]) / evaluation.episodes**0.5 for name in evaluation.costs
+    }
+    return replace(evaluation, limits={name: limit - errors.get(name, 0) for name, limit in evaluation.limits.items()})

@@ -1,0 +1,172 @@
+"""Who trains for how long. It reads results and counts steps, and never looks at a clock.
+
+One lane has an off-policy agent, which needs few steps, and the other has `ppo`, whose steps are cheap. Each makes
+longer and longer runs. So on a slow simulator the time ends with the first ahead, and on a quick one with the second.
+"""
+
+import itertools
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from all.experiments.auto.candidates import Candidates, Idea
+from all.experiments.auto.lanes import Heats, Lane, Scored, ranked
+from all.experiments.auto.legs import Leg, Result
+from all.experiments.auto.opening import Entrants
+from all.experiments.auto.probe import PROBED_STEPS, Findings
+from all.extensions import Teacher
+
+USUAL_SECONDS = 600
+SECONDS_THAT_REPAY_COMPILING = 60
+OFF_POLICY_RUNS = (16_000, 64_000, 256_000)
+FIRST_ON_POLICY_RUN, GROWTH, FIELDS = 100_000, 3, (6, 4, 3, 2)  # the last is the size of all further heats
+SHORTEST_ON_POLICY_RUN = 25_000  # that tells ideas apart
+SCORING, VERDICT, PROBE = 0.05, 0.05, 0.06  # shares of the steps
+FEWEST_EPISODES = 5  # that can tell two policies apart
+LEAST_GAIN = 0.003  # of the way from the worst policy to the best
+
+
+class Budget(NamedTuple):
+    steps: int | None
+    seconds: float
+
+    @staticmethod
+    def of(field: Entrants) -> "Budget":
+        run, has_steps = field.preset.run, field.request.settings.get("steps") is not None
+        return Budget(run.steps if has_steps else None, run.time or (float("inf") if has_steps else USUAL_SECONDS))
+
+    @property
+    def probe(self) -> int:
+        return min(round(PROBE * self.steps), 2 * PROBED_STEPS) if self.steps else PROBED_STEPS
+
+    def __str__(self) -> str:
+        minutes = f"{self.seconds / 60:g} minutes" if self.seconds >= 120 else f"{self.seconds:g} seconds"
+        limits = [f"{self.steps:,} steps"] if self.steps else []
+        return "up to " + " and ".join(limits + ([minutes] if self.seconds < float("inf") else []))
+
+
+class Race:
+    def __init__(self, field: Entrants, findings: Findings, budget: Budget) -> None:
+        self._field, self._findings, self._budget = field, findings, budget
+        self._candidates, self._best_by = Candidates(field, findings), field.preset.run.best_by
+        self._has_teacher = field.preset.parts[Teacher.Config].teacher is not None
+        self.lanes = [Lane(procedure, self._best_by) for procedure in self._procedures()]
+
+    def leader(self, lanes: Iterable[Lane], results: Mapping[str, Result]) -> Scored | None:
+        """Of the champions, and the legs that have finished in heats that have not."""
+        entries: list[Scored | None] = []
+        for lane in lanes:
+            entries += [*(Scored(leg, results[leg.key]) for leg in lane.heat if leg.key in results), lane.champion]
+        return next(iter(ranked(entries, self._best_by)), None)
+
+    def playoff(self, results: Mapping[str, Result], spent: int) -> Lane:
+        """Between the lanes' leaders, which have played different numbers of episodes."""
+        leaders = [leader for lane in self.lanes if (leader := self.leader([lane], results))]
+
+        def heats(lane: Lane) -> Heats:
+            if len(leaders) == 1:
+                lane.champion = leaders[0]
+            elif leaders:
+                yield from lane.run([each.leg._replace(allowance=round(VERDICT / 4 * spent)) for each in leaders])
+
+        return Lane(heats, self._best_by)
+
+    def carry_on(self, winner: Scored, steps: int) -> Lane:
+        """With `steps` more: the winner's settings from the start if that makes a longer run, or else the winner."""
+        leg, length = winner.leg, max(round(steps * (1 - 2 * SCORING - self.verdict_share)), 1)
+        anew = Leg(f"{leg.trial}-{length}", leg.candidate.varied(schedule_steps=length), length, round(SCORING * steps))
+        further = anew._replace(trial=leg.trial, candidate=leg.candidate)
+
+        def heats(lane: Lane) -> Heats:
+            planned = max(leg.candidate.settings["schedule_steps"], leg.steps)
+            yield from lane.run([anew if length > leg.steps else further._replace(steps=planned + length)])
+
+        return Lane(heats, self._best_by, winner)
+
+    @property
+    def verdict_share(self) -> float:
+        return 2 * VERDICT if self._has_teacher else VERDICT
+
+    def _procedures(self) -> Iterator[partial[Heats]]:
+        on_policy, off_policy, steps = self._field.on_policy, self._field.off_policy, self._budget.steps
+        if on_policy and self._findings.is_table:
+            off_policy = None  # a network for each row makes its updates slow, and each step teaches `ppo` many times
+        if steps is None:
+            if off_policy:
+                yield partial(self._off_policy_runs, None)
+            if on_policy:
+                yield partial(self._on_policy_heats, None)
+            return
+        steps = max(round(steps * (1 - self.verdict_share)) - self._findings.steps, 1)
+        if not off_policy:
+            yield partial(self._on_policy_heats, steps)
+        elif not on_policy or steps < OFF_POLICY_RUNS[-1]:
+            yield partial(self._off_policy_runs, steps)
+        else:
+            yield partial(self._off_policy_runs, OFF_POLICY_RUNS[1])
+            yield partial(self._on_policy_heats, round(steps * (1 - VERDICT / 2)) - OFF_POLICY_RUNS[1])
+
+    def _off_policy_runs(self, budget: int | None, lane: Lane) -> Heats:
+        """Each run is scored a few times on its way, so that there is always a best policy so far."""
+        assert self._field.off_policy
+        idea = self._candidates.first(self._field.off_policy)
+        if budget:
+            allowance = round(SCORING / 2 * budget)
+            can_choose = allowance >= FEWEST_EPISODES * (self._findings.length or allowance)
+            planned = max(budget - allowance * (3 if can_choose else 1), 1)
+            pauses = [planned * 2 // 3, planned] if can_choose else [planned]
+            for steps in pauses:
+                if not (yield from lane.run([self._leg(idea, "1", planned, steps, allowance)])):
+                    return
+            return
+        for number, planned in enumerate(OFF_POLICY_RUNS, 1):
+            before = lane.champion
+            for steps in (planned // 8, planned // 4, planned // 2, planned)[2 * (number > 1) :]:
+                if not (
+                    yield from lane.run([self._leg(idea, str(number), planned, steps, round(2 * SCORING * steps))])
+                ):
+                    return
+            if before and not self._has_gained(lane, before, 10 * LEAST_GAIN):
+                return
+
+    def _on_policy_heats(self, budget: int | None, lane: Lane) -> Heats:
+        """Each heat has the ideas that have not clearly lost, and untried ones near the best."""
+        ideas = [self._candidates.first(agent) for agent in self._field.on_policy]
+        tried, champions = set(ideas), []
+        steps = FIRST_ON_POLICY_RUN if budget is None else min(budget // 16, FIRST_ON_POLICY_RUN)
+        for number in itertools.count(1):
+            size = FIELDS[min(number, len(FIELDS)) - 1]
+            left = float("inf") if budget is None else (budget - lane.spent) / (1 + 2 * SCORING)
+            if steps < SHORTEST_ON_POLICY_RUN or left < (size + 2 * GROWTH) * steps:
+                ideas, size, steps = ideas[:1], 1, max(int(left), 1)
+            new = [each for each in dict.fromkeys(self._candidates.near(ideas[0])) if each not in tried]
+            ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
+            tried.update(ideas)
+            named = zip(ideas, ascii_lowercase, strict=False)
+            heat = [self._leg(idea, f"{number}{x}", steps, steps, round(SCORING * steps)) for idea, x in named]
+            survivors = yield from lane.run(heat)
+            champions.append(lane.champion)
+            if size == 1 or not survivors:
+                return
+            if budget is None and number > 2 and not self._has_gained(lane, champions[-3], LEAST_GAIN):
+                return
+            ideas, steps = [ideas[heat.index(each.leg)] for each in survivors], steps * GROWTH
+
+    def _leg(self, idea: Idea, name: str, planned: int, steps: int, allowance: int) -> Leg:
+        candidate = self._candidates.of(idea, planned)
+        if self._budget.steps is None and self._budget.seconds < SECONDS_THAT_REPAY_COMPILING:
+            candidate = candidate.varied(compile="off")
+        return Leg(f"{idea.agent}-{name}", candidate, steps, allowance)
+
+    def _has_gained(self, lane: Lane, before: Scored | None, least: float) -> bool:
+        if not (before and lane.champion):
+            return True
+        now, then = lane.champion.result.evaluation, before.result.evaluation
+        if now.excesses or then.excesses:
+            return sum(now.excesses.values()) < sum(then.excesses.values())
+        worst = min(each.result.evaluation.mean for each in lane.scored if each.result.row)
+        worst = min(worst, now.mean if self._findings.random is None else self._findings.random)
+        gain = statistics.fmean(a - b for a, b in zip(now.returns, then.returns, strict=False))
+        return gain > least * (now.mean - worst)
