@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(items):
 def seeded(tmp_path_factory, request, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache" / str(id(request.node))))
     torch.manual_seed(0)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power, and a disk is slow to answer
     if not (request.node.get_closest_marker("slow") or request.node.get_closest_marker("compiles")):
         # Recording is what can go wrong in an agent, and building a graph takes a quarter of a minute.
         monkeypatch.setattr(capture, "inductor_graph", lambda trace, examples: replayed_graph(trace))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -72,12 +73,12 @@ def test_a_run_killed_three_times_ends_as_one_never_stopped(case, compile, tmp_p
         for path in sorted(EXAMPLES.glob("*.py"))
     ],
 )
-def test_examples(example, tmp_path):
-    eagerly = {**os.environ, "CXX": str(tmp_path / "absent")}  # compiling would take longer than these runs
-    result = run(sys.executable, EXAMPLES / example, cwd=tmp_path, env=eagerly)
+def test_examples(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(EXAMPLES / example), run_name="__main__")
     (folder,) = (tmp_path / "runs").iterdir()
-    assert "mean return" in result.stdout
-    # From this process too, which has never imported the example.
+    assert "mean return" in capsys.readouterr().out
+    # The script is gone by now, so its classes are found by what the run recorded.
     evaluation = Run(folder).evaluate(10)
     if example != "shaping.py":  # which is too short to reach the flag but by luck
         assert evaluation.mean > {"custom_simulator.py": 0.5, "oven.py": 216}.get(example, 50)

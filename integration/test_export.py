@@ -35,7 +35,7 @@ CASES = {
     "scaled": ("dqn", "CartPole-v1", REPLAY),
     "bounded": ("sac", "Pendulum-v1", {**REPLAY, "frame_stack": 3}),
     "stacked": ("ppo", "ale_py:ALE/Pong-v5", {"preset": "fast", "steps": 80, "n_envs": 1, "n_steps": 64}),
-    "recurrent": ("ppo", "Pendulum-v1", {"core": "lstm", "core_size": 8, "steps": 600, "n_steps": 64}),
+    "recurrent": ("ppo", "Pendulum-v1", {"core": "lstm", "core_size": 8, "steps": 600, "n_steps": 64, "epochs": 1}),
     "masked": ("dqn", "Taxi-v4", REPLAY),
 }
 

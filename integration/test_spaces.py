@@ -45,6 +45,7 @@ def test_default_presets_reach_nine_tenths_of_the_best_return(name, task, tmp_pa
         partial(Echo, *TASKS[task]),
         steps=steps,
         n_envs=8,
+        compile="on" if (name, task) in QUICK else "off",  # conftest.py replays their graphs, and builds none
         eval_every=0,
         eval_episodes=64,
         out=tmp_path,

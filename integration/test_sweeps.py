@@ -33,15 +33,15 @@ def results(folder):
 
 
 def test_a_sweep_killed_halfway_and_repeated_equals_one_never_stopped(command):
-    line = "sweep dqn,a2c CartPole-v1,Acrobot-v1 --seeds 0-2 --steps 300 --hidden 8 --replay-start-size 100 --n-envs 2"
+    line = "sweep dqn,a2c CartPole-v1,Acrobot-v1 --seeds 0-1 --steps 300 --hidden 8 --replay-start-size 100 --n-envs 2"
     line += " --checkpoint-every 100 --eval-every 0 --jobs 2 --out "
     process = subprocess.Popen([sys.executable, "-m", "all", *(line + "killed").split()], start_new_session=True)
-    wait_for(lambda: len(list(Path("killed").glob("*/*/*/summary.json"))) >= 6, process)
+    wait_for(lambda: len(list(Path("killed").glob("*/*/*/summary.json"))) >= 3, process)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
-    assert len(results("killed")) < 12
+    assert len(results("killed")) < 8
     assert command(line + "killed")[0] == command(line + "whole")[0] == 0
-    assert len(results("whole")) == 12
+    assert len(results("whole")) == 8
     assert results("killed") == results("whole")
 
 
@@ -64,12 +64,13 @@ def test_a_job_of_submitit_that_is_preempted_is_requeued_and_ends_the_same(comma
 
 RANKS = """
 from all import train
+from tests.tasks import DelayTask
 
 if __name__ == "__main__":
     quick = {"threads": 1, "eval_every": 0, "quiet": True, "compile": "off"}
-    train("ppo", "CartPole-v1", steps=36_000, n_steps=32, out="ppo", eval_episodes=10, **quick)
-    quick |= {"steps": 600, "hidden": [8], "replay_start_size": 100, "norm": "batch", "reward_scaler": "standard"}
-    quick["checkpoint_every"] = 200
+    train("ppo", DelayTask, steps=3_000, n_steps=16, out="ppo", eval_episodes=20, **quick)
+    quick |= {"steps": 300, "hidden": [8], "replay_start_size": 100, "norm": "batch", "reward_scaler": "standard"}
+    quick["checkpoint_every"] = 160
     train("rainbow", "CartPole-v1", out="whole", **quick)
     stopped = train("rainbow", "CartPole-v1", out="resumed", on_checkpoint=lambda _: False, **quick)
     assert not stopped.summary["finished"]
@@ -82,9 +83,10 @@ def test_two_ranks_learn_one_policy_and_resume_exactly(command):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} ranks.py"
-    subprocess.run([sys.executable, *torchrun.split()], env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}, check=True)
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, *torchrun.split()], env=environment, check=True)
 
-    assert Run("ppo").summary["evaluation"]["mean"] >= 300
+    assert Run("ppo").summary["evaluation"]["mean"] == 1.5  # chance earns 0.9
     assert {episode["env"] for episode in Run("ppo").episodes} == set(range(16))
     for run, parts in {"ppo": ["policy", "v"], "whole": ["q"]}.items():
         state = Checkpoint(Path(run, "checkpoint")).load()

@@ -32,6 +32,7 @@ def small(name):
     """Settings under which a few dozen steps reach every part of an agent."""
     if not is_replay(name):
         rollout = {} if name in ("vac", "vqn", "vsarsa") else {"n_steps": 8}
+        rollout |= {"epochs": 2, "minibatches": 2} if name in ("ppo", "mappo", "pqn") else {}
         return {"hidden": [8], "n_envs": 1 if name == "vpg" else 2, **rollout}
     settings = {
         "hidden": [8],

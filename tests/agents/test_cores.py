@@ -149,7 +149,7 @@ def test_masks_nested_spaces_and_frames(name, core, tmp_path):
     env = partial(Echo, observations, Discrete(6, start=-5), masked=True)  # it asserts that each action is legal
     extras = {"burn_in": 1, "n_envs": 1} if "replay_start_size" in small(name) else {"epochs": 1}
     settings = {"steps": 24, "frame_stack": 2, "eval_exploration": 0.5, "eval_episodes": 2, **TINY, **extras}
-    assert train(name, env, core=core, out=tmp_path, quiet=True, **small(name), **settings).summary["updates"] > 0
+    assert train(name, env, core=core, out=tmp_path, quiet=True, **small(name) | settings).summary["updates"] > 0
 
 
 @pytest.mark.parametrize("core", ["lstm", "history"])

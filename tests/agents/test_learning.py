@@ -39,8 +39,10 @@ def saved_patience(folder, kind, task):
         for task in TASKS
     ],
 )
-def test_every_agent_learns(name, kind, task, tmp_path):
-    assert patience(tmp_path, name, kind, task) > 0.7
+def test_every_agent_learns(name, kind, task, tmp_path, request):
+    # In the quick suite, conftest.py replays a graph and builds none, which is faster than eager code.
+    compile = "off" if request.node.get_closest_marker("slow") else "on"
+    assert patience(tmp_path, name, kind, task, compile=compile) > 0.7
 
 
 @pytest.mark.slow
@@ -75,7 +77,7 @@ def test_every_offline_agent_learns_from_a_log(name, kind, tmp_path):
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_the_suite_catches_an_agent_that_ignores_lives(name, tmp_path):
-    assert patience(tmp_path, name, "discrete", LivesTask, episodic_lives=False) == 0
+    assert patience(tmp_path, name, "discrete", LivesTask, episodic_lives=False, compile="on") == 0
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
@@ -85,4 +87,4 @@ def test_the_suite_catches_a_time_limit_taken_for_an_end(name, tmp_path):
             observation, reward, terminated, truncated, info = super().step(action)
             return observation, reward, terminated or truncated, False, info
 
-    assert patience(tmp_path, name, "discrete", Mistaken) == 0
+    assert patience(tmp_path, name, "discrete", Mistaken, compile="on") == 0

@@ -56,7 +56,7 @@ def test_ppo_learns_and_no_python_line_runs_for_each_copy(kind, tmp_path):
         return marks[-1] - marks[0]
 
     assert not {name: count for name, count in (lines(1_064) - lines(64)).items() if count >= 1_000}
-    run = train("ppo", kind(256, length=8), steps=40_000, out=tmp_path / "run", quiet=True, compile="off")
+    run = train("ppo", kind(256, length=8), steps=40_000, out=tmp_path / "run", quiet=True, compile="on", epochs=4)
     assert run.summary["evaluation"]["mean"] > -2.5  # standing still costs about 4.5
 
 

@@ -281,6 +281,7 @@ def test_a_simulator_that_random_play_breaks_loses_only_that_score(tmp_path, cap
 def test_judging_changes_no_bit_of_training(tmp_path):
     def weights(name, **settings):
         options = {"steps": 200, "schedule_steps": 300, "n_envs": 2, "n_steps": 10, "hidden": [4], "quiet": True}
+        options |= {"epochs": 1, "minibatches": 2}
         run = train("ppo", GlobalGenerator, out=tmp_path / name, replay_actions="off", **options, **settings)
         files = [read_tree(run.path / "policy.safetensors")]
         files.append(read_tree(run.resume(300, quiet=True).path / "policy.safetensors"))

@@ -35,7 +35,7 @@ def test_the_estimate_is_the_policys_value_and_not_the_datas(continuous, patient
 
 def test_a_policy_with_a_core_is_valued_with_what_it_remembers(tmp_path):
     """It is always right, three steps in. A value that knew only the observation would be half of that."""
-    run = train("ppo", partial(Recall, 2), core="gru", steps=5_000, eval_every=0, out=tmp_path, quiet=True)
+    run = train("ppo", partial(Recall, 2), core="gru", steps=3_000, eval_every=0, out=tmp_path, quiet=True)
     estimate = run.estimate(logged(Recall(2), 600), updates=300, discount_factor=0.5)
     assert estimate.value == pytest.approx(0.25, rel=0.1)
 

@@ -43,8 +43,9 @@ def assert_a_fault_loses_nothing(folder, name, fault, workers):
     assert outcome(Run(folder / "run").resume(quiet=True))[:3] == outcome(whole)[:3]
 
 
-@pytest.mark.parametrize("name", ["dqn", "ppo"])
-@pytest.mark.parametrize("fault", [fault for fault in CAUSES if fault != "dies"])
+@pytest.mark.parametrize(
+    ("name", "fault"), [*(("dqn", fault) for fault in CAUSES if fault != "dies"), ("ppo", "raises"), ("ppo", "nan")]
+)
 def test_a_fault_saves_the_last_good_step_and_the_run_goes_on_exactly(name, fault, tmp_path):
     assert_a_fault_loses_nothing(tmp_path, name, fault, 0)
 

@@ -50,9 +50,9 @@ def test_it_resumes_exactly_and_is_the_same_when_captured(case, tmp_path, monkey
         monkeypatch.setattr(capture, "inductor_graph", interpreted)
         captured = start(tmp_path / "captured", name, env, compile="on", **settings)
         assert "eagerly" not in caplog.text
-        observations = [load(whole.path).observation_space.sample() for _ in range(3)]
-        for each in observations:
-            assert load(captured.path).values(each) == pytest.approx(load(whole.path).values(each), rel=1e-2, abs=1e-3)
+        captured, eager = load(captured.path), load(whole.path)
+        for each in (eager.observation_space.sample() for _ in range(3)):
+            assert captured.values(each) == pytest.approx(eager.values(each), rel=1e-2, abs=1e-3)
 
 
 @pytest.mark.slow
@@ -64,7 +64,7 @@ def test_workers_change_nothing_in_hindsight(tmp_path):
 
 def test_hindsight_is_on_by_default_and_flips_the_bits(tmp_path):
     settings = {"env_kwargs": {"bits": 7}, "steps": 2_500, "replay_start_size": 100, "update_frequency": 2}
-    run = train("dqn", BitFlip, out=tmp_path, target_update_frequency=100, quiet=True, **settings)
+    run = train("dqn", BitFlip, out=tmp_path, target_update_frequency=100, quiet=True, compile="on", **settings)
     assert run.evaluate(40).success > 0.8
 
 

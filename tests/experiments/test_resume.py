@@ -26,6 +26,12 @@ STORED = Path(__file__).parent / "stored"
 ENVIRONMENTS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """The usual short run, never stopped."""
+    return start(tmp_path_factory.mktemp("whole"))
+
+
 def assert_resumes_exactly(folder, *arguments, **settings):
     whole = start(folder / "whole", *arguments, **settings)
     run = start(folder / "stopped", *arguments, on_checkpoint=stop, **settings)
@@ -39,7 +45,7 @@ def assert_resumes_exactly(folder, *arguments, **settings):
 
 @pytest.mark.parametrize(("name", "kind"), list(forms(distinct=True)))
 def test_every_agent_resumes_exactly(name, kind, tmp_path):
-    env, settings = ENVIRONMENTS[kind], {}
+    env, settings = ENVIRONMENTS[kind], {"steps": 110}
     if is_offline(name):  # it stops once within the dataset's updates, and once online
         intervals = {"checkpoint_every": 7, "eval_every": 999, "max_episode_steps": 5}
         settings = {"dataset": logged(env, 40), "updates": 10, "steps": 10, **intervals}
@@ -177,18 +183,15 @@ def test_stored_runs_of_every_format_version_open_and_resume(name, tmp_path):
     # What the release that stored the run reached, when it resumed it.
     weights = files.read_tree(run.path / "policy.safetensors").values()
     assert sum(each.double().abs().sum().item() for each in weights) == pytest.approx(expected["final_weight_sum"])
-
-
-@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir()))
-def test_no_saved_name_is_that_of_a_private_attribute(name, tmp_path):
-    def names(tree):
-        items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, (list, tuple)) else ()
-        return {name for key, item in items for name in (str(key), *names(item))}
-
-    run = Run(shutil.copytree(STORED / name, tmp_path / name)).resume(quiet=True, on_checkpoint=stop)
-    saved = names(Checkpoint(run.path / "checkpoint").load())
+    # What is saved now names no private attribute, which could then never be renamed.
+    saved = saved_names(Checkpoint(run.path / "checkpoint").load())
     assert {"agent", "journal"} < saved
     assert [name for name in saved if name.startswith("_") and not name.endswith("__")] == []
+
+
+def saved_names(tree):
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, (list, tuple)) else ()
+    return {name for key, item in items for name in (str(key), *saved_names(item))}
 
 
 def test_curves_are_trimmed_back_to_the_checkpoint(tmp_path):
@@ -231,8 +234,8 @@ def test_a_checkpoint_writes_only_new_replay_and_drops_the_old(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("failing_write", [1, 3, 9])
-def test_a_full_disk_keeps_the_last_checkpoint(failing_write, tmp_path, monkeypatch):
-    whole, run = start(tmp_path / "whole"), start(tmp_path / "run", on_checkpoint=stop)
+def test_a_full_disk_keeps_the_last_checkpoint(failing_write, whole, tmp_path, monkeypatch):
+    run = start(tmp_path / "run", on_checkpoint=stop)
     real, calls = os.fsync, []
 
     def fsync(descriptor):
@@ -254,7 +257,6 @@ def test_a_full_disk_keeps_the_last_checkpoint(failing_write, tmp_path, monkeypa
 )
 def test_when_checkpoints_are_taken_changes_nothing(name, settings, tmp_path, monkeypatch):
     monkeypatch.setattr("all.memory.prefetch.STALE_SHARE", 0.5)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     taken, settings = [], {**settings, "steps": 90, "checkpoint_every": 999}
     always = start(tmp_path / "always", name, checkpoint_seconds=1e-9, on_checkpoint=taken.append, **settings)
     assert len(taken) > 20
@@ -362,8 +364,8 @@ def test_damage_is_named(pattern, damage, words, tmp_path):
 
 @pytest.mark.parametrize("damage", [flip_a_bit, halve, Path.unlink])
 @pytest.mark.parametrize("part", ["state", "block"])
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(part, damage, tmp_path, caplog):
-    whole, run = start(tmp_path / "whole"), start(tmp_path / "run", on_checkpoint=stop)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(part, damage, whole, tmp_path, caplog):
+    run = start(tmp_path / "run", on_checkpoint=stop)
     earlier = set(run.path.glob("checkpoint/block-*"))
     run.resume(quiet=True, on_checkpoint=stop)
     damage(next(file for file in run.path.glob(f"checkpoint/{part}*") if file not in earlier))
@@ -373,8 +375,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(part, damage, tmp_path
 
 @pytest.mark.parametrize("damage", [halve, Path.unlink])
 @pytest.mark.parametrize("name", ["episodes.csv", "evaluations.csv", "summary.json", "policy.safetensors"])
-def test_a_whole_checkpoint_resumes_without_the_other_files(name, damage, tmp_path, caplog):
-    whole, run = start(tmp_path / "whole"), start(tmp_path / "run", on_checkpoint=lambda event: event["step"] < 90)
+def test_a_whole_checkpoint_resumes_without_the_other_files(name, damage, whole, tmp_path, caplog):
+    run = start(tmp_path / "run", on_checkpoint=lambda event: event["step"] < 90)
     damage(run.path / name)
     assert outcome(run.resume(quiet=True))[1:] == outcome(whole)[1:]
     assert run.episodes[-1]["step"] == whole.episodes[-1]["step"]
