@@ -12,10 +12,10 @@ from all.core import InputError
 from all.core.spaces import leaf_spaces, space_to_json
 from all.core.tree import tree_leaves
 from all.datasets.columns import read_columns
+from all.datasets.columns_template import columns_text, given_keys, understood_keys
 from all.datasets.dataset import Dataset, terminations
 from all.datasets.log import Field
 from all.datasets.reading import Source, find_dataset, is_table, read_dataset
-from all.datasets.starter import columns_text, given_keys, understood_keys
 
 MOST_SHOWN = 12
 

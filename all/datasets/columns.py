@@ -15,11 +15,11 @@ from all.core import InputError
 from all.core.errors import choose
 from all.core.toml import read_toml
 from all.core.tree import Tree
-from all.datasets.checks import Column
 from all.datasets.inference import MOST_CHOICES
 from all.datasets.log import Field, Label, Log
 from all.datasets.names import NAMES, REQUIRED, plain
 from all.datasets.schema import folded
+from all.datasets.validation import Column
 
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 LIMITS = [f"{kind}_{limit}" for kind in ("observation", "action") for limit in ("low", "high", "choices")]

@@ -7,7 +7,7 @@ import numpy as np
 from all.core import InputError
 from all.datasets.hdf5 import Joined, Node, row_count
 from all.datasets.log import Labels, Log
-from all.datasets.needs import require_room
+from all.datasets.memory_limit import require_room
 
 
 def read_d3rlpy(root: Node) -> Log:

@@ -12,14 +12,14 @@ import numpy as np
 
 from all.core import InputError
 from all.core.tree import Tree, tree_leaves, tree_map
-from all.datasets.checks import Column
 from all.datasets.columns import Columns
 from all.datasets.hdf5 import Node
 from all.datasets.inference import bounding_box
 from all.datasets.log import Labels, Log
+from all.datasets.memory_limit import require_room
 from all.datasets.names import NAMES, assign, info_columns, plain, require_complete
-from all.datasets.needs import require_room
 from all.datasets.steps import FLAGS, split_steps
+from all.datasets.validation import Column
 
 _log = logging.getLogger(__name__)
 

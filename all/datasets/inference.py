@@ -10,9 +10,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from all.core import InputError
 from all.core.spaces import tree_space
 from all.core.tree import Tree, tree_like, tree_paths
-from all.datasets.checks import Column
 from all.datasets.log import Field, Labels, Log
 from all.datasets.schema import encoded, entry_names
+from all.datasets.validation import Column
 
 MOST_CHOICES = 10_000
 MOST_SET_POINTS = 32  # with more widely spaced integers than this, an action is continuous

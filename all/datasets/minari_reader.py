@@ -19,8 +19,8 @@ from all.core.spaces import LEAF_SPACES, space_tree, tree_space
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.datasets.hdf5 import Joined, Node, open_hdf5, row_count
 from all.datasets.log import Labels, Log, Spaces
+from all.datasets.memory_limit import require_room
 from all.datasets.names import infos_among
-from all.datasets.needs import require_room
 from all.datasets.steps import EXTRAS
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"

@@ -18,13 +18,13 @@ from all.datasets.d3rlpy_reader import read_d3rlpy
 from all.datasets.dataset import Dataset
 from all.datasets.flat_reader import read_flat_hdf5, read_npz
 from all.datasets.hdf5 import open_hdf5
-from all.datasets.kinds import FORMATS, NOT_READ, TABLES, table_files, table_suffix, visible_files
 from all.datasets.log import Field, Labels, Log, Spaces
 from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
 from all.datasets.names import abridged, infos_among
 from all.datasets.rows import assemble
 from all.datasets.schema import Schema, decoded, entry_offsets
 from all.datasets.steps import EXTRAS
+from all.datasets.suffixes import FORMATS, NOT_READ, TABLES, table_files, table_suffix, visible_files
 
 if TYPE_CHECKING:
     import pandas as pd

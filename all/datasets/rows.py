@@ -9,12 +9,12 @@ from gymnasium import Space
 from all.core import InputError
 from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_supported
 from all.core.tree import Tree, tree_map, tree_paths
-from all.datasets.checks import Column, fit
 from all.datasets.inference import infer_actions, infer_space, keep_variation
 from all.datasets.log import Labels, Log, Spaces
 from all.datasets.recoding import recoded
 from all.datasets.schema import Schema
 from all.datasets.steps import positions
+from all.datasets.validation import Column, fit
 
 
 def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bool = False) -> dict[str, Any]:

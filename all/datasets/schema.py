@@ -12,9 +12,9 @@ from gymnasium import Space
 from all.core import InputError
 from all.core.spaces import space_from_json, space_to_json, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map
-from all.datasets.checks import fit, shares
 from all.datasets.log import Field, Label, Labels
 from all.datasets.names import listed, plain, stem
+from all.datasets.validation import fit, shares
 
 TRUTH = {
     **dict.fromkeys(["true", "yes", "t", "y", "on"], 1.0),

@@ -7,10 +7,10 @@ import numpy as np
 
 from all.core import InputError
 from all.core.tree import Tree, tree_map, tree_paths
-from all.datasets.checks import Column
 from all.datasets.log import Labels, Log
 from all.datasets.names import REQUIRED
 from all.datasets.ordering import arrange
+from all.datasets.validation import Column
 
 NESTED = ("observations", "next_observations", "actions", "infos")
 FLAGS = ("terminals", "timeouts", "dones")

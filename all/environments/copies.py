@@ -15,9 +15,10 @@ from all.core.random import forked_random
 from all.core.saving import is_plain
 from all.core.tree import Tree
 from all.environments.conversion import Misfit, StateReader, legal_action
-from all.environments.habits import Habits, find_habits, with_own_randomness
+from all.environments.habits import Habits, find_habits
 from all.environments.learning_wrappers import require_fixed_wrappers
 from all.environments.maniskill import SuccessAsTruncation, follows_maniskill
+from all.environments.own_randomness import with_own_randomness
 from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.workers import Worker
 

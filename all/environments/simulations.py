@@ -23,7 +23,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
 
 from all.core import InputError, RunError
-from all.environments.habits import swap_numpy, swap_python
+from all.environments.own_randomness import swap_numpy, swap_python
 
 Model = Callable[..., object]
 Row = tuple[Any, float, bool, bool, dict[str, Any]]

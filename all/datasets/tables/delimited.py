@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from all.core import InputError
+from all.datasets.memory_limit import require_room
 from all.datasets.names import NOT_UTF8
-from all.datasets.needs import require_room
 from all.datasets.tables.formats import open_text
 from all.datasets.tables.sheet import HEAD_ROWS, HEADER_WITHIN, Score, Sheet, best_header
 from all.datasets.tables.vectors import is_vector_text

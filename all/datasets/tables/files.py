@@ -10,7 +10,7 @@ import pandas as pd
 
 from all.core import InputError
 from all.datasets.columns import Columns
-from all.datasets.kinds import JSON_LINES, PARQUET, WORKBOOKS, table_files, table_suffix
+from all.datasets.suffixes import JSON_LINES, PARQUET, WORKBOOKS, table_files, table_suffix
 from all.datasets.tables.delimited import open_delimited
 from all.datasets.tables.formats import in_memory, open_frame, open_json_lines, open_parquet, open_workbook
 from all.datasets.tables.sheet import Score, Sheet

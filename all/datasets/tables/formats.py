@@ -14,8 +14,8 @@ import pandas as pd
 
 from all.core import InputError
 from all.core.extras import optional
+from all.datasets.memory_limit import require_room
 from all.datasets.names import NOT_UTF8, REQUIRED, is_undecoded, plain
-from all.datasets.needs import require_room
 from all.datasets.tables.sheet import HEADER_WITHIN, Score, Sheet, best_header
 from all.datasets.tables.vectors import flattened
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box
 
 from all.core import Agent, Interrupted, Settings, State, setting
 from all.core.random import derive_seed
@@ -16,16 +14,17 @@ from all.core.spaces import leaf_spaces, tensor_dtype
 from all.core.tree import tree_map
 from all.datasets import Dataset, write_minari
 from all.datasets.log import Log
+from all.datasets.memory_limit import require_room
 from all.datasets.minari_writer import require_writable
-from all.datasets.needs import require_room
 from all.datasets.rows import assemble
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.copies import Copies
-from all.environments.source import AtariSettings, EnvironmentSettings, Source
+from all.environments.source import EnvironmentSettings, Source
 from all.experiments.evaluation import evaluation_environment
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Testbed
 from all.experiments.interaction import Interaction
+from all.experiments.offline.logged import logged_space
 from all.experiments.process import torch_for_run
 from all.experiments.progress import Progress
 from all.experiments.stopping import StopSignals
@@ -99,12 +98,6 @@ def _copies(preset: RunPreset, agent: Agent, source: Source, steps: int, seed: i
     with closing(Testbed(source, preset, seed)) as testbed:
         seeding = testbed.try_seeding(preset, agent, min(steps // 20, LONGEST_TRIAL))
     return steps // STEPS_PER_ENVIRONMENT if seeding == "followed" else 1
-
-
-def logged_space(preset: RunPreset) -> Space:
-    if isinstance(preset.environment, AtariSettings) and preset.environment.raw_frames:
-        return Box(0, 255, (1, preset.environment.frame_size, preset.environment.frame_size), np.uint8)
-    return preset.observation_space
 
 
 class _Recorder(Agent):

@@ -21,11 +21,10 @@ from all.datasets import Dataset, read_dataset
 from all.datasets.splitting import independent_episodes, standardized
 from all.drivers.learner import Learner
 from all.environments.source import EnvironmentSettings
-from all.experiments.offline.collecting import logged_space
 from all.experiments.offline.confidence import interval
 from all.experiments.offline.doubly_robust import beyond_limits, correction_weights, episode_gains, step_weights
 from all.experiments.offline.fitting import FittedValues, scoring_critics
-from all.experiments.offline.logged import logged_rows
+from all.experiments.offline.logged import logged_rows, logged_space
 from all.experiments.offline.logged_states import LoggedStates
 from all.experiments.offline.seen import Seen, read_seen, remember, unseen
 from all.experiments.offline.support import Support

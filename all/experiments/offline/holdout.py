@@ -15,8 +15,8 @@ from all.datasets import Dataset
 from all.datasets.splitting import hold_out, independent_episodes, subset
 from all.drivers.learner import Learner
 from all.experiments.evaluation.comparison import student_bound
-from all.experiments.offline.collecting import logged_space
 from all.experiments.offline.estimation import Estimation, Estimator
+from all.experiments.offline.logged import logged_space
 from all.experiments.offline.verdict import MOST_UNSUPPORTED, describe, reported
 from all.presets.run_preset import RunPreset
 from all.storage.files import write_atomically

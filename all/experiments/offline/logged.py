@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from all.core import Agent, InputError, State, StateArray
 from all.core.random import forked_random
@@ -13,6 +14,7 @@ from all.core.spaces import as_chosen, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
 from all.datasets.steps import EXTRAS
+from all.environments.settings import AtariSettings
 from all.presets.run_preset import RunPreset
 
 
@@ -20,6 +22,13 @@ def fill(learner: Any, preset: RunPreset, dataset: Dataset) -> None:
     """Give an agent the transitions that it would have stored, had it taken the dataset's actions itself."""
     rows = logged_rows(preset, dataset)
     learner.fill(rows | {"info": dataset.extras}, preset.bodies.frame_stack)
+
+
+def logged_space(preset: RunPreset) -> Space:
+    """Of the observations in a dataset. Every Atari preset logs the same kind."""
+    if isinstance(preset.environment, AtariSettings) and preset.environment.raw_frames:
+        return Box(0, 255, (1, preset.environment.frame_size, preset.environment.frame_size), np.uint8)
+    return preset.observation_space
 
 
 def logged_rows(preset: RunPreset, dataset: Dataset) -> dict[str, Tree]:

@@ -12,7 +12,7 @@ from all.bodies.max_change import ChangeLimit
 from all.core import StateArray
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets import Dataset
-from all.datasets.needs import require_room
+from all.datasets.memory_limit import require_room
 from all.datasets.steps import positions
 
 ROWS_AT_ONCE, VALUES_AT_ONCE = 1_024, 1 << 22
