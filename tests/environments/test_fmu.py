@@ -203,7 +203,7 @@ def test_so_are_files_that_cannot_run(counter, description, message, tmp_path):
 
 def test_a_missing_extra_names_its_install_command(counter, monkeypatch):
     monkeypatch.setitem(sys.modules, "fmpy", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[fmu\]"'):
+    with pytest.raises(InputError, match=r'pip install "all-rl\[fmu\]"'):
         counter()
 
 

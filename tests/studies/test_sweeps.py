@@ -98,7 +98,7 @@ def test_a_missing_extra_is_named(command, monkeypatch, module, line, extra):
     monkeypatch.setitem(sys.modules, module, None)
     status, _, error = command(line)
     assert (status, Path("s").exists()) == (2, False)
-    assert f'pip install ".[{extra}]"' in error
+    assert f'pip install "all-rl[{extra}]"' in error
 
 
 def test_a_search_writes_its_best_as_a_config_and_can_be_extended(command):
