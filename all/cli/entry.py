@@ -1,5 +1,6 @@
 import argparse
 import contextlib
+import io
 import logging
 import os
 import signal
@@ -8,14 +9,14 @@ from collections.abc import Sequence
 
 from all.cli import commands
 from all.cli.parsing import Parser
-from all.cli.streams import tolerate_any_encoding
 
 _TAKE_SETTINGS = (commands.train, commands.sweep, commands.check, commands.evaluate, commands.watch, commands.collect)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a wrong call or bad input, 1 a failure while running, 128 + n stopped by signal n."""
-    tolerate_any_encoding()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="namereplace")  # a pipe on Windows has no γ
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command not in _TAKE_SETTINGS:

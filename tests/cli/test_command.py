@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from all.cli.parsing import Parser, split_settings
 from all.core.settings import flag
 from all.environments.settings import EnvironmentSettings
 from all.presets.bodies import BodySettings
@@ -119,3 +120,9 @@ def test_list(command):
         True,
     ) * 3
     assert "rainbow" in command("list")[1]
+
+
+def test_a_repeated_flag_adds_to_a_list_that_starts_empty_and_replaces_any_other():
+    line = "--augment shift --hidden 8 8 --lr 1 --cost a --augment cutout --hidden 4 --lr 2 --cost=b c"
+    expected = {"augment": ["shift", "cutout"], "hidden": "4", "lr": "2", "cost": ["a", "b", "c"]}
+    assert split_settings(line.split(), Parser()) == expected

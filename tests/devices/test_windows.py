@@ -33,7 +33,7 @@ def make():
 def test_help_goes_through_a_cp1252_pipe(monkeypatch):
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert main(["train", "ppo", "CartPole-v1", "--help"]) == 0
-    assert all(word in pipe.buffer.getvalue() for word in (b"--discount-factor", b"gamma", b"lambda"))
+    assert all(word in pipe.buffer.getvalue() for word in (b"--discount-factor", b"GAMMA", b"LAMDA"))
 
 
 def test_stopping_a_sweep_saves_where_signals_cannot_be_sent(tmp_path, monkeypatch):
