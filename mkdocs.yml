@@ -8,36 +8,37 @@ validation:
   anchors: warn
   omitted_files: warn
 nav:
-  - A first run: index.md
   - Guides:
+      - index.md
       - simulator.md
       - simpy.md
       - fmu.md
       - plant.md
       - log.md
       - algorithm.md
-      - paper.md
       - troubleshooting.md
-  - Topics:
-      - defaults.md
-      - guidance.md
-      - command.md
-      - python.md
+      - migrating.md
+  - Describing a problem:
       - environments.md
+      - sets.md
+      - guidance.md
+      - games.md
+      - datasets.md
+  - Training:
+      - defaults.md
       - agents.md
       - cores.md
-      - sets.md
       - offline.md
-      - games.md
       - sweeps.md
+      - speed.md
+  - Using a policy:
       - deploying.md
       - export.md
-      - speed.md
-      - concepts.md
-      - migrating.md
   - Reference:
+      - command.md
+      - python.md
+      - concepts.md
+      - runs.md
       - flags.md
       - reference.md
-      - runs.md
-      - datasets.md
-  - benchmarks.md
+      - benchmarks.md

@@ -15,13 +15,12 @@ class Oven(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.prices = self.np_random.permutation(np.linspace(1, 5, 24, dtype=np.float32)).tolist()
-        return np.array(self.prices[-1:], np.float32), {}
+        self.prices = self.np_random.uniform(1, 5, 25).tolist()
+        return np.float32(self.prices[-1:]), {}
 
     def step(self, action):
         kilowatts, price = float(action[0]) / 1_000, self.prices.pop()
-        observation = np.array(self.prices[-1:] or [3], np.float32)
-        return observation, price * kilowatts, False, not self.prices, {"wear": kilowatts**2}
+        return np.float32(self.prices[-1:]), price * kilowatts, False, len(self.prices) == 1, {"wear": kilowatts**2}
 
 
 def rule(observation):

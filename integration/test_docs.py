@@ -9,13 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tools.guides import FILE_NAME
+from tools.guides import FILE_NAME, NOT_RUN, PAGES, ROOT
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(sh|python|toml|c)\n(.*?)```", re.DOTALL)
-# These install, serve, or take minutes to hours. Other tests run torchrun and submitit.
-NOT_RUN = re.compile(r"(make|pip|tensorboard|torchrun|python benchmarks/\w+\.py)\b|.* --slurm ")
 SHORT = {
     "train": "--steps 150 --eval-max-steps 30 --eval-episodes 1 --checkpoint-every 0 --compile off",
     "sweep": "--steps 150 --eval-max-steps 30 --eval-episodes 1 --hidden 8 --seeds 0",

@@ -11,7 +11,7 @@ from tools import surface
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by `make docs`. -->"
-EXAMPLES = {"docs/simulator.md": "oven.py", "docs/algorithm.md": "munchausen.py"}
+EXAMPLES = {"README.md": "oven.py", "docs/simulator.md": "oven.py", "docs/algorithm.md": "munchausen.py"}
 EXAMPLES["docs/log.md"] = "offline/pendulum_log.py"
 OPTIONS = "q_head", "prioritized", "dueling", "noise", "share_encoder"
 
