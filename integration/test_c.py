@@ -95,7 +95,7 @@ def test_c_gives_the_actions_and_the_range_of_predict_and_builds_for_a_cortex_m4
         compiled.library.policy_took(compiled.state.ctypes, np.float32([95, 0.9, 1]).ctypes)
         compiled.step(readings)
         # The pump is one-hot, and each action counts a quarter in the shortest average that a limit allows.
-        np.testing.assert_allclose(compiled.state[-13:-9], np.array([0.9, 0.9, 0, 1]) / 4, atol=1e-6)
+        np.testing.assert_allclose(compiled.state[-16:-11], np.array([0.9, 0.9, 0, 1, 1]) / 4, atol=1e-6)
     if not shutil.which("arm-none-eabi-gcc"):
         pytest.skip("the rest needs arm-none-eabi-gcc")
     subprocess.run(["arm-none-eabi-gcc", *STRICT, *CORTEX_M4, "-c", "policy.c"], cwd=tmp_path, check=True)

@@ -59,12 +59,17 @@ class _Group:
     seen: dict[Path, _Numbers] = field(default_factory=dict)
     done: dict[tuple[int, int], _Numbers] = field(default_factory=dict)  # by their stretch of the flat action
 
+    @property
+    def action_width(self) -> int:
+        return _width(self.done) + 1 if self.done else 0
+
 
 class Averages:
     """For each span, how far the observation is from its earlier average, and the average action.
 
     An observation's average is the plain mean of the episode until that is as long as the span, so it starts without
-    bias. An action's starts in the middle of its range, or with no choice made. `hidden` keys are left out.
+    bias. An action's starts in the middle of its range, or with no choice made. Beside it is the average of a 1
+    for each step, which says how much of that start is left. `hidden` keys are left out.
 
     A memory holds the last `action`, flat; the `count` of observations; and the averages of all before that action.
     """
@@ -93,7 +98,7 @@ class Averages:
         self._action_shares = self._shares if last_action else self._shares[1:].clone()
         # The columns that each 2-D Box gains, by its path; and under `None`, the number of the others.
         self.widths = {
-            place: len(SPANS) * _width(group.seen) + len(self._action_shares) * _width(group.done)
+            place: len(SPANS) * _width(group.seen) + len(self._action_shares) * group.action_width
             for place, group in self._groups.items()
         }
 
@@ -104,7 +109,7 @@ class Averages:
             if group.seen:
                 memory[f"{group.name} observations"] = torch.zeros(*leading, len(SPANS), _width(group.seen))
             if group.done:
-                memory[f"{group.name} actions"] = torch.zeros(*leading, len(self._action_shares), _width(group.done))
+                memory[f"{group.name} actions"] = torch.zeros(*leading, len(self._action_shares), group.action_width)
         return memory
 
     def observe(
@@ -124,7 +129,8 @@ class Averages:
                 own.append((gaps * has_past).flatten(-2))
             if group.done:
                 key, action = f"{group.name} actions", memory["action"]
-                gaps = _joined([read(action[:, a:b]) for (a, b), read in group.done.items()]) * has_past - memory[key]
+                parts = [read(action[:, a:b]) for (a, b), read in group.done.items()]
+                gaps = torch.cat([*parts, torch.ones_like(parts[0][..., :1])], -1) * has_past - memory[key]
                 after[key] = memory[key].addcmul(gaps, self._action_shares)
                 own.append(after[key].flatten(-2))
         return columns, after

@@ -50,6 +50,7 @@ class Days(Extension):
             "cuts", "whether a time limit really ends the task, or cuts an endless one; auto finds out where γ is auto"
         )
 
+    unsaved = ("_past",)
     reads_observations = False  # it copies the few that it needs
 
     @staticmethod
@@ -63,11 +64,11 @@ class Days(Extension):
         self.rows_left = 0 if self.is_day else MOST_ROWS
         self.episodes: list[np.ndarray] = []  # of the first environment, with the reward as the last column
         self.rows: list[np.ndarray] = []
-        self.last_length = 0
+        self.last_length, self._past = 0, kit.task.past
 
     def revise(self, states: StateArray) -> StateArray:
         if self.rows_left:
-            self._watch(states)
+            self._watch(self._past.own_part(states) if self._past else states)  # averages tell the time in any task
         if self.is_day and True in states.done.tolist():
             return states.update("mask", states.mask * ~states.done)
         return states

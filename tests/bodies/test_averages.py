@@ -38,7 +38,7 @@ def shown_by(past, observations, actions, done=None):
 
 def obvious(observations, actions):
     """The columns of one episode's last step, from rows of numbers."""
-    gaps, means = [], []
+    gaps, means, actions = [], [], np.concatenate([actions, np.ones_like(actions[..., :1])], -1)
     for span in (1, 4, 16, 64):
         average, mean = observations[0], 0 * actions[0]
         for count, observation in enumerate(observations[:-1], 1):
@@ -53,9 +53,9 @@ def test_by_hand():
     observations = torch.tensor([10.0, 14, 20, np.nan, 5]).view(5, 1, 1)
     actions, done = torch.tensor([150.0, 25, 0, 0, 0]).view(5, 1, 1), torch.arange(5)[:, None] == 3
     shown = torch.cat(shown_by(past_of(Box(0, 99, (1,)), Box(0, 100, (1,))), observations, actions, done))
-    np.testing.assert_allclose(shown[1], [14, 4, 4, 4, 4, 1, 1 / 4, 1 / 16, 1 / 64])
-    np.testing.assert_allclose(shown[2], [20, 6, 8, 8, 8, -0.5, 1 / 16, 7 / 256, 31 / 4096])
-    assert shown[[0, 4]].tolist() == [[10] + [0] * 8, [5] + [0] * 8]
+    np.testing.assert_allclose(shown[1], [14, 4, 4, 4, 4, 1, 1, 1 / 4, 1 / 4, 1 / 16, 1 / 16, 1 / 64, 1 / 64])
+    np.testing.assert_allclose(shown[2, :9], [20, 6, 8, 8, 8, -0.5, 1, 1 / 16, 7 / 16])
+    assert shown[[0, 4]].tolist() == [[10] + [0] * 12, [5] + [0] * 12]
 
 
 def test_choices_are_one_hot_and_only_what_the_policy_may_see_is_averaged():
@@ -69,7 +69,7 @@ def test_choices_are_one_hot_and_only_what_the_policy_may_see_is_averaged():
     numbers = np.c_[np.eye(3)[seen["shift"][:, 0] - 1], seen["x"][:, 0]]
     done = np.array([[*np.eye(2)[each["pump"][0]], each["valve"][0] / 2 - 1] for each in actions])
     np.testing.assert_allclose(shown["averages"][0], obvious(numbers, done), atol=1e-5)
-    assert past.observation_space["averages"].shape == (32,)
+    assert past.observation_space["averages"].shape == (36,)
     assert past.own_part(StateArray({"observation": shown}, (1,))).observation.keys() == space.keys()
 
 
@@ -157,5 +157,16 @@ def test_a_fallbacks_action_is_the_one_that_is_remembered(tmp_path):
     policy, state = load(trained(tmp_path, Tank, averages=True).path, fallback=lambda observation: [75]), None
     for level in (1e4, np.nan, 20):
         _, state = policy.predict(np.float32([level, 45]), state)
-    assert state["past"]["flat actions"].flatten().tolist() == [0.5, 0.125, 0.5 / 16, 0.5 / 64]
+    assert state["past"]["flat actions"][0, :, 0].tolist() == [0.5, 0.125, 0.5 / 16, 0.5 / 64]
     assert state["past"]["count"] == 2
+
+
+def test_an_endless_task_is_not_taken_for_a_day(tmp_path):
+    class Endless(Tank):
+        def shown(self):
+            return self.np_random.random(2, np.float32)
+
+    days = []
+    note = {"checkpoint_every": 150, "on_checkpoint": lambda event: days.append(event.agent.extensions.named["days"])}
+    trained(tmp_path, Endless, averages=True, truncation="auto", **note)
+    assert (days[0].rows_left, days[0].is_day) == (0, False)
