@@ -29,6 +29,7 @@ CASES = {
     "ppo limit": ("ppo", Furnace, HEAT),
     "xqc limit": ("xqc", Furnace, HEAT),
     "ppo teacher": ("ppo", "CartPole-v1", {"teacher": push}),
+    "lstm teacher": ("ppo", "CartPole-v1", {"teacher": push, "core": "lstm", "core_size": 8, "sequence_length": 4}),
     "sac teacher": ("sac", Furnace, {"teacher": by_price, "replay_actions": "on"}),
     "ppo curiosity": ("ppo", "CartPole-v1", {"curiosity": True}),
     "dqn curiosity": ("dqn", "CartPole-v1", {"curiosity": 0.5}),
