@@ -91,6 +91,20 @@ class Queue(_Task):
         return action == (self.rows[:, 0].argmax() if self.picks else (self.rows[:, 0] > 800).any())
 
 
+class Line(Queue):
+    """Only the first five of the waiting items can be picked."""
+
+    def __init__(self, n=9):
+        super().__init__(n)
+        self.action_space = Discrete(5)
+
+    def info(self):
+        return {"action_mask": np.arange(5) < len(self.rows)}
+
+    def reward(self, action):
+        return action == self.rows[:5, 0].argmax()
+
+
 def largest(observation):
     assert isinstance(observation["jobs"], tuple)
     return np.argmax([job[0] for job in observation["jobs"]])

@@ -14,7 +14,7 @@ from all.core.spaces import choices, leaf_spaces, space_tree
 from all.core.tree import Path, path_name, tree_paths
 
 MOST_EXTRA_ACTIONS = 4  # beside those that pick an item, such as "wait"
-FEWEST_IN_A_VECTOR = 5  # fewer actions than this divide a vector's length by chance
+FEWEST_ITEMS = 5  # with no table to match, fewer actions than this are unlikely to be about items
 
 
 class Rows(NamedTuple):
@@ -62,6 +62,12 @@ class Items:
         return any(self.roles)
 
     @property
+    def may_pick_first(self) -> bool:
+        """Whether the one choice, though the set can be longer, could be among its first items, as in a queue."""
+        is_one_choice = len(self.choices) == 1 and not (self.amounts or self.is_acted_on)
+        return bool(self.padded) and is_one_choice and self.choices[0].others >= FEWEST_ITEMS
+
+    @property
     def padded(self) -> Path | None:
         return next(filter(is_padded, self.rows), None)
 
@@ -71,6 +77,7 @@ class Items:
         extra = " or of another action" * any(map(all, self.choices))
         ways = {"one for each item" if role == "each" else f"a pick of one item{extra}" for role in self.roles if role}
         actions = ", and ".join(sorted(ways)) or "for the set as a whole"
+        actions += ", or a pick among its first items" * self.may_pick_first
         count = f"up to {self.count}" if self.padded else self.count
         return f"One network is shared by {count} items in {', '.join(names)}. Actions: {actions}."
 
@@ -83,7 +90,7 @@ def has_items(observation_space: Space, action_space: Space) -> bool:
     leaves = dict(tree_paths(space_tree(observation_space)))
     tables = [leaves[path] for path in items.rows if len(leaves[path].shape) == 2]
     if not tables:
-        return items.count >= FEWEST_IN_A_VECTOR
+        return items.count >= FEWEST_ITEMS
     return items.is_acted_on or any(leaf.dtype != np.uint8 for leaf in tables)  # or they are images
 
 

@@ -203,7 +203,7 @@ class ItemOutputs(nn.Module):
 
     Nothing says whether extra actions such as "wait" come before those that pick an item or after them. So both orders
     are scored, and added, and learning makes use of the right one. With a `baseline`, all of a pick's outputs also get
-    a common term from the whole set.
+    a common term from the whole set. With `picks_first`, the items' scores are added to as many outputs as there are.
     """
 
     def __init__(
@@ -213,13 +213,14 @@ class ItemOutputs(nn.Module):
         of_set: Callable[[int], nn.Module],
         k: int = 1,
         baseline: bool = False,
+        picks_first: bool = False,
     ) -> None:
         super().__init__()
-        self.k, self.baseline = k, baseline
+        self.k, self.baseline, self.picks_first = k, baseline, picks_first
         self.sizes = [[k * size * (2 if all(each) else 1) for size in each] for each in outputs]
         for_item, for_set = map(sum, zip(*self.sizes, strict=True))
         self.of_set = of_set(for_set + k * baseline) if for_set or baseline else None
-        self.of_item = of_item(for_item) if for_item else None
+        self.of_item = of_item(for_item or k) if for_item or picks_first else None
 
     def forward(self, features: Features) -> Tensor:
         rows, whole = features
@@ -234,6 +235,8 @@ class ItemOutputs(nn.Module):
             else:
                 parts.append(own.flatten(1) if each else extra)
         flat = _joined(parts)
+        if self.picks_first:
+            flat = flat + functional.pad(rows.flatten(1), (0, flat.shape[1] - rows.shape[1] * self.k))
         return (flat.unflatten(1, (-1, self.k)) + whole[:, None, set_at:]).flatten(1) if self.baseline else flat
 
 

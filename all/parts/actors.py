@@ -45,7 +45,7 @@ class TemperatureSettings(Settings):
             raise InputError(
                 f"sac takes up to {MOST_COMBINATIONS} discrete combinations, not {combinations}; ppo takes any"
             )
-        if (items := kit.items) and items.is_acted_on and len(ActionLayout(kit.action_space).choices) > 1:
+        if kit.acted_on and len(ActionLayout(kit.action_space).choices) > 1:
             raise InputError("sac values every combination of discrete actions, which items cannot share; ppo can")
 
 
@@ -122,7 +122,7 @@ def actor_critic(kit: Networks) -> tuple[FeatureNetwork, Any, VNetwork]:
             torso, actor, critic = Network(kit.encoder()[0]), nn.Sequential(choosing), nn.Sequential(valuing)
         else:
             actor, critic = Network(kit.encoder()[0], choosing), Network(critic_kit.encoder()[0], valuing)
-    elif own.share_encoder and (items := kit.items) and items.is_acted_on:
+    elif own.share_encoder and (items := kit.acted_on):
         of_set = kit.set_encoder(items)
         torso = orthogonal(Network(of_set))
         actor = nn.Sequential(kit.item_outputs(of_set, items.choices + items.amounts))

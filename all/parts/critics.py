@@ -132,7 +132,10 @@ def ensemble(kit: Networks, n: int, choices: int, values: int) -> dict[str, Any]
     """
     own, deep, torsos = kit.settings[CriticSettings], kit.settings[DeepQSettings], list[Any]()
     width: Any = 0
-    items, noise = kit.items if kit.items and kit.items.is_acted_on else None, deep.noisy_sigma if deep.noisy else 0.0
+    items, noise = kit.acted_on, deep.noisy_sigma if deep.noisy else 0.0
+    layout = ActionLayout(kit.action_space)
+    if items and (len(layout.choices) > 1 or values != layout.size):
+        raise InputError("these critics value every combination of discrete actions, which a set's items cannot share")
     for _ in range(1 if own.share_encoder else n):
         if items:
             torsos.append(kit.set_encoder(items, takes_actions=True))
@@ -145,8 +148,7 @@ def ensemble(kit: Networks, n: int, choices: int, values: int) -> dict[str, Any]
 
     def outputs(k: int) -> nn.Module:
         if items:  # an item's value is always the whole set's plus its advantage
-            is_pick = len(items.choices) == 1 and items.choices[0].each == 1
-            return kit.item_outputs(torsos[0], items.choices if is_pick else [Outputs(0, choices)], k, is_pick, noise)
+            return kit.item_outputs(torsos[0], items.choices or [Outputs(0, 1)], k, bool(items.choices), noise)
         is_dueling = kit.settings[DuelingSettings].dueling
         return CategoricalDueling(stream(k), stream(choices * k)) if is_dueling else stream(choices * k)
 

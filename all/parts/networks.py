@@ -155,6 +155,12 @@ class Networks:
             raise InputError("a --core cannot go with actions on a set's items; --averages and --frame-stack can")
         return items
 
+    @property
+    def acted_on(self) -> Items | None:
+        """The `items`, if they need outputs of their own."""
+        items, has_core = self.items, self.settings[CoreSettings].core != "none"
+        return items if items and (items.is_acted_on or (items.may_pick_first and not has_core)) else None
+
     def set_encoder(self, items: Items, takes_actions: bool = False) -> SetEncoder:
         """A new module from raw observations to each item's features and the whole set's."""
         taken = {*items.rows, *([(*items.padded[:-1], EDGES)] if items.padded else [])}
@@ -173,7 +179,8 @@ class Networks:
     ) -> ItemOutputs:
         of_item = partial(self.layers, encoder.widths[0], (), noise=noise)
         of_set = partial(self.layers, encoder.widths[1], self.hidden[-1:], noise=noise)
-        return ItemOutputs(outputs, of_item, of_set, k, baseline)
+        picks_first = bool(self.items and self.items.may_pick_first and outputs == self.items.choices)
+        return ItemOutputs(outputs, of_item, of_set, k, baseline, picks_first)
 
     def encoder(self) -> tuple[nn.Module, int]:
         """A new module from raw observations to features, with scalers and any `--core`; and how many it gives."""
@@ -215,12 +222,12 @@ class Networks:
         Where actions relate to a set's items, so do outputs that number one for each discrete choice, and then one, or
         two, for each continuous action.
         """
-        if (items := self.items) and items.is_acted_on:
+        if items := self.acted_on:
             layout = ActionLayout(self.action_space)
-            for repeats in (1, 2):
-                if outputs == sum(layout.choices) + repeats * layout.size:
-                    shared = self.set_encoder(items)
-                    return Network(shared, self.item_outputs(shared, items.choices + repeats * items.amounts))
+            for repeats, spare in ((1, 0), (2, 0), (2, 1)):  # SAC has a logit even where there is nothing to choose
+                if outputs == (sum(layout.choices) or spare) + repeats * layout.size:
+                    shared, logits = self.set_encoder(items), items.choices or (Outputs(0, 1),) * spare
+                    return Network(shared, self.item_outputs(shared, logits + repeats * items.amounts))
         return self.whole_model(outputs)
 
     def whole_model(self, outputs: int) -> Network:

@@ -79,7 +79,7 @@ def multipliers(kit: Networks) -> tuple[Multiplier, Multiplier]:
 
 def vae(kit: Networks) -> ActionVAE:
     """A conditional VAE of the dataset's actions."""
-    if kit.items and kit.items.is_acted_on:
+    if kit.acted_on:
         raise InputError("this agent's VAE cannot give an action for each item of a set; td3bc and iql can")
     own, (space, size), (encoder, features) = kit.settings[VAESettings], _box(kit), kit.encoder()
     latents = own.latent_size or 2 * size

@@ -93,28 +93,36 @@ def squashed_draw(mean: Tensor, log_deviation: Tensor, noise: Tensor | None = No
 
 
 class Factored:
-    """Independent distributions for the discrete and the continuous dimensions of any action space."""
+    """Independent distributions for the discrete and the continuous dimensions of any action space.
 
-    def __init__(self, layout: ActionLayout, controls: Sequence[Categorical], gaussian: Gaussian | None) -> None:
-        self.layout, self.controls, self.gaussian = layout, controls, gaussian
+    Neighbouring dimensions with as many choices form one of the `groups`, whose logits are (dimensions, ..., choices).
+    """
+
+    def __init__(self, layout: ActionLayout, groups: Sequence[Categorical], gaussian: Gaussian | None) -> None:
+        self.layout, self._groups, self.gaussian = layout, groups, gaussian
+
+    @property
+    def controls(self) -> list[Categorical]:
+        """One for each discrete dimension."""
+        return [Categorical(logits) for group in self._groups for logits in group.logits]
 
     def sample(self) -> Tree:
-        indices = [control.sample() for control in self.controls]
+        indices = [group.sample() for group in self._groups]
         return self._join(indices, self.gaussian.sample() if self.gaussian else None)
 
     @property
     def mode(self) -> Tree:
-        return self._join([control.mode for control in self.controls], self.gaussian.mode if self.gaussian else None)
+        return self._join([group.mode for group in self._groups], self.gaussian.mode if self.gaussian else None)
 
     def log_prob(self, actions: Tree) -> Tensor:
         indices, values = self.layout.split(actions)
-        terms = [control.log_prob(indices[..., i]) for i, control in enumerate(self.controls)]
-        if self.gaussian:
-            terms.append(self.gaussian.log_prob(values))
-        return reduce(torch.add, terms)
+        parts = indices.movedim(-1, 0).split([each.logits.shape[0] for each in self._groups]) if self._groups else ()
+        terms = [group.log_prob(part).sum(0) for group, part in zip(self._groups, parts, strict=True)]
+        return reduce(torch.add, [*terms, self.gaussian.log_prob(values)] if self.gaussian else terms)
 
     def entropy(self) -> Tensor:
-        return reduce(torch.add, [part.entropy() for part in (*self.controls, self.gaussian) if part])
+        terms = [group.entropy().sum(0) for group in self._groups]
+        return reduce(torch.add, [*terms, self.gaussian.entropy()] if self.gaussian else terms)
 
     def _join(self, indices: list[Tensor], values: Tensor | None) -> Tree:
-        return self.layout.join(torch.stack(indices, -1) if indices else None, values)
+        return self.layout.join(torch.cat(indices).movedim(0, -1).contiguous() if indices else None, values)

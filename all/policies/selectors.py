@@ -121,6 +121,6 @@ class Hybrid(Stateful):
 
 def _perturbed(logits: Tensor, temperature: float, noise: Tensor | None = None) -> Tensor:
     """With Gumbel noise added, sorting draws from the softmax without replacement."""
-    uniform = torch.rand(logits.shape, device=logits.device) if noise is None else noise[:, : logits.shape[-1]]
+    uniform = torch.rand(logits.shape, device=logits.device) if noise is None else noise[..., : logits.shape[-1]]
     uniform = uniform.clamp(min=1e-20)
     return (logits if temperature == 1 else logits / temperature) - (-uniform.log()).log()

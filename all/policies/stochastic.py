@@ -1,5 +1,7 @@
 """Policies that give a distribution, with `sample`, `log_prob`, `entropy` and `mode`."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,15 +77,17 @@ class _Factored(_Gaussian):
     def __init__(self, model: nn.Module, layout: ActionLayout) -> None:
         super().__init__(model, layout.box)
         self.layout = layout
+        self._groups = [(len([*same]), choices) for choices, same in itertools.groupby(layout.choices)]
 
     def forward(self, state: State) -> Factored:
-        *logits, rest = self.outputs(state).split([*self.layout.choices, 2 * self.layout.size], -1)
-        masks, noises = self._by_control(state.get("action_mask")), self._by_control(state.get(NOISE))
-        controls = [Categorical(*control) for control in zip(logits, masks, noises, strict=True)]
-        return Factored(self.layout, controls, self.gaussian(rest, state) if self.layout.size else None)
+        outputs = self.outputs(state)
+        columns = map(self._by_group, (outputs, state.get("action_mask"), state.get(NOISE)))
+        groups = [Categorical(logits, mask, noise) for logits, mask, noise in zip(*columns, strict=True)]  # type: ignore[arg-type]
+        rest = outputs[..., sum(self.layout.choices) :]
+        return Factored(self.layout, groups, self.gaussian(rest, state) if self.layout.size else None)
 
-    def _by_control(self, columns: Tensor | None) -> Sequence[Tensor | None]:
-        choices = self.layout.choices
-        if columns is None or not choices:
-            return [None] * len(choices)
-        return columns[..., : sum(choices)].split(choices, -1)
+    def _by_group(self, columns: Tensor | None) -> Sequence[Tensor | None]:
+        if columns is None or not self._groups:
+            return [None] * len(self._groups)
+        parts = columns[..., : sum(self.layout.choices)].split([math.prod(shape) for shape in self._groups], -1)
+        return [part.unflatten(-1, shape).movedim(-2, 0) for part, shape in zip(parts, self._groups, strict=True)]

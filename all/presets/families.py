@@ -2,8 +2,8 @@
 
 Its section `every` applies to all agents, `online` to those that need no dataset, and the others to those whose recipe
 lists them. A section within a section applies where the problem has that trait: a kind of action; `online`; `vectors`,
-`wide` ones, `grids` or `images`; images of `bytes`; `goals`. `with.NAME` applies where that setting is on, and
-`on.NAME` in the environment of that name.
+`wide` ones, `grids` or `images`; images of `bytes`; `sets`; `goals`. `with.NAME` applies where that setting is on,
+and `on.NAME` in the environment of that name.
 """
 
 import functools
@@ -19,10 +19,12 @@ from gymnasium import Space
 
 from all.core import InputError
 from all.core.errors import choose
+from all.core.padding import sets_in
 from all.core.spaces import leaf_spaces
 from all.environments.source import Source
 from all.parts.cores import CoreSettings
 from all.parts.footprint import observation_bytes
+from all.parts.networks import SET_ENCODERS
 from all.parts.task import has_goals, has_images, is_grid
 from all.presets.bodies import BodySettings
 from all.presets.registry import Recipe, action_kind
@@ -51,6 +53,7 @@ class Problem:
             action_kind(self.action_space): True,
             "online": not recipe.offline,
             "on." + re.sub(r"-v\d+$", "", self.source.name if self.source else ""): True,
+            "sets": settings.get("encoder") in SET_ENCODERS or any(sets_in(self.observation_space)),
             "with.core": CoreSettings.pick(settings).core != "none",
             "vectors": not pictures,
             "wide": not pictures and sum(math.prod(leaf.shape) for leaf in leaves) >= WIDE,

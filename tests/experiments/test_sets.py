@@ -14,7 +14,7 @@ from all.environments import simulation
 from all.nn.sets import RowScaler
 from all.presets.run_builder import RunBuilder
 from tests.experiments.runs import outcome, start, stop
-from tests.item_tasks import Each, Follow, Pick, Queue, Unlike, largest
+from tests.item_tasks import Each, Follow, Line, Pick, Queue, Unlike, largest
 from tests.tasks import Echo
 
 SET = {"encoder": "set"}
@@ -40,11 +40,12 @@ def score(policy, env, steps=100):
     ("agent", "task", "arguments", "settings", "least"),
     [
         ("ppo", Pick, {"wait": "first"}, PPO | SET, 0.7),
-        ("ppo", Each, {}, PPO | SET | {"initial_deviation": 0.2}, 0.9),
+        slow("ppo", Each, {}, PPO | SET, 0.9),
         ("ppo", Follow, {}, PPO | {"steps": 1_000}, 0.95),
         slow("ppo", Pick, {"wait": "last"}, PPO | SET | {"share_encoder": True}, 0.7),
         slow("ppo", Each, {"kind": "switch"}, PPO | SET, 0.85),
         slow("ppo", Queue, {}, PPO, 0.7),
+        slow("ppo", Line, {}, PPO, 0.7),
         slow("dqn", Follow, {}, FAST | {"steps": 1_500, "replay_start_size": 100, "minibatch_size": 32}, 0.95),
         slow("sac", Each, {}, FAST | SET | {"steps": 1_200, "replay_start_size": 100, "minibatch_size": 32}, 0.85),
     ],
@@ -60,7 +61,7 @@ def test_what_is_learned_on_a_few_items_serves_for_more(agent, task, arguments, 
 def test_slots_serve_rows_that_differ_in_what_is_not_observed(tmp_path):
     scores = {
         name: score(
-            load(train("ppo", Unlike, encoder=name, out=tmp_path / name, initial_deviation=0.2, **PPO).path), Unlike()
+            load(train("ppo", Unlike, encoder=name, out=tmp_path / name, **PPO).path), Unlike()
         )
         for name in ("set", "slots")
     }
