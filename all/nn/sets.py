@@ -4,7 +4,7 @@ No weight depends on the number of items, but for the optional embedding of thei
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -84,6 +84,12 @@ class RowEncoder(nn.Module):
         return self.reader(tree_at(observation, self.path))[:, -1, :, : self.marks]
 
 
+class SetInputs(NamedTuple):
+    rows: Sequence[RowEncoder]  # a padded set's come first
+    rests: Sequence[RowEncoder]  # of vectors, beside their items
+    edges: RowEncoder | None
+
+
 class Messages(nn.Module):
     """What each node hears along the edges that reach it, and along those that leave it (arXiv 1704.01212)."""
 
@@ -132,17 +138,16 @@ class SetEncoder(nn.Module):
 
     def __init__(
         self,
-        rows: Sequence[RowEncoder],
+        inputs: SetInputs,
         others: tuple[nn.Module | None, int],
         hidden: Sequence[int],
         finish: Callable[[int], nn.Module],
         *,
-        rests: Sequence[RowEncoder] = (),
-        edges: RowEncoder | None = None,
         amounts: Sequence[Outputs] = (),
         positions: int = 0,
     ) -> None:
         super().__init__()
+        rows, rests, edges = inputs
         self.rows, self.rests, self.edges, self.amounts = nn.ModuleList(rows), nn.ModuleList(rests), edges, amounts
         self.others, self.is_padded, self.layers = others[0], is_padded(rows[0].path), nn.ModuleList()
         self.positions = nn.Parameter(torch.zeros(positions, hidden[0])) if positions else None

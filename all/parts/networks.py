@@ -21,16 +21,17 @@ from all.core.imports import import_object
 from all.core.items import Items, Outputs, Rows, find_items, is_padded
 from all.core.padding import EDGES, ITEMS
 from all.core.settings import flag
-from all.core.spaces import choices, lowest, space_tree
+from all.core.spaces import space_tree
 from all.core.tree import Path, Tree, path_name, tree_map, tree_paths
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
 from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS, pad_to_edges
-from all.nn.sets import ItemOutputs, Pooled, RestReader, RowEncoder, RowReader, RowScaler, Rowwise, SetEncoder
+from all.nn.sets import ItemOutputs, Pooled, Rowwise, SetEncoder
 from all.optim import LinearScheduler
 from all.parts.cores import HISTORY_CORES, CoreSettings
 from all.parts.optimizers import OptimizerSettings
+from all.parts.sets import RowEncoders
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 from all.policies.layout import ActionLayout
 
@@ -107,7 +108,7 @@ class Networks:
         self._scalers = {
             path: self._scaler(path, leaf) for path, leaf in tree_paths(space_tree(task.observation_space))
         }
-        self._row_scalers: dict[tuple[Any, ...], nn.Module] = {}
+        self._row_encoders = RowEncoders(self._own.observation_scaler, task.frames)
         self._core_numbers = itertools.count()
 
     def using(self, **settings: Any) -> Self:
@@ -258,30 +259,12 @@ class Networks:
     def _set_encoder(
         self, rows: dict[Path, Rows], others: tuple[nn.Module | None, int] = (None, 0), **options: Any
     ) -> SetEncoder:
-        own, leaves, frames = self._own, self._visible_leaves, self.task.frames
-
-        def encoded(path: Path, reader: RowReader, marks: int = 0) -> RowEncoder:
-            key, kind = (path, type(reader), reader.rows), own.observation_scaler
-            if not isinstance(leaves[path], Box) or kind in ("none", "pixel"):
-                return RowEncoder(path, reader, nn.Identity(), marks)
-            name, epsilon = "min-max" if kind == "min-max" else "standard", 0 if kind == "adaptive" else 1e-3
-            scaler = self._row_scalers.setdefault(key, RowScaler(reader, marks, name, epsilon=epsilon, path=path))
-            return RowEncoder(path, reader, scaler, marks)
-
-        def of_items(path: Path) -> RowEncoder:
-            leaf = leaves[path]
-            first, count = (0, 0) if isinstance(leaf, (Box, MultiBinary)) else (lowest(leaf).min(), choices(leaf)[0])
-            return encoded(path, RowReader(rows[path], frames, range(first, first + count)), int(is_padded(path)))
-
         def finish(units: int) -> nn.Module:
-            activation = ACTIVATIONS[own.activation]()
-            return activation if own.norm == "none" else Rowwise(NORMS[own.norm](units), activation)
+            activation = ACTIVATIONS[self._own.activation]()
+            return activation if self._own.norm == "none" else Rowwise(NORMS[self._own.norm](units), activation)
 
-        edges = (*next(iter(rows))[:-1], EDGES)
-        if edges in leaves:
-            options["edges"] = encoded(edges, RowReader(Rows(leaves[edges].shape[1]), frames), marks=3)
-        rests = [encoded(path, RestReader(each, frames)) for path, each in rows.items() if each.before or each.after]
-        return SetEncoder([*map(of_items, rows)], others, own.item_hidden, finish, rests=rests, **options)
+        inputs = self._row_encoders.inputs(rows, self._visible_leaves)
+        return SetEncoder(inputs, others, self._own.item_hidden, finish, **options)
 
     def _scaler(self, path: tuple[Any, ...], leaf: Any) -> nn.Module:
         kind, samples = self._own.observation_scaler, self._own.pixel_samples
