@@ -13,6 +13,7 @@ from all.core.spaces import choices, leaf_spaces, lowest, require_supported, spa
 from all.core.tree import Path, Tree, path_name, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 
 ITEMS, EDGES = "padded_items", "padded_edges"
+MARKS = {ITEMS: 1, EDGES: 3}  # the numbers with which a row begins
 USUAL_CAPACITY = 64  # where no run has measured it
 
 

@@ -16,6 +16,7 @@ from gymnasium.spaces import Box
 
 from all.agents import RolloutAgent
 from all.core import InputError, RunError, StateArray
+from all.core.padding import MARKS
 from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_leaves, tree_paths
@@ -168,9 +169,13 @@ def _describe_observations(preset: RunPreset, ranges: Ranges, found: Check) -> N
     for path, space in tree_paths(space_tree(preset.observation_space)):
         if not isinstance(space, Box) or path not in ranges.ends:
             continue  # every step checks the discrete ones, and a set may always have been empty
-        name, offsets = path_name("observation", path), preset.offsets.by_path.get(path, np.zeros(space.shape)).ravel()
-        low, high = (end.ravel().astype(float) for end in ranges.ends[path])
-        least, most = (bound.ravel().astype(float) for bound in (space.low, space.high))
+        marks = MARKS.get(path[-1]) if path else None  # a padded set's rows are all alike
+        name, own = path_name("observation", path), np.s_[0, marks:] if marks else np.s_[...]
+        offsets = preset.offsets.by_path.get(path, np.zeros(space.shape))
+        columns = (*ranges.ends[path], space.low, space.high, offsets)
+        low, high, least, most, offsets = (each[own].ravel().astype(float) for each in columns)
+        if not len(low):
+            continue
         names = [f"{name}[{index}]" for index in range(len(low))] if 1 < len(low) <= MOST_COLUMNS else [name]
         for label, at in zip(names, np.array_split(np.arange(len(low)), len(names)), strict=True):
             declared = [float(end) if abs(end) < 1e30 else None for end in (least[at].min(), most[at].max())]

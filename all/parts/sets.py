@@ -6,12 +6,10 @@ from gymnasium.spaces import Box, MultiBinary
 from torch import nn
 
 from all.core.items import Rows, is_padded
-from all.core.padding import EDGES
+from all.core.padding import EDGES, MARKS
 from all.core.spaces import choices, lowest
 from all.core.tree import Path
 from all.nn.sets import RestReader, RowEncoder, RowReader, RowScaler, SetInputs
-
-EDGE_MARKS = 3  # whether it is there, and its two nodes
 
 
 class RowEncoders:
@@ -33,7 +31,7 @@ class RowEncoders:
         if edges not in leaves:
             return SetInputs(of_items, rests, None)
         reader = RowReader(Rows(leaves[edges].shape[1]), frames)
-        return SetInputs(of_items, rests, self._encoder(edges, leaves[edges], reader, EDGE_MARKS))
+        return SetInputs(of_items, rests, self._encoder(edges, leaves[edges], reader, MARKS[EDGES]))
 
     def _encoder(self, path: Path, leaf: Any, reader: RowReader, marks: int = 0) -> RowEncoder:
         if not isinstance(leaf, Box) or self._kind in ("none", "pixel"):
