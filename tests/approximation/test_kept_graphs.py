@@ -58,7 +58,7 @@ def agrees(start):
 
 
 def cut_short(file):
-    file.write_bytes(file.read_bytes()[:100_000])
+    file.write_bytes(file.read_bytes()[:10_000])
 
 
 def change_a_byte(file):
@@ -84,7 +84,7 @@ def need_a_newer_library(file):
 @pytest.mark.compiles
 def test_a_kept_graph_uses_the_new_tensors_and_one_that_cannot_be_loaded_is_rebuilt(spoil, builds, tmp_path):
     assert (agrees(1.0), agrees(5.0), len(builds)) == (True, True, 1)
-    spoil(*tmp_path.rglob("*.pt2"))
+    spoil(*tmp_path.rglob("*.zip"))
     assert (agrees(7.0), agrees(9.0), len(builds)) == (True, True, 2)
 
 
@@ -93,7 +93,7 @@ def test_another_cpu_takes_nothing_from_a_shared_folder(builds, tmp_path, monkey
     assert agrees(1.0)
     other = {**torch.cpu.get_capabilities(), "cpu_name": "another"}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: other)
-    assert (agrees(1.0), len(builds), len(list(tmp_path.rglob("*.pt2")))) == (True, 2, 2)
+    assert (agrees(1.0), len(builds), len(list(tmp_path.rglob("*.zip")))) == (True, 2, 2)
     assert not [*tmp_path.rglob("*.so"), *tmp_path.rglob("*.o")]  # which inductor would take for any CPU's
 
 
