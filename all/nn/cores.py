@@ -1,10 +1,13 @@
 """The interface of every "core", a recurrent network or a transformer over time, and the LSTM and GRU cores."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from all.core.tree import Tree, tree_map
+from all.nn.through_time import GRUThroughTime, LSTMThroughTime
 
 
 class Core(nn.Module):
@@ -27,10 +30,11 @@ class Core(nn.Module):
 class CellCore(Core):
     """The weights of one of torch's `LSTM`s or `GRU`s, run a step at a time so that episodes may end anywhere.
 
-    `norm` normalizes what enters the gates (arXiv 1607.06450).
+    `norm` normalizes what enters the gates (arXiv 1607.06450). `first_order` is faster on a CPU, and gives no
+    gradients of gradients.
     """
 
-    def __init__(self, cells: nn.LSTM | nn.GRU, norm: bool = False) -> None:
+    def __init__(self, cells: nn.LSTM | nn.GRU, norm: bool = False, first_order: bool = False) -> None:
         super().__init__()
         if not isinstance(cells, (nn.LSTM, nn.GRU)):
             raise TypeError(f"expected an LSTM or a GRU, not {type(cells).__name__}")
@@ -38,6 +42,7 @@ class CellCore(Core):
             raise ValueError("an LSTM or GRU must not use bidirectional, batch_first, proj_size or dropout")
         self.cells, self.width = cells, cells.hidden_size
         self.is_lstm = isinstance(cells, nn.LSTM)
+        self._is_written_out = first_order and cells.bias and not norm
         gates = (4 if self.is_lstm else 3) * self.width
         self.norms = nn.ModuleList(nn.LayerNorm(gates) if norm else nn.Identity() for _ in range(2 * cells.num_layers))
 
@@ -54,6 +59,13 @@ class CellCore(Core):
             )
             assert input_weight is not None and hidden_weight is not None
             cell = {name: value[layer] for name, value in state.items()}
+            if self._is_written_out and keeps is not None and len(inputs) > 1 and inputs.is_cpu:
+                weights = input_weight, hidden_weight, input_bias, hidden_bias
+                inputs, cell = (_lstm_layer if self.is_lstm else _gru_layer)(
+                    inputs, cell, keeps.unsqueeze(-1), *weights
+                )
+                ends.append(cell)
+                continue
             from_inputs = self.norms[2 * layer](functional.linear(inputs, input_weight, input_bias))
             steps = []
             for time, from_input in enumerate(from_inputs.unbind()):
@@ -81,6 +93,20 @@ def keep_newest(rows: Tensor, length: int, count: Tensor) -> Tensor:
     """The last `length` of `rows` (..., time, batch, features), with zeros before each column's last `count`."""
     from_end = torch.arange(length, 0, -1, device=rows.device).view(-1, 1, 1)
     return rows[..., rows.shape[-3] - length :, :, :] * (from_end <= count)
+
+
+def _lstm_layer(inputs: Tensor, cell: Tree, keeps: Tensor, *weights: Any) -> tuple[Tensor, Tree]:
+    input_weight, hidden_weight, input_bias, hidden_bias = weights
+    from_inputs = functional.linear(inputs, input_weight, input_bias + hidden_bias)
+    outputs, c = LSTMThroughTime.apply(from_inputs, hidden_weight, cell["h"], cell["c"], keeps)
+    return outputs, {"h": outputs[-1], "c": c}
+
+
+def _gru_layer(inputs: Tensor, cell: Tree, keeps: Tensor, *weights: Any) -> tuple[Tensor, Tree]:
+    input_weight, hidden_weight, input_bias, hidden_bias = weights
+    from_inputs = functional.linear(inputs, input_weight, input_bias)
+    outputs = GRUThroughTime.apply(from_inputs, hidden_weight, hidden_bias, cell["h"], keeps)
+    return outputs, {"h": outputs[-1]}
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, cell: Tree) -> Tree:

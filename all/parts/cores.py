@@ -77,7 +77,7 @@ class CoreSettings(Settings):
         if self.core == "gtrxl":
             core = GTrXL(width, layers, HEADS, length)
         else:
-            core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers), norm)
+            core = CellCore((nn.LSTM if self.core == "lstm" else nn.GRU)(width, width, layers), norm, first_order=True)
         return RecurrentEncoder(name, encoder, core)
 
     def require_recurrent(self) -> None:

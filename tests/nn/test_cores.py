@@ -73,6 +73,24 @@ def test_cells_agree_with_torchs(kind):
     close(nn.Recurrent(cells)(inputs), cells(inputs)[0].detach(), 1e-5)
 
 
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_backpropagation_that_is_written_out_agrees_with_autograds(kind):
+    cells = kind(3, 5, 2).double()
+    inputs, starts = torch.randn(9, 4, 3, dtype=torch.float64, requires_grad=True), torch.rand(9, 4) < 0.15
+    starts[0, 1], starts[3] = True, False
+    state = {name: torch.randn_like(leaf).requires_grad_() for name, leaf in CellCore(cells).initial(inputs).items()}
+
+    def results(first_order):
+        torch.manual_seed(1)
+        outputs, after = CellCore(cells, first_order=first_order)(inputs, state, starts)
+        loss = sum((each * torch.randn(each.shape)).sum() for each in (outputs, *after.values()))
+        is_written_out = "ThroughTime" in outputs.grad_fn.name()
+        assert is_written_out == first_order
+        return outputs, after, torch.autograd.grad(loss, [inputs, *state.values(), *cells.parameters()])
+
+    torch.testing.assert_close(results(True), results(False), atol=1e-12, rtol=0)
+
+
 def test_hidden_state_has_a_slot_for_each_environment():
     model = nn.Recurrent(nn.LSTM(36, 32, 2))
     outputs, before = model(torch.randn(2, 4, 36), previous=True)

@@ -13,7 +13,7 @@ UNROLLED = 8  # inductor writes out shorter sums, and vectorizes along the resul
 WIDE_SIDE, WIDE_MATRIX = 512, 1 << 20  # as in the layer after the Nature network's convolutions
 
 # As an operation of our own, since inductor accepts torch's only with weights that it has packed itself.
-_library = torch.library.Library("all_rl", "DEF")
+_library = torch.library.Library("all_rl", "FRAGMENT")
 _library.define("onednn_mm(Tensor left, Tensor right, Tensor? bias) -> Tensor")
 _library.impl("onednn_mm", lambda left, right, bias: left.new_empty(len(left), right.shape[1]), "Meta")
 _library.impl(
