@@ -11,6 +11,7 @@ from all.approximation import Approximation, FixedTarget, PolyakTarget
 from all.core import InputError
 from all.core.ranks import Ranks
 from all.core.saving import find
+from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_at, tree_leaves, tree_map
 from all.nn import Scaler
 from all.optim import LinearScheduler
@@ -24,6 +25,10 @@ class Components:
     def __init__(self, agent: Any, device: torch.device) -> None:
         self.approximations = find(agent, Approximation)
         self.schedules = [schedule.to(device) for schedule in find(agent, LinearScheduler)]
+        # The library reads a learning rate's value, and never its tensor, which so need not be filled.
+        rates = {id(each.scheduler) for each in self.approximations}
+        self._rates = [each for each in self.schedules if id(each) in rates]
+        self._others = [each for each in self.schedules if id(each) not in rates]
         self.scalers = [scaler for scaler in find(agent, Scaler) if scaler.samples]
         self.ranks: Ranks | None = None
 
@@ -40,8 +45,10 @@ class Components:
         return tuple(column.to(own.dtype) for column, own in zip(joined, columns, strict=True))
 
     def move_schedules(self, position: int) -> None:
-        for schedule in self.schedules:
+        for schedule in self._others if is_sealed() else self.schedules:
             schedule.seek(position)
+        for schedule in self._rates:
+            schedule.steps = position
 
     def restart_targets(self) -> None:
         for approximation in self.approximations:

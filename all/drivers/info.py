@@ -34,6 +34,8 @@ class InfoFields:
 
     def read(self, states: State, fill: bool = True) -> dict[str, Tensor]:
         """As float tensors. Without `fill`, a key that no row has is left out."""
+        if not self.defaults:
+            return {}
         if self.unseen:
             self._others |= states.keys() - set(STANDARD_FIELDS)
         return {key: self._column(key, states) for key in self.defaults if fill or key in states}

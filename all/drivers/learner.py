@@ -337,9 +337,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def _count(self, states: StateArray) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
-        rewards, done, masks = map(Tensor.tolist, self.of_every_rank(states.reward, states.done, states.mask))
+        rewards, flags, masks = self._components.of_every_rank(states.reward, states.done, states.mask)
+        done = flags.tolist()
         if self.reward_scaler.needs_statistics:
-            self.reward_scaler.observe(rewards, done, masks)
+            self.reward_scaler.observe(rewards.tolist(), done, masks.tolist())
         self.steps += done.count(False)
         self._move_schedules()
 
@@ -379,7 +380,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
             self._info.require_seen()
         for name, value in metrics.items():
             if name != "priorities":
-                number = float(value.float().mean() if isinstance(value, Tensor) and value.ndim else value)
+                one: Any = value.float().mean() if isinstance(value, Tensor) and value.ndim else value
+                number = float(one.tolist() if hasattr(one, "tolist") else one)  # much quicker than `item`
                 if not math.isfinite(number):
                     cause = diagnose(batch, self._components.approximations, self.metrics.get(name, 0.0))
                     raise Diverged(f"{name} is not finite ({number}) at step {self.steps}: {cause}")

@@ -9,6 +9,7 @@ import torch
 
 from all.core import InputError, StateArray, setting
 from all.core.saving import find
+from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_map
 from all.drivers.extension import Metrics
 from all.drivers.learner import Learner
@@ -86,8 +87,10 @@ class ReplayAgent(Learner):
         memory, size = self.memory, self.config.minibatch_size
         if self.core_states and isinstance(memory, MixedReplay) and self.updates % UPDATES_PER_REFRESH == 0:
             memory.logged.refresh(partial(self.core_states.after_reading, self.device), size)  # type: ignore[attr-defined]
-        is_plain = type(memory) is ExperienceReplayBuffer
-        batch = self._prefetcher.sample(self.draw_batch, size, len(memory)) if is_plain else self.draw_batch(size)
+        if type(memory) is ExperienceReplayBuffer:
+            batch = self._prefetcher.sample(self.draw_batch, size, memory, may_reuse=is_sealed())
+        else:
+            batch = self.draw_batch(size)
         self.updates += 1
         for update, when in self._phases:
             if when(self.updates) if callable(when) else self.updates % when == 0:
@@ -157,6 +160,8 @@ class ReplayAgent(Learner):
         if self.core_states:
             self.memory.append(states, **choice, hidden=self.core_states.hidden)
             self.core_states.advance(choice["actions"], states.done)
+        elif type(self.memory) is ExperienceReplayBuffer and is_sealed():
+            self.memory.append_soon(states, choice)
         else:
             self.memory.append(states, **choice)
         self._update_scalers(states)

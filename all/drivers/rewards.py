@@ -36,16 +36,25 @@ class RewardScaler(Stateful):
         if len(rewards) >= MANY_ENVIRONMENTS:
             self._observe_many(np.array(rewards), np.array(done), np.array(masks))
             return
-        self.returns = self.returns or [None] * len(rewards)
-        for env, (reward, so_far) in enumerate(zip(rewards, self.returns, strict=True)):
-            if so_far is None or isinstance(so_far, list):
+        returns = self.returns = self.returns or [None] * len(rewards)
+        count, mean, variance = self.count, self.mean, self.variance
+        low, high = (self.low, self.high) if count else (math.inf, -math.inf)
+        is_adaptive, counts_returns = self.kind == "adaptive", self.kind in ("return", "adaptive")
+        for env, so_far in enumerate(returns):
+            if so_far is None or type(so_far) is list:
                 total = sum(so_far or (), 0.0)
             else:
-                total = self.discount_factor * so_far + reward
-                self._add(total if self.kind in ("return", "adaptive") else reward)
+                total = self.discount_factor * so_far + rewards[env]
+                value = total if counts_returns else rewards[env]
+                low, high = value if value < low else low, value if value > high else high
+                count, shift = count + 1, value - mean
+                mean += shift / count
+                variance += (shift * (value - mean) - variance) / count
+            total *= masks[env]
             # Values bootstrap beyond a time limit, so the returns that must span them go on too.
-            ended = [total * masks[env]] if self.kind == "adaptive" else None
-            self.returns[env] = ended if done[env] else total * masks[env]
+            returns[env] = ([total] if is_adaptive else None) if done[env] else total
+        if count:
+            self.count, self.mean, self.variance, self.low, self.high = count, mean, variance, low, high
 
     def cut(self) -> None:
         self.returns = []
@@ -106,10 +115,3 @@ class RewardScaler(Stateful):
             share = len(values) / self.count
             self.mean += share * shift
             self.variance += share * (float(values.var()) - self.variance + (1 - share) * shift**2)
-
-    def _add(self, value: float) -> None:
-        self.low, self.high = (min(self.low, value), max(self.high, value)) if self.count else (value, value)
-        self.count += 1
-        shift = value - self.mean
-        self.mean += shift / self.count
-        self.variance += (shift * (value - self.mean) - self.variance) / self.count

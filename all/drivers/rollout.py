@@ -1,5 +1,4 @@
 import math
-import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import torch
 
 from all.core import StateArray, setting
 from all.core.threads import torch_threads
-from all.core.tree import Tree, tree_map
+from all.core.tree import Tree, arranger, tree_leaves, tree_map
 from all.drivers.advantages import AdvantageScaler
 from all.drivers.learner import Learner
 from all.functional import gae
@@ -112,13 +111,18 @@ class RolloutAgent(Learner):
         if size == rows:
             yield Batch(rollout)
             return
+        leaves, arrange = tree_leaves(rollout), arranger(rollout)
         order = torch.randperm(rows)
-        padded = torch.cat([order, order[: -rows % size]])
-        shuffled = tree_map(lambda leaf: leaf.index_select(0, padded.to(leaf.device)), rollout)
-        shuffled["weights"][rows:] = 0
-        pieces = tree_map(lambda leaf: list(leaf.split(size)), shuffled)
-        for index in range(len(padded) // size):
-            yield Batch(tree_map(operator.itemgetter(index), pieces))
+        for first in range(0, rows, size):
+            chosen = order[first : first + size]
+            if padding := size - len(chosen):
+                chosen = torch.cat([chosen, order[:padding]])
+            fields = arrange(
+                [leaf.index_select(0, chosen if leaf.is_cpu else chosen.to(leaf.device)) for leaf in leaves]
+            )
+            if padding:
+                fields["weights"][-padding:] = 0
+            yield Batch(fields)
 
     def _sequence_minibatches(self, rollout: dict[str, Tree]) -> Iterator[Batch]:
         """The same, by whole sequences."""

@@ -283,6 +283,8 @@ class ActionWriter:
         """Each environment's own action, which it is free to change."""
         if isinstance(self._tree, Discrete):
             return list(batch)
+        if isinstance(batch, np.ndarray):
+            return list(batch.copy())
         return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]
 
     @staticmethod

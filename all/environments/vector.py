@@ -124,10 +124,13 @@ class VectorEnvironment(Stateful, ABC):
             restart = self._due_restarts(held, was_done, self._calls + 1, history.seeded_at if history else None)
         self._calls, self.steps = self._calls + 1, self.steps + taken
         try:
-            finish = self._guarded(self._start, actions, held, self._seeds(restart, self._calls))
+            seeds = self._seeds(restart, self._calls) if restart else {}
             if meanwhile:
+                finish = self._guarded(self._start, actions, held, seeds)
                 meanwhile()
-            self._state = self._guarded(finish)
+                self._state = self._guarded(finish)
+            else:
+                self._state = self._guarded(lambda: self._start(actions, held, seeds)())
         except SimulatorFault:  # what is saved now leads back to where this call began
             self._calls, self.steps = self._calls - 1, self.steps - taken
             if history:

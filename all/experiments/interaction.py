@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import compress, count
+from operator import add
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
 from all.core.ranks import torchrun_ranks
-from all.core.state import as_array
 from all.core.threads import torch_threads, usable_cores
 from all.drivers.learner import CUT
 from all.environments import VectorEnvironment
@@ -36,17 +36,19 @@ class Episode(NamedTuple):
 class _StepCounter(Agent):
     """Sits inside all bodies, since a step is one decision of the inner agent, however many frames that takes."""
 
-    unsaved = ("agent", "steps", "lengths", "_ones")  # a checkpoint has these in one place, whatever the bodies
+    unsaved = ("agent", "steps", "calls", "starts")  # a checkpoint has these in one place, whatever the bodies
 
     def __init__(self, agent: Any, n_envs: int) -> None:
         self.agent = agent
-        self.steps = 0
-        self.lengths, self._ones = np.zeros(n_envs, np.int64), np.ones(n_envs, np.int64)
+        self.steps = self.calls = 0
+        self.starts = [0] * n_envs  # the calls that were no steps of each one's episode
 
     def act(self, state: State) -> Any:
-        ended = (done := state.done.tolist()).count(True)
-        self.steps += len(done) - ended
-        self.lengths += ~as_array(state.done) if ended else self._ones  # converting flags takes longer than adding
+        done = state.done.tolist()
+        self.steps, self.calls = self.steps + done.count(False), self.calls + 1
+        if True in done:
+            for env in compress(count(), done):
+                self.starts[env] += 1
         return self.agent.act(state)
 
 
@@ -63,7 +65,7 @@ class Interaction(Stateful):
         self.environment = environment
         self.agent, self._counter = agent, _StepCounter(agent, environment.num_envs)
         self._bodies = wrap(self._counter)
-        self._scores = np.zeros(environment.num_envs)
+        self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
         self._earned = 0.0
         costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
@@ -84,12 +86,12 @@ class Interaction(Stateful):
 
     @property
     def lengths(self) -> list[int]:
-        return self._counter.lengths.tolist()
+        return [self._counter.calls - start for start in self._counter.starts]
 
     @property
     def earned(self) -> float:
         """All reward so far. Only its changes mean anything."""
-        return self._earned + float(self._scores.sum())
+        return self._earned + sum(self._scores)
 
     def step(self) -> list[Episode]:
         """One call of the agent and of the environments. Gives the episodes that it finished."""
@@ -113,12 +115,12 @@ class Interaction(Stateful):
         return self._close_episodes(self.environment.end_episodes(which))
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "steps": self.steps, "lengths": self.lengths, "scores": self._scores.tolist()}
+        return {**super().state_dict(), "steps": self.steps, "lengths": self.lengths, "scores": list(self._scores)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict({"measures": self.measures and self.measures.state_dict(), **state})
-        self._counter.steps, self._counter.lengths = state["steps"], np.array(state["lengths"], np.int64)
-        self._scores = np.array(state["scores"], float)
+        counter, self._scores = self._counter, list(state["scores"])
+        counter.steps, counter.starts = state["steps"], [counter.calls - length for length in state["lengths"]]
         self._close_episodes(self.environment.state)  # those that could not be resumed have no score
         if self.pending is not None and self.environment.lost_episodes:
             last: Any = self.environment.state  # the agent has seen this row, but not as its episode's last
@@ -140,19 +142,19 @@ class Interaction(Stateful):
         return state
 
     def _score(self, state: State) -> list[Episode]:
-        self._scores += as_array(state.reward)
+        self._scores = list(map(add, self._scores, state.reward.tolist()))
         return self._close_episodes(state)
 
     def _close_episodes(self, state: State) -> list[Episode]:
         done, episodes = state.done.tolist(), []
         if True in done:
-            envs = np.flatnonzero(np.greater(as_array(state.done), self.environment.waiting or self._ended))
-            scores, lengths = self._scores[envs].tolist(), self._counter.lengths[envs].tolist()
-            for env, score, length in zip(envs.tolist(), scores, lengths, strict=True):
-                measures = success_of(state, env) | (self.measures.close(env) if self.measures else {})
-                episodes.append(Episode(env, score, length, measures))
-            self._earned += sum(scores)
-            self._scores[envs] = self._counter.lengths[envs] = 0
+            shown, counter = self.environment.waiting or self._ended, self._counter
+            for env in compress(count(), done):
+                if not shown[env]:
+                    measures = success_of(state, env) | (self.measures.close(env) if self.measures else {})
+                    episodes.append(Episode(env, self._scores[env], counter.calls - counter.starts[env], measures))
+                    self._scores[env], counter.starts[env] = 0.0, counter.calls
+            self._earned += sum(episode.score for episode in episodes)
         self._ended = done
         return episodes
 

@@ -48,7 +48,8 @@ class Horizon(Extension):
         rewards, done, masks = self.agent.of_every_rank(states.reward, states.done, states.mask)
         if True in done.tolist() or (self._longest and self._rows % ROWS_PER_CHECK == 0):
             self._longest = max(self._longest, self._rows - int(np.min(self._starts)))
-            self._has_terminated |= bool((masks == 0)[(rewards < 0) | (not self._near_goals)].any())
+            if not self._has_terminated and 0 in masks.tolist():
+                self._has_terminated = not self._near_goals or bool((rewards[masks == 0] < 0).any())
             self._starts = np.where(done.numpy(), self._rows + 1, self._starts)
             if self.agent.discount_factor == self.discount_factor:  # or someone else has taken it over
                 self.agent.discount_factor = self.discount_factor = self._discount_factor()

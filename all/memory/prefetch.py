@@ -1,4 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sized
+
+from torch import Tensor
 
 from all.core import Stateful
 from all.core.tree import Tree, arranger, tree_leaves
@@ -17,24 +19,34 @@ class Prefetcher(Stateful):
     """
 
     saved = ("_waiting", "_most")
+    unsaved = ("_leaves", "_pieces")
 
     def __init__(self, steps_per_batch: float) -> None:
         self._steps_per_batch = steps_per_batch
-        self._waiting: list[dict[str, Tree]] = []
-        self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
+        self.clear()
 
     def clear(self) -> None:
-        self._waiting, self._most = [], 0
+        self._waiting: list[dict[str, Tree]] = []
+        self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
+        self._leaves: list[Tensor] = []  # of the latest draw, and its batches, which are views of them
+        self._pieces: list[dict[str, Tree]] = []
 
-    def sample(self, sample: Callable[[int], Batch], n: int, stored: int) -> Batch:
+    def sample(self, sample: Callable[[int], Batch], n: int, buffer: Sized, may_reuse: bool = False) -> Batch:
+        """If it `may_reuse` them, earlier batches' tensors are overwritten, which is quicker than making views anew."""
         if self._waiting:
             return Batch(self._waiting.pop())
-        count = max(1, min(self._most, int(STALE_SHARE * stored / self._steps_per_batch)))
+        count = max(1, min(self._most, int(STALE_SHARE * len(buffer) / self._steps_per_batch)))
         batch = sample(count * n)
         leaves = tree_leaves(batch.fields)
         self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
         if count == 1:
             return batch
-        pieces = zip(*(leaf.unflatten(0, (count, -1)).unbind() for leaf in leaves), strict=True)
-        self._waiting = [*map(arranger(batch.fields), pieces)]
+        if may_reuse and len(self._pieces) == count:
+            for old, new in zip(self._leaves, leaves, strict=True):
+                old.copy_(new)
+        else:
+            self._leaves = [leaf.contiguous() for leaf in leaves]
+            pieces = zip(*(leaf.unflatten(0, (count, -1)).unbind() for leaf in self._leaves), strict=True)
+            self._pieces = [*map(arranger(batch.fields), pieces)]
+        self._waiting = self._pieces.copy()
         return Batch(self._waiting.pop())

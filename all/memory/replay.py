@@ -1,5 +1,6 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -15,9 +16,9 @@ from all.core.tree import Tree, tree_leaves, tree_map
 from all.memory.batch import Batch, network_inputs
 from all.memory.ring import Ring
 from all.memory.rows import Rows, split_frames
-from all.memory.window import Starts, Window, n_step
+from all.memory.window import FLAGS, Starts, Window, n_step
 
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES, MOST_WAITING_BYTES = 16 << 20, 32 << 10
 
 
 class ExperienceReplayBuffer(Stateful):
@@ -29,7 +30,7 @@ class ExperienceReplayBuffer(Stateful):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_latest", "_choice", "_open", "_ages", "_random", "_starts", "_lag")
-    unsaved: ClassVar[tuple[str, ...]] = ("_rows",)
+    unsaved: ClassVar[tuple[str, ...]] = ("_rows", "_waiting")
     stride = learned = 1  # rows from one stored item to the next, and the transitions that an item gives
     transform: Callable[[Window], Window] | None = None  # what the agent that owns it does to each window drawn
 
@@ -48,34 +49,51 @@ class ExperienceReplayBuffer(Stateful):
         self._lag = 0  # the longest that any has waited
         self._ages: Any = None
         self._needed_from = 0
+        self._waiting: list[tuple[State, dict[str, Tree]]] = []
+        self._most_waiting = 0
         self.set_returns(1, 0.99)
 
     @property
     def stored(self) -> int:
         """How many transitions have ever been ready to sample."""
+        self._catch_up()
         return self._starts.count
 
     def __len__(self) -> int:
-        return min(self._starts.count, self.size)
+        return min(self.stored, self.size)
 
     def set_returns(self, n_steps: int, discount_factor: float) -> None:
         """From now on, sum rewards over up to `n_steps`, and discount by `discount_factor`."""
         if n_steps < 1:
             raise ValueError(f"n_steps must be at least 1, not {n_steps}")
-        self.n_steps, self.discount_factor = n_steps, discount_factor
+        self._catch_up()
+        self.n_steps, self.discount_factor, self._most_waiting = n_steps, discount_factor, 0
 
     def append(self, states: State, actions: Tree, info: Tree = None, **extras: Tensor) -> None:
         """Add each environment's next state, with the action taken there.
 
         `extras` come back as fields of a batch, and the tensors in `info` as fields of its states.
         """
+        self._catch_up()
         choice = tree_map(_to_numpy, {"actions": actions, **extras})
         follows = [not done for done in self._latest["done"]] if self._rows else [False] * len(states)
         self._extend(states, self._choice or choice, follows, info=info)
         self._choice = choice
 
+    def append_soon(self, states: State, choice: dict[str, Tree]) -> None:
+        """As `append(states, **choice)`, for tensors that nobody will change. Small rows wait until the buffer is
+        read, since storing many costs little more than storing one."""
+        if len(self._waiting) < self._most_waiting and states.shape == (self._rows.width,):
+            self._waiting.append((states, choice))
+            return
+        self.append(states, **choice)
+        rows = self._rows
+        room = rows.length - (rows.count - self._needed_from)  # before the rows may have to grow
+        self._most_waiting = min(room, MOST_WAITING_BYTES // rows.observation_bytes) if rows.frames == 1 else 0
+
     def cut(self) -> None:
         """The newest actions were never taken, so the next states start new episodes."""
+        self._catch_up()
         if self._rows:
             self._latest["done"] = [True] * self._rows.width
 
@@ -101,6 +119,7 @@ class ExperienceReplayBuffer(Stateful):
         """
         if state is None:
             return
+        self._catch_up()
         if not state.shape:
             if state.done:
                 return
@@ -132,6 +151,7 @@ class ExperienceReplayBuffer(Stateful):
 
     def window(self, slots: np.ndarray, weights: np.ndarray) -> Window:
         """The rows that those transitions span, as they were stored."""
+        self._catch_up()
         return Window([Starts(self._rows, self._starts.take(slots))], self.n_steps + 1, weights)
 
     def read(self, window: Window) -> Batch:
@@ -149,10 +169,14 @@ class ExperienceReplayBuffer(Stateful):
         pass
 
     def state_dict(self) -> dict[str, Any]:
+        self._catch_up()
+        # Copies, or whether a checkpoint shares them with a state would depend on whether their row had waited.
+        self._latest, self._choice = copy.deepcopy((self._latest, self._choice))
         return {**super().state_dict(), "rows": self._rows and self._rows.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rows = None  # first, so that two copies never coexist
+        self._waiting, self._most_waiting = [], 0
         super().load_state_dict(state)
         self._rows, self._needed_from = state["rows"] and Rows.restored(state["rows"], self.store_device), 0
 
@@ -186,15 +210,26 @@ class ExperienceReplayBuffer(Stateful):
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         return (self._random.random(n) * len(self)).astype(np.int64), np.ones(n, np.float32)
 
+    def _catch_up(self) -> None:
+        if not self._waiting:
+            return
+        (states, choices), self._waiting = zip(*self._waiting, strict=True), []
+        width, choice = self._rows.width, tree_map(_joined, *choices)
+        names = *network_inputs(states[0]), *FLAGS
+        rows = {name: tree_map(_joined, *[each[name] for each in states]) for name in names}
+        if info := choice.pop("info", None):
+            rows["info"] = info
+        rows["choice"] = tree_map(lambda first, later: np.concatenate([first, later[:-width]]), self._choice, choice)
+        rows["follows"] = ~np.concatenate([self._latest["done"], rows["done"][:-width]])
+        self._choice = tree_map(lambda leaf: leaf[-width:], choice)
+        self._write(rows)
+
     def _extend(self, states: State, choice: Tree, follows: list[bool], ages: Any = None, info: Tree = None) -> None:
         """Add a row. Where `follows` is true, `choice` led to it from the row before."""
         row = tree_map(_to_numpy, network_inputs(states))
-        done, masks = as_array(states.done), as_array(states.mask)
-        row.update(reward=as_array(states.reward), done=done, mask=masks, choice=choice, follows=np.array(follows))
+        row.update({name: as_array(states[name]) for name in FLAGS}, choice=choice, follows=np.array(follows))
         if info:
             row["info"] = tree_map(_to_numpy, info)
-        ended = done.tolist()
-        runs_on = [not (is_done or mask == 0) for is_done, mask in zip(ended, masks.tolist(), strict=True)]
         if states.frames > 1:
             row["age"] = self._ages = (
                 self._checked_ages(row["observation"], follows, states.frames) if ages is None else ages
@@ -213,21 +248,27 @@ class ExperienceReplayBuffer(Stateful):
             )
         if rows.count - self._needed_from >= rows.length:
             self._needed_from = self._oldest_needed_row()
-        rows.append(row, self._needed_from)
-        self._latest = {"observation": row["observation"], "done": ended}
-        self._lag = max(self._lag, self.n_steps)
-        self._list_ready(follows, runs_on)
+        self._write(row)
+
+    def _write(self, rows: dict[str, Tree]) -> None:
+        """One row, or several one after another."""
+        width, done = self._rows.width, rows["done"].tolist()
+        self._rows.append(rows, self._needed_from)
+        self._latest = {"observation": tree_map(lambda leaf: leaf[-width:], rows["observation"]), "done": done[-width:]}
+        self._lag, self._most_waiting = max(self._lag, self.n_steps), self._most_waiting - len(done) // width
+        runs_on = [not (is_done or mask == 0) for is_done, mask in zip(done, rows["mask"].tolist(), strict=True)]
+        self._list_ready(rows["follows"].tolist(), runs_on)
 
     def _list_ready(self, follows: list[bool], runs_on: list[bool]) -> None:
-        width, newest = self._rows.width, self._rows.count - 1
+        width, end = self._rows.width, self._rows.count * self._rows.width
         ready: list[int] = []
-        for env, waiting in enumerate(self._open):
-            last = newest if follows[env] else newest - 1  # the row that the open transitions have reached
-            waiting += follows[env]
-            self._open[env] = still = min(waiting, self.n_steps - 1) if follows[env] and runs_on[env] else 0
-            ready += range((last - waiting) * width + env, (last - still) * width + env, width)
-        if ready:
-            self._starts.append(np.array(ready))
+        for position, has_followed, goes_on in zip(range(end - len(follows), end), follows, runs_on, strict=True):
+            last = position if has_followed else position - width  # where the open transitions have reached
+            waiting = self._open[position % width] + has_followed
+            self._open[position % width] = still = min(waiting, self.n_steps - 1) if has_followed and goes_on else 0
+            ready += range(last - waiting * width, last - still * width, width)
+        for first in range(0, len(ready), self.size):  # a ring takes no more than its size at once
+            self._starts.append(np.array(ready[first : first + self.size]))
 
     def _oldest_needed_row(self) -> int:
         if self.stored < self.size:
@@ -279,6 +320,10 @@ def _taken(columns: Tree, at: np.ndarray) -> Tree:
 
 def _stack_of(frames: int, leaf: np.ndarray) -> np.ndarray:
     return leaf if frames == 1 else np.concatenate([leaf if leaf.ndim > 1 else leaf[:, None]] * frames, 1)
+
+
+def _joined(*leaves: Tensor) -> np.ndarray:
+    return as_array(torch.cat(leaves))
 
 
 def _to_numpy(value: Any) -> np.ndarray:

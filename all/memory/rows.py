@@ -7,7 +7,7 @@ import numpy as np
 
 from all.core import Stateful
 from all.core.saving import decode, encode
-from all.core.tree import Tree, path_name, tree_at, tree_map, tree_paths
+from all.core.tree import Tree, path_name, tree_at, tree_leaves, tree_map, tree_paths
 from all.memory.compressed import CompressedRing
 from all.memory.ring import DeviceRing, Ring
 
@@ -32,10 +32,12 @@ class Rows(Stateful):
         self.columns = tree_map(lambda _: Ring(length * width), example)
         self.columns["observation"] = tree_map(self._frame_ring, example["observation"])
         self._rings = list(tree_paths(self.columns))
+        sizes = (math.prod(leaf.shape[1:]) * leaf.itemsize for leaf in tree_leaves(example["observation"]))
+        self.observation_bytes = max(1, width * sum(sizes))  # of one row
         self._back = np.arange(frames - 1, -1, -1)
 
     def append(self, row: dict[str, Tree], keep_from: int) -> None:
-        """Add a row, laid out as the example was, and grow if that would overwrite the row `keep_from`."""
+        """Add rows, laid out as the example was. It grows if the first would overwrite the row `keep_from`."""
         if self.count - keep_from >= self.length:
             self.length += max(self.length // 8, 2)
             for _, ring in self._rings:
@@ -47,7 +49,7 @@ class Rows(Stateful):
             }
         for path, ring in self._rings:
             ring.append(row[path[0]] if len(path) == 1 else tree_at(row, path))
-        self.count += 1
+        self.count += len(row["done"]) // self.width
 
     def extend(self, rows: dict[str, Tree]) -> None:
         """Add many rows of one environment, for which there is room. Observations are single frames."""

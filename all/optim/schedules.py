@@ -1,5 +1,6 @@
 import operator
 from collections.abc import Callable
+from ctypes import c_float
 from typing import Any
 
 import torch
@@ -8,9 +9,9 @@ from all.core import Stateful
 
 
 def overwrite(scalar: torch.Tensor, value: float) -> None:
-    """Through NumPy where it can be, since `fill_` on every step costs a small agent a few percent."""
-    if scalar.is_cpu:
-        scalar.numpy()[()] = value
+    """Straight into memory where it can be, since `fill_` on every step costs a small agent a few percent."""
+    if scalar.dtype is torch.float32 and scalar.is_cpu:
+        c_float.from_address(scalar.data_ptr()).value = value
     else:
         scalar.fill_(value)
 
@@ -49,7 +50,9 @@ class LinearScheduler(Stateful):
     def value(self) -> float:
         if self.steps >= self.decay_end:
             return float(self.final_value)
-        progress = max(0.0, self.steps - self.decay_start) / max(self.decay_end - self.decay_start, 1e-12)
+        if self.steps <= self.decay_start:
+            return float(self.initial_value)
+        progress = (self.steps - self.decay_start) / (self.decay_end - self.decay_start)
         return self.initial_value + progress * (self.final_value - self.initial_value)
 
     def seek(self, steps: int) -> None:

@@ -187,6 +187,28 @@ def test_every_storage_gives_exactly_the_batches_of_the_plain_one(storage, seed,
     assert type(other._rows.columns["observation"]) is not ring.Ring
 
 
+@pytest.mark.parametrize(("size", "width", "n_steps"), [(7, 1, 1), (60, 3, 4), (900, 2, 3)])
+def test_rows_that_wait_are_stored_as_they_would_have_been_one_by_one(size, width, n_steps):
+    def filled(is_soon):
+        torch.manual_seed(1)
+        buffer, seen, most_waiting = ExperienceReplayBuffer(size), [], 0
+        buffer.set_returns(n_steps, 0.9)
+        for time in range(700):
+            flags = {"done": torch.rand(width) < 0.2, "mask": torch.rand(width) < 0.9, "reward": torch.rand(width)}
+            states = StateArray({"observation": {"x": torch.rand(width, 2)}, **flags}, (width,))
+            choice = {"actions": (torch.rand(width), torch.rand(width, 2)), "info": {"cost": torch.rand(width)}}
+            buffer.append_soon(states, choice) if is_soon else buffer.append(states, **choice)
+            most_waiting = max(most_waiting, len(buffer._waiting))
+            if time == 333:
+                buffer.cut()
+            if time % 41 == 40:
+                seen += tree_leaves(buffer.sample(50).fields)
+        return seen, buffer.stored, buffer.state_dict()["rows"]["layout"][0], most_waiting
+
+    (soon, *counts, most_waiting), (plain, *expected, _) = filled(True), filled(False)
+    assert all(map(torch.equal, soon, plain)) and counts == expected and most_waiting > 1
+
+
 def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
     buffer, prefetcher, drawn = ExperienceReplayBuffer(500), Prefetcher(steps_per_batch=1), []
     buffer.append(row(0), torch.tensor([0]))
@@ -196,10 +218,8 @@ def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
             saved, prefetcher = copy.deepcopy(prefetcher.state_dict()), Prefetcher(steps_per_batch=1)
             prefetcher.load_state_dict(saved)
             assert saved["waiting"]
-            assert torch.equal(
-                prefetcher.sample(buffer.sample, 64, len(buffer)).actions, saved["waiting"][-1]["actions"]
-            )
-        batch = prefetcher.sample(buffer.sample, 64, len(buffer))
+            assert torch.equal(prefetcher.sample(buffer.sample, 64, buffer).actions, saved["waiting"][-1]["actions"])
+        batch = prefetcher.sample(buffer.sample, 64, buffer, may_reuse=True)
         assert batch.states.observation[:, 0].tolist() == batch.actions.tolist()
         drawn.append(time - batch.actions)
     ages = torch.cat(drawn[500:])

@@ -5,9 +5,7 @@ package that touches torch's private names, and it does so only once something i
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,26 +15,17 @@ from all.approximation.capture.cpu import inductor_graph
 from all.approximation.capture.cuda import cuda_graph
 from all.approximation.capture.reads import Reads, has_undeclared_code
 from all.approximation.capture.trace import Graph, Trace
+from all.core.sealing import is_sealed
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
 from all.optim.optimizers import TraceableOptimizer
 
-__all__ = ["Captured", "Compiler", "has_undeclared_code", "without_users_code"]
+__all__ = ["Captured", "Compiler", "has_undeclared_code"]
 
 # A recording costs as much as a few dozen eager calls, so a function may need only so many.
 FREE_RECORDINGS, CALLS_FOR_A_RECORDING = 5, 100
+CALLS_FOR_A_SEALED_CHECK = 100
 
 _log = logging.getLogger("all")
-_calls_for_a_check = ContextVar("calls_for_a_check", default=1)
-
-
-@contextmanager
-def without_users_code() -> Iterator[None]:
-    """Inside, nothing of a user's can reach an agent's parts, so the state that graphs read is seldom compared."""
-    token = _calls_for_a_check.set(100)
-    try:
-        yield
-    finally:
-        _calls_for_a_check.reset(token)
 
 
 class Compiler:
@@ -86,7 +75,7 @@ class Captured:
         if leaves is None:
             return self._function(inputs)
         self._calls += 1
-        if self._calls % _calls_for_a_check.get() == 0 and (change := compiled.reads.change()):
+        if (self._calls % CALLS_FOR_A_SEALED_CHECK == 0 or not is_sealed()) and (change := compiled.reads.change()):
             self._changes += 1
             if self._changes > FREE_RECORDINGS + self._calls // CALLS_FOR_A_RECORDING:
                 self._give_up(f"it reads {change}, which keeps changing; keep that in a tensor, and change it in place")

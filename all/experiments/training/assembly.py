@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from torch import nn
 
-from all.approximation.capture import without_users_code
 from all.core import Agent
 from all.core.devices import running_on
 from all.core.imports import is_users
 from all.core.ranks import torchrun_ranks
 from all.core.saving import find
+from all.core.sealing import sealed
 from all.environments.source import Source
 from all.experiments.evaluation.validation import Validation
 from all.experiments.interaction import Interaction, close_quietly, sharing_cores
@@ -76,7 +76,7 @@ def assemble(
     has_callback = options.on_episode or options.on_evaluation or options.on_checkpoint
     parts = [part for part in find(trainer.root, object) if isinstance(part, (Agent, Extension, nn.Module))]
     if not (has_callback or any(is_users(type(part)) for part in parts)):
-        resources.enter_context(without_users_code())
+        resources.enter_context(sealed())
 
     # How its policies are scored.
     selection = Selection(trainer)

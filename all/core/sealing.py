@@ -1,0 +1,18 @@
+"""Whether only the library's own code can reach an agent, which allows some short cuts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_sealed = ContextVar("sealed", default=False)
+is_sealed = _sealed.get
+
+
+@contextmanager
+def sealed() -> Iterator[None]:
+    """Inside, nothing of a user's changes an agent's parts, writes into a row or keeps a batch."""
+    token = _sealed.set(True)
+    try:
+        yield
+    finally:
+        _sealed.reset(token)
