@@ -1,13 +1,13 @@
 """The least time that a step could take: the bare environment, plus the bare products and convolutions."""
 
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
+from speed import clock
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from all.environments import atari
@@ -35,9 +35,9 @@ class Recorder(TorchDispatchMode):
 def seconds(function: Callable[[], object], repeats: int) -> float:
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         function()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return statistics.median(times)
 
 
@@ -50,10 +50,10 @@ def environment_seconds(env: Any, n_envs: int, calls: int) -> float:
     if env not in gymnasium.registry:
         games, random = atari.emulators(env.lower(), n_envs), np.random.default_rng(0)
         games.reset(seed=0)
-        started = time.perf_counter()
+        started = clock()
         for _ in range(calls):
             games.step(random.integers(games.single_action_space.n, size=n_envs))
-        return (time.perf_counter() - started) / (calls * n_envs)
+        return (clock() - started) / (calls * n_envs)
     bare = gymnasium.make(env).unwrapped
     bare.reset(seed=0)
     actions = [bare.action_space.sample() for _ in range(calls)]

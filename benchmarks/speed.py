@@ -1,18 +1,23 @@
-"""Steady-state training steps a second, beside Stable-Baselines3 and SBX, on the same work.
+"""Steady-state training steps a second, beside Stable-Baselines3, SBX and RLtools, on the same work.
 
 The peers live in an environment of their own:
 
     python -m venv peers
     peers/bin/pip install torch==2.13.0 stable-baselines3 sb3-contrib sbx-rl ale-py opencv-python-headless
+    peers/bin/pip install "rltools[mkl]"
     python benchmarks/speed.py --peer-python peers/bin/python [--only REGEX] [--rounds N]
 
 Each library trains in a process of its own. After warming up they take turns at short slices, so that a noisy machine
 slows all alike. Each figure is the median slice; for Stable-Baselines3, at the better of its thread counts.
 The floor is the bare environment plus the bare arithmetic. Start-up is the time of a process that makes one slice,
 with an empty compiler cache and then a full one. Set DEVICE=cuda to train on a GPU.
+
+On a busy machine, set CLOCK=cpu: each library then has one thread, and its CPU time counts. A peer may have a Python of
+its own, as in `--peers rltools=PYTHON`. The peer `earlier=PYTHON` is another version of this library.
 """
 
 import argparse
+import contextlib
 import importlib
 import os
 import re
@@ -58,14 +63,17 @@ WORK = {
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
+OURS = "all", "earlier"
 DEVICE = os.environ.get("DEVICE", "cpu")
+BY_CPU_TIME = os.environ.get("CLOCK") == "cpu"
+clock = time.process_time if BY_CPU_TIME else time.perf_counter
 
 
 class Turns:
     """A peer calls it after every step of the environments. After a slice it reports, and waits its turn."""
 
     def __init__(self, work: Work) -> None:
-        self.work, self.calls, self.started = work, 0, time.perf_counter()
+        self.work, self.calls, self.started = work, 0, clock()
 
     def __call__(self, *_) -> bool:
         self.calls += 1
@@ -74,16 +82,16 @@ class Turns:
         return True
 
     def end_slice(self) -> None:
-        print(self.work.slice_steps / (time.perf_counter() - self.started), flush=True)
+        print(self.work.slice_steps / (clock() - self.started), flush=True)
         if not sys.stdin.readline():
             sys.exit()
-        self.started = time.perf_counter()
+        self.started = clock()
 
 
 def our_settings(work: Work) -> dict:
     settings = {"n_envs": work.n_envs, "hidden": work.hidden, "observation_scaler": "pixel", "reward_scaler": "none"}
     settings |= {"held_noise": 0, "adapt_discount": False}  # the peers do neither
-    settings |= {"precision": "float32", "device": DEVICE}
+    settings |= {"precision": "float32", "device": DEVICE} | ({"threads": 1} if BY_CPU_TIME else {})
     if work.agent == "ppo":
         settings |= {"n_steps": work.n_steps, "epochs": work.epochs, "minibatch_size": work.batch}
     else:
@@ -139,6 +147,30 @@ def run_peer(library: str, work: Work, threads: int) -> None:
     agent(policy, env, batch_size=work.batch, device=DEVICE, **options).learn(10**7, callback=Turns(work))
 
 
+def run_rltools(work: Work) -> None:
+    """Its C++ loop, on the same Python simulator."""
+    import gymnasium
+    from rltools import SAC
+
+    def make() -> gymnasium.Env:
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(work.env), -1, 1)
+
+    sizes = {f"{part}_BATCH_SIZE": work.batch for part in ("ACTOR", "CRITIC")}
+    sizes |= {f"{part}_HIDDEN_DIM": work.hidden[0] for part in ("ACTOR", "CRITIC")}
+    options = {"STEP_LIMIT": 10**7, "REPLAY_BUFFER_CAP": REPLAY_SIZE, "EPISODE_STEP_LIMIT": 200, **sizes}
+    with contextlib.redirect_stdout(sys.stderr):
+        state = SAC(make, enable_evaluation=False, interface_name=f"wide{work.hidden[0]}", **options).State(0)
+    turns = Turns(work)
+    while turns():
+        state.step()
+
+
+def can_run(library: str, work: Work) -> bool:
+    if library in OURS:
+        return True
+    return not work.is_batched and {"sbx": not work.lstm, "rltools": work.agent == "sac"}.get(library, True)
+
+
 def start_up(name: str) -> float:
     started = time.perf_counter()
     command = [sys.executable, __file__, "--worker", "all", name, "0"]
@@ -151,7 +183,8 @@ def floor(work: Work) -> tuple[float, float]:
     from floor import arithmetic_seconds, environment_seconds
 
     steps = work.n_steps * work.n_envs if work.agent == "ppo" else 20
-    arithmetic = min(arithmetic_seconds(work.agent, work.source(), our_settings(work), steps, n) for n in work.threads)
+    counts = (1,) if BY_CPU_TIME else work.threads
+    arithmetic = min(arithmetic_seconds(work.agent, work.source(), our_settings(work), steps, n) for n in counts)
     return 1e6 * environment_seconds(work.source(), work.n_envs, 200), 1e6 * arithmetic
 
 
@@ -164,7 +197,8 @@ def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, floa
     processes = {}
     try:
         for library, python in libraries.items():
-            for threads in WORK[name].threads if library == "stable_baselines3" else (2,):  # the others choose
+            counts = WORK[name].threads if library == "stable_baselines3" else (2,)  # the others choose
+            for threads in (1,) if BY_CPU_TIME else counts:
                 command = [python, __file__, "--worker", library, name, str(threads)]
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
                 processes[library, threads] = process
@@ -183,7 +217,7 @@ def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("--peers", nargs="+", default=["stable_baselines3", "sbx"])
+    parser.add_argument("--peers", nargs="+", default=["stable_baselines3", "sbx", "rltools"])
     parser.add_argument("--only", default="")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--start-up", action=argparse.BooleanOptionalAction, default=True)
@@ -191,8 +225,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.worker:
         library, name, threads = options.worker
-        return run_ours(WORK[name]) if library == "all" else run_peer(library, WORK[name], int(threads))
-    libraries = {"all": sys.executable, **dict.fromkeys(options.peers, options.peer_python)}
+        if library == "rltools":
+            return run_rltools(WORK[name])
+        return run_ours(WORK[name]) if library in OURS else run_peer(library, WORK[name], int(threads))
+    peers = (each.partition("=") for each in options.peers)
+    libraries = {"all": sys.executable} | {library: python or options.peer_python for library, _, python in peers}
     titles = [
         "Work",
         *libraries,
@@ -204,8 +241,7 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for name in filter(re.compile(options.only).search, WORK):
         work = WORK[name]
-        able = {library: python for library, python in libraries.items() if library != "sbx" or not work.lstm}
-        able = {"all": sys.executable} if work.is_batched else able
+        able = {library: python for library, python in libraries.items() if can_run(library, work)}
         with tempfile.TemporaryDirectory() as cache:
             start_ups = ""
             if options.start_up:
@@ -214,6 +250,7 @@ def main() -> None:
             speeds = measure(name, able, options.rounds)
         cells = [f"{speeds[library]:,.0f}" if library in speeds else "" for library in libraries]
         ours, parts = speeds.pop("all"), floor(work)
+        speeds.pop("earlier", None)
         cells += [f"{ours / max(speeds.values()):.2f}×" if speeds else "", f"{ours * sum(parts) / 1e6:.0%}"]
         cells += ["{:,.1f} + {:,.1f}".format(*parts)]
         print(f"| {name} | {' | '.join(cells)} | {start_ups} |", flush=True)
