@@ -66,6 +66,8 @@ def look_up(name: str) -> tuple[str, Any]:
             return str(reference_to(name)), import_object(name)
         spec = ids[choose("environment", last, ids)]
         return str(reference_to(f"{source}:{spec.id}")), spec
+    if name.endswith(".py"):
+        raise InputError(f"name a class or function in that file, as {name}:Name")
     if name not in gymnasium.registry:
         import ale_py  # noqa: F401  registers the games
     if name.casefold() not in map(str.casefold, _ids()):

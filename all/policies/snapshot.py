@@ -5,10 +5,12 @@ never leave this process.
 """
 
 import copyreg
+import functools
 import io
 import pickle
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -26,10 +28,18 @@ _COPIED = (type(None), bool, int, float, str, bytes, tuple, list, dict, set, fro
 def is_users_module(module: object, own_package: str = "") -> bool:
     if type(module) is not ModuleType:
         return False
-    package, file = module.__name__.partition(".")[0], vars(module).get("__file__")
-    top_file = vars(sys.modules.get(package, module)).get("__file__")
-    is_installed = package in sys.stdlib_module_names or "-packages" in f"{file} {top_file}"
+    package = module.__name__.partition(".")[0]
+    top = vars(sys.modules.get(package, module))
+    places = top.get("__path__") or [top.get("__file__")]
+    is_installed = package in sys.stdlib_module_names or any(_was_installed(place) for place in places if place)
     return package != "all" and (package == own_package or not is_installed)
+
+
+@functools.cache
+def _was_installed(place: str) -> bool:
+    """Installers leave their records beside a package, also outside site-packages."""
+    folder = Path(place).parent
+    return "-packages" in place or any(folder.glob("*.dist-info"))
 
 
 class Snapshot:

@@ -4,6 +4,7 @@ import collections
 import json
 import threading
 from functools import partial
+from types import ModuleType
 
 import gymnasium
 import numpy as np
@@ -16,6 +17,7 @@ from all.core import InputError
 from all.core.offsets import Offsets
 from all.datasets import read_dataset
 from all.policies.rule import RulePolicy
+from all.policies.snapshot import is_users_module
 from all.storage.files import read_tree, write_tree
 from tests.experiments.runs import outcome, start, stop
 
@@ -238,3 +240,13 @@ def test_a_rule_takes_the_flags_of_training_in_each_command(command, tmp_path):
 def test_what_is_no_rule_is_refused(rule, message):
     with pytest.raises(InputError, match=message):
         Rule(rule, Tank).evaluate(1)
+
+
+def test_a_package_that_was_installed_outside_site_packages_is_not_the_users(tmp_path):
+    def module(folder):
+        made = ModuleType("solver")
+        made.__path__ = [str(tmp_path / folder / "solver")]
+        return made
+
+    (tmp_path / "target" / "solver-1.0.dist-info").mkdir(parents=True)
+    assert [is_users_module(module(folder)) for folder in ("target", "project")] == [False, True]
