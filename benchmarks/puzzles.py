@@ -74,3 +74,32 @@ class NoiseColumns(gymnasium.ObservationWrapper):
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return np.append(observation, self.np_random.normal(size=60)).astype(np.float32)
+
+
+class PlainActions(gymnasium.ActionWrapper):
+    """For peers, which expect continuous actions within ±1, and take no Dict or Tuple of them."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.flat = gymnasium.spaces.flatten_space(env.action_space)
+        if not isinstance(env.action_space, (gymnasium.spaces.Discrete, gymnasium.spaces.MultiDiscrete)):
+            self.action_space = gymnasium.spaces.Box(-1, 1, self.flat.shape)
+
+    def action(self, action: Any) -> Any:
+        if self.action_space is self.env.action_space:
+            return action
+        values = self.flat.low + (action + 1) / 2 * (self.flat.high - self.flat.low)
+        return self._from(self.env.action_space, list(values))
+
+    def _from(self, space: Any, values: list[float]) -> Any:
+        """A choice is the greatest of its numbers."""
+        if isinstance(space, gymnasium.spaces.Dict):
+            return {key: self._from(each, values) for key, each in space.items()}
+        if isinstance(space, gymnasium.spaces.Tuple):
+            return tuple(self._from(each, values) for each in space)
+        if isinstance(space, gymnasium.spaces.MultiDiscrete):
+            return np.array([self._from(each, values) for each in space])
+        own = np.array([values.pop(0) for _ in range(gymnasium.spaces.flatdim(space))])
+        if isinstance(space, gymnasium.spaces.Discrete):
+            return int(space.start + own.argmax())
+        return own.reshape(space.shape).astype(space.dtype)

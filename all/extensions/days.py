@@ -62,9 +62,11 @@ class Days(Extension):
     def build(self, kit: Kit) -> None:
         self.is_day, self.pays_late = self.config.truncation == "ends", False
         self.rows_left = 0 if self.is_day else MOST_ROWS
-        self.episodes: list[np.ndarray] = []  # of the first environment, with the reward as the last column
+        # The first environment's episodes, with the reward as the last column.
+        self.truncated: list[np.ndarray] = []
+        self.terminated: list[np.ndarray] = []
         self.rows: list[np.ndarray] = []
-        self.last_length, self._past = 0, kit.task.past
+        self._past = kit.task.past
 
     def revise(self, states: StateArray) -> StateArray:
         if self.rows_left:
@@ -80,14 +82,19 @@ class Days(Extension):
         self.rows_left -= 1
         self.rows.append(columns_of((states.observation, states.reward)))
         if as_array(states.done)[0]:
-            # An episode that terminates may be a day too, if all are as long.
-            if len(self.rows) > 1 and (states.mask[0] or len(self.rows) == self.last_length):
-                self.episodes.append(np.stack(self.rows))
-            self.last_length, self.rows = len(self.rows), []
-        if len(self.episodes) == EPISODES:
-            is_regular = len({len(each) for each in self.episodes}) == 1
-            self.pays_late = is_regular and pays_at_the_end([each[1:, -1] for each in self.episodes])
-            self.is_day = self.pays_late or tells_the_time([each[:, :-1] for each in self.episodes])
-            self.rows_left = 0
+            self._note(np.stack(self.rows), is_truncated=bool(states.mask[0]))
+            self.rows = []
         if not self.rows_left:
-            self.episodes, self.rows = [], []
+            self.truncated, self.terminated, self.rows = [], [], []
+
+    def _note(self, episode: np.ndarray, is_truncated: bool) -> None:
+        """Episodes that terminate are days too, if several in a row are equally long. Only their pay then matters."""
+        if not is_truncated:
+            self.terminated = [each for each in self.terminated if len(each) == len(episode)]
+        episodes = self.truncated if is_truncated else self.terminated
+        if len(episode) > 1:
+            episodes.append(episode)
+        if len(episodes) == EPISODES:
+            self.pays_late = pays_at_the_end([each[1:, -1] for each in episodes])
+            self.is_day = is_truncated and (self.pays_late or tells_the_time([each[:, :-1] for each in episodes]))
+            self.rows_left = 0

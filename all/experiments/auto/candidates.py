@@ -1,6 +1,7 @@
 """From what the probe found to ideas worth trying, and from an idea to an agent's ordinary settings."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from all.parts.cores import CoreSettings
 from all.parts.task import has_goals, has_images
 from all.policies.layout import ActionLayout
 
-SHORTEST, USUAL = 2, 100  # horizons
+SHORTEST, SAFE, USUAL = 2, 25, 100  # horizons
 STRIDE = 3  # between the horizons that are tried
+ROLLOUTS = 200  # in an on-policy run
 MOST_UPDATES = 50_000  # of an off-policy run, or a long one would take hours
 
 
@@ -54,7 +56,9 @@ class Candidates:
         elif found.is_sparse or found.effect is None or (found.terminates and not found.is_day):
             horizon = USUAL
         else:
-            horizon = round(min(max(found.effect, min(length / 2, 25)), max(length / 5, 50), USUAL))
+            # What stays in the observation may pay later, and a few twins may have missed it.
+            least = min(max(found.trace or 1, SAFE / found.twins**0.5), SAFE, length / 2)
+            horizon = round(min(max(found.effect, least), max(length / 5, USUAL / 2), USUAL))
         plain = Idea(agent, max(horizon, SHORTEST))
         averages = found.past_helps or self._has_teacher_with_memory
         ideas = (
@@ -65,6 +69,10 @@ class Candidates:
     def near(self, idea: Idea) -> Iterator[Idea]:
         """Each differs from `idea` in one respect. The likelier gains come first."""
         return filter(self._fits, self._variants(idea)) if self._is_probed else iter(())
+
+    def effort(self, idea: Idea) -> float:
+        """With a network for each row, a step costs and teaches about as much as so many others."""
+        return max(self._findings.items / 3, 1) if idea.items else 1
 
     def _variants(self, idea: Idea) -> Iterator[Idea]:
         if self._findings.items and not self._findings.is_table:
@@ -83,7 +91,8 @@ class Candidates:
         """For a run of `steps`."""
         settings: dict[str, Any] = {}
         if idea.horizon:
-            settings["discount_factor"] = round(1 - 1 / idea.horizon, 4)
+            is_whole_day = self._findings.is_day and idea.horizon >= self._longest
+            settings["discount_factor"] = 1.0 if is_whole_day else round(1 - 1 / idea.horizon, 4)
         if self._findings.is_day:
             settings["truncation"] = "ends"
         if idea.averages:
@@ -108,16 +117,20 @@ class Candidates:
         return True
 
     def _on_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
-        """A longer run has larger rollouts. Its minibatches keep their size, so what was compiled serves again."""
+        """A longer run has larger rollouts. Minibatches soon stop growing, so what was compiled serves again."""
         if self._preset.parts[CoreSettings].core != "none":
             return {}
-        n_envs, rollout = (8, 1_024) if steps < 300_000 else (32, 2_048 if steps < 2_000_000 else 8_192)
+        rollout = min(max(2 ** round(math.log2(steps / ROLLOUTS)), 256), 8_192)
+        n_envs = min(max(rollout // 64, 8), 32)
         if self._preset.sources.get("n_envs") in ("given", "environment"):
             n_envs = self._preset.environment.n_envs
-        settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, 16), "minibatch_size": 512}
-        settings |= {"epochs": 10 if steps < 300_000 else 5, "lr": 2e-3}
+        settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, 16)}
+        if idea.items:
+            settings |= {"minibatch_size": min(rollout // 4, 256), "epochs": 3, "lr": 3e-3}
+        else:
+            settings |= {"minibatch_size": min(rollout // 2, 512), "epochs": 8 if rollout < 2_048 else 5, "lr": 2e-3}
         if idea.horizon:
-            settings["lam"] = 0.8 if idea.horizon < 20 else 0.9 if idea.horizon < USUAL else 0.95
+            settings["lam"] = 0.8 if idea.horizon <= SAFE else 0.9 if idea.horizon < USUAL else 0.95
         if self._is_continuous:
             settings["final_deviation"] = 0.03
             if idea.explores:
@@ -131,13 +144,18 @@ class Candidates:
     def _off_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
         """The fewer the steps, the more often each is learned from."""
         pace = 0.5 if steps <= (10_000 if self._is_continuous else 20_000) else max(round(steps / MOST_UPDATES), 1)
+        n_steps = min(
+            max(round(math.sqrt(idea.horizon or 1) / 2), 1), 16
+        )  # or a far reward takes too long to come back
+        returns = {} if self._preset.limits else {"n_steps": n_steps}
         if self._is_continuous:
-            return {"update_frequency": pace}
+            return {"update_frequency": pace, **returns}
         if isinstance(self._preset.observation_space, Discrete) and steps > MOST_UPDATES:
             # Longer returns follow held random actions, which underrates every action but the greedy one.
             return {"n_steps": 1, "n_critics": 2}
         # With an update at every step, a higher rate or smaller values drown the gaps between actions in noise.
         settings = {"norm": "layer", "dueling": True, "lr": 3e-4, "reward_scale": 3, "update_frequency": pace}
+        settings |= returns if self._findings.pays_late else {}
         settings |= {"target_update_frequency": round(100 * max(pace, 1)), "replay_start_size": 500}
         # The lower of two targets stops overestimates from compounding in long runs (arXiv 2002.06487).
         return settings | {"n_critics": 1 if pace < 1 else 2, "exploration_fraction": round(min(0.3, 5_000 / steps), 3)}

@@ -35,7 +35,8 @@ MOST_COLUMNS, RANDOM_FEATURES, CLEAR_GAIN = 48, 64, 0.02
 
 @dataclass(frozen=True)
 class Findings:
-    """`None` is what the probe could not tell. An action's effect on reward lasts for about `effect` steps."""
+    """`None` is what the probe could not tell. An action's effect on reward lasts for about `effect` steps, and that
+    on the observation for `trace`, by so many `twins`."""
 
     steps: int = 0
     seeding: Seeding | None = None
@@ -46,6 +47,8 @@ class Findings:
     pays_late: bool = False
     is_sparse: bool = False
     effect: float | None = None
+    trace: float | None = None
+    twins: int = 0
     past_helps: bool = False
     items: int = 0
     is_table: bool = False  # their rows are apparent, and not a guess at a flat vector's layout
@@ -98,14 +101,18 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
     with closing(Testbed(source, preset, preset.run.seed)) as testbed:
         seeding = testbed.try_seeding(preset, RandomPlay(preset.action_space), max(budget // 30, 1), is_out_of_time)
         spent += testbed.steps
-    # Those that run their full course are truncated, or else are all as long.
-    full = [each for each in whole if each.end == "truncated" or len(each.rewards) == length]
+    # Those that run their full course are truncated, or else most are equally long.
+    full = [each for each in whole if each.end == "truncated"]
+    longest = [each for each in whole if len(each.rewards) == length]
     is_day, pays_late = None, False
     if len(full) > 1:
         pays_late = pays_at_the_end([each.rewards for each in full])
-        is_day = pays_late or all(each.end == "terminated" for each in full)
-        is_day = is_day or tells_the_time([each.observations for each in full])
+        is_day = pays_late or tells_the_time([each.observations for each in full])
+    elif len(longest) > max(len(whole) / 2, 1):
+        is_day, pays_late = True, pays_at_the_end([each.rewards for each in longest])
     has_readings = any(isinstance(leaf, Box) for leaf in leaf_spaces(preset.observation_space))
+    twins = [(first, twin) for first, twin in pairs if twin]
+    deviations = np.concatenate([each.observations for each in episodes]).std(0)
     changes = np.concatenate([np.diff(each.rewards) for each in episodes])
     return replace(
         found,
@@ -117,20 +124,22 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
         is_day=is_day,
         pays_late=pays_late,
         is_sparse=bool(np.count_nonzero(changes) < 0.02 * len(changes)),
-        effect=lasting_effect([pair for pair in pairs if pair[1]]),  # type: ignore[misc]
+        effect=lasting(twins, lambda episode: episode.rewards[:, None]),
+        trace=lasting(twins, lambda episode: episode.observations[1:] / np.where(deviations > 0, deviations, 1)),
+        twins=len(twins),
         past_helps=has_readings and past_helps(episodes, ActionLayout(preset.action_space)),
     )
 
 
-def lasting_effect(pairs: list[tuple[Episode, Episode]]) -> float | None:
-    """The time, in typical steps, within which nine tenths of a changed action's effect on reward have come."""
+def lasting(pairs: list[tuple[Episode, Episode]], columns: Callable[[Episode], np.ndarray]) -> float | None:
+    """The time, in typical steps, within which nine tenths of a changed action's effect on `columns` have come."""
     unit = statistics.fmean([x for first, _ in pairs for x in first.durations] or [1]) or 1
     lags, sizes = [], []
     for first, twin in pairs:
         count = min(len(first.rewards), len(twin.rewards))
         changed = next((at for at in range(count) if first.actions[at] is not twin.actions[at]), count)
         is_repeated = np.array_equal(first.observations[: changed + 1], twin.observations[: changed + 1])
-        gaps = abs(first.rewards[changed:count] - twin.rewards[changed:count])
+        gaps = abs(columns(first)[changed:count] - columns(twin)[changed:count]).sum(1)
         if is_repeated and gaps.any():
             lags.append(np.cumsum(first.durations[changed:count]) / unit)
             sizes.append(gaps / gaps.sum())

@@ -5,6 +5,7 @@ longer and longer runs. So on a slow simulator the time ends with the first ahea
 """
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -35,7 +36,7 @@ class Budget(NamedTuple):
     @staticmethod
     def of(field: Entrants) -> "Budget":
         run, has_steps = field.preset.run, field.request.settings.get("steps") is not None
-        return Budget(run.steps if has_steps else None, run.time or (float("inf") if has_steps else USUAL_SECONDS))
+        return Budget(run.steps if has_steps else None, run.time or (math.inf if has_steps else USUAL_SECONDS))
 
     @property
     def probe(self) -> int:
@@ -44,7 +45,7 @@ class Budget(NamedTuple):
     def __str__(self) -> str:
         minutes = f"{self.seconds / 60:g} minutes" if self.seconds >= 120 else f"{self.seconds:g} seconds"
         limits = [f"{self.steps:,} steps"] if self.steps else []
-        return "up to " + " and ".join(limits + ([minutes] if self.seconds < float("inf") else []))
+        return "up to " + " and ".join(limits + ([minutes] if self.seconds < math.inf else []))
 
 
 class Race:
@@ -135,11 +136,12 @@ class Race:
         """Each heat has the ideas that have not clearly lost, and untried ones near the best."""
         ideas = [self._candidates.first(agent) for agent in self._field.on_policy]
         tried, champions = set(ideas), []
-        steps = FIRST_ON_POLICY_RUN if budget is None else min(budget // 16, FIRST_ON_POLICY_RUN)
+        effort = self._candidates.effort(ideas[0])
+        steps = round(min(FIRST_ON_POLICY_RUN / effort, (budget or math.inf) / 16))
         for number in itertools.count(1):
             size = FIELDS[min(number, len(FIELDS)) - 1]
-            left = float("inf") if budget is None else (budget - lane.spent) / (1 + 2 * SCORING)
-            if steps < SHORTEST_ON_POLICY_RUN or left < (size + 2 * GROWTH) * steps:
+            left = math.inf if budget is None else (budget - lane.spent) / (1 + 2 * SCORING)
+            if steps < SHORTEST_ON_POLICY_RUN / effort or left < (size + 2 * GROWTH) * steps:
                 ideas, size, steps = ideas[:1], 1, max(int(left), 1)
             new = [each for each in dict.fromkeys(self._candidates.near(ideas[0])) if each not in tried]
             ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
