@@ -29,6 +29,7 @@ class EnvironmentSettings(Settings):
     )
     max_edges: tuple[int, ...] = setting((), "the same for a Graph's edges", at_least=1)
     env_workers: int = setting(0, "worker processes for the environments; 0 runs them in the main process", at_least=0)
+    common_seeds: bool = setting(False, "in training, copies that start an episode together get the same seed")
     single_copy: bool = setting(
         False, "use one environment instance for both training and evaluation; turned on if a second cannot be built"
     )

@@ -137,6 +137,7 @@ class Source:
     def build(self, settings: EnvironmentSettings, device: Device = "cpu") -> VectorEnvironment:
         environment = self._build(settings, device)
         if isinstance(environment, Copies):
+            environment.has_common_seeds = settings.common_seeds
             environment.hold_sets(settings.max_items, settings.max_edges)
             is_bare = isinstance(self.given, EnvSpec) and not (self.given.additional_wrappers or settings.wrapper)
             environment.is_quick = self.entry_point.startswith(("gymnasium.", "ale_py."))

@@ -47,6 +47,7 @@ class VectorEnvironment(Stateful, ABC):
 
     can_hold = False
     follows_maniskill = False
+    has_common_seeds = False
     background_threads = 0  # or processes, on which the simulators run
     reseed_every = 2_000
     lost_episodes = False  # whether `load_state_dict` had to end those under way
@@ -210,7 +211,8 @@ class VectorEnvironment(Stateful, ABC):
         """Prepare the simulators for what `_examine` found."""
 
     def _seeds(self, indices: Sequence[int], call: int) -> Seeds:
-        return {i: None if self._seed is None else derive_seed(self._seed, i, call) for i in indices}
+        copies = {i: 0 if self.has_common_seeds else i for i in indices}
+        return {i: None if self._seed is None else derive_seed(self._seed, copies[i], call) for i in indices}
 
     def _due_restarts(
         self, held: list[bool], was_done: list[bool], call: int, seeded_at: list[int] | None

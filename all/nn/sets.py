@@ -157,7 +157,7 @@ class SetEncoder(nn.Module):
         for units in hidden:
             self.layers.append(ItemLayer(width, context, units, edges.width if edges else 0, finish(units)))
             width, context = units, rest + 2 * units
-        self.widths = width, context
+        self.widths = width, rest + 2 * width
 
     def forward(self, observation: Tree, actions: Tensor | None = None) -> Features:
         """Actions of shape (batch, N, D) give batch · N rows."""
@@ -183,7 +183,7 @@ class SetEncoder(nn.Module):
         for depth, layer in enumerate(self.layers):
             rows = layer(rows, context, edges, None if depth else self._shift(rows.shape[1]))
             context = torch.cat([*pooled(rows, present), *rests], -1)
-        return rows, context
+        return rows, context if self.layers else torch.cat([*pooled(rows, present), *rests], -1)
 
     def _shift(self, count: int) -> Tensor | None:
         """Another number of rows holds other items, so they get none. A padded set's positions keep their meaning."""

@@ -138,7 +138,7 @@ def test_its_last_line_says_to_keep_a_rule_that_it_cannot_beat(command):
 
 def test_a_setting_leaves_the_agents_that_have_it_and_an_unknown_one_is_refused(tmp_path):
     def agents(**settings):
-        return entrants(RunBuilder.of("auto").env(Pipe).hyperparameters(**settings))[2:]
+        return entrants(RunBuilder.of("auto").env(Pipe).hyperparameters(**settings))[2:4]
 
     assert (agents(), agents(clip=0.1), agents(polyak_rate=0.1)) == ((["ppo"], "xqc"), (["ppo"], None), ([], "xqc"))
     with pytest.raises(InputError, match="did you mean '--clip'"):

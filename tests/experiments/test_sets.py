@@ -60,9 +60,7 @@ def test_what_is_learned_on_a_few_items_serves_for_more(agent, task, arguments, 
 @pytest.mark.slow
 def test_slots_serve_rows_that_differ_in_what_is_not_observed(tmp_path):
     scores = {
-        name: score(
-            load(train("ppo", Unlike, encoder=name, out=tmp_path / name, **PPO).path), Unlike()
-        )
+        name: score(load(train("ppo", Unlike, encoder=name, out=tmp_path / name, **PPO).path), Unlike())
         for name in ("set", "slots")
     }
     assert scores["set"] < 0.6 and scores["slots"] > 0.85

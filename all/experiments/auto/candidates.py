@@ -21,7 +21,7 @@ from all.policies.layout import ActionLayout
 SHORTEST, SAFE, USUAL = 2, 25, 100  # horizons
 STRIDE = 3  # between the horizons that are tried
 ROLLOUTS = 200  # in an on-policy run
-MOST_UPDATES = 50_000  # of an off-policy run, or a long one would take hours
+MOST_UPDATES = 40_000  # of an off-policy run, or a long one would take hours
 
 
 class Idea(NamedTuple):
@@ -32,6 +32,7 @@ class Idea(NamedTuple):
     averages: bool = False
     items: bool = False
     explores: bool = False
+    is_curved: bool = False  # a linear policy has a hidden layer
 
 
 class Candidates:
@@ -50,6 +51,8 @@ class Candidates:
         found = self._findings
         if not self._is_probed:
             return Idea(agent)
+        if agent == "snes":
+            return Idea(agent, items=found.is_table)
         length = found.length or 5 * USUAL
         if found.pays_late:
             horizon = self._longest
@@ -75,6 +78,10 @@ class Candidates:
         return max(self._findings.items / 3, 1) if idea.items else 1
 
     def _variants(self, idea: Idea) -> Iterator[Idea]:
+        if idea.agent == "snes":
+            yield from [idea._replace(averages=not idea.averages)] if self._findings.past_helps else []
+            yield idea._replace(is_curved=not idea.is_curved)
+            return
         if self._findings.items and not self._findings.is_table:
             yield idea._replace(items=not idea.items)
         if self._findings.is_sparse:
@@ -93,7 +100,7 @@ class Candidates:
         if idea.horizon:
             is_whole_day = self._findings.is_day and idea.horizon >= self._longest
             settings["discount_factor"] = 1.0 if is_whole_day else round(1 - 1 / idea.horizon, 4)
-        if self._findings.is_day:
+        if self._findings.is_day and idea.agent != "snes":
             settings["truncation"] = "ends"
         if idea.averages:
             settings["averages"] = True
@@ -101,7 +108,9 @@ class Candidates:
             settings["encoder"] = "set"
         if idea.explores and self._findings.is_sparse:
             settings["curiosity"] = True
-        if self._is_probed:
+        if idea.is_curved:
+            settings["hidden"] = [8]
+        if self._is_probed and idea.agent != "snes":
             settings |= self._on_policy(idea, steps) if idea.agent == "ppo" else self._off_policy(idea, steps)
         if not has_images(self._preset.observation_space):
             settings["threads"] = 1
@@ -126,7 +135,7 @@ class Candidates:
             n_envs = self._preset.environment.n_envs
         settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, 16)}
         if idea.items:
-            settings |= {"minibatch_size": min(rollout // 4, 256), "epochs": 3, "lr": 3e-3}
+            settings["minibatch_size"] = min(rollout // 4, 256)
         else:
             settings |= {"minibatch_size": min(rollout // 2, 512), "epochs": 8 if rollout < 2_048 else 5, "lr": 2e-3}
         if idea.horizon:
@@ -135,7 +144,7 @@ class Candidates:
             settings["final_deviation"] = 0.03
             if idea.explores:
                 settings["held_noise"] = 0.5
-            elif not self._has_teacher:
+            elif not (self._has_teacher or idea.items):
                 settings["initial_deviation"] = 0.5
         if idea.explores and not self._is_continuous:
             settings["entropy_weight"] = 0.04

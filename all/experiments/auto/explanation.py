@@ -12,7 +12,12 @@ from all.experiments.auto.probe import Findings
 from all.presets.families import default_family
 from all.storage.record import UNRECORDED, given_settings
 
-_WORDS = {"averages": "averages of the past", "held_noise": "held noise", "curiosity": "curiosity"}
+_WORDS = {
+    "averages": "averages of the past",
+    "held_noise": "held noise",
+    "curiosity": "curiosity",
+    "hidden": "a hidden layer",
+}
 
 
 def described(candidate: Candidate) -> str:

@@ -29,6 +29,7 @@ class Entrants(NamedTuple):
     preset: RunPreset
     on_policy: list[str]
     off_policy: str | None
+    evolving: str | None = None
 
 
 def races(builder: RunBuilder) -> bool:
@@ -52,21 +53,27 @@ def entrants(builder: RunBuilder) -> Entrants:
                 errors.append(error)
         return []
 
-    on_policy = enter("ppo")
-    if isinstance(getattr(built.get("ppo"), "environment", None), GameSettings):
-        on_policy, off_policy = on_policy + enter("mappo"), []
-    else:
-        off_policy = enter(*_off_policy(built["ppo"]) if built else ("ddqn", "xqc", "sac"))
+    on_policy, off_policy, evolving = enter("ppo"), [], []
+    if not built:
+        off_policy = enter("ddqn", "xqc", "sac")
+    elif isinstance(built["ppo"].environment, GameSettings):
+        on_policy += enter("mappo")
+    elif not _is_batched(built["ppo"]):  # or steps are too cheap for replay to pay, and copies cannot wait
+        off_policy, evolving = enter(*_off_policy(built["ppo"])), enter("snes")
     if not built:
         raise errors[0]
     agent, preset = next(iter(built.items()))
-    return Entrants(replace(builder, agent=agent), preset, on_policy, next(iter(off_policy), None))
+    return Entrants(
+        replace(builder, agent=agent), preset, on_policy, *(next(iter(each), None) for each in (off_policy, evolving))
+    )
+
+
+def _is_batched(preset: RunPreset) -> bool:
+    return preset.sources.get("n_envs") == "environment" and preset.environment.n_envs > 1
 
 
 def _off_policy(preset: RunPreset) -> tuple[str, ...]:
-    """In the order of preference. A batched simulator makes steps too cheap for any to pay."""
-    if preset.sources.get("n_envs") == "environment" and preset.environment.n_envs > 1:
-        return ()
+    """In the order of preference."""
     if isinstance(preset.action_space, Discrete):
         return ("bbf", "ddqn") if has_images(preset.observation_space) else ("ddqn",)
     return ("sac",) if has_goals(preset.observation_space) else ("xqc", "sac")

@@ -51,7 +51,7 @@ class Findings:
     twins: int = 0
     past_helps: bool = False
     items: int = 0
-    is_table: bool = False  # their rows are apparent, and not a guess at a flat vector's layout
+    is_table: bool = False  # actions relate to the items, whose rows are not a guess at a flat vector's layout
 
     def __str__(self) -> str:
         found = []
@@ -85,7 +85,8 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
     found = Findings()
     if items and not items.padded:  # a Sequence or a Graph is a set to any agent
         leaves = dict(tree_paths(space_tree(spaces[0])))
-        found = Findings(items=items.count, is_table=all(items.count in leaves[path].shape for path in items.rows))
+        has_rows = all(items.count in leaves[path].shape for path in items.rows)
+        found = Findings(items=items.count, is_table=has_rows and items.is_acted_on)
     if source.game or has_images(preset.observation_space):
         return found
     one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")

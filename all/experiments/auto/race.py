@@ -1,7 +1,8 @@
 """Who trains for how long. It reads results and counts steps, and never looks at a clock.
 
-One lane has an off-policy agent, which needs few steps, and the other has `ppo`, whose steps are cheap. Each makes
-longer and longer runs. So on a slow simulator the time ends with the first ahead, and on a quick one with the second.
+Each kind of agent has a lane, and makes longer and longer runs in it: an off-policy one, which needs few steps; `ppo`,
+whose steps are cheap; and an evolution strategy, which needs the most, but sees past what misleads a gradient. So on a
+slow simulator the time ends with the first ahead.
 """
 
 import itertools
@@ -24,6 +25,7 @@ SECONDS_THAT_REPAY_COMPILING = 60
 OFF_POLICY_RUNS = (16_000, 64_000, 256_000)
 FIRST_ON_POLICY_RUN, GROWTH, FIELDS = 100_000, 3, (6, 4, 3, 2)  # the last is the size of all further heats
 SHORTEST_ON_POLICY_RUN = 25_000  # that tells ideas apart
+GENERATION, FIRST_GENERATIONS = 32, 60  # members, and generations of them in an evolution strategy's first run
 SCORING, VERDICT, PROBE = 0.05, 0.05, 0.06  # shares of the steps
 FEWEST_EPISODES = 5  # that can tell two policies apart
 LEAST_GAIN = 0.003  # of the way from the worst policy to the best
@@ -94,20 +96,25 @@ class Race:
         on_policy, off_policy, steps = self._field.on_policy, self._field.off_policy, self._budget.steps
         if on_policy and self._findings.is_table:
             off_policy = None  # a network for each row makes its updates slow, and each step teaches `ppo` many times
+        length = self._findings.length if self._field.evolving and self._findings.steps else None
+        evolution = GENERATION * FIRST_GENERATIONS * length if length else 0
         if steps is None:
-            if off_policy:
-                yield partial(self._off_policy_runs, None)
-            if on_policy:
-                yield partial(self._on_policy_heats, None)
+            yield from [partial(self._off_policy_runs, None)] if off_policy else []
+            yield from [partial(self._on_policy_heats, None)] if on_policy else []
+            yield from [partial(self._evolution_heats, evolution, 3)] if evolution else []
             return
         steps = max(round(steps * (1 - self.verdict_share)) - self._findings.steps, 1)
-        if not off_policy:
-            yield partial(self._on_policy_heats, steps)
-        elif not on_policy or steps < OFF_POLICY_RUNS[-1]:
+        if off_policy and (steps < OFF_POLICY_RUNS[-1] or not on_policy):
             yield partial(self._off_policy_runs, steps)
-        else:
+            return
+        left = round(steps * (1 - VERDICT))  # the rest is for a playoff
+        if off_policy:
+            left -= OFF_POLICY_RUNS[1]
             yield partial(self._off_policy_runs, OFF_POLICY_RUNS[1])
-            yield partial(self._on_policy_heats, round(steps * (1 - VERDICT / 2)) - OFF_POLICY_RUNS[1])
+        if 0 < (cost := round(3 * evolution * (1 + SCORING))) < left / 3:
+            left -= cost
+            yield partial(self._evolution_heats, evolution, 1)
+        yield partial(self._on_policy_heats, left if left < round(steps * (1 - VERDICT)) else steps)
 
     def _off_policy_runs(self, budget: int | None, lane: Lane) -> Heats:
         """Each run is scored a few times on its way, so that there is always a best policy so far."""
@@ -146,8 +153,7 @@ class Race:
             new = [each for each in dict.fromkeys(self._candidates.near(ideas[0])) if each not in tried]
             ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
             tried.update(ideas)
-            named = zip(ideas, ascii_lowercase, strict=False)
-            heat = [self._leg(idea, f"{number}{x}", steps, steps, round(SCORING * steps)) for idea, x in named]
+            heat = self._heat(ideas, number, steps)
             survivors = yield from lane.run(heat)
             champions.append(lane.champion)
             if size == 1 or not survivors:
@@ -155,6 +161,21 @@ class Race:
             if budget is None and number > 2 and not self._has_gained(lane, champions[-3], LEAST_GAIN):
                 return
             ideas, steps = [ideas[heat.index(each.leg)] for each in survivors], steps * GROWTH
+
+    def _evolution_heats(self, steps: int, most: int, lane: Lane) -> Heats:
+        """A few ideas, and then the best of them for longer, while that gains."""
+        assert self._field.evolving
+        ideas = [first := self._candidates.first(self._field.evolving), *self._candidates.near(first)]
+        for number in range(1, most + 1):
+            before, heat = lane.champion, self._heat(ideas, number, steps)
+            survivors = yield from lane.run(heat)
+            if not (survivors and self._has_gained(lane, before, 10 * LEAST_GAIN)):
+                return
+            ideas, steps = [ideas[heat.index(survivors[0].leg)]], steps * GROWTH
+
+    def _heat(self, ideas: list[Idea], number: int, steps: int) -> list[Leg]:
+        named = zip(ideas, ascii_lowercase, strict=False)
+        return [self._leg(idea, f"{number}{letter}", steps, steps, round(SCORING * steps)) for idea, letter in named]
 
     def _leg(self, idea: Idea, name: str, planned: int, steps: int, allowance: int) -> Leg:
         candidate = self._candidates.of(idea, planned)

@@ -43,6 +43,7 @@ def evaluation_environment(
 ) -> VectorEnvironment:
     """In a game, `opponents` are by default those of the run's own evaluations."""
     settings = replace(preset.environment, n_envs=min(episodes, MOST_ENVIRONMENTS), replay_actions="off")
+    settings = replace(settings, common_seeds=False)
     if isinstance(settings, GameSettings):
         settings = replace(settings, opponents=opponents or settings.eval_opponents)  # type: ignore[arg-type]
     return preset.require_fit(source.build(settings))
