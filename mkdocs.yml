@@ -25,6 +25,7 @@ nav:
       - games.md
       - datasets.md
   - Training:
+      - auto.md
       - defaults.md
       - agents.md
       - cores.md

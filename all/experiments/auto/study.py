@@ -58,7 +58,7 @@ def start(
     if resume and out is None:
         raise InputError("--resume needs --out, the folder to continue")
     folder = None if out is None else RunFolder(out)
-    is_continued = resume and folder is not None and request_in(folder).config.exists()
+    is_continued = resume and folder is not None and (folder.config.exists() or request_in(folder).config.exists())
     if folder and not is_continued:
         folder.require_vacant()
     field = entrants(builder)
@@ -96,6 +96,8 @@ def resume(folder: RunFolder, given: dict[str, Any], options: RunOptions, **chan
 def require_resumable(field: Entrants, folder: RunFolder) -> None:
     if (file := request_in(folder).config).exists():
         require_unchanged(read_record(file), describe(field.request, field.preset), field.request.settings, folder)
+    elif folder.config.exists():
+        raise InputError(resume_advice(f"{folder.path} holds one agent's run, and no race", folder.path))
     else:
         folder.require_vacant()
 
