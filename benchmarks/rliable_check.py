@@ -10,18 +10,22 @@ import sys
 
 import numpy as np
 
-from all.studies.analysis.estimates import estimate_improvement, estimate_iqm
+from all.studies.analysis.estimates import AGGREGATES, estimate, estimate_improvement, estimate_profile
 
-PEER = """
+THRESHOLDS = [0.5, 1.0, 2.0]
+PEER = f"""
 import json, sys
 import numpy as np
 from rliable import library, metrics
 
 x, y = np.array(json.load(sys.stdin))
 np.random.seed(0)
-iqm = library.get_interval_estimates({"x": x}, lambda scores: np.array([metrics.aggregate_iqm(scores)]), reps=20_000)
-gain = library.get_interval_estimates({"x": (x, y)}, metrics.probability_of_improvement, reps=2_000)
-print(json.dumps([[*np.ravel(value["x"]), *np.ravel(interval["x"])] for value, interval in (iqm, gain)]))
+each = [getattr(metrics, "aggregate_" + name) for name in {list(AGGREGATES)}]
+aggregates = library.get_interval_estimates(dict(x=x), lambda scores: np.array([f(scores) for f in each]), reps=10_000)
+profile = library.create_performance_profile(dict(x=x), {THRESHOLDS})
+gain = library.get_interval_estimates(dict(x=(x, y)), metrics.probability_of_improvement, reps=2_000)
+tables = [np.vstack([value["x"], interval["x"]]).T for value, interval in (aggregates, profile, gain)]
+print(json.dumps(np.vstack(tables).tolist()))
 """
 
 
@@ -30,11 +34,13 @@ def main(python: str) -> None:
     x, y = (random.lognormal(shift + np.linspace(-1, 1, 4), 0.5, (7, 4)).round(1) for shift in (0.2, 0))  # with ties
     scores = json.dumps([x.tolist(), y.tolist()])
     theirs = json.loads(subprocess.run([python, "-c", PEER], input=scores, text=True, stdout=subprocess.PIPE).stdout)
-    ours = estimate_iqm(list(x.T)), estimate_improvement(list(x.T), list(y.T))
-    for name, own, peer in zip(("IQM", "Probability of improvement"), ours, theirs, strict=True):
+    ours = {name: estimate(statistic, list(x.T)) for name, statistic in AGGREGATES.items()}
+    ours |= zip((f"above {each}" for each in THRESHOLDS), estimate_profile(list(x.T), THRESHOLDS), strict=True)
+    ours["probability of improvement"] = estimate_improvement(list(x.T), list(y.T))
+    for (name, own), peer in zip(ours.items(), theirs, strict=True):
         print(f"{name}: {np.round(own, 3)} here, and {np.round(peer, 3)} in rliable")
         np.testing.assert_allclose(own[0], peer[0], rtol=1e-9)
-        np.testing.assert_allclose(own[1:], peer[1:], atol=0.02)
+        np.testing.assert_allclose(own[1:], peer[1:], atol=1.01 / x.size if name.startswith("above") else 0.02)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 
 from all import Run
 from all.studies.sweeps.board import Board
-from all.studies.sweeps.plan import pairs, parse_seeds
+from all.studies.sweeps.plan import _entries, pairs, parse_seeds
 from all.studies.sweeps.search import Search
 from all.studies.sweeps.space import SearchSpace
 
@@ -17,6 +17,11 @@ SMALL = "--steps 60 --hidden 4 --eval-episodes 1 --eval-max-steps 20"
 
 def test_seeds_are_ranges_and_lists():
     assert parse_seeds("0-2, 7,1") == [0, 1, 2, 7]
+
+
+def test_sets_of_games_have_names():
+    small, large = ([entry.name for entry in _entries(words, "env")] for words in ("Pong,Atari26", "atari26,atari57"))
+    assert (len(small), len(large), small[-1]) == (26, 57, "UpNDown")
 
 
 def test_variants_shared_settings_and_a_repeat(command):

@@ -65,6 +65,12 @@ RANDOM_AND_HUMAN = {
     "Zaxxon": (32.5, 9173.3),
 }
 
+# The games of the Atari 100k benchmark (arXiv 1903.00374).
+_ATARI_26 = """Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand CrazyClimber DemonAttack
+Freeway Frostbite Gopher Hero Jamesbond Kangaroo Krull KungFuMaster MsPacman Pong PrivateEye Qbert RoadRunner Seaquest
+UpNDown"""
+GAME_SETS = {"atari26": _ATARI_26.split(), "atari57": list(RANDOM_AND_HUMAN)}
+
 
 def human_normalized(game: str, scores: Any) -> Any:
     """0 is random play and 1 is the human's."""

@@ -3,12 +3,13 @@
 A *stratum* is the scores of one agent's runs in one environment. Runs are resampled within their stratum.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-RESAMPLES = 20_000
+RESAMPLES, PROFILE_RESAMPLES = 20_000, 2_000
+Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 class Estimate(NamedTuple):
@@ -25,10 +26,40 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
 
 
+def _pooled(strata: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(strata, -1)
+
+
+def _means(strata: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack([scores.mean(-1) for scores in strata], -1)
+
+
+# Each takes strata whose last axis is their runs. The optimality gap is the mean shortfall from a score of 1.
+AGGREGATES: dict[str, Statistic] = {
+    "median": lambda strata: np.median(_means(strata), -1),
+    "mean": lambda strata: _means(strata).mean(-1),
+    "iqm": lambda strata: interquartile_mean(_pooled(strata)),
+    "optimality_gap": lambda strata: 1 - np.minimum(_pooled(strata), 1).mean(-1),
+}
+
+
+def estimate(statistic: Statistic, strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
+    return _estimate(statistic(strata), statistic(_resampled(strata, resamples)))
+
+
 def estimate_iqm(strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
+    return estimate(AGGREGATES["iqm"], strata, resamples)
+
+
+def estimate_profile(strata: Sequence[np.ndarray], thresholds: Iterable[float]) -> list[Estimate]:
+    """The performance profile: the fraction of runs that score above each threshold."""
+    scores, drawn = _pooled(strata), _pooled(_resampled(strata, PROFILE_RESAMPLES))
+    return [_estimate((scores > each).mean(), (drawn > each).mean(-1)) for each in thresholds]
+
+
+def _resampled(strata: Sequence[np.ndarray], resamples: int) -> list[np.ndarray]:
     random = np.random.default_rng(0)  # the same runs always give the same interval
-    drawn = np.concatenate([random.choice(scores, (resamples, len(scores))) for scores in strata], axis=1)
-    return _estimate(interquartile_mean(np.concatenate(strata)), interquartile_mean(drawn))
+    return [random.choice(scores, (resamples, len(scores))) for scores in strata]
 
 
 def estimate_improvement(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:

@@ -17,6 +17,7 @@ from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
 from all.storage.config_file import read_settings
+from all.studies.analysis.atari import GAME_SETS
 from all.studies.sweeps.job import Job
 
 MOST_JOBS = 10_000
@@ -96,6 +97,12 @@ def _entries(text: str, kind: str) -> list[Entry]:
     words = [word.strip() for word in text.split(",") if word.strip()]
     if not words:
         raise InputError(f"name at least one {kind}")
+    if kind == "env":
+        games = [game for word in words for game in GAME_SETS.get(word.casefold(), ())]
+        words = [
+            *dict.fromkeys(games),
+            *(word for word in words if word.casefold() not in GAME_SETS and word not in games),
+        ]
     plain = [word for word in words if "=" not in word]
     entries = [_variant(word, kind, plain) if "=" in word else Entry(*_checked(word, kind), {}) for word in words]
     for name, count in Counter(folder_name(entry.label).casefold() for entry in entries).items():
