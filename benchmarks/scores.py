@@ -41,7 +41,7 @@ class Row(NamedTuple):
 ROWS = [
     *(
         Row("CartPole-v1", agent, 475, "500")
-        for agent in ["ppo", "dqn", "ddqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "pqn", "sac", "a2c", "vpg"]
+        for agent in ["ppo", "dqn", "ddqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "bbf", "pqn", "sac", "a2c", "vpg"]
     ),
     *(Row("CartPole-v1", agent, 200, "") for agent in ("vac", "vqn", "vsarsa")),
     *(Row("Acrobot-v1", agent, -100, "−77") for agent in ("dqn", "rainbow")),

@@ -1,6 +1,7 @@
 """One file for each paper, over two drivers that decide when to learn."""
 
 from all.agents.a2c import A2C
+from all.agents.bbf import BBF
 from all.agents.ddpg import DDPG
 from all.agents.ddqn import DDQN
 from all.agents.discrete_sac import DiscreteSAC
@@ -22,6 +23,7 @@ from all.drivers.rollout import RolloutAgent
 
 __all__ = [
     "A2C",
+    "BBF",
     "DDPG",
     "DDQN",
     "DQN",

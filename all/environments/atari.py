@@ -31,7 +31,7 @@ def raw_game(game: str, **options: Any) -> gymnasium.Env:
     from ale_py.env import AtariEnv
 
     _silence()
-    return AtariEnv(game, **{"max_num_frames_per_episode": 108_000, **options}, frameskip=1)
+    return AtariEnv(game, **options, frameskip=1)
 
 
 class AtariGames(VectorEnvironment):

@@ -46,6 +46,9 @@ class EnvironmentSettings(Settings):
 class AtariSettings(EnvironmentSettings):
     """Environment"""
 
+    protocol: Literal["none", "100k", "machado", "nature"] = setting(
+        "none", "play and score the game as that paper does, so that scores can be compared"
+    )
     sticky_actions: float | None = setting(
         None,
         "probability that a frame repeats the last action; auto is the id's own, or 0 for a name such as Pong",

@@ -33,6 +33,7 @@ from all.environments.names import (
     require_environment,
     spec_of,
 )
+from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings, EnvironmentSettings
 from all.environments.varied import Varied, whole_arguments
 from all.environments.vector import VectorEnvironment
@@ -203,10 +204,12 @@ class Source:
 
     def _build_atari(self, settings: AtariSettings, options: dict[str, Any]) -> VectorEnvironment:
         game = self.given.kwargs["game"]
-        kwargs = {**(settings.env_kwargs or {}), "repeat_action_probability": settings.sticky_actions}
+        protocol = PROTOCOLS[settings.protocol]
+        kwargs = protocol.arguments(settings.raw_frames) | (settings.env_kwargs or {})
+        kwargs["repeat_action_probability"] = settings.sticky_actions
         limit = settings.max_episode_steps
         if settings.raw_frames:
-            create, limit = partial(atari.raw_game, game), limit and limit * atari.FRAMES_PER_STEP
+            create, limit = partial(atari.raw_game, game), limit and limit * protocol.frameskip
         elif settings.wrapper or settings.env_workers or limit:
             create = partial(atari.AtariGame, game, frame_size=settings.frame_size)  # type: ignore[assignment]
         else:
@@ -214,7 +217,7 @@ class Source:
             return atari.AtariGames(self.name, games, **options)
         factory = partial(_make, create, self.name, replace(settings, env_kwargs=kwargs, max_episode_steps=limit))
         copies = Copies(self.name, [factory] * settings.n_envs, workers=settings.env_workers, **options)
-        copies.reseed_every = atari.RESEED_EVERY * (atari.FRAMES_PER_STEP if settings.raw_frames else 1)
+        copies.reseed_every = atari.RESEED_EVERY * (protocol.frameskip if settings.raw_frames else 1)
         return copies
 
     def _explain(self, error: BaseException) -> str:

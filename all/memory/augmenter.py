@@ -37,7 +37,7 @@ class Augmenter:
             if self.draws > 1
             else dict(batch.fields)
         )
-        for name in ("states", "next_states"):
+        for name in [name for name in fields if name.endswith("states")]:
             fields[name] = {
                 **fields[name],
                 "observation": tree_map(self._augment, self._spaces, fields[name]["observation"]),

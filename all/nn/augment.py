@@ -31,10 +31,12 @@ class RandomShift(Augmentation):
         self.pad = pad
 
     def augment(self, x: Tensor) -> Tensor:
+        pad, (height, width) = self.pad, x.shape[2:]
+        top, left = (_uniform(x, 0, 2 * pad + 1).long().clamp(max=2 * pad).flatten() for _ in range(2))
         for axis in (2, 3):
-            shifts = (_uniform(x, 0, 2 * self.pad + 1).long() - self.pad).clamp(max=self.pad)
-            x = x.gather(axis, (_coordinates(x, axis) + shifts).clamp(0, x.shape[axis] - 1).expand_as(x))
-        return x
+            x = torch.cat([x.narrow(axis, 0, 1)] * pad + [x] + [x.narrow(axis, -1, 1)] * pad, axis)
+        # Whole crops are picked, so that a compiler copies rows, and does not look up each pixel.
+        return x.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(len(x), device=x.device), :, top, left]
 
 
 class Cutout(Augmentation):
@@ -88,6 +90,14 @@ class Intensity(Augmentation):
         return x * (1 + 0.1 * torch.randn(len(x), 1, 1, 1, device=x.device).clamp(-2, 2))
 
 
+class Jitter(Augmentation):
+    """BBF's, for any size: a shift that is up to 4 pixels in 84, and 5% of noise in the intensity."""
+
+    def augment(self, x: Tensor) -> Tensor:
+        x = RandomShift(round(min(x.shape[2:]) * 4 / 84)).augment(x)
+        return x * (1 + 0.05 * torch.randn(len(x), 1, 1, 1, device=x.device).clamp(-2, 2))
+
+
 class Amplitude(Augmentation):
     """Multiplies each vector by U(0.8, 1.2)."""
 
@@ -112,6 +122,7 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
     "rotation": Rotation,
     "colour-jitter": ColourJitter,
     "intensity": Intensity,
+    "jitter": Jitter,
     "amplitude": Amplitude,
     "element-amplitude": ElementAmplitude,
 }

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from all.nn.layers import ChannelNorm
 
 
-def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, norm: bool) -> nn.Module:
+def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, norm: bool) -> nn.Sequential:
     """A plain stack, from each layer's filters, kernel size, stride and padding."""
     stack = nn.Sequential()
     for filters, kernel, stride, padding in layers:
@@ -17,6 +18,25 @@ def convolutions(layers: Sequence[tuple[int, int, int, int]], channels: int, nor
         stack.extend([ChannelNorm(filters), nn.ReLU()] if norm else [nn.ReLU()])
         channels = filters
     return stack
+
+
+class Contrast(nn.Module):
+    """An image's mean channel, less its brightness, and the magnified differences between its channels.
+
+    In a stack of frames those are what moves, which is often a few pixels on a bright background. Unlike statistics of
+    each pixel, this commutes with a shift.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = images.flatten(2)  # compiled, this takes half the time
+        still = x.mean(1, keepdim=True)
+        both = torch.cat([3 * (still - still.mean(2, keepdim=True)), 8 * (x[:, 1:] - x[:, :-1])], 1)
+        return both.view_as(images).contiguous(memory_format=torch.channels_last)
+
+
+def lean(channels: int, norm: bool) -> nn.Module:
+    """On 48×48 frames, a third of the work that the Nature network does on 84×84."""
+    return convolutions([(32, 6, 3, 0), (64, 3, 2, 0), (32, 3, 1, 0)], channels, norm).insert(0, Contrast())
 
 
 def pad_to_edges(stack: nn.Module, sides: Sequence[int]) -> None:
@@ -37,10 +57,10 @@ class Residual(nn.Module):
         return x + self.second(self.first(x.relu()).relu())
 
 
-def impala(channels: int, norm: bool) -> nn.Module:
+def impala(channels: int, norm: bool, width: int = 1) -> nn.Module:
     """IMPALA's deep network (arXiv 1802.01561, figure 3)."""
     stack = nn.Sequential()
-    for filters in (16, 32, 32):
+    for filters in (16 * width, 32 * width, 32 * width):
         block = nn.Sequential(nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding=1))
         if norm:
             block.append(ChannelNorm(filters))
@@ -79,7 +99,9 @@ IMAGE_ENCODERS: dict[str, tuple[Callable[[int, bool], nn.Module], int]] = {
     "nature": (partial(convolutions, [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]), 36),  # Mnih et al., 2015
     "small": (partial(convolutions, [(16, 4, 2, 0), (32, 4, 2, 0), (32, 3, 2, 0)]), 18),
     "shallow": (partial(convolutions, [(32, 6, 4, 0), (32, 4, 2, 0)]), 18),  # under two thirds of small's work
+    "lean": (lean, 24),
     "tiny": (partial(convolutions, [(16, 3, 1, 1)]), 1),
     "impala": (impala, 1),
+    "impala4": (partial(impala, width=4), 1),  # BBF's
     "hadamax": (hadamax, 4),
 }

@@ -35,7 +35,9 @@ from all.parts.sets import RowEncoders
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
 from all.policies.layout import ActionLayout
 
-EncoderName = Literal["auto", "mlp", "nature", "small", "shallow", "tiny", "impala", "hadamax", "set", "slots"]
+EncoderName = Literal[
+    "auto", "mlp", "nature", "small", "shallow", "lean", "tiny", "impala", "impala4", "hadamax", "set", "slots"
+]
 SET_ENCODERS = ("set", "slots")
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}

@@ -8,17 +8,19 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from all.bodies import DeepmindAtariBody
 from all.bodies.averages import Averages
 from all.bodies.max_change import ChangeLimit
 from all.bodies.past import Past
+from all.bodies.stalls import BreakStalls
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.imports import import_object
 from all.core.random import forked_random
 from all.core.spaces import space_tree, tensor_dtype, tree_space
 from all.core.tree import tree_like, tree_paths
+from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings, EnvironmentSettings
 
 
@@ -30,6 +32,9 @@ class BodySettings(Settings):
     averages: bool = setting(False, "also show running averages of past observations and actions: a cheap memory")
     clip_rewards: bool = setting(False, "learn from the sign of each reward")
     episodic_lives: bool = setting(False, "treat a fall in info['lives'] as a termination, for learning only")
+    stall_steps: int = setting(
+        0, "discrete actions: try another after this many steps with no reward and nothing new; 0 is never", at_least=0
+    )
     body: tuple[Any, ...] = setting((), "your own wrappers round the agent, as module:Name, innermost first")
     max_change: tuple[float, ...] = setting(
         (), "the most that each continuous action moves in a step, in its own units; one number serves all", above=0
@@ -40,8 +45,16 @@ class BodySettings(Settings):
         averages = Averages(observation_space, action_space, critic_only, not limit) if self.averages else None
         return Past(observation_space, averages, limit) if averages or limit else None
 
-    def wrap(self, agent: Any, environment: EnvironmentSettings, fires: bool, noops: bool = True) -> Any:
-        """From the outside: Atari's raw-frame stages, the user's bodies, then lives, clipping and stacking."""
+    def wrap(
+        self,
+        agent: Any,
+        environment: EnvironmentSettings,
+        fires: bool,
+        noops: bool = True,
+        actions: Space | None = None,
+    ) -> Any:
+        """From the outside: Atari's raw-frame stages, the breaking of stalls where `actions` are given to take, the
+        user's bodies, then lives, clipping and stacking."""
         if self.frame_stack > 1 or self.clip_rewards or self.episodic_lives:
             agent = DeepmindAtariBody(
                 agent, episodic_lives=self.episodic_lives, frame_stack=self.frame_stack, clip_rewards=self.clip_rewards
@@ -51,8 +64,12 @@ class BodySettings(Settings):
             if isinstance(kind, type) and issubclass(kind, gymnasium.Env):
                 raise InputError(f"{kind.__name__} wraps environments, not agents; pass it as --wrapper")
             agent = kind(agent)
+        if self.stall_steps and isinstance(actions, Discrete):
+            agent = BreakStalls(agent, int(actions.n), self.stall_steps)
         if isinstance(environment, AtariSettings) and environment.raw_frames:
-            raw: Any = {"noop_max": 30 * noops, "fire": fires, "size": (environment.frame_size,) * 2}
+            protocol = PROTOCOLS[environment.protocol]
+            raw: Any = {"noop_max": protocol.noop_max * noops, "fire": fires and protocol.use_fire_reset}
+            raw |= {"repeats": protocol.frameskip, "size": (environment.frame_size,) * 2}
             agent = DeepmindAtariBody(
                 agent, episodic_lives=False, frame_stack=1, clip_rewards=False, raw_frames=True, **raw
             )

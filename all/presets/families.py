@@ -95,10 +95,10 @@ def choose_family(requested: str | None, source: Source | None) -> str:
     return family
 
 
-def lineage(family: str) -> list[str]:
-    """The family and those that it extends, the most general first."""
+def lineage(family: str, source: Source | None = None) -> list[str]:
+    """The family and those that it extends, the most general first. `default` stands for the source's own."""
     parent = tables()[family].get("extends")
-    return [*lineage(parent), family] if parent else [family]
+    return [*lineage(default_family(source) if parent == "default" else parent), family] if parent else [family]
 
 
 def table_values(recipe: Recipe, families: list[str], traits: list[str], problem: Problem) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from typing import Any
 from all.agents import ReplayAgent
 from all.core import Settings
 from all.drivers.learner import Learner
+from all.environments.protocols import PROTOCOLS
+from all.environments.settings import AtariSettings
 from all.presets.families import Problem, default_family, lineage, table_values
 from all.presets.registry import RECIPES, Recipe, action_kind
 from all.presets.run_settings import RunSettings
@@ -33,16 +35,17 @@ def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str]
         _own_declarations(agent.Config, known),
         {name: x for each in asked.values() for name, x in each.items()},
     )
-    usual = lineage(default_family(problem.source))
+    usual, chosen = (lineage(each, problem.source) for each in (default_family(problem.source), family))
     traits, settled = problem.traits(recipe, own | above), Settled()
 
     settled.add("agent", agent.Config.defaults())
     settled.add("agent", recipe.parents.get(kind, agent).Config.defaults() | dict(recipe.numbers))
-    settled.add("preset", table_values(recipe, [each for each in lineage(family) if each in usual], traits, problem))
+    settled.add("preset", table_values(recipe, [each for each in chosen if each in usual], traits, problem))
     settled.add("subclass", own)
-    settled.add(
-        "preset", table_values(recipe, [each for each in lineage(family) if each not in usual], traits, problem)
-    )
+    settled.add("preset", table_values(recipe, [each for each in chosen if each not in usual], traits, problem))
+    if "raw_frames" in known:  # an Atari game for one player
+        protocol = PROTOCOLS[AtariSettings.pick(settled.values | above).protocol]
+        settled.add("protocol", {**protocol.usual, **protocol.fixed})
     implied = _implied(settled.values, settled.values | above, issubclass(agent, ReplayAgent))
     settled.add("implied", {name: value for name, value in implied.items() if name not in own})
     settled.defaults = dict(settled.values)

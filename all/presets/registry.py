@@ -123,6 +123,7 @@ _SOFT, _BOTH = (agents.SAC, agents.DiscreteSAC, agents.HybridSAC), "continuous d
 
 RECIPES: dict[str, Recipe] = {
     "a2c": _recipe("advantage actor-critic", agents.A2C, "any", "actor-critic a2c"),
+    "bbf": _recipe("sample-efficient DQN with resets and self-prediction", agents.BBF, "discrete", "replay bbf"),
     **_deep_q("c51", "a categorical head", q_head="categorical"),
     "ddpg": _recipe("deep deterministic policy gradient", agents.DDPG, "continuous", "replay deterministic ddpg"),
     "ddqn": _recipe("double DQN", agents.DDQN, "discrete", "replay dqn ddqn"),

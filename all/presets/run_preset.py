@@ -22,6 +22,7 @@ from all.core.tree import tree_map, tree_paths
 from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
+from all.environments.protocols import require_kept
 from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
 from all.extensions import Limits
 from all.extensions.horizon import USUAL_DISCOUNT, discount_for
@@ -150,7 +151,7 @@ class RunPreset:
         return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
-        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops))
+        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops, self.action_space))
 
     def with_past(self, agent: Any) -> Any:
         """This body goes outside all others, since they may change actions."""
@@ -178,6 +179,9 @@ class RunPreset:
         """Refuse settings that cannot work together."""
         kit, kind = self.kit(), action_kind(self.action_space)
         kit.check()
+        require_kept(self.hyperparameters)
+        if self.bodies.stall_steps and kind != "discrete":
+            raise InputError(f"--stall-steps needs discrete actions, and these are {kind}")
         extensions_for(kit)
         if self.offsets and (self.run.dataset is not None or isinstance(self.environment, GameSettings)):
             raise InputError("--observation-offset, given or taken from --init, cannot apply to a dataset or a game")

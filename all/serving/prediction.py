@@ -157,7 +157,7 @@ class TrainedAgent:
         # The bodies are new each time and get their memory from `state`, so callers cannot disturb each other.
         inner: Any = SimpleNamespace(act=self._evaluator.act)
         preset, core_states, state = self._preset, self._evaluator.core_states, state or {"rows": n}
-        bodies = preset.bodies.wrap(inner, preset.environment, preset.fires, noops=False)
+        bodies = preset.bodies.wrap(inner, preset.environment, preset.fires, noops=False, actions=preset.action_space)
         agent = preset.with_past(bodies)
         if state["rows"] != n:
             raise InputError(

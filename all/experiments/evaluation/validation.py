@@ -61,6 +61,8 @@ def greedy_or_sampled(
         return scored()
     if is_users(learner.decide) or is_users(learner.exploit):
         return scored()
+    if getattr(player.preset.environment, "protocol", "none") != "none":  # which says how evaluation plays
+        return scored()
     sampled = learner.acts_by_sampling  # which it keeps if this is interrupted
     try:
         learner.acts_by_sampling = False
