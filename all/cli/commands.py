@@ -43,13 +43,13 @@ def sweep(options: Namespace, rest: list[str]) -> str:
 def compare(options: Namespace, rest: list[str]) -> str:
     from all.studies.analysis import compare
 
-    return _report(compare(options.folders, options.measure), options)
+    return _report(compare(options.folders, options.measure, options.mix_protocols), options)
 
 
 def plot(options: Namespace, rest: list[str]) -> str:
     from all.studies.analysis import plot
 
-    plot(options.folders, options.out, **_given(options, "x", "y", "measure"))
+    plot(options.folders, options.out, **_given(options, "x", "y", "measure", "mix_protocols"))
     return options.out
 
 

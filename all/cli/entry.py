@@ -148,6 +148,7 @@ def build_parser() -> Parser:
     plot.add_argument("--y", metavar="RETURNS", help="training or evaluation (default: training, where there are any)")
     for subparser in (compare, plot):
         subparser.add_argument("folders", metavar="DIR", nargs="+", help="runs, or folders that hold them")
+        subparser.add_argument("--mix-protocols", action="store_true", help="accept runs of different Atari protocols")
         subparser.add_argument(
             "--measure", metavar="KEY", help="instead of return: success, a --cost or --log-info key"
         )

@@ -73,6 +73,39 @@ def test_atari_scores_are_human_normalized_whatever_the_id(scored, command):
     assert [(pair["agent"], pair["probability"]) for pair in result["improvement"]] == [("good", 0.75)]
 
 
+def test_the_aggregates_and_the_profile_of_atari_scores(scored, command):
+    for game, random, human, scores in (
+        ("Boxing", 0.1, 12.1, (0.1, 0.3)),
+        ("Freeway", 0, 29.6, (0.6, 1.2)),
+        ("Enduro", 0, 860.5, (3, 5)),
+    ):
+        for score in scores:
+            scored("bbf", game, random + score * (human - random), sticky_actions=0.0)
+    agent = compare("runs").agents["bbf"]
+    expected = {"median": 0.9, "mean": 1.7, "iqm": 1.275, "optimality_gap": (0.9 + 0.7 + 0.4) / 6}
+    assert {name: agent[name] for name in expected} == pytest.approx(expected)
+    assert agent["median_interval"] == pytest.approx([0.6, 1.2])
+    assert [6 * point["fraction"] for point in agent["profile"]] == pytest.approx([6, 5, 4, 3, 2, 1, 0])
+    assert agent["profile"][3] == {"threshold": 1, "fraction": 0.5, "interval": pytest.approx([2 / 6, 4 / 6])}
+    assert "Human-normalized median [95%] 0.900 [0.600, 1.200]" in " ".join(command("compare runs")[1].split())
+    thresholds, fractions = plot("runs").axes[-1].lines[0].get_data()
+    assert np.interp([0.2, 2], thresholds, fractions) == pytest.approx([5 / 6, 2 / 6])
+
+
+def test_protocols_are_not_mixed_unasked(scored, command):
+    scored("dqn", "Pong", 10, sticky_actions=0.25, protocol="machado")
+    scored("dqn", "Pong", 10, sticky_actions=0.0)
+    for line in ("compare runs", "plot runs --out curves.png"):
+        status, _, message = command(line)
+        assert status == 2
+        assert all(words in message for words in ("machado", "none", "--mix-protocols"))
+    status, output, warnings = command("compare runs --mix-protocols --json")
+    assert (status, "Protocols differ" in warnings) == (0, True)
+    assert "machado has --steps 40000000 and --eval-max-steps 3600, and some runs do not" in warnings
+    scores = {name: each["environments"]["Pong"]["mean"] for name, each in json.loads(output)["agents"].items()}
+    assert scores == {"dqn (protocol=machado)": 5.5, "dqn (protocol=none)": 10}  # the first by its training episodes
+
+
 def test_unequal_terms_are_warned_of_and_variants_kept_apart(scored, command):
     scored("dqn", "Pong", 1, sticky_actions=0.0, lr=0.1)
     scored("dqn", "Pong", 2, steps=2_000, sticky_actions=0.25, lr=0.2)

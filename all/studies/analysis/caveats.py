@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from all.core.settings import flag
+from all.environments.protocols import PROTOCOLS
 from all.storage.delivery import limit_warnings
 from all.studies.analysis.results import LAST_EPISODES, Groups, Result, environments, listed, shared_environments
 
@@ -18,11 +19,14 @@ def caveats(groups: Groups) -> Iterator[str]:
     sticky = sorted({result.settings["sticky_actions"] for result in results if result.is_atari})
     if len(sticky) > 1:
         yield f"Sticky actions differ between runs: {listed(sticky)}."
+    if len(protocols := sorted({result.protocol for result in results if result.is_atari})) > 1:
+        yield f"Protocols differ between runs: {listed(protocols)}."
+    yield from dict.fromkeys(filter(None, map(_departure, results)))
     if unfinished := [result.path for result in results if not result.summary.get("finished")]:
         yield f"Not finished: {listed(unfinished)}."
     if beyond := [result.path for result in results if limit_warnings(result.summary)]:
         yield f"Not known to keep their limits: {listed(beyond)}."
-    if len({bool(result.evaluations) for result in results}) > 1:
+    if len({result.is_evaluated for result in results}) > 1:
         yield f"Some scores are evaluations, and others the mean of the last {LAST_EPISODES} training episodes."
     if not shared:
         yield "No environment has runs of every agent, so each aggregate covers different ones."
@@ -31,6 +35,14 @@ def caveats(groups: Groups) -> Iterator[str]:
     if len({by_environment[env][0].has_human_score for env in shared}) > 1:
         yield "Only some environments have a human score, so the aggregate is of raw scores."
     yield from _seed_problems(groups, shared)
+
+
+def _departure(result: Result) -> str | None:
+    """How a run's score differs from one that a paper with its protocol would report."""
+    usual = PROTOCOLS[result.protocol].usual
+    names = [name for name in ("steps", "eval_max_steps") if name in usual and result.settings.get(name) != usual[name]]
+    flags = " and ".join(f"{flag(name)} {usual[name]}" for name in names)
+    return f"The protocol {result.protocol} has {flags}, and some runs do not." if names else None
 
 
 def _unequal_conditions(env: str, runs: list[Result]) -> Iterator[str]:

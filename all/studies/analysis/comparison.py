@@ -1,4 +1,4 @@
-"""`all compare`: scores for each environment, their interquartile mean, and the probability of improvement."""
+"""`all compare`: scores for each environment, their aggregates and profile, and the probability of improvement."""
 
 import itertools
 import logging
@@ -9,15 +9,21 @@ import numpy as np
 
 from all.studies.analysis.atari import human_normalized
 from all.studies.analysis.caveats import caveats
-from all.studies.analysis.estimates import estimate_improvement, estimate_iqm
+from all.studies.analysis.estimates import AGGREGATES, estimate, estimate_improvement, estimate_profile
 from all.studies.analysis.results import Folders, environments, read_groups, shared_environments
 
+THRESHOLDS = 0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # of the performance profile, in human-normalized scores
+_TITLES = {"median": "median", "mean": "mean", "iqm": "IQM", "optimality_gap": "optimality gap"}
 _log = logging.getLogger("all")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`agents` gives each name its `iqm`, `interval` and `environments`. `improvement` has a row for each pair."""
+    """`agents` gives each name its `iqm`, `interval` and `environments`. `improvement` has a row for each pair.
+
+    Human-normalized scores also give an agent its `median`, `mean` and `optimality_gap`, each with an interval such as
+    `median_interval`, and its `profile`.
+    """
 
     agents: dict[str, dict[str, Any]]
     improvement: list[dict[str, Any]]
@@ -33,8 +39,16 @@ class Comparison:
         for env in sorted({env for agent in agents for env in agent["environments"]}):
             cells = [agent["environments"].get(env) for agent in agents]
             rows.append([env, *(f"{c['mean']:.2f} ± {c['std']:.2f} ({len(c['scores'])})" if c else "-" for c in cells)])
-        title, digits = ("Human-normalized IQM", 3) if self.human_normalized else ("IQM", 2)
-        rows.append([f"{title} [95%]", *(_with_interval(agent["iqm"], agent["interval"], digits) for agent in agents)])
+        if self.human_normalized:
+            for name, title in _TITLES.items():
+                cells = [_with_interval(agent[name], agent[_interval_key(name)], 3) for agent in agents]
+                rows.append([f"Human-normalized {title} [95%]", *cells])
+            rows.append(["Performance profile [95%]", *[""] * len(agents)])
+            for points in zip(*(agent["profile"] for agent in agents), strict=True):
+                cells = [_with_interval(point["fraction"], point["interval"], 2) for point in points]
+                rows.append([f"  Runs above {points[0]['threshold']:g}", *cells])
+        else:
+            rows.append(["IQM [95%]", *(_with_interval(agent["iqm"], agent["interval"], 2) for agent in agents)])
         pairs = [
             [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"], 2)]
             for pair in self.improvement
@@ -42,9 +56,9 @@ class Comparison:
         return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
 
 
-def compare(folders: Folders, measure: str | None = None) -> Comparison:
+def compare(folders: Folders, measure: str | None = None, mix_protocols: bool = False) -> Comparison:
     """Compare the agents whose runs lie in or under `folders`, with stratified-bootstrap 95% intervals."""
-    groups = read_groups(folders, measure)
+    groups = read_groups(folders, measure, mix_protocols)
     by_environment, shared = environments(groups), shared_environments(groups)
     normalized = all(by_environment[env][0].has_human_score for env in shared or by_environment)
     scores = {
@@ -53,10 +67,8 @@ def compare(folders: Folders, measure: str | None = None) -> Comparison:
     }
     agents: dict[str, dict[str, Any]] = {}
     for agent, own in scores.items():
-        iqm, *interval = estimate_iqm(
-            [human_normalized(env, own[env]) if normalized else own[env] for env in shared or own]
-        )
-        agents[agent] = {"iqm": iqm, "interval": interval, "environments": {env: _summary(own[env]) for env in own}}
+        strata = [human_normalized(env, own[env]) if normalized else own[env] for env in shared or own]
+        agents[agent] = _aggregates(strata, normalized) | {"environments": {env: _summary(own[env]) for env in own}}
     improvement = []
     for agent, other in itertools.combinations(sorted(agents, key=lambda name: -agents[name]["iqm"]), 2):
         if both := [env for env in scores[agent] if env in scores[other]]:
@@ -66,6 +78,23 @@ def compare(folders: Folders, measure: str | None = None) -> Comparison:
     for warning in warnings:
         _log.warning("Warning: %s", warning)
     return Comparison(agents, improvement, normalized, warnings)
+
+
+def _aggregates(strata: list[np.ndarray], normalized: bool) -> dict[str, Any]:
+    """All but the IQM mean little unless environments share a scale."""
+    found: dict[str, Any] = {}
+    for name in AGGREGATES if normalized else ["iqm"]:
+        found[name], *found[_interval_key(name)] = estimate(AGGREGATES[name], strata)
+    if normalized:
+        found["profile"] = [
+            {"threshold": threshold, "fraction": fraction, "interval": interval}
+            for threshold, (fraction, *interval) in zip(THRESHOLDS, estimate_profile(strata, THRESHOLDS), strict=True)
+        ]
+    return found
+
+
+def _interval_key(aggregate: str) -> str:
+    return "interval" if aggregate == "iqm" else f"{aggregate}_interval"
 
 
 def _summary(scores: np.ndarray) -> dict[str, Any]:
@@ -78,4 +107,6 @@ def _with_interval(value: float, interval: list[float], digits: int) -> str:
 
 def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows)
+    return "\n".join(
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in rows
+    )

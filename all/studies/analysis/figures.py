@@ -13,6 +13,7 @@ from all.core.errors import choose
 from all.experiments.reporting.curves import figure_path, save_figure
 from all.studies.analysis.atari import human_normalized
 from all.studies.analysis.bands import Band, Curve, band, curve
+from all.studies.analysis.estimates import estimate_profile
 from all.studies.analysis.results import (
     Folders,
     Groups,
@@ -27,6 +28,7 @@ from all.studies.analysis.results import (
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 PANEL_INCHES = 3.0, 2.4
+PROFILE_AXIS = "Human-normalized score"
 Curves = dict[str, dict[str, list[Curve]]]  # by agent, then by environment
 _log = logging.getLogger("all")
 
@@ -45,6 +47,7 @@ def plot(
     x: str = "steps",
     y: str = "auto",
     measure: str | None = None,
+    mix_protocols: bool = False,
 ) -> Any:
     """A matplotlib figure of the runs in or under `folders`. With `out` (.png, .svg or .pdf), it is saved there too.
 
@@ -53,16 +56,18 @@ def plot(
     from all.experiments.reporting.figure import Figure
 
     path = None if out is None else figure_path(out)
-    figure = draw(*panels_of(folders, x, y, measure), Figure)
+    figure = draw(*panels_of(folders, x, y, measure, mix_protocols), Figure)
     if path:
         save_figure(figure, path)
     return figure
 
 
-def panels_of(folders: Folders, x: str, y: str, measure: str | None = None) -> tuple[list[Panel], list[str]]:
+def panels_of(
+    folders: Folders, x: str, y: str, measure: str | None = None, mix_protocols: bool = False
+) -> tuple[list[Panel], list[str]]:
     """The panels, and the agents' names."""
     x, y = choose("--x", x, ("steps", "seconds")), choose("--y", y, ("auto", "training", "evaluation"))
-    groups = read_groups(folders, measure)
+    groups = read_groups(folders, measure, mix_protocols)
     if y == "auto":
         have_episodes = all(each.episodes for runs in environments(groups).values() for each in runs)
         y = "training" if have_episodes else "evaluation"
@@ -81,6 +86,8 @@ def panels_of(folders: Folders, x: str, y: str, measure: str | None = None) -> t
     shared = {env: by_environment[env] for env in shared_environments(groups)}
     if len(shared) > 1:
         panels.append(_aggregate(curves, shared, x))
+        if all(runs[0].has_human_score for runs in shared.values()):
+            panels.append(_profile(groups, list(shared)))
     return panels, list(groups)
 
 
@@ -130,6 +137,17 @@ def _aggregate(curves: Curves, shared: dict[str, list[Result]], x: str) -> Panel
     )
 
 
+def _profile(groups: Groups, shared: list[str]) -> Panel:
+    scores = {
+        agent: [human_normalized(env, np.array([each.score for each in runs[env]])) for env in shared]
+        for agent, runs in groups.items()
+    }
+    highest = max(stratum.max() for strata in scores.values() for stratum in strata)
+    grid = np.linspace(0, np.clip(highest, 1, 8), 161)  # a few games are scored in the hundreds
+    bands = {agent: Band(grid, *np.array(estimate_profile(strata, grid)).T) for agent, strata in scores.items()}
+    return Panel("Performance profile", PROFILE_AXIS, "Fraction of runs above", bands)
+
+
 def draw(panels: list[Panel], agents: list[str], new_figure: Any) -> Any:
     from matplotlib.lines import Line2D
     from matplotlib.ticker import EngFormatter
@@ -154,7 +172,7 @@ def draw(panels: list[Panel], agents: list[str], new_figure: Any) -> Any:
         axes.set_xlabel(panel.x_label, fontsize=9)
         axes.set_ylabel(panel.y_label, fontsize=9)
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_formatter("{x:,g}" if panel.x_label == "Seconds" else EngFormatter(sep=""))
+        axes.xaxis.set_major_formatter("{x:,g}" if panel.x_label in ("Seconds", PROFILE_AXIS) else EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.environments.protocols import PROTOCOLS
 from all.experiments.measures import measure_named
 from all.experiments.reporting.curves import scored_by
 from all.storage.delivery import delivered_evaluation
@@ -42,6 +43,7 @@ class Result:
         dataset = Path(self.settings.get("dataset") or "dataset").stem
         self.env = record.get("env_label") or record["env"].rpartition(":")[2] or dataset
         self.is_atari = "sticky_actions" in self.settings
+        self.protocol: str = self.settings.get("protocol", "none") if self.is_atari else "none"
         if self.is_atari:  # one game has many ids
             self.env = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v\d+$", "", self.env)
 
@@ -50,16 +52,21 @@ class Result:
         return self.is_atari and self.env in RANDOM_AND_HUMAN and not self.measure
 
     @property
+    def is_evaluated(self) -> bool:
+        """Whether its score is an evaluation's."""
+        return bool(self.evaluations) and not (PROTOCOLS[self.protocol].scores_training and self.episodes)
+
+    @property
     def score(self) -> float:
-        """The delivered policy's evaluation or, without any, the mean of the last training episodes."""
-        if self.evaluations:
+        """The delivered policy's evaluation, or else the mean of the last training episodes."""
+        if self.is_evaluated:
             return (self.delivered or self.evaluations[-1])["mean"]
         return statistics.fmean(row["return"] for row in self.episodes[-LAST_EPISODES:])
 
     @property
     def budget(self) -> int:
         """The training steps behind `score`."""
-        if self.evaluations:
+        if self.is_evaluated:
             return self.evaluations[-1]["step"]
         return max(self.summary.get("steps", 0), self.episodes[-1]["step"])
 
@@ -67,7 +74,7 @@ class Result:
 Groups = dict[str, dict[str, list[Result]]]  # by agent, then by environment
 
 
-def read_groups(folders: Folders, measure: str | None = None) -> Groups:
+def read_groups(folders: Folders, measure: str | None = None, mix_protocols: bool = False) -> Groups:
     """Every run in or under `folders` that has a score."""
     roots = [folders] if isinstance(folders, (str, os.PathLike)) else list(folders)
     if not roots:
@@ -83,6 +90,8 @@ def read_groups(folders: Folders, measure: str | None = None) -> Groups:
     if empty:
         _log.warning("Left out, for having no finished episode: %s.", listed(result.path for result in empty))
     results = [result for result in results if result not in empty]
+    if not mix_protocols:
+        _require_one_protocol(results)
     _tell_variants_apart(results)
     groups: Groups = {}
     for result in results:
@@ -103,6 +112,16 @@ def shared_environments(groups: Groups) -> list[str]:
 def listed(items: Iterable[Any], most: int = 4) -> str:
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _require_one_protocol(results: list[Result]) -> None:
+    examples = {result.protocol: result.path for result in results if result.is_atari}
+    if len(examples) > 1:
+        found = ", ".join(f"{name} (as in {path})" for name, path in sorted(examples.items()))
+        raise InputError(
+            f"these runs follow different Atari protocols, so their scores cannot be compared: {found}; "
+            "--mix-protocols does so anyway"
+        )
 
 
 def _score_by(measure: str, results: list[Result]) -> None:
@@ -145,6 +164,10 @@ def _rows(path: Path, score: str) -> list[dict[str, Any]]:
 
 def _tell_variants_apart(results: list[Result]) -> None:
     """Runs of one name with different settings are not seeds of one agent, so those settings join the name."""
+    games = [result for result in results if result.is_atari]
+    if len({result.protocol for result in games}) > 1:  # first, since a protocol stands for many settings
+        for result in games:
+            result.agent += f" (protocol={result.protocol})"
     first: dict[tuple[str, str], dict[str, Any]] = {}
     varying: dict[str, set[str]] = {result.agent: set() for result in results}
     for result in results:
