@@ -29,6 +29,7 @@ nav:
       - defaults.md
       - agents.md
       - cores.md
+      - atari.md
       - offline.md
       - sweeps.md
       - speed.md
