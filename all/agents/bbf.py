@@ -104,6 +104,7 @@ class BBF(ReplayAgent):
         gap = (1 - min(config.initial_discount, self.discount_factor)) ** (1 - u) * (1 - self.discount_factor) ** u
         self.memory.set_returns(round(n), 1 - gap)
         super().learn()
+        self.memory.set_returns(self.n_steps, self.discount_factor)  # as it is in a run that has just resumed
 
     @torch.no_grad()
     def shrink_and_perturb(self) -> None:

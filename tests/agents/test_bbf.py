@@ -1,6 +1,7 @@
 import copy
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -131,14 +132,15 @@ def test_a_batch_has_the_actions_that_followed_and_the_states_that_they_led_to()
 
 def test_n_and_the_discount_anneal_after_each_reset_and_the_last_cycle_is_whole(monkeypatch):
     learner = agent(steps=30, replay_start_size=0, reset_every=8, anneal_fraction=0.5, discount_factor=0.997)
-    resets, returns = [], []
+    resets, returns, memory = [], [], learner.memory
     monkeypatch.setattr(learner, "shrink_and_perturb", lambda: resets.append(learner.updates))
-    monkeypatch.setattr(learner, "learn_with", lambda *_: {})
+    monkeypatch.setattr(
+        learner, "learn_with", lambda *_: returns.append((memory.n_steps, memory.discount_factor)) or {}
+    )
     for time in range(12):
         learner.memory.append(row([0, time]), torch.zeros(1, dtype=torch.long))
     for _ in range(40):
         learner.learn()
-        returns.append((learner.memory.n_steps, learner.memory.discount_factor))
     assert resets == [8, 16]
     shares = [0, 0.25, 0.5, 0.75, 1, 1, 1, 1] * 3 + [1] * 16
     assert np.array(returns) == pytest.approx(np.array([(round(10 * 0.3**u), 1 - 0.03 * 0.1**u) for u in shares]))
@@ -168,6 +170,19 @@ def test_the_target_acts_while_learning():
     assert (learner.act(row([1, 2])).item(), learner.exploit(row([1.0, 2.0])).item()) == (2, 1)
 
 
+class Static(gymnasium.Env):
+    """Random images and rewards, in long episodes."""
+
+    observation_space, action_space = Box(0, 255, (24, 24, 1), np.uint8), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(256, size=(24, 24, 1), dtype=np.uint8), self.np_random.random(), False, False, {}
+
+
 class Killed(BaseException):
     pass
 
@@ -175,9 +190,9 @@ class Killed(BaseException):
 @pytest.mark.parametrize("lost", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_run_killed_just_after_a_reset_resumes_to_the_same_bits(lost, tmp_path, monkeypatch):
     """Its last checkpoint is either the one before the reset or the one after."""
-    env = partial(Echo, Box(0, 255, (24, 24, 1), np.uint8), Discrete(2))
     settings = {"steps": 48, "reset_every": 4, "checkpoint_every": 4, "encoder": "lean", "augment": ["jitter"]}
-    whole, kind = start(tmp_path / "whole", "bbf", env, **settings), RunBuilder("bbf").recipe.forms["discrete"]
+    settings["max_episode_steps"] = 20  # none ends near the reset, so returns are still waiting for steps
+    whole, kind = start(tmp_path / "whole", "bbf", Static, **settings), RunBuilder("bbf").recipe.forms["discrete"]
     learn = kind.learn
 
     def dying(self):
@@ -188,8 +203,8 @@ def test_a_run_killed_just_after_a_reset_resumes_to_the_same_bits(lost, tmp_path
     with monkeypatch.context() as patch:
         patch.setattr(kind, "learn", dying)
         with pytest.raises(Killed):
-            start(tmp_path / "killed", "bbf", env, **settings)
-    assert outcome(Run(tmp_path / "killed", env=env).resume(quiet=True)) == outcome(whole)
+            start(tmp_path / "killed", "bbf", Static, **settings)
+    assert outcome(Run(tmp_path / "killed").resume(quiet=True)) == outcome(whole)
 
 
 @pytest.mark.slow
