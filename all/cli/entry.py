@@ -192,6 +192,7 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
         options.parser.print_help()
         return 0
     from all.core import InputError, RunError
+    from all.core.frames import own_frames
 
     try:
         # Only results go to standard output, whatever an environment prints.
@@ -202,6 +203,11 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
             print(result, flush=True)
         _report(error, f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
+    except Exception as error:
+        if not own_frames(error):  # ours, so the whole traceback is wanted
+            raise
+        _report(error, f"error: {type(error).__name__}: {error}")
+        return 1
     if result:
         print(result, flush=True)
     return 0

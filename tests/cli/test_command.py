@@ -126,3 +126,15 @@ def test_a_repeated_flag_adds_to_a_list_that_starts_empty_and_replaces_any_other
     line = "--augment shift --hidden 8 8 --lr 1 --cost a --augment cutout --hidden 4 --lr 2 --cost=b c"
     expected = {"augment": ["shift", "cutout"], "hidden": "4", "lr": "2", "cost": ["a", "b", "c"]}
     assert split_settings(line.split(), Parser()) == expected
+
+
+def test_a_mistake_in_an_update_shows_only_the_users_line(command, tmp_path):
+    code = "from all.agents import A2C\nclass Mine(A2C):\n    def update(self, batch):\n        batch.advantage\n"
+    (tmp_path / "mine.py").write_text(code)
+    status, _, messages = command("train mine.py:Mine CartPole-v1 --steps 200 --quiet")
+    assert (status, messages.count('File "'), 'mine.py", line 4' in messages) == (1, 1, True)
+    assert "AttributeError: this batch has no 'advantage'" in messages
+
+
+def test_a_file_without_a_name_in_it_is_no_environment(command):
+    assert "as store.py:Name" in command("check store.py")[2]
