@@ -30,4 +30,4 @@ class Visits(Extension):
 
 
 if __name__ == "__main__":
-    print(train("dqn", "MountainCar-v0", steps=2_000, extension=Visits).evaluate())
+    print(train("dqn", "CartPole-v1", steps=3_000, extension=Visits).evaluate())

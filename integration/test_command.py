@@ -79,6 +79,7 @@ def test_examples(example, tmp_path, monkeypatch, capsys):
     (folder,) = (tmp_path / "runs").iterdir()
     assert "mean return" in capsys.readouterr().out
     # The script is gone by now, so its classes are found by what the run recorded.
-    evaluation = Run(folder).evaluate(10)
-    if example != "shaping.py":  # which is too short to reach the flag but by luck
-        assert evaluation.mean > {"custom_simulator.py": 0.5, "oven.py": 216}.get(example, 50)
+    if example == "oven.py":
+        assert Run(folder).evaluate(10, baseline=f"{EXAMPLES / example}:rule").interval[0] > 0
+    else:
+        assert Run(folder).evaluate(10).mean > {"custom_simulator.py": 0.5}.get(example, 50)
