@@ -59,7 +59,9 @@ def collect(
     ):
         evaluator = learner.for_evaluation()
         evaluator.exploration = wanted.noise
-        inner = preset.with_past(preset.bodies.wrap(evaluator, EnvironmentSettings(), fires=False))
+        inner = preset.with_past(
+            preset.bodies.wrap(evaluator, EnvironmentSettings(), False, actions=preset.action_space)
+        )
         recorder = _Recorder(inner, environment)
         environment.reset(derive_seed(seed))
         # Only Atari's raw-frame stages stay outside, so that every Atari preset gives the same kind of data.
