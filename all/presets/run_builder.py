@@ -132,6 +132,8 @@ class RunBuilder:
             notes=tuple(_notes(self, problem, recipe, settled, found)),
         )
         if players and not settings[1].share_policy:
+            if source and source.is_atari:  # the preset's frame size came after the probe
+                players = [player._replace(observation_space=observation_space) for player in players]
             preset = TeamPreset.of(preset, players)
         elif preset.items:
             preset = replace(preset, notes=(*preset.notes, str(preset.items)))

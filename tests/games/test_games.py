@@ -160,6 +160,11 @@ def test_random_opponents_need_a_game(tmp_path):
         quick(tmp_path, "ppo", "CartPole-v1").evaluate(opponents="random")
 
 
+def test_atari_players_have_their_presets_frame_size():
+    team = RunBuilder("ppo", "fast").env("pettingzoo:pong").build()
+    assert {player.observation_space.shape for player in team.players} == {(1, 42, 42)}
+
+
 def test_atari_players_see_one_screen_and_their_own_seat():
     environment = Source("pettingzoo:atari/pong-v3").build(AtariGameSettings(share_policy=True, frame_size=42))
     environment.reset(0)
