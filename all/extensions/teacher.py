@@ -21,7 +21,7 @@ from all.nn.encoders import GaussianOutputs
 from all.optim import LinearScheduler
 from all.parts import Kit
 from all.parts.cores import CoreSettings
-from all.policies import DeterministicPolicy, GreedyPolicy, SoftDeterministicPolicy, SoftHybridPolicy
+from all.policies import DeterministicPolicy, GaussianNoise, GreedyPolicy, SoftDeterministicPolicy, SoftHybridPolicy
 from all.policies.distributions import Categorical, Factored, Gaussian
 from all.policies.layout import ActionLayout
 from all.policies.rule import RulePolicy
@@ -31,7 +31,7 @@ LEAD_SHARE, LONGEST_LEAD, LAST_FIT, FADING_SHARE = 0.1, 2_000, 10_000, 0.5
 FIRST_UPDATES, FIT_RATE, BATCH_SIZE, MOST_KEPT = 1_500, 5.0, 128, 20_000
 FIRST_WEIGHT, NOISE, SMOOTHING, MARGIN = 10.0, 0.2, 0.05, 0.1
 NARROWEST, TOLERANCE = 0.05, 0.05  # of an action's half range, and of half the range that the rule uses
-ERROR_UNIT = 10.0  # half ranges, which weighs an amount's error like a choice's
+AMOUNT_WEIGHT = 0.1  # beside a choice's cross entropy
 
 
 class Teacher(Extension):
@@ -79,9 +79,8 @@ class Teacher(Extension):
         self._last_fit, box, core = min(LEAD_SHARE * steps, LAST_FIT), self._layout.box, kit.settings[CoreSettings]
         self._centre, half_width = centre_and_half_width(box)
         self._half_width = half_width.clamp(min=1e-8)
-        self._unit = ERROR_UNIT * self._half_width.to(kit.device)
         self._bounds = torch.tensor(np.stack([box.low, box.high]), device=kit.device)
-        self.tolerance = TOLERANCE * self._half_width.to(kit.device)  # below which an error counts as its square
+        self._unit = self._half_width.to(kit.device, copy=True)  # half the range that the rule uses
         self.moments = torch.zeros(3, self._layout.size, dtype=torch.float64)  # the labels' number, sum and squares
         self.lessons: Any = ExperienceReplayBuffer(MOST_KEPT)
         if core.core != "none":
@@ -96,6 +95,8 @@ class Teacher(Extension):
         if not self.rule:
             self.lessons = ExperienceReplayBuffer(state["size"])
         super().load_state_dict({"rule": self.rule and self.rule.state_dict(), **state})
+        if self.has_cloned:
+            self._resize()
 
     def fill(self, rows: dict[str, Tree], frames: int) -> None:
         self.lessons = ExperienceReplayBuffer(len(rows["done"]))
@@ -115,7 +116,7 @@ class Teacher(Extension):
             self.has_cloned = True
             self._narrow_exploration()
             self._fit(FIRST_UPDATES)
-        elif self.next_fit <= min(self.agent.steps, self._last_fit):
+        elif self.next_fit <= self._last_fit and self.agent.steps // self.next_fit == 1:
             self._fit(FIRST_UPDATES // 2)
         return None
 
@@ -158,13 +159,21 @@ class Teacher(Extension):
     @torch.no_grad()
     def _narrow_exploration(self) -> None:
         """Wider noise would break limits that the rule keeps, and the policy would shrink from acting at all."""
-        share = self._used_share().to(self.tolerance.device)
-        self.tolerance *= share
+        share = self._resize()
+        if len(share) and hasattr(config := self.agent.config, "target_entropy"):
+            self.agent._change("target_entropy", config.target_entropy + float(share.log().mean()))
         for outputs in find(self.agent.policy, GaussianOutputs):
             kinds = torch.arange(len(share), device=share.device) if outputs.shared is None else outputs.shared
             outputs.log_deviation += torch.zeros_like(outputs.log_deviation).scatter_reduce(
                 0, kinds, share.log(), "mean", include_self=False
             )
+
+    def _resize(self) -> Tensor:
+        """Sizes errors and added noise by the share that the rule uses, and gives that. Checkpoints hold neither."""
+        share = self._used_share()
+        for width in (self._unit, *(noise.half_width for noise in find(self.agent, GaussianNoise))):
+            width.copy_(self._half_width * share)
+        return share.to(self._unit.device)
 
     def _fit(self, updates: int) -> None:
         """At a rate that starts high and falls to 0, since a threshold needs both large weights and exact ones."""
@@ -197,11 +206,11 @@ class Teacher(Extension):
             errors = (q + MARGIN * ~is_label).amax(1) - q.gather(1, indices)[:, 0]
         elif isinstance(policy, DeterministicPolicy):
             errors = self._distance(policy(states), values)
-        elif isinstance(policy, SoftDeterministicPolicy):
-            errors = self._distance(policy(states, True)[0], values)
+        elif isinstance(policy, SoftDeterministicPolicy):  # of a draw, whose deviation the entropy bonus holds up
+            errors = self._distance(policy(states)[0], values)
         elif isinstance(policy, SoftHybridPolicy):
-            choice, means, _ = policy(states, True)
-            errors = _cross_entropy(choice, policy.split(batch.actions)[0]) + self._distance(means, values)
+            choice, drawn, _ = policy(states)
+            errors = _cross_entropy(choice, policy.split(batch.actions)[0]) + self._distance(drawn, values)
         else:
             errors = self._misfit(policy(states), indices, values)
         loss = batch.mean(errors)
@@ -225,7 +234,7 @@ class Teacher(Extension):
             return 0
         (low, high), errors = self._bounds, actions.flatten(1) - labels
         is_beyond = ((labels <= low) & (errors < 0)) | ((labels >= high) & (errors > 0))
-        return ((errors.masked_fill(is_beyond, 0).square() + self.tolerance**2).sqrt() / self._unit).sum(1)
+        return AMOUNT_WEIGHT * ((errors.masked_fill(is_beyond, 0) / self._unit).square() + TOLERANCE**2).sqrt().sum(1)
 
 
 def _cross_entropy(choice: Categorical, labels: Tensor) -> Tensor:
