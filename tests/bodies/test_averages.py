@@ -5,12 +5,13 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from all import Run, load
+from all import Run, load, train
 from all.bodies.past import ShowPast
 from all.core import StateArray
 from all.core.tree import tree_leaves, tree_map
 from all.policies.layout import ActionLayout
 from all.presets.bodies import BodySettings
+from benchmarks.simulators_taught import Bakery, Pipe
 from tests.experiments.runs import outcome, stop
 from tests.plants import Clocked, Tank, play, trained
 
@@ -170,3 +171,12 @@ def test_an_endless_task_is_not_taken_for_a_day(tmp_path):
     note = {"checkpoint_every": 150, "on_checkpoint": lambda event: days.append(event.agent.extensions.named["days"])}
     trained(tmp_path, Endless, averages=True, truncation="auto", **note)
     assert (days[0].rows_left, days[0].is_day) == (0, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "discount"), [(Pipe, 0.95), (Bakery, 0.5)])
+def test_they_help_with_dead_time_and_with_noise(kind, discount, tmp_path):
+    settings = {"steps": 30_000, "discount_factor": discount, "eval_episodes": 0, "quiet": True, "seed": 1}
+    plain, ours = (train("ppo", kind, out=tmp_path / str(on), averages=on, **settings) for on in (False, True))
+    scores = ours.evaluate(20, baseline=plain.path)
+    assert scores.difference > 0.02 * abs(scores.baseline)
