@@ -137,7 +137,8 @@ class Teacher(Extension):
     def _measure(self, actions: Tree, states: StateArray) -> None:
         if (values := self._layout.split(actions)[1]) is not None:
             values = ((values - self._centre) / self._half_width)[~states.done].double()
-            self.moments = self.moments + torch.stack([values**power for power in range(3)]).sum(1)
+            sums = torch.stack([values**power for power in range(3)]).sum(1)
+            self.moments = self.moments + self.agent.of_every_rank(sums.flatten())[0].view(-1, *sums.shape).sum(0)
 
     def _used_share(self) -> Tensor:
         """The share of each action's range that the rule uses: that of a uniform draw with the labels' variance.
@@ -164,9 +165,8 @@ class Teacher(Extension):
             self.agent._change("target_entropy", config.target_entropy + float(share.log().mean()))
         for outputs in find(self.agent.policy, GaussianOutputs):
             kinds = torch.arange(len(share), device=share.device) if outputs.shared is None else outputs.shared
-            outputs.log_deviation += torch.zeros_like(outputs.log_deviation).scatter_reduce(
-                0, kinds, share.log(), "mean", include_self=False
-            )
+            shift = torch.zeros_like(outputs.log_deviation)
+            outputs.log_deviation.add_(shift.scatter_reduce(0, kinds, share.log(), "mean", include_self=False))
 
     def _resize(self) -> Tensor:
         """Sizes errors and added noise by the share that the rule uses, and gives that. Checkpoints hold neither."""

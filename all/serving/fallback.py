@@ -87,7 +87,7 @@ class Fallback:
         actions = self._ask(after["rule"], observation, bool(schema))
         if self._past:  # it remembers the rule's action, and not the one that the network would have taken
             earlier = before.get("past") or self._past.start(1)
-            memory = after.get("past", earlier) | {key: earlier[key] for key in earlier.keys() & {LAST}}
+            memory = (after.get("past") or earlier) | {key: earlier[key] for key in earlier.keys() & {LAST}}
             actions, after["past"] = self._past.taken(actions, memory)
         action = tree_map(lambda leaf: leaf[0], self._writer.convert(actions, 1))
         return schema.action(action) if schema else action, after
