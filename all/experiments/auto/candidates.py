@@ -119,8 +119,9 @@ class Candidates:
     def _fits(self, idea: Idea) -> bool:
         """Whether it goes with the spaces and the user's settings."""
         chosen, spaces = self.of(idea, 1).settings, (self._preset.observation_space, self._preset.action_space)
+        builder = replace(self._request, agent=idea.agent, chosen=chosen, source=None, own_loop=True)
         try:
-            replace(self._request, agent=idea.agent, chosen=chosen, source=None, own_loop=True).build(spaces)
+            builder.hyperparameters(n_envs=2).build(spaces)
         except InputError:
             return False
         return True
