@@ -111,6 +111,14 @@ def test_two_processes_give_the_same_bits_as_one(raced, tmp_path, monkeypatch):
     assert Levers.taken < raced[1] - 500
 
 
+@pytest.mark.slow
+def test_when_the_time_ends_a_race_on_two_cores_the_lanes_play_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    summary = train("auto", Pipe, time="50s", out=tmp_path, quiet=True).summary
+    assert summary["finished"]
+    assert summary["evaluation"]["mean"] > -4 > summary["random"]
+
+
 def test_the_same_call_resumes_another_is_refused_and_more_steps_go_on(tmp_path):
     run = train("auto", Levers, steps=400, out=tmp_path, **SMALL)
     before = bits(run)

@@ -63,7 +63,8 @@ class Candidates:
             least = min(max(found.trace or 1, SAFE / found.twins**0.5), SAFE, length / 2)
             horizon = round(min(max(found.effect, least), max(length / 5, USUAL / 2), USUAL))
         plain = Idea(agent, max(horizon, SHORTEST))
-        averages = found.past_helps or self._has_teacher_with_memory
+        # The probe's regression does not know a table's rows apart, and there averages cost the most.
+        averages = (found.past_helps and not found.is_table) or self._has_teacher_with_memory
         ideas = (
             plain._replace(averages=past, items=rows) for rows in (found.is_table, False) for past in (averages, False)
         )

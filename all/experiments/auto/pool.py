@@ -56,7 +56,10 @@ class Pool:
         return [(self._running.pop(each)[0], each.result()) for each in done]
 
     def close(self, saves: bool = True) -> None:
-        """Between its training and its scoring a leg takes no notice of a signal, so that is sent until it stops."""
+        """Between its training and its scoring a leg takes no notice of a signal, so that is sent until it stops.
+
+        There is then no room but the caller's own process.
+        """
         while saves and (busy := [worker for future, (_, worker) in self._running.items() if not future.done()]):
             for worker in busy:
                 worker.process.send_signal(signal.SIGTERM)
@@ -65,4 +68,4 @@ class Pool:
             worker.process.kill()
         self._threads.shutdown()
         Worker.close_all(self._workers)
-        self._workers, self._running = [], {}
+        self._workers, self._running, self.size = [], {}, 1
