@@ -46,6 +46,11 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+def pickled(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 class Worker:
     """Builds `kind(*arguments)` in a new process. `receive` once for that, and once after each `send`."""
 
@@ -63,8 +68,7 @@ class Worker:
         )
         os.close(theirs)
         self._write(pickle.dumps([os.path.abspath(entry) for entry in sys.path]))
-        _Pickler(order := io.BytesIO()).dump((kind, arguments))
-        self._write(order.getvalue())
+        self._write(pickled((kind, arguments)))
 
     def send(self, method: str, *arguments: Any) -> None:
         self._write(pickle.dumps((method, arguments)))

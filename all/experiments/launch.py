@@ -73,7 +73,8 @@ def start(
         # Whatever the folder names, this call has just named too.
         resume_run(folder, {**given, "trust": True, "allow_changes": allow_changes}, options)
         return folder, given
-    warn_of_traps(record)
+    if not options.trial_of:
+        warn_of_traps(record)
     record |= {"identities": identities(given), "computations": computations(preset)}
     with leading(ranks) as outcome, ExitStack() as resources:
         parts = _assemble(preset, builder.source, options, resources)

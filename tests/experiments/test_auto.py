@@ -2,8 +2,10 @@ import json
 import os
 import shlex
 import signal
+import threading
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -31,15 +33,20 @@ SMALL = {"quiet": True, "hidden": [8], "compile": "off"}
 class Levers(Pipe):
     """Two choices at once, which only `ppo` takes."""
 
-    action_space, taken = MultiDiscrete([2, 2]), 0
+    action_space, taken, share = MultiDiscrete([2, 2]), 0, 0.0  # the tests set that, as a user's program might
 
     def step(self, action):
         Levers.taken += 1
-        return super().step([action.sum() / 4])
+        return super().step([action.sum() * Levers.share])
 
 
 def both_levers(observation):
     return [1, 1]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def set_share():
+    Levers.share = 0.25
 
 
 @pytest.fixture
@@ -53,7 +60,7 @@ def bits(run):
 
 
 @pytest.fixture(scope="module")
-def raced(tmp_path_factory):
+def raced(tmp_path_factory, set_share):
     with pytest.MonkeyPatch.context() as patch:
         short_heats.__wrapped__(patch)
         Levers.taken = 0
@@ -107,8 +114,18 @@ def test_two_processes_give_the_same_bits_as_one(raced, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(study, "usable_cores", lambda: 2)
     Levers.taken = 0
-    assert bits(train("auto", Levers, steps=4_000, time="1h", out=tmp_path, **SMALL)) == bits(raced[0])
+    monkeypatch.setitem(gymnasium.registry, "Levers-v0", gymnasium.envs.registration.EnvSpec("Levers-v0", Levers))
+    run = train("auto", lambda: gymnasium.make("Levers-v0").unwrapped, steps=4_000, time="1h", out=tmp_path, **SMALL)
+    assert bits(run) == bits(raced[0])
     assert Levers.taken < raced[1] - 500
+
+
+@pytest.mark.usefixtures("short_heats")
+def test_a_simulator_that_cannot_leave_its_process_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(study, "usable_cores", lambda: 2)
+    lock = threading.Lock()
+    assert train("auto", lambda: lock and Levers(), steps=2_500, out=tmp_path, **SMALL).summary["finished"]
 
 
 @pytest.mark.slow
@@ -181,7 +198,7 @@ def test_check_shows_the_findings():
     assert "an action matters for about 4 steps" in str(check(lambda: Pipe(3), hidden=[8], n_steps=4))
 
 
-def played(budget, score, found=Findings(100, length=50, random=0.0, effect=9.0)):  # noqa: B008
+def played(budget, score, found=Findings(100, length=50, random=0.0, effect=9.0, twins=1)):  # noqa: B008
     """The whole race, with `score(leg)` in place of training. Gives its legs."""
     contest, ran = Race(entrants(RunBuilder.of("auto").env(Pipe)), found, budget), []
     for lane in contest.lanes:
@@ -200,7 +217,7 @@ def test_with_no_budget_it_ends_once_longer_runs_gain_nothing():
 
 def test_the_race_finds_a_horizon_far_from_the_first_guess():
     def score(leg):
-        return np.log(leg.steps) - 5 * abs(np.log((1 - leg.candidate.settings["discount_factor"]) * 3))
+        return np.log(leg.steps) - 5 * abs(np.log((1 - leg.candidate.settings.get("discount_factor", 0)) * 3))
 
     lanes, _ = played(Budget(5_000_000, np.inf), score)
     assert lanes[-1].champion.leg.candidate.settings["discount_factor"] == pytest.approx(2 / 3, abs=0.01)

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import pickle
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +10,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-import cloudpickle
 import torch
 
 from all.core import InputError, Interrupted, RunError
@@ -32,6 +30,7 @@ from all.experiments.training.callbacks import Callbacks, Curriculum
 from all.experiments.training.checkpoints import resume_advice
 from all.experiments.training.options import RunOptions
 from all.experiments.training.stop import Stop
+from all.parts.task import has_images
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import TRAINING_SHARE, RunSettings
 from all.storage.delivery import limit_warnings
@@ -133,7 +132,7 @@ class Study:
         with ExitStack() as resources:
             self._stop = Stop(resources.enter_context(StopSignals()), self._options.max_time)
             self._callbacks = Callbacks(self._options, None, Curriculum(None), self._stop)  # type: ignore[arg-type]
-            self._pool = Pool(self._trials, self._cores())
+            self._pool = Pool(self._trials, self._field.preset.environment, self._cores())
             with writing_to(folder.trials):
                 folder.trials.mkdir(exist_ok=True)
                 write_record(request_in(folder).config, self._record, self._is_own)
@@ -222,7 +221,7 @@ class Study:
                 finished = pool.finished()
             else:
                 leg = min(waiting, key=lambda each: each[:2])[2]  # cheap legs first, and no lane takes every core
-                if pool.size > 1 and len(running) + len(waiting) > 1:
+                if len(running) + len(waiting) > 1 and pool.open():
                     pool.submit(leg, limit)
                     continue
                 finished = [(leg, self._trials.run(leg, limit))]
@@ -289,12 +288,8 @@ class Study:
         """One, if the simulator or a callback cannot leave this process, or if a run uses the others itself."""
         preset, source, options = self._field.preset, self._field.request.source, self._trials.options
         assert source
-        if source.is_ready_made or source.is_atari or preset.environment.env_workers:
+        if source.is_ready_made or has_images(preset.observation_space) or preset.environment.env_workers:
             return 1
         if options.on_episode or options.on_checkpoint or "threads" in self._field.request.settings:
-            return 1
-        try:
-            cloudpickle.dumps(self._trials)
-        except (pickle.PicklingError, TypeError):
             return 1
         return min(usable_cores(), torch.get_num_threads())
