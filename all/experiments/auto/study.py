@@ -160,7 +160,6 @@ class Study:
             self._say(note)
         if (findings := self._findings()) is None:
             return False
-        self._say(f"Found: {findings}.")
         self._trials.seeding = findings.seeding
         race = Race(self._field, findings, self._budget)
         self._lanes = race.lanes
