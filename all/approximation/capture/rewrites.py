@@ -8,7 +8,7 @@ from torch import Tensor
 aten = torch.ops.aten
 
 # A call to BLAS costs more than a product of up to this many multiplications does as a loop inside a fused kernel.
-SMALL_PRODUCT = 65_536
+SMALL_PRODUCT, SMALL_THIN_PRODUCT = 1 << 16, 1 << 18  # BLAS is slow on a side that is shorter than `UNROLLED`
 UNROLLED = 8  # inductor writes out shorter sums, and vectorizes along the result's rows instead
 WIDE_SIDE, WIDE_MATRIX = 512, 1 << 20  # as in the layer after the Nature network's convolutions
 
@@ -42,14 +42,14 @@ def _addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor
     if bias.shape == right.shape[1:] and bias.is_contiguous() and _suits_onednn(left, right):
         return torch.ops.all_rl.onednn_mm(left, right, bias)
     product = _small_mm(left, right)
-    return product if product is NotImplemented else product + bias
+    return (left @ right if product is NotImplemented else product) + bias  # the next kernel adds it on its way
 
 
 def _small_mm(left: Tensor, right: Tensor) -> Tensor:
     from torch._inductor.inductor_prims import force_stride_order
 
     (rows, inner), columns = left.shape, right.shape[1]
-    if rows * inner * columns > SMALL_PRODUCT:
+    if rows * inner * columns > (SMALL_THIN_PRODUCT if min(rows, inner, columns) < UNROLLED else SMALL_PRODUCT):
         return NotImplemented
     if inner < UNROLLED <= min(rows, columns) and not right.is_contiguous():
         right = force_stride_order(right.contiguous(), (columns, 1))  # or the whole layer would be scalar code
