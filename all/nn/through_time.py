@@ -20,39 +20,42 @@ _library = torch.library.Library("all_rl", "FRAGMENT")
 class _Room:
     """Tensors that a loop uses call after call, since making each step's views would cost as much as its arithmetic."""
 
-    def __init__(self, shapes: tuple[torch.Size, ...], dtype: torch.dtype, owner: object) -> None:
-        self.tensors = [torch.empty(shape, dtype=dtype) for shape in shapes]
+    def __init__(self, *key: object) -> None:
+        self._tensors: dict[str, Tensor] = {}
         self._views: list[tuple[Tensor, ...]] = []
 
+    def like(self, **examples: Tensor) -> list[Tensor]:
+        if not self._tensors.keys() >= examples.keys():
+            self._tensors |= {name: each.new_empty(each.shape) for name, each in examples.items()}
+        return [self._tensors[name] for name in examples]
+
+    def copies(self, **tensors: Tensor) -> list[Tensor]:
+        return [own.copy_(each) for own, each in zip(self.like(**tensors), tensors.values(), strict=True)]
+
     def steps(self, keeps: Tensor, *sequences: Tensor) -> list[tuple[Any, ...]]:
-        """Each step's part of each, after its `keeps`, or after `None` if nothing is cleared."""
-        self._views = self._views or list(zip(*(each.unbind() for each in (keeps, *sequences)), strict=True))
+        """Each step's part of each of its own sequences, after its `keeps`, or after `None` if nothing is cleared."""
+        self._views = self._views or list(zip(*(each.unbind() for each in sequences), strict=True))
         least = keeps.amin((1, 2)).tolist()
-        return [(None, *views[1:]) if kept else views for kept, views in zip(least, self._views, strict=True)]
+        return [(None if least[time] else keeps[time], *views) for time, views in enumerate(self._views)]
 
 
 _room = lru_cache(16)(_Room)
 
 
 def _one_operation(*results: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """For a function that gets a room, copies of its arguments, and results to fill, which are shaped as the arguments
-    with these numbers."""
+    """For a function of a room and tensors, whose results are shaped as the tensors with these numbers."""
 
-    def register(function: Callable[..., None]) -> Callable[..., Any]:
-        name, count = function.__name__.lstrip("_"), function.__code__.co_argcount - 1 - len(results)
+    def register(function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., Any]:
+        name, count = function.__name__.lstrip("_"), function.__code__.co_argcount - 1
 
         def empty(*arguments: Tensor) -> tuple[Tensor, ...]:
             return tuple(arguments[number].new_empty(arguments[number].shape) for number in results)
 
         def filled(*arguments: Tensor) -> tuple[Tensor, ...]:
-            outputs = empty(*arguments)
+            outputs, room = empty(*arguments), _room(name, arguments[0].shape, arguments[0].dtype, get_ident())
             with torch.inference_mode():
-                room = _room(tuple(each.shape for each in arguments + outputs), outputs[0].dtype, (name, get_ident()))
-                for own, argument in zip(room.tensors, arguments, strict=False):
-                    own.copy_(argument)
-                function(room, *room.tensors)
-                for output, own in zip(outputs, room.tensors[count:], strict=True):
-                    output.copy_(own)
+                for output, result in zip(outputs, function(room, *arguments), strict=True):
+                    output.copy_(result)
             return outputs
 
         parameters = ", ".join(f"Tensor argument_{number}" for number in range(count))
@@ -93,22 +96,11 @@ class LSTMThroughTime(torch.autograd.Function):
 
 @_one_operation(0, 1, 1)
 def _lstm_forward(
-    room: _Room,
-    from_inputs: Tensor,
-    news: Tensor,  # only its shape counts
-    weight: Tensor,
-    h: Tensor,
-    c: Tensor,
-    keeps: Tensor,
-    gates: Tensor,
-    hs: Tensor,
-    cs: Tensor,
-) -> None:
-    gates.copy_(from_inputs)
-    weight = weight.T.contiguous()
-    for keep, gate, admit, forget, raw, emit, new, next_h, next_c in room.steps(
-        keeps, gates, *gates.chunk(4, -1), news, hs, cs
-    ):
+    room: _Room, from_inputs: Tensor, like: Tensor, weight: Tensor, h: Tensor, c: Tensor, keeps: Tensor
+) -> tuple[Tensor, ...]:
+    (gates, weight), (news, hs, cs) = room.copies(gates=from_inputs, weight=weight.T), room.like(n=like, h=like, c=like)
+    steps = room.steps(keeps, gates, *gates.chunk(4, -1), news, hs, cs)
+    for keep, gate, admit, forget, raw, emit, new, next_h, next_c in steps:
         if keep is not None:
             h, c = h * keep, c * keep
         gate.addmm_(h, weight)
@@ -117,28 +109,17 @@ def _lstm_forward(
         c = torch.mul(forget, c, out=next_c).addcmul_(admit, new)
         h = torch.tanh(c, out=next_h).mul_(emit)
     gates.chunk(4, -1)[2].copy_(news)
+    return gates, hs, cs
 
 
 @_one_operation(0, 1, 1)
 def _lstm_backward(
-    room: _Room,
-    slopes: Tensor,
-    last_d_c: Tensor,
-    d_hs: Tensor,
-    to_c: Tensor,
-    carries: Tensor,
-    weight: Tensor,
-    keeps: Tensor,
-    d_gates: Tensor,
-    d_h: Tensor,
-    d_c: Tensor,
-) -> None:
-    by_gate = d_gates.copy_(slopes).unflatten(-1, (4, -1))
-    d_h.zero_()
-    beside = d_c.copy_(last_d_c).unsqueeze(1)
-    for keep, d_gate, of_c, of_h, d_output, slope, carry in reversed(
-        room.steps(keeps, d_gates, by_gate[:, :, :3], by_gate[:, :, 3], d_hs, to_c, carries)
-    ):
+    room: _Room, slopes: Tensor, d_c: Tensor, d_hs: Tensor, to_c: Tensor, carries: Tensor, weight: Tensor, keeps: Tensor
+) -> tuple[Tensor, ...]:
+    d_gates, d_c, *others = room.copies(d_gates=slopes, d_c=d_c, d_hs=d_hs, to_c=to_c, carries=carries)
+    by_gate, d_h, beside = d_gates.unflatten(-1, (4, -1)), torch.zeros_like(d_c), d_c.unsqueeze(1)
+    steps = room.steps(keeps, d_gates, by_gate[:, :, :3], by_gate[:, :, 3], *others)
+    for keep, d_gate, of_c, of_h, d_output, slope, carry in reversed(steps):
         d_c.addcmul_(d_h.add_(d_output), slope)
         of_c.mul_(beside)
         of_h.mul_(d_h)
@@ -146,6 +127,7 @@ def _lstm_backward(
         torch.mm(d_gate, weight, out=d_h)
         if keep is not None:
             d_h.mul_(keep)
+    return d_gates, d_h, d_c
 
 
 class GRUThroughTime(torch.autograd.Function):
@@ -171,48 +153,31 @@ class GRUThroughTime(torch.autograd.Function):
 
 @_one_operation(0, 0, 1)
 def _gru_forward(
-    room: _Room,
-    from_inputs: Tensor,
-    like: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    h: Tensor,
-    keeps: Tensor,
-    gates: Tensor,
-    from_hidden: Tensor,
-    hs: Tensor,
-) -> None:
-    weight, sizes = weight.T.contiguous(), [2 * h.shape[1], h.shape[1]]
-    parts = *gates.copy_(from_inputs).chunk(3, -1), gates[..., : sizes[0]], *from_hidden.split(sizes, -1)
-    for keep, hidden, reset, hold, new, both, hidden_both, hidden_new, next_h in room.steps(
-        keeps, from_hidden, *parts, hs
-    ):
+    room: _Room, from_inputs: Tensor, like: Tensor, weight: Tensor, bias: Tensor, h: Tensor, keeps: Tensor
+) -> tuple[Tensor, ...]:
+    gates, weight = room.copies(gates=from_inputs, weight=weight.T)
+    (from_hidden, hs), sizes = room.like(from_hidden=from_inputs, hs=like), [2 * h.shape[1], h.shape[1]]
+    steps = room.steps(
+        keeps, from_hidden, *gates.chunk(3, -1), gates[..., : sizes[0]], *from_hidden.split(sizes, -1), hs
+    )
+    for keep, hidden, reset, hold, new, both, hidden_both, hidden_new, next_h in steps:
         torch.addmm(bias, h := h if keep is None else h * keep, weight, out=hidden)
         both.add_(hidden_both).sigmoid_()
         new.copy_(torch.addcmul(new, reset, hidden_new).tanh_())
         h = torch.lerp(new, h, hold, out=next_h)
+    return gates, from_hidden, hs
 
 
 @_one_operation(0, 1, 2)
 def _gru_backward(
-    room: _Room,
-    slopes: Tensor,
-    d_hs: Tensor,
-    like: Tensor,
-    holds: Tensor,
-    weight: Tensor,
-    keeps: Tensor,
-    d_hidden: Tensor,
-    totals: Tensor,
-    d_h: Tensor,
-) -> None:
-    by_gate = d_hidden.copy_(slopes).unflatten(-1, (3, -1))
-    d_h.zero_()
-    for keep, d_gate, gates, total, beside, hold in reversed(
-        room.steps(keeps, d_hidden, by_gate, totals.copy_(d_hs), totals.unsqueeze(2), holds)
-    ):
+    room: _Room, slopes: Tensor, d_hs: Tensor, h: Tensor, holds: Tensor, weight: Tensor, keeps: Tensor
+) -> tuple[Tensor, ...]:
+    (d_hidden, totals, holds), d_h = room.copies(d_hidden=slopes, totals=d_hs, holds=holds), h.new_zeros(h.shape)
+    steps = room.steps(keeps, d_hidden, d_hidden.unflatten(-1, (3, -1)), totals, totals.unsqueeze(2), holds)
+    for keep, d_gate, by_gate, total, beside, hold in reversed(steps):
         total.add_(d_h)
-        gates.mul_(beside)
+        by_gate.mul_(beside)
         torch.mul(total, hold, out=d_h).addmm_(d_gate, weight)
         if keep is not None:
             d_h.mul_(keep)
+    return d_hidden, totals, d_h

@@ -88,7 +88,10 @@ def test_backpropagation_that_is_written_out_agrees_with_autograds(kind):
         assert is_written_out == first_order
         return outputs, after, torch.autograd.grad(loss, [inputs, *state.values(), *cells.parameters()])
 
-    torch.testing.assert_close(results(True), results(False), atol=1e-12, rtol=0)
+    first = results(True)
+    expected = results(False)
+    starts.copy_(starts.roll(1, 0))  # another call must neither see the first's, nor change what that gave
+    torch.testing.assert_close((first, results(True)), (expected, results(False)), atol=1e-12, rtol=0)
 
 
 def test_hidden_state_has_a_slot_for_each_environment():
