@@ -11,6 +11,8 @@ from all.core.tree import Tree, tree_map
 from all.drivers.info import InfoFields
 from all.memory.batch import network_inputs
 
+MOST_REPLAYS = 16  # sizes of batch; recording one costs as much as dozens of calls
+
 
 class Evaluator(Agent):
     """Acts with a learner's weights, and changes nothing in it, not even torch's random stream.
@@ -44,6 +46,8 @@ class Evaluator(Agent):
         if self._replays is None or type(observations) is not Tensor:
             return None
         if (key := (observations.shape, observations.dtype)) not in self._replays:
+            if len(self._replays) >= MOST_REPLAYS:
+                return None
             with forked_random():
                 self._replays[key] = replayed(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
         with torch.inference_mode():

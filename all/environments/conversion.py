@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -226,18 +227,21 @@ class StateReader:
     def action_masks(self, masks: Any, terminated: Any, done: Any) -> np.ndarray:
         """A boolean mask for each environment, with an entry for each option of each discrete action dimension."""
         legal = np.ones((len(masks), sum(self._choices)), bool)
-        starts = np.cumsum([0, *self._choices[:-1]])
-        for row, mask in enumerate(masks):
-            if mask is None or terminated[row]:
-                continue
-            flags = self._flat_mask(mask) != 0
-            if flags.shape != legal[row].shape:
-                raise Misfit(f"action_mask has the wrong size: expected {legal.shape[1]} entries, got {len(flags)}")
-            # At a time limit the mask is kept if it can be, since the target looks only at legal actions.
-            if np.logical_or.reduceat(flags, starts).all():
+        for row, (mask, is_over) in enumerate(zip(masks, np.asarray(terminated).tolist(), strict=True)):
+            if mask is not None and not is_over:
+                flags = mask if type(mask) is np.ndarray and mask.ndim == 1 else self._flat_mask(mask)
+                if len(flags) != legal.shape[1]:
+                    raise Misfit(f"action_mask has the wrong size: expected {legal.shape[1]} entries, got {len(flags)}")
                 legal[row] = flags
-            elif not done[row]:
-                raise Misfit(f"action_mask leaves no legal action: expected at least one 1, got {flags.astype(int)}")
+        can_choose = np.logical_or.reduceat(legal, [0, *accumulate(self._choices[:-1])], 1)
+        for row in () if can_choose.all() else np.flatnonzero(~can_choose.all(1)):
+            if not done[row]:
+                raise Misfit(
+                    f"action_mask leaves no legal action: expected at least one 1, got {legal[row].astype(int)}"
+                )
+            legal[row] = (
+                True  # at a time limit the mask is kept if it can be, since the target looks only at legal ones
+            )
         return legal
 
     def _flat_mask(self, mask: Any) -> np.ndarray:

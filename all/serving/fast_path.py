@@ -1,4 +1,4 @@
-"""`predict` for the commonest call: one vector, and a built-in policy that remembers nothing."""
+"""`predict` for the commonest call: one vector or a batch of them, and a built-in policy that remembers nothing."""
 
 from typing import Any
 
@@ -24,9 +24,14 @@ class FastPath:
 
     def __call__(self, observation: Any) -> Any:
         """`None` if the long way must answer, or explain what is wrong."""
-        if not (type(observation) is np.ndarray and observation.shape == self._shape):
+        if not (type(observation) is np.ndarray and observation.size and observation.ndim <= 2):
             return None
-        if observation.dtype.kind != "f" or not np.vdot(observation, observation) < LARGEST**2:
+        if observation.shape[-1:] != self._shape or observation.dtype.kind != "f":
             return None
-        actions = self._evaluator.best_by_replay(torch.from_numpy(observation.astype(np.float32)[None]))
-        return None if actions is None else self._writer.convert(actions, 1)[0]
+        if not np.vdot(observation, observation) < LARGEST**2:
+            return None
+        rows = np.array(observation, np.float32, order="C", ndmin=2)
+        if (actions := self._evaluator.best_by_replay(torch.from_numpy(rows))) is None:
+            return None
+        converted = self._writer.convert(actions, len(rows))
+        return converted if observation.ndim == 2 else converted[0]

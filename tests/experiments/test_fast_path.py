@@ -19,6 +19,8 @@ def test_one_array_gets_the_very_action_of_the_long_way(name, kind):
     for observation in np.random.default_rng(0).normal(0, 3, (8, 3)):
         short, long = policy.predict(observation)[0], policy.predict(observation.tolist())[0]
         assert (short.tolist(), short.dtype) == (long.tolist(), long.dtype)
+    batch = np.random.default_rng(1).normal(0, 3, (3, 5)).T
+    assert policy._fast_path(batch).tolist() == policy.predict(batch.tolist())[0].tolist()
     with pytest.raises(InputError, match="not finite"):
         policy.predict(np.full(3, np.nan))
 
