@@ -29,6 +29,7 @@ from greenlet import getcurrent, greenlet
 from gymnasium.spaces import Box, Discrete
 
 ROUNDS, SIZES = 5, (1, 10)
+GIVEN = "info", "action_mask", "unused_mask"
 FOLDER = tempfile.TemporaryDirectory()
 NAMES = (Path(FOLDER.name, str(number)) for number in count())
 PEER_PYTHON = [sys.executable]
@@ -60,8 +61,8 @@ class Tanks(gymnasium.Env):
 
     def _shown(self) -> tuple[np.ndarray, dict[str, Any]]:
         observation = self.levels.astype(np.float32).reshape(self.observation_space.shape)
-        if self.gives == "mask":
-            return observation, {"action_mask": self.levels <= self.levels.mean()}
+        if self.gives in ("action_mask", "unused_mask"):
+            return observation, {self.gives: self.levels <= self.levels.mean()}
         return observation, {"water": float(self.levels[0]) / 1_000} if self.gives == "info" else {}
 
 
@@ -302,7 +303,7 @@ def family(agent: str, env: Any, steps: int) -> Feature:
 def features() -> dict[str, Feature]:
     from puzzles import BitFlip
 
-    valves, telling, masked = partial(Tanks, True), partial(Tanks, gives="info"), partial(Tanks, gives="mask")
+    valves, (telling, masked, unmasked) = partial(Tanks, True), (partial(Tanks, gives=each) for each in GIVEN)
     late, command = {"replay_start_size": 10_000}, ["-m", "all", "train", "ppo", "CartPole-v1", "--quiet"]
     short = ["--steps", "512", "--eval-episodes", "0", "--out", "{}"]
     return {
@@ -311,11 +312,11 @@ def features() -> dict[str, Feature]:
         "`rainbow`": family("rainbow", Tanks, 400),
         "`sac`": family("sac", valves, 200),
         "`xqc`": family("xqc", valves, 50),
-        "Masks": beside_ppo(masked),
+        "Masks": beside_ppo(masked, unmasked),
         "Masks, beside the peer": Feature("step", ppo(masked), "sb3-contrib", partial(peer, "maskable_ppo")),
-        "`--cost-limit`": beside_ppo(telling, cost="water", cost_limit=30),
-        "`--log-info`": beside_ppo(telling, log_info="water"),
-        "`--duration`": beside_ppo(telling, duration="water"),
+        "`--cost-limit`": beside_ppo(telling, telling, cost="water", cost_limit=30),
+        "`--log-info`": beside_ppo(telling, telling, log_info="water"),
+        "`--duration`": beside_ppo(telling, telling, duration="water"),
         "`--vary`": beside_ppo(vary={"leak": [0.02, 0.1]}),
         "`--max-change` †": beside_ppo(valves, valves, max_change=10),
         "`--averages` †": beside_ppo(averages=True),
