@@ -15,7 +15,6 @@ from all.core.tree import Path, Tree, tree_at
 from all.nn.scaler import Scaler
 
 Features = tuple[Tensor, Tensor]  # each item's (batch, items, width), and the whole set's (batch, width)
-POSITION_GAIN = 10.0  # an optimizer's steps are small, and a position has one weight where features have many
 
 
 class RowReader(nn.Module):
@@ -189,7 +188,7 @@ class SetEncoder(nn.Module):
         """Another number of rows holds other items, so they get none. A padded set's positions keep their meaning."""
         if self.positions is None or not (self.is_padded or count == len(self.positions)):
             return None
-        return POSITION_GAIN * functional.pad(self.positions, (0, 0, 0, count - len(self.positions)))
+        return functional.pad(self.positions, (0, 0, 0, count - len(self.positions)))
 
 
 class Pooled(nn.Module):

@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
 from all.core import InputError, Settings, setting
-from all.core.items import Outputs
+from all.core.items import Items, Outputs
 from all.core.spaces import centre_and_half_width, leaf_spaces
 from all.nn.encoders import GaussianOutputs, Network
 from all.nn.histories import ControlHead, ControlValue
@@ -104,6 +106,18 @@ def shared_deviations(kit: Networks) -> list[int]:
     return numbers
 
 
+def _start_from_nothing(outputs: Any, items: Items, space: Space) -> None:
+    """Each item's amounts start at 0, if their bounds allow it. Items often share a budget, and from the middle of
+    their ranges they would exceed it so far that asking for less would change nothing."""
+    starts, boxes = [], [leaf for leaf in leaf_spaces(space) if isinstance(leaf, Box)]
+    for box, (each, _) in zip(boxes, items.amounts, strict=True):
+        if each:
+            centre, half_width = (x.reshape(-1, each).mean(0) for x in centre_and_half_width(box))
+            starts.append((-centre / half_width).where((centre.abs() <= half_width) & (half_width > 0), 0.0))
+    if starts:
+        outputs.of_item[-1].bias.data[-sum(map(len, starts)) :] = torch.cat(starts)
+
+
 def temperature(kit: Networks) -> Temperature:
     own = kit.settings[TemperatureSettings]
     rate = kit.settings[OptimizerSettings].lr if own.temperature_lr is None else own.temperature_lr
@@ -134,6 +148,8 @@ def actor_critic(kit: Networks) -> tuple[FeatureNetwork, Any, VNetwork]:
     else:
         actor, critic = kit.model(outputs), critic_kit.whole_model(1)
     orthogonal(actor, last_gain=0.01)
+    if items := kit.acted_on:
+        _start_from_nothing(actor[-1], items, space)
     if layout.size:
         half_width = centre_and_half_width(layout.box)[1]
         actor.append(GaussianOutputs(half_width, own.initial_deviation, shared_deviations(kit)))

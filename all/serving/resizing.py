@@ -59,7 +59,8 @@ class Resizer:
         return count, tuple(capacities)  # type: ignore[return-value]
 
     def size_in(self, observation_space: Space, action_space: Space) -> Size:
-        """That of an environment. A padded set that is acted on has the room that the actions give it."""
+        """That of an environment. A padded set that is acted on has the room that the actions give it, and
+        others keep at least their own."""
         count, capacities = self.own[0], _capacities(Padding(observation_space))
         with suppress(KeyError, IndexError, TypeError):
             count = self._count_in(tree_at(space_tree(observation_space), next(iter(self._items.rows))).shape)
@@ -69,7 +70,10 @@ class Resizer:
                 if role and type(before) is type(now):
                     sizes = [leaf.shape[0] if role == "each" else choices(leaf)[role[0]] for leaf in (before, now)]
                     count = self._items.count + sizes[1] - sizes[0]
-        return count, capacities if len(capacities) == len(self.own[1]) else self.own[1]
+        if self._items.padded and not self._items.is_acted_on:
+            count = max(count, self._items.count)
+        rooms = zip(self.own[1], (*capacities, *self.own[1]), strict=False)
+        return count, tuple((max(own[0], now[0]), max(own[1], now[1])) for own, now in rooms)
 
     def with_count(self, count: int) -> Size:
         """A graph may be as dense as before."""

@@ -14,6 +14,7 @@ from all.environments import simulation
 from all.nn.sets import RowScaler
 from all.presets.run_builder import RunBuilder
 from tests.experiments.runs import outcome, start, stop
+from tests.helpers import row
 from tests.item_tasks import Each, Follow, Line, Pick, Queue, Unlike, largest
 from tests.tasks import Echo
 
@@ -93,6 +94,13 @@ def test_the_order_of_items_and_the_amount_of_padding_change_nothing(tmp_path):
     assert load(tmp_path / "graph", items=9).values(graph)[:5] == pytest.approx(policy.values(graph), abs=1e-5)
     for other in (graph._replace(edges=1 - graph.edges), graph._replace(edge_links=graph.edge_links[:, ::-1])):
         assert np.abs(policy.values(other) - policy.values(graph)).max() > 1e-3
+
+
+def test_amounts_for_each_item_start_from_nothing():
+    actions = Tuple([Discrete(5), Box(0, 200, (1,)), Box(0, 200, (5,)), Box(275, 325, (5,))])
+    learner = RunBuilder("ppo").env(partial(Echo, Box(0, 1, (5, 2)), actions)).hyperparameters(**SET).build().learner()
+    _, *amounts = learner.exploit(row(torch.zeros(5, 2)))
+    assert torch.cat(amounts, 1)[0].tolist() == pytest.approx([100] + [0] * 5 + [300] * 5, abs=1)
 
 
 def test_rows_share_statistics_that_leave_padding_out():
