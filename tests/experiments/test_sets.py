@@ -8,13 +8,12 @@ import torch
 from gymnasium.spaces import Box, Discrete, GraphInstance, MultiBinary, Sequence, Tuple
 
 from all import Run, load, train
-from all.core import InputError, RunError
+from all.core import InputError, RunError, StateArray
 from all.core.padding import ITEMS
 from all.environments import simulation
 from all.nn.sets import RowScaler
 from all.presets.run_builder import RunBuilder
 from tests.experiments.runs import outcome, start, stop
-from tests.helpers import row
 from tests.item_tasks import Each, Follow, Line, Pick, Queue, Unlike, largest
 from tests.tasks import Echo
 
@@ -99,7 +98,7 @@ def test_the_order_of_items_and_the_amount_of_padding_change_nothing(tmp_path):
 def test_amounts_for_each_item_start_from_nothing():
     actions = Tuple([Discrete(5), Box(0, 200, (1,)), Box(0, 200, (5,)), Box(275, 325, (5,))])
     learner = RunBuilder("ppo").env(partial(Echo, Box(0, 1, (5, 2)), actions)).hyperparameters(**SET).build().learner()
-    _, *amounts = learner.exploit(row(torch.zeros(5, 2)))
+    _, *amounts = learner.exploit(StateArray(torch.zeros(1, 5, 2), (1,)))
     assert torch.cat(amounts, 1)[0].tolist() == pytest.approx([100] + [0] * 5 + [300] * 5, abs=1)
 
 
