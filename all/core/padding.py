@@ -95,8 +95,8 @@ class _Columns:
         low = np.concatenate([np.zeros(len(marks)), *(each.low for each in self._flat)])
         high = np.concatenate([marks, *(each.high for each in self._flat)])
         is_precise = any(isinstance(x, Box) and not np.can_cast(x.dtype, np.float32) for _, x in self._leaves)
-        dtype = np.float64 if is_precise else np.float32
-        return Box(*(np.tile(end.astype(dtype), (rows, 1)) for end in (low, high)), dtype=dtype)
+        dtype: Any = np.float64 if is_precise else np.float32
+        return Box(np.tile(low, (rows, 1)).astype(dtype), np.tile(high, (rows, 1)).astype(dtype), dtype=dtype)
 
     def stacked(self, items: Any) -> Tree:
         if isinstance(items, (Mapping, str)):
@@ -191,13 +191,13 @@ class Padding:
 
     def pad(self, observation: Any, may_be_batch: bool = False) -> Any:
         for path, space, value in self._raw_sets(observation):
+            sets = _each(space, value) if may_be_batch else [value]
             try:
-                tables = [space.pad(each) for each in _each(space, value)] if may_be_batch else [space.pad(value)]
+                tables = [*map(space.pad, sets)]
             except Unfit as error:
                 raise Unfit(f"{path_name('observation', path)} {error}") from None
-            is_batch = may_be_batch and _each(space, value) is value
-            tables = tree_map(lambda *each: np.stack(each), *tables) if is_batch else tables[0]
-            observation = _with(observation, path, tables)
+            padded = tree_map(lambda *each: np.stack(each), *tables) if sets is value else tables[0]
+            observation = _with(observation, path, padded)
         return observation
 
     def unpad(self, observation: Any) -> Any:
@@ -234,7 +234,7 @@ def _each(space: Padded, value: Any) -> Any:
     try:
         space.sizes(value)
     except Unfit:
-        if type(value) in (tuple, list, np.ndarray) and np.iterable(value) and len(value):
+        if (type(value) in (tuple, list) or (isinstance(value, np.ndarray) and value.ndim)) and len(value):
             return value
     return [value]
 

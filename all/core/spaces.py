@@ -110,12 +110,11 @@ def stacked_space(space: Space, frames: int) -> Space:
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
-    if own := getattr(space, "own", None):  # a padded set
-        room = {"room": [space.capacity, space.edge_capacity]}
+    if own := getattr(space, "own", None):  # a padded set, whose room is a setting
         if isinstance(own, Sequence):
-            return {"kind": "Sequence", "items": space_to_json(own.feature_space), "stack": own.stack, **room}
+            return {"kind": "Sequence", "items": space_to_json(own.feature_space), "stack": own.stack}
         edges = None if own.edge_space is None else space_to_json(own.edge_space)
-        return {"kind": "Graph", "items": space_to_json(own.node_space), "edges": edges, **room}
+        return {"kind": "Graph", "items": space_to_json(own.node_space), "edges": edges}
     if isinstance(space, Dict):
         return {"kind": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
     if isinstance(space, Tuple):
@@ -131,10 +130,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
 
 def space_from_json(data: dict[str, Any]) -> Space:
     if data["kind"] in ("Sequence", "Graph"):
-        from all.core.padding import Padded
-
         items, edges = space_from_json(data["items"]), data.get("edges") and space_from_json(data["edges"])
-        return Padded(Graph(items, edges) if "edges" in data else Sequence(items, stack=data["stack"]), *data["room"])
+        return Graph(items, edges) if "edges" in data else Sequence(items, stack=data["stack"])
     if data["kind"] == "Dict":
         return tree_space({key: space_from_json(child) for key, child in data["spaces"]})
     if data["kind"] == "Tuple":

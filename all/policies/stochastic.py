@@ -82,7 +82,7 @@ class _Factored(_Gaussian):
     def forward(self, state: State) -> Factored:
         outputs = self.outputs(state)
         columns = map(self._by_group, (outputs, state.get("action_mask"), state.get(NOISE)))
-        groups = [Categorical(logits, mask, noise) for logits, mask, noise in zip(*columns, strict=True)]  # type: ignore[arg-type]
+        groups = [Categorical(*group) for group in zip(*columns, strict=True)]
         rest = outputs[..., sum(self.layout.choices) :]
         return Factored(self.layout, groups, self.gaussian(rest, state) if self.layout.size else None)
 

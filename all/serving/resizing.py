@@ -41,7 +41,7 @@ class Resizer:
     def size_of(self, observation: Any, mask: Any = None) -> Size:
         """What a caller's observation, or batch, needs. Sets keep their room unless they, or their mask, outgrow it."""
         items, (count, _), sizes = self._items, self.own, self._padding.sizes(observation)
-        capacities = []
+        capacities: list[Any] = []
         for path, space in self._padding.sets:
             most = zip((space.capacity, space.edge_capacity), sizes.get(path, (0, 0)), strict=True)
             capacities.append(
@@ -56,7 +56,7 @@ class Resizer:
                 count = count if mask is None else self._count_masked(mask, observation)
             else:
                 count = capacities[[path for path, _ in self._padding.sets].index(items.padded[:-1])][0]
-        return count, tuple(capacities)  # type: ignore[return-value]
+        return count, tuple(capacities)
 
     def size_in(self, observation_space: Space, action_space: Space) -> Size:
         """That of an environment. A padded set that is acted on has the room that the actions give it, and
@@ -153,7 +153,7 @@ class Resizer:
 
     def _offsets_and_range(self, space: Space) -> tuple[dict[str, Any] | None, Ends | None]:
         """Each row gets what the rows had in common."""
-        offsets, before, ends = {}, self._preset.offsets.by_path, self._preset.range_of_items
+        offsets, before, ends = dict[str, Any](), self._preset.offsets.by_path, self._preset.range_of_items
         for index, (path, leaf) in enumerate(tree_paths(space_tree(space))):
             own, rows = self._leaves[path], self._items.rows.get(path, Rows(math.prod(leaf.shape[1:])))
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from all.core import InputError
 from all.core.imports import import_object, reference_to
+from all.core.padding import with_padding
 from all.core.spaces import space_from_json, space_to_json
 from all.datasets import Schema
 from all.environments.games.tables import Player
@@ -149,6 +150,7 @@ def restore_preset(record: dict[str, Any], given: Mapping[str, Any]) -> RunPrese
     agent = _supplied("agent", record["agent"], given)
     try:
         spaces: list[Any] = [space_from_json(record[name]) for name in ("observation_space", "action_space")]
+        spaces[0] = with_padding(spaces[0], settings.get("max_items", ()), settings.get("max_edges", ()))
         spaces.append(space_from_json(record["frame_space"]) if "frame_space" in record else spaces[0])
         players = [_player_from_json(player) for player in record.get("players", ())]
     except (KeyError, TypeError, ValueError, AssertionError) as error:

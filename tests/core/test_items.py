@@ -61,7 +61,7 @@ def test_small_vectors_and_images_have_no_items(observations, actions):
     ],
 )
 def test_a_padded_set_comes_back_as_it_was(space):
-    padded = space_from_json(space_to_json(with_padding(space, (40,), (200,))))
+    padded = with_padding(space_from_json(space_to_json(with_padding(space))), (40,), (200,))
     padding = Padding(padded)
     space.seed(0)
     for observation in (space.sample() for _ in range(10)):
