@@ -60,7 +60,7 @@ def test_intervals_agree_with_a_plain_bootstrap():
 
 
 def test_atari_scores_are_human_normalized_whatever_the_id(scored, command):
-    for _ in range(2):
+    for _ in range(3):
         scored("good", "Pong", 14.6, sticky_actions=0.0)
         scored("good", "Boxing", 24.1, sticky_actions=0.0)
         scored("poor", "ALE/Pong-v5", -20.7, sticky_actions=0.0)
@@ -104,6 +104,14 @@ def test_protocols_are_not_mixed_unasked(scored, command):
     assert "machado has --steps 40000000 and --eval-max-steps 3600, and some runs do not" in warnings
     scores = {name: each["environments"]["Pong"]["mean"] for name, each in json.loads(output)["agents"].items()}
     assert scores == {"dqn (protocol=machado)": 5.5, "dqn (protocol=none)": 10}  # the first by its training episodes
+
+
+def test_a_few_runs_get_a_warning_about_their_interval(scored):
+    for score in range(5):
+        scored("dqn", "CartPole-v1", score)
+    assert compare("runs").warnings == ["With under 6 runs, an interval is too narrow to cover 95%: dqn."]
+    scored("dqn", "CartPole-v1", 5)
+    assert not compare("runs").warnings
 
 
 def test_unequal_terms_are_warned_of_and_variants_kept_apart(scored, command):

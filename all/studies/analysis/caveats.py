@@ -8,6 +8,7 @@ from all.environments.protocols import PROTOCOLS
 from all.storage.delivery import limit_warnings
 from all.studies.analysis.results import LAST_EPISODES, Groups, Result, environments, listed, shared_environments
 
+FEWEST_RUNS = 6  # an interval lies within the range of n runs, which misses their median 2 times in 2^n
 _PART_OF_THE_TASK = ("env_kwargs", "max_episode_steps", "wrapper")
 
 
@@ -63,6 +64,10 @@ def _seed_problems(groups: Groups, shared: list[str]) -> Iterator[str]:
     }
     if lone := [name for name, own in seeds.items() if len(own) == 1]:
         yield f"One run cannot show the spread between seeds: {listed(lone)}."
+    elif few := [
+        agent for agent, runs in groups.items() if sum(len(runs[env]) for env in shared or runs) < FEWEST_RUNS
+    ]:
+        yield f"With under {FEWEST_RUNS} runs, an interval is too narrow to cover 95%: {listed(few)}."
     if repeated := [name for name, own in seeds.items() if len(set(own)) < len(own)]:
         yield f"A seed is counted more than once: {listed(repeated)}."
     if uneven := [agent for agent, runs in groups.items() if len({len(runs[env]) for env in shared}) > 1]:
