@@ -176,7 +176,7 @@ def test_an_endless_task_is_not_taken_for_a_day(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "discount"), [(Pipe, 0.95), (Bakery, 0.5)])
 def test_they_help_with_dead_time_and_with_noise(kind, discount, tmp_path):
-    settings = {"steps": 30_000, "discount_factor": discount, "eval_episodes": 0, "quiet": True, "seed": 1}
+    settings = {"steps": 60_000, "discount_factor": discount, "eval_episodes": 0, "quiet": True, "seed": 1}
     plain, ours = (train("ppo", kind, out=tmp_path / str(on), averages=on, **settings) for on in (False, True))
     scores = ours.evaluate(20, baseline=plain.path)
     assert scores.difference > 0.02 * abs(scores.baseline)
