@@ -234,7 +234,7 @@ class StateReader:
                     raise Misfit(f"action_mask has the wrong size: expected {legal.shape[1]} entries, got {len(flags)}")
                 legal[row] = flags
         can_choose = np.logical_or.reduceat(legal, [0, *accumulate(self._choices[:-1])], 1)
-        for row in () if can_choose.all() else np.flatnonzero(~can_choose.all(1)):
+        for row in () if can_choose.all() else np.flatnonzero(~can_choose.all(1)).tolist():
             if not done[row]:
                 raise Misfit(
                     f"action_mask leaves no legal action: expected at least one 1, got {legal[row].astype(int)}"
