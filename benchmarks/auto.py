@@ -26,7 +26,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from all import load, train
-from all.experiments.evaluation.comparison import paired_interval
+from all.experiments.evaluation.intervals import paired_interval
 from benchmarks import simulators
 from benchmarks.defaults import tuned_rule
 from benchmarks.rules import returns

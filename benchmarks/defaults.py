@@ -3,9 +3,8 @@
     python benchmarks/defaults.py SUITE [--only REGEX] [--seeds N] [--jobs N] [--peer] [--out runs/defaults]
 
     simulators   the ten of simulators.py, as the share of the way from random play to a tuned rule
-    unseen       the seven of simulators_unseen.py, likewise, with `auto`
     pixels       those of simulators_pixels.py
-    few-steps    the ten with `auto` and 15,000 steps, and standard tasks at small budgets
+    few-steps    standard tasks at small budgets
     standard     Gymnasium's tasks, registered under other names, and other people's suites
     scores       the rows of scores.py, under other names
     guided       goals, limits and teachers
@@ -38,10 +37,8 @@ from all import load, train
 from all.environments.names import folder_name, look_up
 from benchmarks import puzzles, simulators
 from benchmarks.simulators_pixels import PIXELS
-from benchmarks.simulators_unseen import UNSEEN
 
-TEN = [kind.__name__ for kind in (*simulators.TUNING, *simulators.HELD_OUT)]
-SIMULATORS = {kind.__name__: kind for kind in (*simulators.TUNING, *simulators.HELD_OUT, *UNSEEN)}
+SIMULATORS = {kind.__name__: kind for kind in (*simulators.TUNING, *simulators.HELD_OUT)}
 EPISODES = 200
 
 
@@ -61,11 +58,9 @@ def replay_agent(name: str) -> tuple[str, int]:
 
 
 SUITES = {
-    "simulators": [Row(name, *each) for name in TEN for each in (("ppo", 100_000), replay_agent(name))],
-    "unseen": [Row(kind.__name__, "auto", 100_000) for kind in UNSEEN],
+    "simulators": [Row(name, *each) for name in SIMULATORS for each in (("ppo", 100_000), replay_agent(name))],
     "pixels": [Row(name, "ppo", 60_000) for name in PIXELS],
     "few-steps": [
-        *(Row(name, "auto", 15_000) for name in TEN),
         *(Row("Pendulum-v1", agent, 4_000) for agent in ("xqc", "auto")),
         *(
             Row("Pendulum-v1", agent, 12_000, {"wrapper": "benchmarks.puzzles:NoiseColumns"})

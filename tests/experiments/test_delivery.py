@@ -369,3 +369,9 @@ def test_a_damaged_summary_is_not_taken_for_the_last_policy(tmp_path):
     with pytest.raises(InputError, match="choose --last or --best"):
         load(tmp_path)
     assert action_of(load(tmp_path, best=True)) == 5
+
+
+@pytest.mark.parametrize(("costs", "doubted"), [([2.0, 18, 19], True), ([19.0], True), ([12.0, 13, 14], False)])
+def test_a_limit_is_called_kept_without_doubt_only_where_the_episodes_show_it(costs, doubted):
+    scores = Evaluation([0.0] * len(costs), [1] * len(costs), measures={"lost": costs}, limits={"lost": 20.0})
+    assert str(scores).endswith("in doubt" if doubted else "within its limit of 20")

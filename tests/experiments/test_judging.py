@@ -15,7 +15,7 @@ from gymnasium.spaces import Box, Discrete
 from all import Rule, Run, check, load, train
 from all.core import InputError
 from all.datasets import read_dataset
-from all.experiments.evaluation.comparison import student_bound
+from all.experiments.evaluation.intervals import student_bound
 from all.studies.analysis import compare
 from tests.experiments.runs import outcome, start, stop
 from tests.tasks import Counting, Faulty

@@ -7,7 +7,7 @@ A policy within its limits beats one that is not, and the nearer to them is the 
 import statistics
 from collections.abc import Sequence
 
-from all.experiments.evaluation.comparison import paired_interval
+from all.experiments.evaluation.intervals import paired_interval
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.measures import measure_named, signed_measure
 

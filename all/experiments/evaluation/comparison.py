@@ -1,13 +1,9 @@
 """Two policies on the same episodes, and the difference between them."""
 
-import math
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from all.experiments.evaluation.intervals import paired_interval
 from all.experiments.evaluation.scores import Evaluation, number
 
 
@@ -51,19 +47,3 @@ class Comparison(Evaluation):
 
     def __str__(self) -> str:
         return f"{super().__str__()}\nbaseline: {self.other}\n{self.verdict}"
-
-
-def paired_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
-    """Over the episodes that both have played."""
-    differences = [a - b for a, b in zip(ours, theirs, strict=False)]
-    if (n := len(differences)) < 2:
-        return None
-    mean, margin = statistics.fmean(differences), student_bound(n - 1) * statistics.stdev(differences) / math.sqrt(n)
-    return mean - margin, mean + margin
-
-
-def student_bound(freedom: int) -> float:
-    """The two-sided 95% critical t. With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ."""
-    edges = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

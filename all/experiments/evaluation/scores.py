@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
+from all.experiments.evaluation.intervals import paired_interval
 from all.experiments.measures import SUCCESS, name_of
 
 _WHERE_THEY_APPLY = ("measures", "costs", "limits", "sampled", "repeated", "pieces_of", "missing", "other_keys")
@@ -78,6 +79,11 @@ class Evaluation:
         row |= {name: getattr(self, name) for name in ("returns", "lengths", "cut_short")}
         return row | self.means | {name: value for name in _WHERE_THEY_APPLY if (value := getattr(self, name))}
 
+    def _is_clearly_within(self, name: str) -> bool:
+        costs = self.measures[name]
+        interval = paired_interval(costs, [self.limits[name]] * len(costs))
+        return interval[1] <= 0 if interval else False
+
     def __str__(self) -> str:
         std = self.std if self.std > 1e-6 * abs(self.mean) else 0  # any less is float32's rounding
         text = f"mean return {number(self.mean)} ± {number(std)} over {self.episodes} episodes"
@@ -92,6 +98,8 @@ class Evaluation:
                 text += f" until episodes were cut short, so its limit of {self.limits[name]:g} is UNCHECKED"
             elif name in self.limits:
                 text += f", {'OVER' if name in self.excesses else 'within'} its limit of {self.limits[name]:g}"
+                if name not in self.excesses and not self._is_clearly_within(name):
+                    text += ", though these episodes leave that in doubt"
         for key in self.missing:
             text += f"; {key} never came in info"
             if (name := name_of(key)) in self.limits:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from all.experiments.evaluation.comparison import Comparison, paired_interval
+from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.intervals import paired_interval
 from all.experiments.evaluation.scores import Evaluation, number
 
 PARTS = 4  # of each range

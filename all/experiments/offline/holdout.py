@@ -14,7 +14,7 @@ from all.core.saving import constant, decode, encode
 from all.datasets import Dataset
 from all.datasets.splitting import hold_out, independent_episodes, subset
 from all.drivers.learner import Learner
-from all.experiments.evaluation.comparison import student_bound
+from all.experiments.evaluation.intervals import student_bound
 from all.experiments.offline.estimation import Estimation, Estimator
 from all.experiments.offline.logged import logged_space
 from all.experiments.offline.verdict import MOST_UNSUPPORTED, describe, reported
