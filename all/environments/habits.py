@@ -102,6 +102,8 @@ def _reachable(root: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(value, (Mapping, list, tuple, deque)):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             waiting += ((f"{name}[{key!r}]", item) for key, item in islice(items, MOST_ITEMS))
+        elif isinstance(value, gymnasium.wrappers.PassiveEnvChecker):  # its memory of what it has checked is harmless
+            waiting.append((f"{name}.env", value.env))
         elif hasattr(value, "__dict__") and id(value) not in seen and not isinstance(value, (type, ModuleType)):
             seen.add(id(value))
             waiting += ((f"{name}.{key}", item) for key, item in vars(value).items())

@@ -56,6 +56,16 @@ def test_an_action_matters_until_it_has_arrived_and_only_a_delay_makes_the_past_
     assert f"an action matters for about {delay + 1} step" in str(found)
 
 
+@pytest.mark.parametrize(("drift", "helps"), [(0.0, False), (0.5, True)])
+def test_the_past_helps_to_see_a_level_through_noise_if_there_is_one(drift, helps):
+    class Noisy(Pipe):
+        def step(self, action):
+            self.level = self.level if self.time else drift * self.np_random.normal()
+            return np.float32([self.level + self.np_random.normal()]), *super().step(action)[1:]
+
+    assert findings(Noisy, 1_200).past_helps == helps
+
+
 def test_units_of_readings_rewards_and_time_change_nothing():
     plain, scaled = findings(lambda: Pipe(3)), findings(lambda: Pipe(3, 1024.0, 0.25), duration="took")
     assert vars(scaled) == vars(plain) | {"random": 1024 * plain.random}

@@ -18,8 +18,9 @@ from all.parts.cores import CoreSettings
 from all.parts.task import has_goals, has_images
 from all.policies.layout import ActionLayout
 
-SHORTEST, SAFE, USUAL = 2, 25, 100  # horizons
+SHORTEST, SHORT, SAFE, USUAL = 2, 25, 50, 100  # horizons
 STRIDE = 3  # between the horizons that are tried
+FEW_TAUGHT_STEPS = 100_000  # in which small rollouts and a high rate would lose what the teacher gave
 ROLLOUTS = 200  # in an on-policy run
 MOST_UPDATES = 40_000  # of an off-policy run, or a long one would take hours
 
@@ -54,17 +55,19 @@ class Candidates:
         if agent == "snes":
             return Idea(agent, items=found.is_table)
         length = found.length or 5 * USUAL
+        horizon: int | None
         if found.pays_late:
             horizon = self._longest
+        elif found.is_day is None and found.effect is None:  # its episodes were too long to tell, so training will
+            horizon = None
         elif found.is_sparse or found.effect is None or (found.terminates and not found.is_day):
             horizon = USUAL
         else:
             # What stays in the observation may pay later, and a few twins may have missed it.
-            least = min(max(found.trace or 1, SAFE / found.twins**0.5), SAFE, length / 2)
-            horizon = round(min(max(found.effect, least), max(length / 5, USUAL / 2), USUAL))
-        plain = Idea(agent, max(horizon, SHORTEST))
-        # The probe's regression does not know a table's rows apart, and there averages cost the most.
-        averages = (found.past_helps and not found.is_table) or self._has_teacher_with_memory
+            least = min(max(STRIDE * (found.trace or 1), SAFE / found.twins**0.5), SAFE, length / 2)
+            horizon = round(min(max(found.effect, least), max(length / 5, SAFE), USUAL))
+        plain = Idea(agent, horizon and max(horizon, SHORTEST))
+        averages = found.past_helps or self._has_teacher_with_memory
         ideas = (
             plain._replace(averages=past, items=rows) for rows in (found.is_table, False) for past in (averages, False)
         )
@@ -89,7 +92,8 @@ class Candidates:
             yield idea._replace(explores=not idea.explores)
         if idea.horizon:
             yield idea._replace(horizon=max(round(idea.horizon / STRIDE), SHORTEST))
-            yield idea._replace(averages=not idea.averages)
+        yield idea._replace(averages=not idea.averages)
+        if idea.horizon:
             yield idea._replace(horizon=max(min(idea.horizon * STRIDE, self._longest), idea.horizon))
         if self._findings.items:
             yield idea._replace(items=not idea.items)
@@ -129,7 +133,7 @@ class Candidates:
 
     def _on_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
         """A longer run has larger rollouts. Minibatches soon stop growing, so what was compiled serves again."""
-        if self._preset.parts[CoreSettings].core != "none":
+        if self._preset.parts[CoreSettings].core != "none" or (self._has_teacher and steps <= FEW_TAUGHT_STEPS):
             return {}
         rollout = min(max(2 ** round(math.log2(steps / ROLLOUTS)), 256), 8_192)
         n_envs = min(max(rollout // 64, 8), 32)
@@ -141,7 +145,7 @@ class Candidates:
         else:
             settings |= {"minibatch_size": min(rollout // 2, 512), "epochs": 8 if rollout < 2_048 else 5, "lr": 2e-3}
         if idea.horizon:
-            settings["lam"] = 0.8 if idea.horizon <= SAFE else 0.9 if idea.horizon < USUAL else 0.95
+            settings["lam"] = 0.8 if idea.horizon <= SHORT else 0.9 if idea.horizon < USUAL else 0.95
         if self._is_continuous:
             settings["final_deviation"] = 0.03
             if idea.explores:

@@ -1,6 +1,5 @@
 """What a little random play shows of a problem."""
 
-import math
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -19,6 +18,7 @@ from all.core.tree import Tree, tree_map, tree_paths
 from all.environments import VectorEnvironment
 from all.environments.copies import Copies
 from all.environments.source import Source
+from all.experiments.auto.memory import Columns, past_helps
 from all.experiments.evaluation.players import RandomPlay
 from all.experiments.evaluation.testbed import Seeding, Testbed
 from all.extensions import Durations
@@ -29,8 +29,6 @@ from all.presets.run_preset import RunPreset
 
 PROBE_SEED, PROBED_STEPS = 7, 3_000
 LONGEST_SPELL = 64  # steps for which a random action is held; fresh noise at every step would never wear a machine out
-SPANS = (1, 2, 4, 16)  # of the averages that stand for the past
-MOST_COLUMNS, RANDOM_FEATURES, CLEAR_GAIN = 48, 64, 0.02
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,11 @@ class Episode(NamedTuple):
     end: str  # terminated, truncated, or empty where the probe left it
 
 
+class Effect(NamedTuple):
+    lags: np.ndarray  # in typical steps
+    shares: np.ndarray
+
+
 def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callable[[], bool] = bool) -> Findings:
     """By about `budget` steps. Each episode is played twice, the second time with one action changed."""
     spaces = preset.observation_space, preset.action_space
@@ -98,91 +101,73 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
         spent = environment.steps
     episodes = [first for first, _ in pairs]
     whole = [each for each in episodes if each.end]
-    length = max((len(each.rewards) for each in whole), default=None)
     with closing(Testbed(source, preset, preset.run.seed)) as testbed:
         seeding = testbed.try_seeding(preset, RandomPlay(preset.action_space), max(budget // 30, 1), is_out_of_time)
         spent += testbed.steps
-    # Those that run their full course are truncated, or else most are equally long.
-    full = [each for each in whole if each.end == "truncated"]
-    longest = [each for each in whole if len(each.rewards) == length]
-    is_day, pays_late = None, False
-    if len(full) > 1:
-        pays_late = pays_at_the_end([each.rewards for each in full])
-        is_day = pays_late or tells_the_time([each.observations for each in full])
-    elif len(longest) > max(len(whole) / 2, 1):
-        is_day, pays_late = True, pays_at_the_end([each.rewards for each in longest])
-    has_readings = any(isinstance(leaf, Box) for leaf in leaf_spaces(preset.observation_space))
+    is_day, pays_late = _days(whole)
     twins = [(first, twin) for first, twin in pairs if twin]
     deviations = np.concatenate([each.observations for each in episodes]).std(0)
+    on_reward = _effects(twins, lambda episode: episode.rewards[:, None])
+    on_readings = _effects(twins, lambda episode: episode.observations[1:] / np.where(deviations > 0, deviations, 1))
+    # An action that shows only later was hidden meanwhile. The regression cannot tell a table's rows apart.
+    remembers = bool(on_readings) and not any(shares[0] for _, shares in on_readings)
+    if not found.is_table and any(isinstance(leaf, Box) for leaf in leaf_spaces(spaces[0])):
+        remembers = remembers or past_helps([_columns(each, ActionLayout(spaces[1])) for each in episodes])
     changes = np.concatenate([np.diff(each.rewards) for each in episodes])
     return replace(
         found,
         steps=spent,
         seeding=seeding,
-        length=length or preset.time_limit,
+        length=max((len(each.rewards) for each in whole), default=preset.time_limit),
         random=statistics.fmean(each.rewards.sum() for each in whole) if whole else None,
         terminates=any(each.end == "terminated" for each in whole),
         is_day=is_day,
         pays_late=pays_late,
         is_sparse=bool(np.count_nonzero(changes) < 0.02 * len(changes)),
-        effect=lasting(twins, lambda episode: episode.rewards[:, None]),
-        trace=lasting(twins, lambda episode: episode.observations[1:] / np.where(deviations > 0, deviations, 1)),
+        effect=_lasting(on_reward, 0.9),
+        trace=_lasting(on_readings, 0.99),
         twins=len(twins),
-        past_helps=has_readings and past_helps(episodes, ActionLayout(preset.action_space)),
+        past_helps=remembers,
     )
 
 
-def lasting(pairs: list[tuple[Episode, Episode]], columns: Callable[[Episode], np.ndarray]) -> float | None:
-    """The time, in typical steps, within which nine tenths of a changed action's effect on `columns` have come."""
-    unit = statistics.fmean([x for first, _ in pairs for x in first.durations] or [1]) or 1
-    lags, sizes = [], []
-    for first, twin in pairs:
+def _days(whole: list[Episode]) -> tuple[bool | None, bool]:
+    """Whether the task is over when an episode has run its course, and whether its last step then pays."""
+    truncated = [each for each in whole if each.end == "truncated"]
+    if len(truncated) > 1:
+        pays_late = pays_at_the_end([each.rewards for each in truncated])
+        return pays_late or tells_the_time([each.observations for each in truncated]), pays_late
+    longest = [each.rewards for each in whole if len(each.rewards) == max(len(other.rewards) for other in whole)]
+    return (True, pays_at_the_end(longest)) if len(longest) > max(len(whole) / 2, 1) else (None, False)
+
+
+def _effects(twins: list[tuple[Episode, Episode]], columns: Callable[[Episode], np.ndarray]) -> list[Effect]:
+    """Of each changed action that had any on `columns`."""
+    unit = statistics.fmean([x for first, _ in twins for x in first.durations] or [1]) or 1
+    effects = []
+    for first, twin in twins:
         count = min(len(first.rewards), len(twin.rewards))
         changed = next((at for at in range(count) if first.actions[at] is not twin.actions[at]), count)
         is_repeated = np.array_equal(first.observations[: changed + 1], twin.observations[: changed + 1])
         gaps = abs(columns(first)[changed:count] - columns(twin)[changed:count]).sum(1)
         if is_repeated and gaps.any():
-            lags.append(np.cumsum(first.durations[changed:count]) / unit)
-            sizes.append(gaps / gaps.sum())
-    if not lags:
+            effects.append(Effect(np.cumsum(first.durations[changed:count]) / unit, gaps / gaps.sum()))
+    return effects
+
+
+def _lasting(effects: list[Effect], share: float) -> float | None:
+    """The time within which this share of them has come."""
+    if not effects:
         return None
-    weights = np.concatenate(sizes)
-    return max(1.0, float(np.quantile(np.concatenate(lags), 0.9, weights=weights, method="inverted_cdf")))
+    lags, weights = map(np.concatenate, zip(*effects, strict=True))
+    order = lags.argsort()
+    return max(1.0, float(lags[order][np.searchsorted(weights[order].cumsum(), share * len(effects))]))
 
 
-def past_helps(episodes: list[Episode], layout: ActionLayout) -> bool:
-    """Whether averages of the past predict some column's change, or the reward, clearly better than the present does.
-
-    The present gets random features too, or the past would win wherever the dynamics are not linear.
-    """
-    present, past, targets = [], [], []
-    for each in episodes:
-        parts = layout.split(tree_map(lambda *steps: torch.cat(steps), *each.actions))
-        actions = np.concatenate([part.double().numpy() for part in parts if part is not None], 1)
-        observations = each.observations[:, :MOST_COLUMNS]
-        present.append(now := np.concatenate([observations[:-1], actions[:, :MOST_COLUMNS]], 1))
-        averages = [np.repeat(now[:1], len(SPANS), 0)]
-        for row in now[:-1]:
-            averages.append(averages[-1] + (row - averages[-1]) / np.array(SPANS)[:, None])
-        past.append((np.stack(averages) - now[:, None]).reshape(len(now), -1))
-        targets.append(np.column_stack([np.diff(observations, axis=0), each.rewards]))
-    now, before, wanted = (_standardized(np.concatenate(each)) for each in (present, past, targets))
-    mixing = np.random.default_rng(0).normal(size=(now.shape[1] + 1, RANDOM_FEATURES))
-    now = np.column_stack([now, np.tanh(now @ mixing[1:] / math.sqrt(now.shape[1]) + mixing[0])])
-    return bool((_unexplained(now, wanted) - _unexplained(np.column_stack([now, before]), wanted) > CLEAR_GAIN).any())
-
-
-def _standardized(columns: np.ndarray) -> np.ndarray:
-    deviations = columns.std(0)
-    return (columns - columns.mean(0)) / np.where(deviations > 0, deviations, 1)
-
-
-def _unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Of each target's variance, by ridge regression, on rows that are left out one at a time."""
-    inputs = np.column_stack([inputs, np.ones(len(inputs))])
-    solved = np.linalg.solve(inputs.T @ inputs + np.eye(inputs.shape[1]), inputs.T)
-    leverage = (inputs * solved.T).sum(1, keepdims=True)
-    return np.minimum((((targets - inputs @ (solved @ targets)) / (1 - leverage)) ** 2).mean(0), 1)
+def _columns(episode: Episode, layout: ActionLayout) -> Columns:
+    parts = layout.split(tree_map(lambda *steps: torch.cat(steps), *episode.actions))
+    actions = np.concatenate([part.double().numpy() for part in parts if part is not None], 1)
+    return Columns(episode.observations, actions, episode.rewards)
 
 
 class _Player:

@@ -8,7 +8,7 @@ slow simulator the time ends with the first ahead.
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -92,43 +92,46 @@ class Race:
     def verdict_share(self) -> float:
         return 2 * VERDICT if self._has_teacher else VERDICT
 
-    def _procedures(self) -> Iterator[partial[Heats]]:
+    def _procedures(self) -> Iterator[Callable[[Lane], Heats]]:
         on_policy, off_policy, steps = self._field.on_policy, self._field.off_policy, self._budget.steps
-        if on_policy and self._findings.is_table:
-            off_policy = None  # a network for each row makes its updates slow, and each step teaches `ppo` many times
+        # A network for each row makes updates slow, and each step teaches `ppo` many times. It also keeps closer to a
+        # teacher, which matters where there is room for only one run.
+        if on_policy and (self._findings.is_table or (self._has_teacher and steps and steps < OFF_POLICY_RUNS[-1])):
+            off_policy = None
         length = self._findings.length if self._field.evolving and self._findings.steps else None
         evolution = GENERATION * FIRST_GENERATIONS * length if length else 0
         if steps is None:
-            yield from [partial(self._off_policy_runs, None)] if off_policy else []
+            yield from [self._off_policy_runs] if off_policy else []
             yield from [partial(self._on_policy_heats, None)] if on_policy else []
             yield from [partial(self._evolution_heats, evolution, 3)] if evolution else []
             return
         steps = max(round(steps * (1 - self.verdict_share)) - self._findings.steps, 1)
         if off_policy and (steps < OFF_POLICY_RUNS[-1] or not on_policy):
-            yield partial(self._off_policy_runs, steps)
+            yield partial(self._one_run, off_policy, steps)
             return
         left = round(steps * (1 - VERDICT))  # the rest is for a playoff
         if off_policy:
             left -= OFF_POLICY_RUNS[1]
-            yield partial(self._off_policy_runs, OFF_POLICY_RUNS[1])
+            yield partial(self._one_run, off_policy, OFF_POLICY_RUNS[1])
         if 0 < (cost := round(3 * evolution * (1 + SCORING))) < left / 3:
             left -= cost
             yield partial(self._evolution_heats, evolution, 1)
         yield partial(self._on_policy_heats, left if left < round(steps * (1 - VERDICT)) else steps)
 
-    def _off_policy_runs(self, budget: int | None, lane: Lane) -> Heats:
+    def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
+        """If there are steps enough to choose by, it is also scored on its way: with a teacher, soon after cloning."""
+        allowance, found = round(SCORING / 2 * budget), self._findings
+        can_choose = allowance >= FEWEST_EPISODES * (found.length or allowance) and found.seeding != "own"
+        planned = max(budget - allowance * (3 if can_choose else 1), 1)
+        pauses = [planned // 3 if self._has_teacher else planned * 2 // 3] if can_choose else []
+        for steps in (*pauses, planned):
+            if not (yield from lane.run([self._leg(self._candidates.first(agent), "1", planned, steps, allowance)])):
+                return
+
+    def _off_policy_runs(self, lane: Lane) -> Heats:
         """Each run is scored a few times on its way, so that there is always a best policy so far."""
         assert self._field.off_policy
         idea = self._candidates.first(self._field.off_policy)
-        if budget:
-            allowance = round(SCORING / 2 * budget)
-            can_choose = allowance >= FEWEST_EPISODES * (self._findings.length or allowance)
-            planned = max(budget - allowance * (3 if can_choose else 1), 1)
-            pauses = [planned * 2 // 3, planned] if can_choose else [planned]
-            for steps in pauses:
-                if not (yield from lane.run([self._leg(idea, "1", planned, steps, allowance)])):
-                    return
-            return
         for number, planned in enumerate(OFF_POLICY_RUNS, 1):
             before = lane.champion
             for steps in (planned // 8, planned // 4, planned // 2, planned)[2 * (number > 1) :]:
@@ -145,10 +148,13 @@ class Race:
         tried, champions = set(ideas), []
         effort = self._candidates.effort(ideas[0])
         steps = round(min(FIRST_ON_POLICY_RUN / effort, (budget or math.inf) / 16))
+        if budget and steps < SHORTEST_ON_POLICY_RUN / effort:
+            yield from self._one_run(ideas[-1].agent, budget, lane)
+            return
         for number in itertools.count(1):
             size = FIELDS[min(number, len(FIELDS)) - 1]
             left = math.inf if budget is None else (budget - lane.spent) / (1 + 2 * SCORING)
-            if steps < SHORTEST_ON_POLICY_RUN / effort or left < (size + 2 * GROWTH) * steps:
+            if left < (size + 2 * GROWTH) * steps:
                 ideas, size, steps = ideas[:1], 1, max(int(left), 1)
             new = [each for each in dict.fromkeys(self._candidates.near(ideas[0])) if each not in tried]
             ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
