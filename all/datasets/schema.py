@@ -38,10 +38,15 @@ class Schema:
 
     def uses_log_names(self, values: Any) -> bool:
         """Whether an observation uses the dataset's names and units, so that the action should too."""
-        is_named = bool(self.observations) and all(each.name for each in self.observations) and hasattr(values, "keys")
+        return not self.has_environment or (self._is_named(values) and set(values.keys()) != self._space_keys)
+
+    def _is_named(self, values: Any) -> bool:
+        return bool(self.observations) and all(each.name for each in self.observations) and hasattr(values, "keys")
+
+    @property
+    def _space_keys(self) -> set[Any] | None:
         spaces = space_tree(self.observation_space)
-        is_environments = is_named and isinstance(spaces, dict) and set(values.keys()) == set(spaces)
-        return not self.has_environment or (is_named and not is_environments)
+        return set(spaces) if isinstance(spaces, dict) else None
 
     def observation(self, values: Any) -> Tree:
         """The policy's input, from a value or a list of values for each column name. Other names are ignored.
@@ -51,13 +56,12 @@ class Schema:
         if not self.observations:
             return values
         names = [each.name for each in self.observations]
-        if not (all(names) and hasattr(values, "keys")):
+        if not self._is_named(values):
             offsets = entry_offsets(self.observations)
             if offsets.any() and np.shape(values)[-1:] != offsets.shape:
                 raise InputError(f"an observation has {len(offsets)} numbers, not the shape {np.shape(values)}")
             return (np.asarray(values, float) - offsets).astype(np.float32) if offsets.any() else values
-        spaces = space_tree(self.observation_space)
-        if isinstance(spaces, dict) and set(values.keys()) == set(spaces) != set(names):
+        if set(values.keys()) == self._space_keys != set(names):
             return values  # the environment's own dictionary
         columns = [np.asarray(_named(values, name, names)) for name in names]
         if len({column.shape for column in columns}) > 1 or columns[0].ndim > 1:
@@ -71,10 +75,7 @@ class Schema:
     def readable(self, values: Any) -> tuple[Any, Any]:
         """Named columns with a stand-in for each cell that `observation` would refuse, and which rows had none."""
         names = [each.name for each in self.observations]
-        if not (names and all(names) and hasattr(values, "keys")):
-            return values, True
-        spaces = space_tree(self.observation_space)
-        if isinstance(spaces, dict) and set(values.keys()) == set(spaces) != set(names):
+        if not self._is_named(values) or set(values.keys()) == self._space_keys != set(names):
             return values, True
         columns, flags = {}, []
         for each in self.observations:
