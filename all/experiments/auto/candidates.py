@@ -20,7 +20,7 @@ from all.policies.layout import ActionLayout
 
 SHORTEST, SHORT, SAFE, USUAL = 2, 25, 50, 100  # horizons
 STRIDE = 3  # between the horizons that are tried
-FEW_TAUGHT_STEPS = 100_000  # in which small rollouts and a high rate would lose what the teacher gave
+FEW_STEPS = 100_000
 ROLLOUTS = 200  # in an on-policy run
 MOST_UPDATES = 40_000  # of an off-policy run, or a long one would take hours
 
@@ -78,8 +78,8 @@ class Candidates:
         return filter(self._fits, self._variants(idea)) if self._is_probed else iter(())
 
     def effort(self, idea: Idea) -> float:
-        """With a network for each row, a step costs and teaches about as much as so many others."""
-        return max(self._findings.items / 3, 1) if idea.items else 1
+        """With a network for each row, a step teaches about as much as so many others."""
+        return max(math.sqrt(self._findings.items / 3), 1) if idea.items else 1
 
     def _variants(self, idea: Idea) -> Iterator[Idea]:
         if idea.agent == "snes":
@@ -133,7 +133,9 @@ class Candidates:
 
     def _on_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
         """A longer run has larger rollouts. Minibatches soon stop growing, so what was compiled serves again."""
-        if self._preset.parts[CoreSettings].core != "none" or (self._has_teacher and steps <= FEW_TAUGHT_STEPS):
+        if self._preset.parts[CoreSettings].core != "none":
+            return {}
+        if (self._has_teacher or idea.items) and steps <= FEW_STEPS:  # the defaults for these are made for short runs
             return {}
         rollout = min(max(2 ** round(math.log2(steps / ROLLOUTS)), 256), 8_192)
         n_envs = min(max(rollout // 64, 8), 32)

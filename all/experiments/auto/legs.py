@@ -80,6 +80,7 @@ class Trials:
     request: RunBuilder
     root: Path
     options: RunOptions
+    measured: dict[str, Any]
     seeding: Seeding | None = None
 
     def folder(self, leg: Leg) -> RunFolder:
@@ -204,7 +205,7 @@ class Trials:
             builder = replace(
                 self.request, agent=leg.candidate.agent, is_auto=False, chosen={**chosen, "eval_every": 0}
             )
-            start(replace(builder, settings=self.given | fixed), folder.path, False, options)
+            start(replace(builder, settings=self.given | self.measured | fixed), folder.path, False, options)
         if is_finished := read_json(folder.summary)["finished"]:
             self._keep_policy(leg)
         return is_finished

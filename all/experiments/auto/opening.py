@@ -1,7 +1,7 @@
 """The agents that can take a problem at all, and the plain run that stands for a call of `auto`."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gymnasium import Space
 from gymnasium.spaces import Discrete
@@ -47,7 +47,8 @@ def entrants(builder: RunBuilder) -> Entrants:
     def enter(*agents: str) -> list[str]:
         for agent in agents:
             try:
-                built[agent] = replace(builder, agent=agent).build()
+                known = measured(next(iter(built.values()))) if built else {}
+                built[agent] = replace(builder, agent=agent).hyperparameters(**known).build()
                 return [agent]
             except InputError as error:
                 errors.append(error)
@@ -66,6 +67,13 @@ def entrants(builder: RunBuilder) -> Entrants:
     return Entrants(
         replace(builder, agent=agent), preset, on_policy, *(next(iter(each), None) for each in (off_policy, evolving))
     )
+
+
+def measured(preset: RunPreset) -> dict[str, Any]:
+    """The settings that building a run has played the simulator to find, so that no other need do so."""
+    environment = preset.environment
+    sizes = {name: size for name in ("max_items", "max_edges") if (size := getattr(environment, name))}
+    return {"observation_offset": environment.observation_offset or {}, **sizes}
 
 
 def _is_batched(preset: RunPreset) -> bool:

@@ -19,7 +19,7 @@ from all.experiments.auto.explanation import explanation, progress_line
 from all.experiments.auto.lanes import Lane, Scored
 from all.experiments.auto.ledger import Ledger, request_in
 from all.experiments.auto.legs import Leg, Result, Trials
-from all.experiments.auto.opening import Entrants, entrants
+from all.experiments.auto.opening import Entrants, entrants, measured
 from all.experiments.auto.pool import Pool
 from all.experiments.auto.probe import Findings, probe
 from all.experiments.auto.race import Budget, Race
@@ -114,10 +114,8 @@ class Study:
     ) -> None:
         self._field, self._folder, self._record, self._options, self._is_own = field, folder, record, options, is_own
         self._budget, self._ledger = Budget.of(field), Ledger(folder)
-        offsets = {"observation_offset": field.preset.environment.observation_offset or {}}  # found once, for all
-        request = replace(field.request, defaults={**offsets, **field.request.defaults})
         quiet = RunOptions(quiet=True, on_episode=options.on_episode, on_checkpoint=options.on_checkpoint)
-        self._trials = Trials(request, folder.path, quiet)
+        self._trials = Trials(field.request, folder.path, quiet, measured(field.preset))
         self._delivered: Scored | None = None
         self._lanes: list[Lane] = []
         self._warned: set[str] = set()
