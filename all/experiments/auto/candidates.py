@@ -48,30 +48,32 @@ class Candidates:
         self._longest = STRIDE * max(findings.length or 0, USUAL if findings.terminates or not findings.length else 0)
 
     def first(self, agent: str) -> Idea:
-        """The safest. Random play may miss an effect that a good policy has, so the horizon errs on the long side."""
+        """The safest."""
         found = self._findings
         if not self._is_probed:
             return Idea(agent)
         if agent == "snes":
             return Idea(agent, items=found.is_table)
-        length = found.length or 5 * USUAL
-        horizon: int | None
-        if found.pays_late:
-            horizon = self._longest
-        elif found.is_day is None and found.effect is None:  # its episodes were too long to tell, so training will
-            horizon = None
-        elif found.is_sparse or found.effect is None or (found.terminates and not found.is_day):
-            horizon = USUAL
-        else:
-            # What stays in the observation may pay later, and a few twins may have missed it.
-            least = min(max(STRIDE * (found.trace or 1), SAFE / found.twins**0.5), SAFE, length / 2)
-            horizon = round(min(max(found.effect, least), max(length / 5, SAFE), USUAL))
-        plain = Idea(agent, horizon and max(horizon, SHORTEST))
+        plain = Idea(agent, self._safe_horizon())
         averages = found.past_helps or self._has_teacher_with_memory
         ideas = (
             plain._replace(averages=past, items=rows) for rows in (found.is_table, False) for past in (averages, False)
         )
         return next(filter(self._fits, ideas), plain)
+
+    def _safe_horizon(self) -> int | None:
+        """One that is too long only slows learning, where one that is too short changes the best policy."""
+        found = self._findings
+        if found.pays_late:
+            return self._longest
+        if found.effect is None and found.is_day is None:
+            return None  # its episodes were too long to tell, so training will
+        if found.effect is None or found.is_sparse or (found.terminates and not found.is_day):
+            return USUAL
+        if max(found.effect, found.trace or 1) <= SHORTEST:  # nothing lasts, as far as so many twins can show
+            return max(round(SAFE / found.twins**0.5), SHORTEST)
+        length = found.length or 5 * USUAL
+        return USUAL if found.is_day else round(min(length, max(SAFE, min(found.effect, length / 5, USUAL))))
 
     def near(self, idea: Idea) -> Iterator[Idea]:
         """Each differs from `idea` in one respect. The likelier gains come first."""
@@ -164,7 +166,8 @@ class Candidates:
         n_steps = min(
             max(round(math.sqrt(idea.horizon or 1) / 2), 1), 16
         )  # or a far reward takes too long to come back
-        returns = {} if self._preset.limits else {"n_steps": n_steps}
+        is_delayed = self._findings.pays_late or idea.averages
+        returns = {"n_steps": n_steps} if is_delayed and not self._preset.limits else {}
         if self._is_continuous:
             return {"update_frequency": pace, **returns}
         if isinstance(self._preset.observation_space, Discrete) and steps > MOST_UPDATES:

@@ -124,6 +124,7 @@ class Race:
         can_choose = allowance >= FEWEST_EPISODES * (found.length or allowance) and found.seeding != "own"
         planned = max(budget - allowance * (3 if can_choose else 1), 1)
         pauses = [planned // 3 if self._has_teacher else planned * 2 // 3] if can_choose else []
+        allowance = allowance if can_choose else min(allowance, found.length or allowance)  # the verdict gets the rest
         for steps in (*pauses, planned):
             if not (yield from lane.run([self._leg(self._candidates.first(agent), "1", planned, steps, allowance)])):
                 return
