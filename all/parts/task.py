@@ -84,3 +84,8 @@ def example_observation(space: Space) -> Tree:
         return torch.from_numpy(np.array(value, tensor_dtype(leaf)))
 
     return tree_map(example, space_tree(space))
+
+
+def has_pictures(space: Space) -> bool:
+    """Images that are not just grids of codes."""
+    return any(has_images(leaf) and not is_grid(leaf) for leaf in leaf_spaces(space))

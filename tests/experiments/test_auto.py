@@ -23,6 +23,7 @@ from all.experiments.evaluation import Evaluation
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
 from all.studies.analysis import compare
+from benchmarks.puzzles import BitFlip
 from tests.experiments.runs import stop
 from tests.experiments.test_probe import Pipe
 from tests.extensions.test_days import Day
@@ -194,6 +195,25 @@ def test_a_candidate_that_diverges_is_dropped_and_a_broken_simulator_stops_the_r
         train("auto", Broken, steps=900, out=tmp_path / "broken", **SMALL)
 
 
+@pytest.mark.parametrize(
+    ("env", "agent", "settings"),
+    [
+        (BitFlip, "ddqn", {}),
+        ("pettingzoo:simple_spread", "mappo", {}),
+        (lambda: gymnasium.make_vec("CartPole-v1", 4), "ppo", {}),
+        (lambda: gymnasium.make("Pendulum-v1").unwrapped, "xqc", {"update_frequency": 50}),
+        (Pipe, "ppo", {"core": "gru"}),
+    ],
+)
+def test_goals_games_batches_endless_episodes_and_cores_all_end_with_a_scored_policy(tmp_path, env, agent, settings):
+    run = train("auto", env, steps=500, out=tmp_path, **SMALL, **settings)
+    assert (run.config["agent"], run.summary["finished"], run.summary["evaluation"]["episodes"] > 0) == (
+        agent,
+        True,
+        True,
+    )
+
+
 def test_check_shows_the_findings():
     assert "an action matters for about 4 steps" in str(check(lambda: Pipe(3), hidden=[8], n_steps=4))
 
@@ -217,10 +237,10 @@ def test_with_no_budget_it_ends_once_longer_runs_gain_nothing():
 
 def test_the_race_finds_a_horizon_far_from_the_first_guess():
     def score(leg):
-        return np.log(leg.steps) - 5 * abs(np.log((1 - leg.candidate.settings.get("discount_factor", 0)) * 3))
+        return np.log(leg.steps) - 5 * abs(np.log((1 - leg.candidate.settings.get("discount_factor", 0)) * 6))
 
     lanes, _ = played(Budget(5_000_000, np.inf), score)
-    assert lanes[-1].champion.leg.candidate.settings["discount_factor"] == pytest.approx(2 / 3, abs=0.01)
+    assert lanes[-1].champion.leg.candidate.settings["discount_factor"] == pytest.approx(5 / 6, abs=0.01)
 
 
 @pytest.mark.parametrize("steps", [1_000, 15_000, 100_000, 400_000, 3_000_000, 50_000_000])

@@ -15,7 +15,7 @@ from all.experiments.auto.opening import Entrants
 from all.experiments.auto.probe import Findings
 from all.extensions import Teacher
 from all.parts.cores import CoreSettings
-from all.parts.task import has_goals, has_images
+from all.parts.task import has_goals, has_pictures
 from all.policies.layout import ActionLayout
 
 SHORTEST, SHORT, SAFE, USUAL = 2, 25, 50, 100  # horizons
@@ -31,7 +31,7 @@ class Idea(NamedTuple):
     agent: str
     horizon: int | None = None
     averages: bool = False
-    items: bool = False
+    items: str = ""  # the encoder that shares a network among them
     explores: bool = False
     is_curved: bool = False  # a linear policy has a hidden layer
 
@@ -45,6 +45,7 @@ class Candidates:
         teacher = preset.parts[Teacher.Config].teacher
         self._has_teacher = teacher is not None
         self._has_teacher_with_memory = self._has_teacher and not inspect.isfunction(import_object(teacher))
+        self._shared = "set" if findings.are_alike else "slots"
         self._longest = STRIDE * max(findings.length or 0, USUAL if findings.terminates or not findings.length else 0)
 
     def first(self, agent: str) -> Idea:
@@ -53,12 +54,11 @@ class Candidates:
         if not self._is_probed:
             return Idea(agent)
         if agent == "snes":
-            return Idea(agent, items=found.is_table)
+            return Idea(agent, items="set" if found.is_table else "")
         plain = Idea(agent, self._safe_horizon())
         averages = found.past_helps or self._has_teacher_with_memory
-        ideas = (
-            plain._replace(averages=past, items=rows) for rows in (found.is_table, False) for past in (averages, False)
-        )
+        shared = self._shared if found.is_table else ""
+        ideas = (plain._replace(averages=past, items=rows) for rows in (shared, "") for past in (averages, False))
         return next(filter(self._fits, ideas), plain)
 
     def _safe_horizon(self) -> int | None:
@@ -77,7 +77,9 @@ class Candidates:
 
     def near(self, idea: Idea) -> Iterator[Idea]:
         """Each differs from `idea` in one respect. The likelier gains come first."""
-        return filter(self._fits, self._variants(idea)) if self._is_probed else iter(())
+        for other in self._variants(idea) if self._is_probed else ():
+            if self.of(other, FEW_STEPS * 10) != self.of(idea, FEW_STEPS * 10) and self._fits(other):
+                yield other
 
     def effort(self, idea: Idea) -> float:
         """With a network for each row, a step teaches about as much as so many others."""
@@ -89,7 +91,7 @@ class Candidates:
             yield idea._replace(is_curved=not idea.is_curved)
             return
         if self._findings.items and not self._findings.is_table:
-            yield idea._replace(items=not idea.items)
+            yield idea._replace(items="" if idea.items else self._shared)
         if self._findings.is_sparse:
             yield idea._replace(explores=not idea.explores)
         if idea.horizon:
@@ -97,8 +99,8 @@ class Candidates:
         yield idea._replace(averages=not idea.averages)
         if idea.horizon:
             yield idea._replace(horizon=max(min(idea.horizon * STRIDE, self._longest), idea.horizon))
-        if self._findings.items:
-            yield idea._replace(items=not idea.items)
+        if idea.items:
+            yield idea._replace(items="slots" if idea.items == "set" else "")
         yield idea._replace(explores=not idea.explores)
 
     def of(self, idea: Idea, steps: int) -> Candidate:
@@ -112,15 +114,16 @@ class Candidates:
         if idea.averages:
             settings["averages"] = True
         if idea.items:
-            settings["encoder"] = "set"
+            settings["encoder"] = idea.items
         if idea.explores and self._findings.is_sparse:
             settings["curiosity"] = True
         if idea.is_curved:
             settings["hidden"] = [8]
         if self._is_probed and idea.agent != "snes":
             settings |= self._on_policy(idea, steps) if idea.agent == "ppo" else self._off_policy(idea, steps)
-        if not has_images(self._preset.observation_space):
+        if not has_pictures(self._preset.observation_space):
             settings["threads"] = 1
+        settings = {name: value for name, value in settings.items() if name not in self._request.settings}
         return Candidate(idea.agent, {**settings, "schedule_steps": steps})
 
     def _fits(self, idea: Idea) -> bool:

@@ -59,8 +59,6 @@ class Ledger:
     def crown(self, winner: Scored | None, is_extension: bool = False) -> None:
         assert winner
         self._winner, self.totals_done = winner.leg.key, self.totals_done + is_extension
-        self.legs.setdefault(winner.leg.key, winner.leg)
-        self.results.setdefault(winner.leg.key, winner.result)
         self.save()
 
     def extend(self, steps: int | None, planned: int | None) -> None:

@@ -11,7 +11,8 @@ from all.core.ranks import torchrun_ranks
 from all.datasets import Dataset
 from all.environments.settings import GameSettings
 from all.experiments.offline.training_data import read_for_spaces
-from all.parts.task import has_goals, has_images
+from all.parts.cores import CoreSettings
+from all.parts.task import has_goals, has_pictures
 from all.presets.registry import action_kind
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
@@ -81,9 +82,11 @@ def _is_batched(preset: RunPreset) -> bool:
 
 
 def _off_policy(preset: RunPreset) -> tuple[str, ...]:
-    """In the order of preference."""
+    """In the order of preference. None trains a recurrent network as quickly as `ppo`."""
+    if preset.parts[CoreSettings].core != "none":
+        return ()
     if isinstance(preset.action_space, Discrete):
-        return ("bbf", "ddqn") if has_images(preset.observation_space) else ("ddqn",)
+        return ("bbf", "ddqn") if has_pictures(preset.observation_space) else ("ddqn",)
     return ("sac",) if has_goals(preset.observation_space) else ("xqc", "sac")
 
 

@@ -92,9 +92,9 @@ class Pool:
         done = wait(self._running, POLL_EVERY, FIRST_COMPLETED).done
         return [(self._running.pop(each)[0], each.result()) for each in done]
 
-    def close(self, saves: bool = True) -> None:
+    def close(self) -> None:
         """Between its training and its scoring a leg takes no notice of a signal, so that is sent until it stops."""
-        while saves and (busy := [worker for future, (_, worker) in self._running.items() if not future.done()]):
+        while busy := [worker for future, (_, worker) in self._running.items() if not future.done()]:
             for worker in busy:
                 worker.process.send_signal(signal.SIGTERM)
             wait(self._running, POLL_EVERY)

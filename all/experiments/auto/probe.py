@@ -23,7 +23,7 @@ from all.experiments.evaluation.players import RandomPlay
 from all.experiments.evaluation.testbed import Seeding, Testbed
 from all.extensions import Durations
 from all.extensions.days import columns_of, pays_at_the_end, tells_the_time
-from all.parts.task import has_images
+from all.parts.task import has_goals, has_pictures
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
 
@@ -50,6 +50,7 @@ class Findings:
     past_helps: bool = False
     items: int = 0
     is_table: bool = False  # actions relate to the items, whose rows are not a guess at a flat vector's layout
+    are_alike: bool = False  # as a table's rows usually are, where vectors' entries may be a robot's joints
 
     def __str__(self) -> str:
         found = []
@@ -86,11 +87,12 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
     spaces = preset.observation_space, preset.action_space
     items = find_items(*spaces) if has_items(*spaces) else None
     found = Findings()
-    if items and not items.padded:  # a Sequence or a Graph is a set to any agent
+    if items and not (items.padded or has_goals(spaces[0])):  # a Sequence or a Graph is a set to any agent
         leaves = dict(tree_paths(space_tree(spaces[0])))
         has_rows = all(items.count in leaves[path].shape for path in items.rows)
         found = Findings(items=items.count, is_table=has_rows and items.is_acted_on)
-    if source.game or has_images(preset.observation_space):
+        found = replace(found, are_alike=all(len(leaves[path].shape) == 2 for path in items.rows))
+    if source.game or has_pictures(preset.observation_space):
         return found
     one = replace(preset.environment, n_envs=1, env_workers=0, replay_actions="off")
     with forked_random(derive_seed(preset.run.seed, PROBE_SEED)), closing(source.build(one)) as environment:

@@ -26,7 +26,7 @@ OFF_POLICY_RUNS = (16_000, 64_000, 256_000)
 FIRST_ON_POLICY_RUN, GROWTH, FIELDS = 100_000, 3, (6, 4, 3, 2)  # the last is the size of all further heats
 SHORTEST_ON_POLICY_RUN = 25_000  # that tells ideas apart
 GENERATION, FIRST_GENERATIONS = 32, 60  # members, and generations of them in an evolution strategy's first run
-SCORING, VERDICT, PROBE = 0.05, 0.05, 0.06  # shares of the steps
+SCORING, PLAYOFF, VERDICT, PROBE = 0.05, 0.03, 0.05, 0.06  # shares of the steps
 FEWEST_EPISODES = 5  # that can tell two policies apart
 LEAST_GAIN = 0.003  # of the way from the worst policy to the best
 
@@ -64,15 +64,21 @@ class Race:
             entries += [*(Scored(leg, results[leg.key]) for leg in lane.heat if leg.key in results), lane.champion]
         return next(iter(ranked(entries, self._best_by)), None)
 
-    def playoff(self, results: Mapping[str, Result], spent: int) -> Lane:
-        """Between the lanes' leaders, which have played different numbers of episodes."""
-        leaders = [leader for lane in self.lanes if (leader := self.leader([lane], results))]
+    def playoff(self, results: Mapping[str, Result], spent: int, stopped: Callable[[Leg], Leg | None]) -> Lane:
+        """Between the lanes' leaders, which have played different numbers of episodes, and the runs that had come
+        further than those when the time was up. `stopped` gives such a leg as far as it came."""
+        leaders, legs = [], []
+        for lane in self.lanes:
+            leaders += [leader] if (leader := self.leader([lane], results)) else []
+            unfinished = (stopped(leg) for leg in lane.heat if leg.key not in results)
+            legs += [leg for leg in unfinished if leg and leg.steps > (leader.leg.steps if leader else 0)]
 
         def heats(lane: Lane) -> Heats:
-            if len(leaders) == 1:
+            if len(leaders) == 1 and not legs:
                 lane.champion = leaders[0]
-            elif leaders:
-                yield from lane.run([each.leg._replace(allowance=round(VERDICT / 4 * spent)) for each in leaders])
+            elif entries := [each.leg for each in leaders] + legs:
+                allowance = round(PLAYOFF * spent / len(entries))
+                yield from lane.run([leg._replace(allowance=allowance) for leg in entries])
 
         return Lane(heats, self._best_by)
 
@@ -90,6 +96,8 @@ class Race:
 
     @property
     def verdict_share(self) -> float:
+        if self._budget.steps is None:
+            return PLAYOFF  # on one core, both must fit in what is left of the time
         return 2 * VERDICT if self._has_teacher else VERDICT
 
     def _procedures(self) -> Iterator[Callable[[Lane], Heats]]:
@@ -109,14 +117,14 @@ class Race:
         if off_policy and (steps < OFF_POLICY_RUNS[-1] or not on_policy):
             yield partial(self._one_run, off_policy, steps)
             return
-        left = round(steps * (1 - VERDICT))  # the rest is for a playoff
+        left = round(steps * (1 - PLAYOFF))  # the rest is for a playoff
         if off_policy:
             left -= OFF_POLICY_RUNS[1]
             yield partial(self._one_run, off_policy, OFF_POLICY_RUNS[1])
         if 0 < (cost := round(3 * evolution * (1 + SCORING))) < left / 3:
             left -= cost
             yield partial(self._evolution_heats, evolution, 1)
-        yield partial(self._on_policy_heats, left if left < round(steps * (1 - VERDICT)) else steps)
+        yield partial(self._on_policy_heats, left if left < round(steps * (1 - PLAYOFF)) else steps)
 
     def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
         """If there are steps enough to choose by, it is also scored on its way: with a teacher, soon after cloning."""
@@ -149,7 +157,8 @@ class Race:
         tried, champions = set(ideas), []
         effort = self._candidates.effort(ideas[0])
         steps = round(min(FIRST_ON_POLICY_RUN / effort, (budget or math.inf) / 16))
-        if budget and steps < SHORTEST_ON_POLICY_RUN / effort:
+        is_alone = len(ideas) == 1 and not any(self._candidates.near(ideas[0]))
+        if budget and (is_alone or steps < SHORTEST_ON_POLICY_RUN / effort):
             yield from self._one_run(ideas[-1].agent, budget, lane)
             return
         for number in itertools.count(1):

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from all.core import InputError, Interrupted, RunError
+from all.core.errors import SimulatorFault
 from all.core.threads import usable_cores
 from all.experiments.auto.delivery import deliver, verdict
 from all.experiments.auto.explanation import explanation, progress_line
@@ -30,7 +31,7 @@ from all.experiments.training.callbacks import Callbacks, Curriculum
 from all.experiments.training.checkpoints import resume_advice
 from all.experiments.training.options import RunOptions
 from all.experiments.training.stop import Stop
-from all.parts.task import has_images
+from all.parts.task import has_pictures
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import TRAINING_SHARE, RunSettings
 from all.storage.delivery import limit_warnings
@@ -164,10 +165,11 @@ class Study:
         if not ledger.winner:
             if not self._drive(race, race.lanes, self._seconds_left) and self._seconds_left() > 0:
                 return False
-            self._pool.close(saves=not self._delivered)
-            if not self._drive(race, [playoff := race.playoff(ledger.results, ledger.spent)]):
+            self._pool.close()
+            playoff = race.playoff(ledger.results, ledger.spent, self._trials.as_far_as_it_came)
+            if not self._drive(race, [playoff]):
                 return False
-            ledger.crown(playoff.champion or self._latest())
+            ledger.crown(playoff.champion or self._fail())
         for total in ledger.totals[ledger.totals_done :]:
             assert ledger.winner
             if not self._drive(race, [lane := race.carry_on(ledger.winner, total - ledger.spent)]):
@@ -183,7 +185,8 @@ class Study:
             # With steps to count, the clock changes nothing. Without, a very slow simulator must leave time to learn.
             end = time.monotonic() + (math.inf if self._budget.steps else self._budget.seconds / 10)
             stop.signals.watch_simulators(stop.deadline)
-            with torch_for_run(1, preset.run.seed):
+            found = Findings()
+            with torch_for_run(1, preset.run.seed), suppress(SimulatorFault):  # if it is rare, training can get past it
                 found = probe(preset, source, self._budget.probe, lambda: stop.is_due(0) or time.monotonic() > end)
             if stop.signals.received:
                 return None
@@ -243,13 +246,11 @@ class Study:
     def _deliver_any(self) -> None:
         """Before any policy is scored, the best so far is one that is still learning."""
         if not self._delivered and not self._ledger.winner:
-            with suppress(InputError, RunError):
-                self._deliver(self._latest())
+            legs = (self._trials.as_far_as_it_came(leg) for lane in self._lanes for leg in lane.heat)
+            if leg := next(filter(None, legs), None):
+                self._deliver(Scored(leg, Result(None)))
 
-    def _latest(self) -> Scored:
-        for leg in (leg for lane in self._lanes for leg in lane.heat):
-            if stopped := self._trials.as_far_as_it_came(leg):
-                return Scored(stopped, Result(None, stopped.steps))
+    def _fail(self) -> NoReturn:
         failure = next((each.failure for each in self._ledger.results.values() if each.failure), "")
         if failure:
             raise (RunError if any(each.trained for each in self._ledger.results.values()) else InputError)(failure)
@@ -285,7 +286,7 @@ class Study:
         """One, if the simulator or a callback cannot leave this process, or if a run uses the others itself."""
         preset, source, options = self._field.preset, self._field.request.source, self._trials.options
         assert source
-        if source.is_ready_made or has_images(preset.observation_space) or preset.environment.env_workers:
+        if source.is_ready_made or has_pictures(preset.observation_space) or preset.environment.env_workers:
             return 1
         if options.on_episode or options.on_checkpoint or "threads" in self._field.request.settings:
             return 1
