@@ -25,7 +25,6 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from greenlet import getcurrent, greenlet
 from gymnasium.spaces import Box, Discrete
 
 ROUNDS, SIZES = 5, (1, 10)
@@ -90,6 +89,8 @@ def settings_of(agent: str, size: int, settings: dict[str, Any]) -> dict[str, An
 @cache
 def slice_the_loop() -> None:
     """A run on a greenlet that has a `slice` then hands back after so many steps."""
+    from greenlet import getcurrent
+
     from all.experiments.training.loop import Loop
 
     def in_slices(loop: Loop, until: float) -> None:
@@ -104,6 +105,8 @@ def slice_the_loop() -> None:
 
 
 def training(agent: str, env: Any, steps: int, size: int, **settings: Any) -> Iterator[float]:
+    from greenlet import greenlet
+
     from all import train
 
     slice_the_loop()

@@ -61,7 +61,7 @@ def _kept_or_built(trace: Trace, examples: list[Tensor]) -> Graph:
 
     kept = _package_path(trace.digest(examples), inspect.getsource(rewrites))
     with ExitStack() as stack:
-        with suppress(OSError):  # jobs that start together need the same graphs, so one builds and the others wait
+        with suppress(OSError, NotImplementedError):  # of jobs that start together, one builds and the others wait
             kept.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             stack.enter_context(FileLock(kept.with_suffix(".lock"), timeout=LONGEST_WAIT))
         with suppress(Exception):  # whatever is wrong with it, building puts it right
