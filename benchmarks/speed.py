@@ -63,6 +63,7 @@ WORK = {
 }
 REPLAY_START, REPLAY_SIZE = 50, 20_000
 WARM_UP_SLICES = 2
+MARK = "steps a second:"  # a peer may print lines of its own
 OURS = "all", "earlier"
 DEVICE = os.environ.get("DEVICE", "cpu")
 BY_CPU_TIME = os.environ.get("CLOCK") == "cpu"
@@ -82,7 +83,7 @@ class Turns:
         return True
 
     def end_slice(self) -> None:
-        print(self.work.slice_steps / (clock() - self.started), flush=True)
+        print(MARK, self.work.slice_steps / (clock() - self.started), flush=True)
         if not sys.stdin.readline():
             sys.exit()
         self.started = clock()
@@ -189,10 +190,13 @@ def floor(work: Work) -> tuple[float, float]:
 
 
 def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, float]:
+    def speed_of(process: subprocess.Popen) -> float:
+        return next(float(line.partition(MARK)[2]) for line in process.stdout if MARK in line)
+
     def take_turn(process: subprocess.Popen) -> float:
         process.stdin.write("\n")
         process.stdin.flush()
-        return float(process.stdout.readline())
+        return speed_of(process)
 
     processes = {}
     try:
@@ -203,7 +207,7 @@ def measure(name: str, libraries: dict[str, str], rounds: int) -> dict[str, floa
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
                 processes[library, threads] = process
         for process in processes.values():
-            process.stdout.readline()
+            speed_of(process)
         slices = [
             {key: take_turn(process) for key, process in processes.items()} for _ in range(WARM_UP_SLICES - 1 + rounds)
         ]
