@@ -98,8 +98,8 @@ def control(out):
     [played] = traces([Rule(rule, Heater, vary=RANGES).player], 100, 1)
     largest = wear(played, Heater.action_space)[0].largest_move
     print(f"PI: {rule.proportional:.4f}, {rule.integral:.5f}; its largest move is {largest:.3f}")
-    for name, settings in {"vary": {}, "limited": {"max_change": largest}, "stacked": {"frame_stack": 8}}.items():
-        run = train("auto", Heater, vary=RANGES, out=out / name, quiet=True, resume=True, **settings)
+    for name, settings in {"vary": {}, "limited": {"max_change": largest}}.items():
+        run = train("auto", Heater, vary=RANGES, steps=1_500_000, out=out / name, resume=True, **settings)
         scores = run.evaluate(200, baseline=rule)
         print(f"{name}: {scores.mean:.0f}, worst tenth {worst_tenth(scores):.0f}", end="; ")
         print(f"PI {scores.baseline:.0f}, worst tenth {worst_tenth(scores.other):.0f}; {scores.verdict}", flush=True)
