@@ -76,6 +76,19 @@ def test_every_step_counts_against_the_budget(raced):
     assert run.summary["steps"] == pytest.approx(taken, rel=0.05)
 
 
+def test_the_budget_holds_where_random_play_lasts_far_longer_than_the_policy(tmp_path):
+    class Quitting(Levers):
+        def step(self, action):
+            observation, _, _, is_late, info = super().step(action)
+            self.streak = (self.time > 1 and self.streak + 1) * bool(action.all())
+            return observation, -1.0, self.streak >= 3, is_late, info
+
+    Levers.taken = 0
+    run = train("auto", Quitting, steps=6_000, lr=0.02, out=tmp_path, **SMALL)
+    assert run.summary["evaluation"]["mean"] > -6
+    assert Levers.taken <= 6_000
+
+
 def test_the_command_that_it_prints_repeats_the_winner(raced, command, tmp_path):
     found, tried, repeat = raced[0].summary["auto"]
     assert "an action matters for about 1 step" in found

@@ -1,7 +1,6 @@
 """One leg of the race: a candidate trains up to a step, as an ordinary run, and is then scored."""
 
 import logging
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -13,9 +12,10 @@ from all.core import InputError, Interrupted
 from all.core.devices import running_on
 from all.core.errors import Diverged
 from all.core.random import derive_seed
+from all.experiments.auto.probe import NOTHING_FOUND, Findings
 from all.experiments.evaluation.players import Player
 from all.experiments.evaluation.scores import Evaluation
-from all.experiments.evaluation.testbed import Plan, Seeding, Testbed
+from all.experiments.evaluation.testbed import Plan, Testbed
 from all.experiments.evaluation.validation import greedy_or_sampled
 from all.experiments.launch import resume_run, start
 from all.experiments.process import torch_for_run
@@ -81,7 +81,7 @@ class Trials:
     root: Path
     options: RunOptions
     measured: dict[str, Any]
-    seeding: Seeding | None = None
+    findings: Findings = NOTHING_FOUND
 
     def folder(self, leg: Leg) -> RunFolder:
         return RunFolder(RunFolder(self.root).trials / leg.trial)
@@ -134,14 +134,14 @@ class Trials:
         return player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
 
     def plan(self, leg: Leg, player: Player, allowance: int) -> Plan:
-        """As many episodes as fit, if they are as long as the latest of training."""
+        """As many episodes as fit, if all are as long as the longest of random play, or of the latest in training."""
         run, trial_steps = player.preset.run, min(allowance // 10, 1_000)
         lengths = [int(row[3]) for row in last_rows(self.folder(leg).episodes, LATEST_RETURNS)]
         limit = player.preset.environment.max_episode_steps or player.source.time_limit or 0
         if not lengths and not 0 < limit <= allowance:
             piece = run.eval_max_steps or PIECE
             return Plan(min(max(allowance // piece, 1), MOST_EPISODES), piece, True, trial_steps)
-        episodes = min(max(int(allowance // max(statistics.fmean(lengths or [limit]), 1)), 1), MOST_EPISODES)
+        episodes = min(max(allowance // max(*lengths or [limit], self.findings.length or 1), 1), MOST_EPISODES)
         longest = run.eval_max_steps or max(limit, 5 * max(lengths, default=0), min(allowance, run.longest_episode))
         return Plan(episodes, longest, trial_steps=trial_steps, warns=False)
 
@@ -156,7 +156,7 @@ class Trials:
             closing(Testbed(player.source, player.preset, self.seed)) as testbed,
         ):
             if run.eval_env is None:
-                testbed.seeding = testbed.seeding or self.seeding
+                testbed.seeding = testbed.seeding or self.findings.seeding
             try:
                 yield testbed, Stop(signals, seconds).timer(step=-1)
             except Abandoned:

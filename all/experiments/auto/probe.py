@@ -69,6 +69,9 @@ class Findings:
         return "; ".join(found) or "nothing that would guide it"
 
 
+NOTHING_FOUND = Findings()
+
+
 class Episode(NamedTuple):
     observations: np.ndarray  # [row, column], with the last one
     actions: list[Tree]

@@ -22,7 +22,7 @@ from all.experiments.auto.ledger import Ledger, request_in
 from all.experiments.auto.legs import Leg, Result, Trials
 from all.experiments.auto.opening import Entrants, entrants, measured
 from all.experiments.auto.pool import Pool
-from all.experiments.auto.probe import Findings, probe
+from all.experiments.auto.probe import NOTHING_FOUND, Findings, probe
 from all.experiments.auto.race import Budget, Race
 from all.experiments.launch import PathLike, objects_of, require_same_code, require_unchanged
 from all.experiments.process import torch_for_run
@@ -159,7 +159,7 @@ class Study:
             self._say(note)
         if (findings := self._findings()) is None:
             return False
-        self._trials.seeding = findings.seeding
+        self._trials.findings = findings
         race = Race(self._field, findings, self._budget)
         self._lanes = race.lanes
         if not ledger.winner:
@@ -185,7 +185,7 @@ class Study:
             # With steps to count, the clock changes nothing. Without, a very slow simulator must leave time to learn.
             end = time.monotonic() + (math.inf if self._budget.steps else self._budget.seconds / 10)
             stop.signals.watch_simulators(stop.deadline)
-            found = Findings()
+            found = NOTHING_FOUND
             with torch_for_run(1, preset.run.seed), suppress(SimulatorFault):  # if it is rare, training can get past it
                 found = probe(preset, source, self._budget.probe, lambda: stop.is_due(0) or time.monotonic() > end)
             if stop.signals.received:
