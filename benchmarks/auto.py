@@ -99,7 +99,7 @@ def measure(kind: Any, seed: int, folder: Path, options: argparse.Namespace) -> 
     of_rule = returns(kind, EPISODES, rule if isinstance(rule, type) else lambda: rule)
     random = statistics.fmean(returns(kind, EPISODES))
     share = (statistics.fmean(own) - random) / (statistics.fmean(of_rule) - random)
-    low, high = paired_interval(list(own), list(of_rule))
+    low, high = paired_interval(own, list(map(float, of_rule)))
     return {"share": share, "past": low > 0, "under": high < 0, "seconds": time.monotonic() - began, **facts}
 
 

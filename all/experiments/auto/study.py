@@ -265,7 +265,7 @@ class Study:
         assert winner
         total = max([self._budget.steps or 0, *ledger.totals])
         allowance = round(race.verdict_share * ledger.spent)
-        allowance = min(2 * allowance, total - ledger.spent) if total else allowance
+        allowance = min(2 * allowance, (total - ledger.spent) * 9 // 10) if total else allowance
         asked = RunSettings.pick(self._field.request.settings)
         episodes = 0 if asked.eval_every == 0 and asked.eval_episodes is None else asked.eval_episodes
         conclusion, ledger.verdict_steps = verdict(self._trials, winner, max(allowance, 1), episodes)
