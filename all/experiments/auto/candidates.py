@@ -21,7 +21,7 @@ from all.policies.layout import ActionLayout
 SHORTEST, SHORT, SAFE, USUAL = 2, 25, 50, 100  # horizons
 STRIDE = 3  # between the horizons that are tried
 FEW_STEPS = 100_000
-ROLLOUTS = 200  # in an on-policy run
+ROLLOUTS, LONGEST_ROLLOUT = 200, 640  # in an on-policy run; steps of each environment
 MOST_UPDATES = 40_000  # of an off-policy run, or a long one would take hours
 
 
@@ -143,10 +143,12 @@ class Candidates:
         if (self._has_teacher or idea.items) and steps <= FEW_STEPS:  # the defaults for these are made for short runs
             return {}
         rollout = min(max(2 ** round(math.log2(steps / ROLLOUTS)), 256), 8_192)
-        n_envs = min(max(rollout // 64, 8), 32)
+        # Episodes of one length run in step, so a shorter rollout would show the critic one phase of them at a time.
+        n_steps = min(max((self._findings.length or LONGEST_ROLLOUT) + 1, 64), LONGEST_ROLLOUT)
+        n_envs = min(2 ** round(math.log2(max(rollout / n_steps, 4))), 32)
         if self._preset.sources.get("n_envs") in ("given", "environment"):
-            n_envs = self._preset.environment.n_envs
-        settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, 16)}
+            n_envs, n_steps = self._preset.environment.n_envs, 16
+        settings: dict[str, Any] = {"n_envs": n_envs, "n_steps": max(rollout // n_envs, n_steps)}
         if idea.items:
             settings["minibatch_size"] = min(rollout // 4, 256)
         else:
