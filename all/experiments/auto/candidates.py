@@ -92,6 +92,8 @@ class Candidates:
             return
         if self._findings.items and not self._findings.is_table:
             yield idea._replace(items="" if idea.items else self._shared)
+        if self._findings.past_helps and not idea.averages:
+            yield idea._replace(averages=True)
         if self._findings.is_sparse:
             yield idea._replace(explores=not idea.explores)
         if idea.horizon:

@@ -152,9 +152,10 @@ class Race:
                 return
 
     def _on_policy_heats(self, budget: int | None, lane: Lane) -> Heats:
-        """Each heat has the ideas that have not clearly lost, and untried ones near the best."""
+        """Each heat has the ideas that have not clearly lost, and others near the best."""
         ideas = [self._candidates.first(agent) for agent in self._field.on_policy]
-        tried, champions = set(ideas), []
+        tried: dict[Idea, int] = {}  # the latest heat of each
+        champions = []
         effort = self._candidates.effort(ideas[0])
         steps = round(min(FIRST_ON_POLICY_RUN / effort, (budget or math.inf) / 16))
         is_alone = len(ideas) == 1 and not any(self._candidates.near(ideas[0]))
@@ -166,9 +167,10 @@ class Race:
             left = math.inf if budget is None else (budget - lane.spent) / (1 + 2 * SCORING)
             if left < (size + 2 * GROWTH) * steps:
                 ideas, size, steps = ideas[:1], 1, max(int(left), 1)
-            new = [each for each in dict.fromkeys(self._candidates.near(ideas[0])) if each not in tried]
+            # What lost in a short run may win in a long one, so an idea has its turn again.
+            new = sorted(self._candidates.near(ideas[0]), key=lambda idea: tried.get(idea, 0) >= max(number - 1, 1))
             ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
-            tried.update(ideas)
+            tried |= dict.fromkeys(ideas, number)
             heat = self._heat(ideas, number, steps)
             survivors = yield from lane.run(heat)
             champions.append(lane.champion)
