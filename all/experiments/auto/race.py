@@ -171,7 +171,7 @@ class Race:
             new = sorted(self._candidates.near(ideas[0]), key=lambda idea: tried.get(idea, 0) >= max(number - 1, 1))
             ideas = list(dict.fromkeys(ideas[: (size + 1) // 2] + new + ideas))[:size]
             tried |= dict.fromkeys(ideas, number)
-            heat = self._heat(ideas, number, steps)
+            heat = self._heat(ideas, number, steps, compile="on")  # the runs share their graphs, so it pays sooner
             survivors = yield from lane.run(heat)
             champions.append(lane.champion)
             if size == 1 or not survivors:
@@ -191,12 +191,15 @@ class Race:
                 return
             ideas, steps = [ideas[heat.index(survivors[0].leg)]], steps * GROWTH
 
-    def _heat(self, ideas: list[Idea], number: int, steps: int) -> list[Leg]:
+    def _heat(self, ideas: list[Idea], number: int, steps: int, **settings: str) -> list[Leg]:
         named = zip(ideas, ascii_lowercase, strict=False)
-        return [self._leg(idea, f"{number}{letter}", steps, steps, round(SCORING * steps)) for idea, letter in named]
+        return [
+            self._leg(idea, f"{number}{letter}", steps, steps, round(SCORING * steps), **settings)
+            for idea, letter in named
+        ]
 
-    def _leg(self, idea: Idea, name: str, planned: int, steps: int, allowance: int) -> Leg:
-        candidate = self._candidates.of(idea, planned)
+    def _leg(self, idea: Idea, name: str, planned: int, steps: int, allowance: int, **settings: str) -> Leg:
+        candidate = self._candidates.of(idea, planned).varied(**settings)
         if self._budget.steps is None and self._budget.seconds < SECONDS_THAT_REPAY_COMPILING:
             candidate = candidate.varied(compile="off")
         return Leg(f"{idea.agent}-{name}", candidate, steps, allowance)
