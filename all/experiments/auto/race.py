@@ -127,13 +127,16 @@ class Race:
         yield partial(self._on_policy_heats, left if left < round(steps * (1 - PLAYOFF)) else steps)
 
     def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
-        """If there are steps enough to choose by, it is also scored on its way: with a teacher, soon after cloning."""
+        """If there are steps enough to choose by, it is also scored on its way: with a teacher soon after cloning, and
+        under a limit several times, since its cost then swings about that."""
         allowance, found = round(SCORING / 2 * budget), self._findings
-        can_choose = allowance >= FEWEST_EPISODES * (found.length or allowance) and found.seeding != "own"
-        planned = max(budget - allowance * (3 if can_choose else 1), 1)
-        pauses = [planned // 3 if self._has_teacher else planned * 2 // 3] if can_choose else []
-        allowance = allowance if can_choose else min(allowance, found.length or allowance)  # the verdict gets the rest
-        for steps in (*pauses, planned):
+        shares = [1 / 3] if self._has_teacher else []
+        shares += [0.6, 0.75, 0.9] if self._field.preset.limits else [] if shares else [2 / 3]
+        if allowance < FEWEST_EPISODES * (found.length or allowance) or found.seeding == "own":
+            shares = []
+        planned = max(budget - round(allowance * (1 + 1.2 * len(shares))), 1)
+        allowance = allowance if shares else min(allowance, found.length or allowance)  # the verdict gets the rest
+        for steps in (round(share * planned) for share in (*shares, 1)):
             if not (yield from lane.run([self._leg(self._candidates.first(agent), "1", planned, steps, allowance)])):
                 return
 
