@@ -17,6 +17,7 @@ _WORDS = {
     "held_noise": "held noise",
     "curiosity": "curiosity",
     "hidden": "a hidden layer",
+    "entropy_weight": "more entropy",
 }
 
 
@@ -24,7 +25,9 @@ def described(candidate: Candidate) -> str:
     agent, settings = candidate
     parts = [words for name, words in _WORDS.items() if settings.get(name)]
     if "encoder" in settings:
-        parts.append("one network for all items")
+        parts.append(
+            "one network for all items" + (", which knows their places" if settings["encoder"] == "slots" else "")
+        )
     if (discount := settings.get("discount_factor")) is not None:
         parts.insert(0, f"γ {discount:g}")
     return f"{agent} ({', '.join(parts)})" if parts else agent

@@ -14,6 +14,7 @@ from all.core.errors import Diverged
 from all.core.random import derive_seed
 from all.experiments.auto.probe import NOTHING_FOUND, Findings
 from all.experiments.evaluation.players import Player
+from all.experiments.evaluation.playing import MOST_ENVIRONMENTS
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.testbed import Plan, Testbed
 from all.experiments.evaluation.validation import greedy_or_sampled
@@ -140,8 +141,8 @@ class Trials:
         limit = player.preset.environment.max_episode_steps or player.source.time_limit or 0
         if not lengths and not 0 < limit <= allowance:
             piece = run.eval_max_steps or PIECE
-            return Plan(min(max(allowance // piece, 1), MOST_EPISODES), piece, True, trial_steps)
-        episodes = min(max(allowance // max(*lengths or [limit], self.findings.length or 1), 1), MOST_EPISODES)
+            return Plan(_in_whole_batches(allowance // piece), piece, True, trial_steps)
+        episodes = _in_whole_batches(allowance // max(*lengths or [limit], self.findings.length or 1))
         longest = run.eval_max_steps or max(limit, 5 * max(lengths, default=0), min(allowance, run.longest_episode))
         return Plan(episodes, longest, trial_steps=trial_steps, warns=False)
 
@@ -212,6 +213,11 @@ class Trials:
 
     def _keep_policy(self, leg: Leg) -> None:
         write_atomically(self.policy(leg), self.folder(leg).policy.read_bytes())
+
+
+def _in_whole_batches(episodes: int) -> int:
+    """All copies play, however few of their episodes count."""
+    return min(episodes - episodes % MOST_ENVIRONMENTS or max(episodes, 1), MOST_EPISODES)
 
 
 class _Collector(logging.Filter):
