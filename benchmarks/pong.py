@@ -1,6 +1,6 @@
 """`all train ppo GAME --preset fast`, against the time that the bare emulator needs for a million random steps.
 
-    python benchmarks/pong.py [--game Pong] [--seeds 0 1 2 3 4] [--plot docs/pong.png]
+    python benchmarks/pong.py [--game Pong] [--seeds 0 1 2 3 4] [--plot pong.png]
 
 Each run is timed from launching Python to its exit, with an empty compiler cache. The emulator is timed just before and
 after it, on every core, for 32,000 steps each. Repeating the command runs only the seeds that are missing.

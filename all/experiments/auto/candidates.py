@@ -87,7 +87,8 @@ class Candidates:
 
     def _variants(self, idea: Idea) -> Iterator[Idea]:
         if idea.agent == "snes":
-            yield from [idea._replace(averages=not idea.averages)] if self._findings.past_helps else []
+            if self._findings.past_helps:
+                yield idea._replace(averages=not idea.averages)
             yield idea._replace(is_curved=not idea.is_curved)
             return
         if self._findings.items and not self._findings.is_table:

@@ -109,29 +109,34 @@ class Race:
         length = self._findings.length if self._field.evolving and self._findings.steps else None
         evolution = GENERATION * FIRST_GENERATIONS * length if length else 0
         if steps is None:
-            yield from [self._off_policy_runs] if off_policy else []
-            yield from [partial(self._on_policy_heats, None)] if on_policy else []
-            yield from [partial(self._evolution_heats, evolution, 3)] if evolution else []
+            if off_policy:
+                yield self._off_policy_runs
+            if on_policy:
+                yield partial(self._on_policy_heats, None)
+            if evolution:
+                yield partial(self._evolution_heats, evolution, 3)
             return
         steps = max(round(steps * (1 - self.verdict_share)) - self._findings.steps, 1)
         if off_policy and (steps < OFF_POLICY_RUNS[-1] or not on_policy):
             yield partial(self._one_run, off_policy, steps)
             return
-        left = round(steps * (1 - PLAYOFF))  # the rest is for a playoff
+        others = 0
         if off_policy:
-            left -= OFF_POLICY_RUNS[1]
+            others += OFF_POLICY_RUNS[1]
             yield partial(self._one_run, off_policy, OFF_POLICY_RUNS[1])
-        if 0 < (cost := round(3 * evolution * (1 + SCORING))) < left / 3:
-            left -= cost
+        if 0 < (cost := round(3 * evolution * (1 + SCORING))) < (steps - others) / 3:
+            others += cost
             yield partial(self._evolution_heats, evolution, 1)
-        yield partial(self._on_policy_heats, left if left < round(steps * (1 - PLAYOFF)) else steps)
+        yield partial(self._on_policy_heats, round(steps * (1 - PLAYOFF)) - others if others else steps)
 
     def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
         """If there are steps enough to choose by, it is also scored on its way: with a teacher soon after cloning, and
         under a limit several times, since its cost then swings about that."""
         allowance, found = round(SCORING / 2 * budget), self._findings
         shares = [1 / 3] if self._has_teacher else []
-        shares += [0.6, 0.75, 0.9] if self._field.preset.limits else [] if shares else [2 / 3]
+        if self._field.preset.limits:
+            shares += [0.6, 0.75, 0.9]
+        shares = shares or [2 / 3]
         if allowance < FEWEST_EPISODES * (found.length or allowance) or found.seeding == "own":
             shares = []
         planned = max(budget - round(allowance * (1 + 1.2 * len(shares))), 1)
@@ -147,11 +152,11 @@ class Race:
         for number, planned in enumerate(OFF_POLICY_RUNS, 1):
             before = lane.champion
             for steps in (planned // 8, planned // 4, planned // 2, planned)[2 * (number > 1) :]:
-                if not (
-                    yield from lane.run([self._leg(idea, str(number), planned, steps, round(2 * SCORING * steps))])
-                ):
+                leg = self._leg(idea, str(number), planned, steps, round(2 * SCORING * steps))
+                if not (yield from lane.run([leg])):
                     return
-            if before and not self._has_gained(lane, before, 10 * LEAST_GAIN):
+            # Where rewards are rare, short runs may all find none.
+            if not (self._findings.is_sparse or self._has_gained(lane, before, 10 * LEAST_GAIN)):
                 return
 
     def _on_policy_heats(self, budget: int | None, lane: Lane) -> Heats:
