@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 BLOCK = re.compile(r"```(sh|python|toml|c)\n(.*?)```(\n\n```text\n.*?```)?", re.DOTALL)
 FILE_NAME = re.compile(r"(?:#|//) (\w+\.(?:py|toml|c))\n")  # a block that starts so is a file to save
 # These install, serve, or take minutes to hours. Other tests run torchrun and submitit.
-NOT_RUN = re.compile(r"(make|pip|tensorboard|torchrun|python benchmarks/\w+\.py)\b|.* --slurm |.*atari26")
+NOT_RUN = re.compile(r"(make|pip|tensorboard|torchrun|(CLOCK=cpu )?python benchmarks/\w+\.py)\b|.* --slurm |.*atari26")
 LAST_LINES = 24
 
 

@@ -71,6 +71,7 @@ class PopulationAgent(RolloutAgent):
     @staticmethod
     def check(kit: Kit) -> None:
         kit.refuse(_NEED_STEPS, "it learns from whole episodes' returns alone")
+        kit.refuse(["share_encoder"], "it has no critic")
         if kit.task.offline_fraction is not None:
             raise InputError("--dataset cannot apply, since it learns from its own episodes alone")
         if kit.task.n_envs % 2:

@@ -135,7 +135,8 @@ def serve() -> None:
                     result = getattr(target, head)(*arguments)
                 _reply(replies, None, result)
             except (InputError, RunError) as error:
-                _reply(replies, type(error), (str(error), own_frames(error)))
+                kind = InputError if isinstance(error, InputError) else RunError
+                _reply(replies, kind, (str(error), own_frames(error)))
             except (Exception, SystemExit) as error:
                 _reply(replies, RunError, (f"its worker raised {type(error).__name__}: {error}", own_frames(error)))
 

@@ -14,28 +14,34 @@ from all.parts import Kit
 from all.parts.task import has_images
 
 EPISODES = 6  # that decide
+SHORTEST = 4  # steps; in fewer, chance would often look like a clock or a pay
 MOST_ROWS = 20_000  # that are watched for them
 
 
 def columns_of(observation: Tree, env: int = 0) -> np.ndarray:
-    return np.concatenate([as_array(leaf)[env].ravel() for leaf in tree_leaves(observation)], dtype=float)
+    return np.concatenate([as_array(leaf[env]).ravel() for leaf in tree_leaves(observation)], dtype=float)
 
 
 def tells_the_time(episodes: Sequence[np.ndarray]) -> bool:
     """Whether the end shows in the observations, which are [row, column] for each episode."""
     acted_on, last = np.concatenate([each[:-1] for each in episodes]), np.stack([each[-1] for each in episodes])
+    if len(acted_on) < SHORTEST * len(episodes):
+        return False
     if ((last.min(0) > acted_on.max(0)) | (last.max(0) < acted_on.min(0))).any():
         return True
     # A clock may wrap round or stop at the end. Then it reads alike before each last step, and at no other time.
     before = np.stack([each[-2] for each in episodes])
     clock = (before == before[0]).all(0)
-    return len(acted_on) > len(episodes) == int((acted_on[:, clock] == before[0, clock]).all(1).sum())
+    return len(episodes) == int((acted_on[:, clock] == before[0, clock]).all(1).sum())
 
 
 def pays_at_the_end(episodes: Sequence[np.ndarray]) -> bool:
     """Whether several episodes' rewards jump at the last step, as they do nowhere else."""
-    jumps = [abs(np.diff(rewards)) for rewards in episodes if len(rewards) > 3]
-    return sum(bool(each[-1] > 2 * each[:-1].max()) for each in jumps) > 1
+    jumps = [abs(np.diff(rewards)) for rewards in episodes if len(rewards) >= SHORTEST]
+    if not jumps:
+        return False
+    usual = np.sqrt(np.concatenate([each[:-1] ** 2 for each in jumps]).mean())
+    return sum(bool(each[-1] > max(2 * each[:-1].max(), 4 * usual)) for each in jumps) > 1
 
 
 class Days(Extension):

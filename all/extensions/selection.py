@@ -32,8 +32,8 @@ def own_extensions(references: Sequence[Any]) -> list[type[Extension]]:
 def extensions_for(kit: Kit) -> list[Extension]:
     """A user's own transforms see the discounts and the goals that are learned."""
     own = own_extensions(kit.settings[ExtensionSettings].extension)
-    before = [kind for kind in (Days, Hindsight, Durations) if kind.is_wanted(kit)]
-    after = [kind for kind in (Limits, Curiosity, Teacher, Horizon) if kind.is_wanted(kit)]
+    before = [kind for kind in (Hindsight, Durations) if kind.is_wanted(kit)]
+    after = [kind for kind in (Limits, Curiosity, Teacher, Days, Horizon) if kind.is_wanted(kit)]
     extensions = [kind() for kind in (*before, *own, *after)]
     for extension in extensions:
         extension.config = kit.settings[extension.Config]

@@ -32,6 +32,7 @@ _UNRECORDED: dict[str, Any] = {
     "hindsight": 0.0,
     "huber": True,
     "observation_offset": {},
+    "truncation": "cuts",
 }
 
 

@@ -82,6 +82,7 @@ def test_also_where_two_draws_may_give_the_same_action(mode, choices):
 @pytest.mark.parametrize("terms", [{"mode": "SameStep", "terminates": True}, {"mode": "NextStep", "listens": False}])
 def test_one_that_play_does_not_show_is_refused_until_it_is_named(terms, monkeypatch):
     monkeypatch.setattr("all.environments.autoreset.MOST_STEPS", 50)
+    monkeypatch.delitem(VectorEnv.metadata, "autoreset_mode", raising=False)  # another may have left it
     with pytest.raises(InputError, match="Give it the attribute autoreset_mode"):
         first_rows(env := Unnamed(**terms))
     env.autoreset_mode = terms["mode"]

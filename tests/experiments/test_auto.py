@@ -227,6 +227,12 @@ def test_goals_games_batches_endless_episodes_and_cores_all_end_with_a_scored_po
     )
 
 
+@pytest.mark.parametrize(("env", "n_steps"), [("FrozenLake-v1", 1), ("CartPole-v1", None)])
+def test_countable_states_are_learned_from_one_step_returns(env, n_steps):
+    [lane] = Race(entrants(RunBuilder.of("auto").env(env)), Findings(100), Budget(200_000, np.inf)).lanes
+    assert lane.heat[0].candidate.settings.get("n_steps") == n_steps
+
+
 def test_check_shows_the_findings():
     assert "an action matters for about 4 steps" in str(check(lambda: Pipe(3), hidden=[8], n_steps=4))
 

@@ -55,6 +55,7 @@ def test_a_shift_of_any_number_of_decisions_tells_the_time():
 def test_a_last_step_pays_and_growth_or_rare_spikes_do_not():
     noise = np.random.default_rng(0)
     assert pays_at_the_end([10 + noise.normal(size=50) + 30 * (np.arange(50) == 49) for _ in range(6)])
+    assert not pays_at_the_end([np.array(each) for each in ([1, 1, 1, 0], [0, 0, 0, 1], [0, 1, 0, 0], [1, 0, 0, 0])])
     assert not pays_at_the_end([-(1.2 ** np.arange(50))] * 6)
     assert not pays_at_the_end([100.0 * (noise.random(50) < 0.02) for _ in range(6)])
 

@@ -164,7 +164,7 @@ def test_with_goals_a_crash_shortens_the_horizon_and_an_arrival_does_not(last_re
 
 
 def test_after_a_cut_no_goal_comes_from_another_episode_and_the_discount_stays():
-    learner = with_hindsight(discount_factor="auto")
+    learner = with_hindsight(discount_factor="auto", truncation="cuts")
     for episode, length in enumerate([24, 22, 24, 24]):
         for time in range(length + 1):
             learner.act(goal_states(1_000 * episode + time, done=time == 24))
@@ -195,7 +195,7 @@ def test_a_fault_and_a_resume_leave_the_discount_as_it_was(name, tmp_path, monke
     monkeypatch.setattr(Stalls, "has_failed", False)
     settings, seen = {"n_envs": 1, "eval_every": 0, "eval_episodes": 0, "max_episode_steps": None}, []
     with pytest.raises(Exception, match="ZeroDivisionError"):
-        start(tmp_path, name, Stalls, replay_actions="off", **settings)
+        start(tmp_path, name, Stalls, replay_actions="off", truncation="cuts", **settings)
     Run(tmp_path).resume(quiet=True, on_episode=lambda event: seen.append(event.agent.discount_factor))
     assert set(seen) == {0.9167}
 

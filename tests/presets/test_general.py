@@ -61,7 +61,7 @@ def test_a_rare_reward_is_not_clipped_and_its_return_stays_within_five():
 @pytest.mark.parametrize(
     ("name", "settings", "pull"),
     [
-        *((name, {}, 5) for name in ("dqn", "ddqn", "sac", "auto")),
+        *((name, {}, 5) for name in ("dqn", "ddqn", "sac")),
         ("dqn", {"preset": "turn_based"}, 5),
         ("dqn", {"huber": True}, 1),
     ],
@@ -120,21 +120,20 @@ def test_a_still_background_is_subtracted_from_byte_images(settings, is_standard
     assert shown.unique().tolist() == pytest.approx([0 if is_standardized else 200 / 255])
 
 
-@pytest.mark.parametrize(("env", "n_steps"), [("FrozenLake-v1", 1), ("CartPole-v1", 3)])
-def test_auto_learns_countable_states_from_one_step_returns(env, n_steps):
-    assert RunBuilder("auto").env(env).hyperparameters(steps=200_000).build().config.n_steps == n_steps
-
-
 @pytest.mark.parametrize(("length", "discount"), [(4, 0.5), (20, 0.9), (100, 0.98), (500, 0.99), (9_999, 0.995)])
 def test_the_discount_follows_the_time_limit(length, discount):
     assert discount_for(length) == discount
     assert RunBuilder("ppo").env(Counting).hyperparameters(max_episode_steps=length).build().discount_factor == discount
 
 
-def test_values_on_short_truncated_episodes_settle_at_the_discounted_sum(tmp_path):
+@pytest.mark.parametrize(
+    ("truncation", "values"), [("cuts", [1 / (1 - 0.75)] * 2), ("auto", [(1 - 0.99**left) / 0.01 for left in (8, 3)])]
+)
+def test_values_on_short_truncated_episodes_settle_at_the_discounted_sum(tmp_path, truncation, values):
+    """The observation counts the steps, so by default these are days."""
     settings = {"env_kwargs": {"length": 8, "truncates": True}, "n_steps": 16, "n_envs": 4, "hidden": [8], "lr": 1e-2}
-    train("ppo", Counting, out=tmp_path, steps=1_500, quiet=True, **settings)
-    assert load(tmp_path).values([[0.0], [5.0]]) == pytest.approx([1 / (1 - 0.75)] * 2, rel=0.1)
+    train("ppo", Counting, out=tmp_path, steps=1_500, quiet=True, truncation=truncation, **settings)
+    assert load(tmp_path).values([[0.0], [5.0]]) == pytest.approx(values, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
