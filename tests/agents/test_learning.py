@@ -13,8 +13,8 @@ from tests.tasks import DelayTask, LivesTask, TimeLimitTask, behaviour
 TASKS = TimeLimitTask, LivesTask, DelayTask
 ONLINE = [form.values for form in forms() if not is_offline(form.values[0])]
 OFFLINE = [form for form in forms() if is_offline(form.values[0])]
-STEPS = {"a2c": 12_000, "ppo": 6_000, "vpg": 5_000, "ddpg": 2_500, "td3": 2_500, "tqc": 1_400, "iqn": 4_000, "xqc": 900}
-STEPS |= dict.fromkeys(("pqn", "vac", "vqn", "vsarsa"), 4_000) | {"bbf": 650}
+STEPS = {"a2c": 12_000, "ppo": 9_000, "vpg": 8_000, "ddpg": 2_500, "td3": 2_500, "tqc": 1_400, "xqc": 900}
+STEPS |= dict.fromkeys(("fqf", "iqn", "qrdqn", "pqn", "vac", "vqn", "vsarsa"), 4_000) | {"bbf": 650}
 
 
 def patience(folder, name, kind, task, **changes):
