@@ -51,7 +51,7 @@ for how in ("on", "off"):
 MOVES = [
     "del torch._C._dynamo, torch._C._aoti; sys.modules['torch.utils._python_dispatch'] = None",
     pytest.param("del torch._C._dynamo", marks=pytest.mark.slow),
-    pytest.param("sys.modules['torch._inductor.package'] = None", marks=pytest.mark.slow),
+    pytest.param("sys.modules['torch._inductor.cpp_builder'] = None", marks=pytest.mark.slow),
 ]
 
 

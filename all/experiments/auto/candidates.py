@@ -170,7 +170,9 @@ class Candidates:
 
     def _off_policy(self, idea: Idea, steps: int) -> dict[str, Any]:
         """The fewer the steps, the more often each is learned from."""
-        pace = 0.5 if steps <= (10_000 if self._is_continuous else 20_000) else max(round(steps / MOST_UPDATES), 1)
+        pace: float = max(round(steps / MOST_UPDATES), 1)  # steps for each update
+        if steps <= (10_000 if self._is_continuous else 20_000):
+            pace = 0.25 if self._is_continuous and steps <= 5_000 else 0.5
         n_steps = min(
             max(round(math.sqrt(idea.horizon or 1) / 2), 1), 16
         )  # or a far reward takes too long to come back
