@@ -40,6 +40,7 @@ def test_default_presets_reach_nine_tenths_of_the_best_return(name, task, tmp_pa
     steps = 5_000 if name == "ppo" or task == "nested" else 3_000 if task in ("masked", "box") else 2_000
     steps = 3_000 if (name, task) == ("sac", "images") else steps  # with 2,000, about half of the seeds fall short
     steps = 8_000 if (name, task) == ("ppo", "nested") else steps  # one right answer in 16, found by sampling
+    steps = 13_000 if (name, task) == ("ppo", "box") else steps  # its rollouts have 2,048
     run = train(
         name,
         partial(Echo, *TASKS[task]),
