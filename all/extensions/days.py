@@ -18,8 +18,9 @@ SHORTEST = 4  # steps; in fewer, chance would often look like a clock or a pay
 MOST_ROWS = 20_000  # that are watched for them
 
 
-def columns_of(observation: Tree, env: int = 0) -> np.ndarray:
-    return np.concatenate([as_array(leaf[env]).ravel() for leaf in tree_leaves(observation)], dtype=float)
+def columns_of(observation: Tree) -> np.ndarray:
+    """Those of the first environment."""
+    return np.concatenate([as_array(leaf[0]).ravel() for leaf in tree_leaves(observation)], dtype=float)
 
 
 def tells_the_time(episodes: Sequence[np.ndarray]) -> bool:

@@ -252,6 +252,11 @@ def load_learner(
     return replace(preset, trained_range=read_trained_range(file)), learner_from(preset, file)
 
 
+def learner_to_score(preset: RunPreset, file: Path) -> Learner:
+    """One of a run's policies, while the run goes on. It only acts, so it needs no compiling and no extension."""
+    return learner_from(replace(preset.with_run(compile="off"), parts=preset.parts.replace(extension=())), file)
+
+
 def learner_from(preset: RunPreset, file: Path) -> Learner:
     """A new agent, with the policy in a run's `file`."""
     with forked_random(preset.run.seed):  # a user's network may draw constants, and not save them

@@ -27,7 +27,7 @@ from all.experiments.training.selection import CHOOSING_SEED
 from all.experiments.training.stop import Abandoned, Stop, Timer
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
-from all.serving.prediction import learner_from
+from all.serving.prediction import learner_to_score
 from all.storage.files import read_json, write_atomically, write_tree
 from all.storage.folder import RunFolder, last_rows
 from all.storage.policy_file import policy_of, read_trained_range
@@ -130,8 +130,7 @@ class Trials:
         assert self.request.source
         require_trust(self.folder(leg).config, self._objects)
         preset = restore_preset(read_record(self.folder(leg).config), self._objects)
-        acting = replace(preset.with_run(compile="off"), parts=preset.parts.replace(extension=()))
-        player = Player(preset, learner_from(acting, self.policy(leg)), self.request.source)
+        player = Player(preset, learner_to_score(preset, self.policy(leg)), self.request.source)
         return player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
 
     def plan(self, leg: Leg, player: Player, allowance: int) -> Plan:

@@ -1,7 +1,6 @@
 """Choosing the policy that a run delivers: the last, unless an earlier one is clearly better."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from all.experiments.offline.holdout import Holdout, progress_line
 from all.experiments.reporting.journal import Journal, evaluation_row
 from all.experiments.training.stop import Timer
 from all.experiments.training.trainer import Trainer
-from all.serving.prediction import learner_from
+from all.serving.prediction import learner_to_score
 from all.storage.delivery import Which
 from all.storage.policy_file import copied
 
@@ -80,8 +79,7 @@ class Selection:
         """The training's own agent keeps its weights, so that the run can go on."""
         if which == "last":
             return self._trainer.learner
-        preset = self._trainer.preset.with_run(compile="off")
-        return learner_from(replace(preset, parts=preset.parts.replace(extension=())), journal.folder.best)
+        return learner_to_score(self._trainer.preset, journal.folder.best)
 
 
 class ByEpisodes(Selection):
