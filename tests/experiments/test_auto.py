@@ -20,6 +20,7 @@ from all.experiments.auto.opening import entrants
 from all.experiments.auto.probe import Findings
 from all.experiments.auto.race import Budget, Race
 from all.experiments.evaluation import Evaluation
+from all.experiments.evaluation.players import RandomPlay
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
 from all.studies.analysis import compare
@@ -74,6 +75,18 @@ def test_every_step_counts_against_the_budget(raced):
     assert len(list(run.path.glob("trials/ppo-*"))) > 3
     assert 3_400 < taken <= 4_000
     assert run.summary["steps"] == pytest.approx(taken, rel=0.05)
+
+
+def test_a_simulator_that_random_play_breaks_loses_only_that_score(tmp_path, caplog, monkeypatch):
+    class Brittle(Levers):
+        def step(self, action):
+            assert not (jolts and jolts.pop()), "the shaft broke"
+            return super().step(action)
+
+    jolts, act = [], RandomPlay.act
+    monkeypatch.setattr(RandomPlay, "act", lambda *both: jolts.append(True) or act(*both))
+    summary = train("auto", Brittle, steps=600, out=tmp_path, **SMALL).summary
+    assert (summary["finished"], summary["random"], "the shaft broke" in caplog.text) == (True, None, True)
 
 
 def test_the_budget_holds_where_random_play_lasts_far_longer_than_the_policy(tmp_path):

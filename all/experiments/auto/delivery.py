@@ -7,8 +7,9 @@ from all.core.random import derive_seed
 from all.experiments.auto.lanes import Scored
 from all.experiments.auto.ledger import Ledger
 from all.experiments.auto.legs import Trials
-from all.experiments.evaluation.players import baseline_players
-from all.experiments.evaluation.standing import standing
+from all.experiments.evaluation.players import Player, baseline_players
+from all.experiments.evaluation.scores import Evaluation
+from all.experiments.evaluation.standing import beside_baselines
 from all.experiments.reporting.journal import evaluation_row
 from all.experiments.training.selection import FRESH_SEED
 from all.storage.files import read_json, write_atomically, write_json
@@ -21,18 +22,17 @@ def verdict(trials: Trials, winner: Scored, allowance: int, episodes: int | None
     if episodes == 0:
         return {}, 0
     leg, player = winner.leg, trials.player(winner.leg)
-    players = {"policy": player, **baseline_players(player)}
-    plan, seed = trials.plan(leg, player, allowance // len(players)), derive_seed(trials.seed, FRESH_SEED)
+    baselines = baseline_players(player)
+    plan, seed = trials.plan(leg, player, allowance // (1 + len(baselines))), derive_seed(trials.seed, FRESH_SEED)
     plan = plan._replace(episodes=episodes or plan.episodes)
     with trials.testbed(player) as (testbed, is_stopped):
-        scores = {
-            name: testbed.play(each.preset, each.agent, plan, seed, is_stopped, trials.rare_costs(leg))
-            for name, each in players.items()
-        }
-        steps = testbed.steps
-    own = scores.pop("policy")
-    means = {name: each.mean for name, each in scores.items()}
-    return {"evaluation": evaluation_row(leg.steps, own), **means, "standing": standing(own, scores)}, steps
+
+        def play(each: Player) -> Evaluation:
+            return testbed.play(each.preset, each.agent, plan, seed, is_stopped, trials.rare_costs(leg))
+
+        own = play(player)
+        standing = beside_baselines(own, baselines, play, testbed, is_stopped)
+        return {"evaluation": evaluation_row(leg.steps, own), **standing}, testbed.steps
 
 
 def deliver(

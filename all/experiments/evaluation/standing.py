@@ -1,9 +1,16 @@
 """Where a trained policy stands beside random play and its teacher, in words."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from all.core import InputError
+from all.core.errors import SimulatorFault
 from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.players import Player
+from all.experiments.evaluation.playing import AfterStep
 from all.experiments.evaluation.scores import Evaluation, number
+from all.experiments.evaluation.testbed import Testbed
 
 _NAMES = {"random": "random play", "teacher": "its teacher"}
 _ADVICE = {
@@ -11,6 +18,29 @@ _ADVICE = {
     "`all check ENV` shows whether random play ever finds a reward.",
     "teacher": "This policy is not known to beat its teacher, so keep your rule.",
 }
+_log = logging.getLogger("all")
+
+
+def beside_baselines(
+    ours: Evaluation,
+    players: Mapping[str, Player],
+    play: Callable[[Player], Evaluation],
+    testbed: Testbed,
+    is_out_of_time: AfterStep,
+) -> dict[str, Any]:
+    """Their part of summary.json. A baseline that fails is left out, since the policy is sound."""
+    baselines = {}
+    for name, player in players.items():
+        try:
+            evaluation = play(player)
+        except (SimulatorFault, InputError) as error:
+            is_out_of_time()  # a stop may be what broke it off
+            _log.warning("The %s baseline could not be scored: %s", name, error)
+            testbed.close()
+            continue
+        if not is_out_of_time():
+            baselines[name] = evaluation
+    return {**{name: each.mean for name, each in baselines.items()}, "standing": standing(ours, baselines)}
 
 
 def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]:

@@ -1,18 +1,15 @@
 """Choosing the policy that a run delivers: the last, unless an earlier one is clearly better."""
 
-import logging
 from functools import partial
 from typing import Any
 
-from all.core import InputError
-from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import constant
 from all.drivers.learner import Learner
 from all.experiments.evaluation.choosing import is_at_least, is_clearly_better
 from all.experiments.evaluation.players import Player, baseline_players
 from all.experiments.evaluation.scores import Evaluation
-from all.experiments.evaluation.standing import standing
+from all.experiments.evaluation.standing import beside_baselines
 from all.experiments.evaluation.testbed import Plan
 from all.experiments.evaluation.validation import Validation, greedy_or_sampled, is_worth_its_steps
 from all.experiments.offline.holdout import Holdout, progress_line
@@ -25,7 +22,6 @@ from all.storage.policy_file import copied
 
 CHOOSING_SEED, FRESH_SEED = 1, 4
 FINAL_EVALUATIONS = 3  # the policy's, random play's and the teacher's share a tenth of the run's steps
-_log = logging.getLogger("all")
 
 
 class Selection:
@@ -137,12 +133,10 @@ class ByEpisodes(Selection):
                 second = afresh(other)
                 if not second.excesses:
                     which, other, evaluation = other, which, second
-        baselines = self._baselines(plan, seed, is_out_of_time)
-        self._conclusion = {
-            **_delivery(which, rows),
-            **{name: each.mean for name, each in baselines.items()},
-            "standing": standing(evaluation, baselines),
-        }
+        play = partial(self._play, plan=plan._replace(warns=False), seed=seed, is_out_of_time=is_out_of_time)
+        baselines, testbed = baseline_players(self._validation.player), self._validation.testbed
+        standing = beside_baselines(evaluation, baselines, play, testbed, is_out_of_time)
+        self._conclusion = _delivery(which, rows) | standing
 
     def summary(self, journal: Journal) -> dict[str, Any]:
         summary = super().summary(journal)
@@ -181,21 +175,6 @@ class ByEpisodes(Selection):
 
     def _play(self, player: Player, plan: Plan, seed: int, is_out_of_time: Timer) -> Evaluation:
         return self._validation.play(player, plan, seed, is_out_of_time, self._rare_costs)
-
-    def _baselines(self, plan: Plan, seed: int, is_out_of_time: Timer) -> dict[str, Evaluation]:
-        """One that fails is left out, since the policy is sound."""
-        baselines = {}
-        for name, player in baseline_players(self._validation.player).items():
-            try:
-                evaluation = self._play(player, plan._replace(warns=False), seed, is_out_of_time)
-            except (SimulatorFault, InputError) as error:
-                is_out_of_time()  # a stop may be what broke it off
-                _log.warning("The %s baseline could not be scored: %s", name, error)
-                self._validation.testbed.close()
-                continue
-            if not is_out_of_time():
-                baselines[name] = evaluation
-        return baselines
 
 
 class ByHoldout(Selection):
