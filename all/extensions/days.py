@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,28 @@ from all.parts.task import has_images
 EPISODES = 6  # that decide
 SHORTEST = 4  # steps; in fewer, chance would often look like a clock or a pay
 MOST_ROWS = 20_000  # that are watched for them
+
+
+class Played(NamedTuple):
+    """A whole episode."""
+
+    observations: np.ndarray  # [row, column]
+    rewards: np.ndarray  # one for each step
+    is_truncated: bool
+
+
+def find_days(episodes: Sequence[Played]) -> tuple[bool | None, bool]:
+    """Whether the task is over when an episode has run its course, if that shows; and whether its last step then pays.
+
+    Episodes that terminate are days too, if most are equally long and none is longer.
+    """
+    truncated = [each for each in episodes if each.is_truncated]
+    if len(truncated) > 1:
+        pays_late = pays_at_the_end([each.rewards for each in truncated])
+        return pays_late or tells_the_time([each.observations for each in truncated]), pays_late
+    most = max((len(each.rewards) for each in episodes), default=0)
+    longest = [each.rewards for each in episodes if len(each.rewards) == most]
+    return (True, pays_at_the_end(longest)) if len(longest) > max(len(episodes) / 2, 1) else (None, False)
 
 
 def columns_of(observation: Tree) -> np.ndarray:
@@ -95,13 +117,12 @@ class Days(Extension):
             self.truncated, self.terminated, self.rows = [], [], []
 
     def _note(self, episode: np.ndarray, is_truncated: bool) -> None:
-        """Episodes that terminate are days too, if several in a row are equally long. Only their pay then matters."""
+        """Of those that terminate, only a run of equally long ones is kept, and only their pay matters."""
         if not is_truncated:
             self.terminated = [each for each in self.terminated if len(each) == len(episode)]
         episodes = self.truncated if is_truncated else self.terminated
         if len(episode) > 1:
             episodes.append(episode)
         if len(episodes) == EPISODES:
-            self.pays_late = pays_at_the_end([each[1:, -1] for each in episodes])
-            self.is_day = is_truncated and (self.pays_late or tells_the_time([each[:, :-1] for each in episodes]))
-            self.rows_left = 0
+            is_day, self.pays_late = find_days([Played(x[:, :-1], x[1:, -1], is_truncated) for x in episodes])
+            self.is_day, self.rows_left = is_truncated and bool(is_day), 0

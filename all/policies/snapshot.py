@@ -35,6 +35,16 @@ def is_users_module(module: object, own_package: str = "") -> bool:
     return package != "all" and (package == own_package or not is_installed)
 
 
+def pickle_by_value(module: ModuleType, until: ExitStack, own_package: str = "") -> bool:
+    """Whether the module is a user's. If so, cloudpickle copies its functions and classes `until` that closes."""
+    if not is_users_module(module, own_package):
+        return False
+    if module.__name__ in sys.modules and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        cloudpickle.register_pickle_by_value(module)
+        until.callback(cloudpickle.unregister_pickle_by_value, module)
+    return True
+
+
 @functools.cache
 def _was_installed(place: str) -> bool:
     """Installers leave their records beside a package, also outside site-packages."""
@@ -75,23 +85,13 @@ class _Writer(cloudpickle.Pickler):
         if isinstance(value, _SHARED + GENERATORS) or type(value) in copyreg.dispatch_table:  # such as np.sin
             return False
         if isinstance(value, FunctionType):
-            return self._is_users(sys.modules.get(value.__module__))
+            module = sys.modules.get(value.__module__)
+            return module is None or pickle_by_value(module, self._registrations, self._package)
         try:
             return not isinstance(value.__reduce_ex__(_PROTOCOL), str)  # text names a global
         except Exception:
             self.uncopied.add(type(value).__name__)
             return False
-
-    def _is_users(self, module: ModuleType | None) -> bool:
-        """Whether functions of this module are copied. cloudpickle is told so too."""
-        if module is None:
-            return True
-        if not is_users_module(module, self._package):
-            return False
-        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(module)
-            self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
-        return True
 
 
 class _Reader(pickle.Unpickler):

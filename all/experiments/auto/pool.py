@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-import cloudpickle
 import gymnasium
 
 from all.core import InputError, Interrupted, RunError
@@ -15,7 +14,7 @@ from all.core.random import forked_random
 from all.environments.settings import EnvironmentSettings
 from all.environments.workers import Worker, pickled
 from all.experiments.auto.legs import Leg, Result, Trials
-from all.policies.snapshot import is_users_module
+from all.policies.snapshot import pickle_by_value
 
 POLL_EVERY = 0.1  # seconds
 
@@ -59,10 +58,8 @@ class Pool:
         if self.size > 1 and not self._workers:
             try:
                 with ExitStack() as registrations:
-                    for name in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value():
-                        if is_users_module(module := sys.modules[name]) and module.__name__ == name:
-                            cloudpickle.register_pickle_by_value(module)
-                            registrations.callback(cloudpickle.unregister_pickle_by_value, module)
+                    for module in list(sys.modules.values()):
+                        pickle_by_value(module, registrations)
                     self._payload = pickled((self._trials, dict(gymnasium.registry)))
                 self._workers.append(first := Worker(_Remote, self._payload))
                 first.receive()

@@ -22,7 +22,7 @@ from all.experiments.auto.memory import Columns, past_helps
 from all.experiments.evaluation.players import RandomPlay
 from all.experiments.evaluation.testbed import Seeding, Testbed
 from all.extensions import Durations
-from all.extensions.days import columns_of, pays_at_the_end, tells_the_time
+from all.extensions.days import Played, columns_of, find_days
 from all.parts.task import has_goals, has_pictures
 from all.policies.layout import ActionLayout
 from all.presets.run_preset import RunPreset
@@ -109,7 +109,7 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
     with closing(Testbed(source, preset, preset.run.seed)) as testbed:
         seeding = testbed.try_seeding(preset, RandomPlay(preset.action_space), max(budget // 30, 1), is_out_of_time)
         spent += testbed.steps
-    is_day, pays_late = _days(whole)
+    is_day, pays_late = find_days([Played(x.observations, x.rewards, x.end == "truncated") for x in whole])
     twins = [(first, twin) for first, twin in pairs if twin]
     deviations = np.concatenate([each.observations for each in episodes]).std(0)
     on_reward = _effects(twins, lambda episode: episode.rewards[:, None])
@@ -134,16 +134,6 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
         twins=len(twins),
         past_helps=remembers,
     )
-
-
-def _days(whole: list[Episode]) -> tuple[bool | None, bool]:
-    """Whether the task is over when an episode has run its course, and whether its last step then pays."""
-    truncated = [each for each in whole if each.end == "truncated"]
-    if len(truncated) > 1:
-        pays_late = pays_at_the_end([each.rewards for each in truncated])
-        return pays_late or tells_the_time([each.observations for each in truncated]), pays_late
-    longest = [each.rewards for each in whole if len(each.rewards) == max(len(other.rewards) for other in whole)]
-    return (True, pays_at_the_end(longest)) if len(longest) > max(len(whole) / 2, 1) else (None, False)
 
 
 def _effects(twins: list[tuple[Episode, Episode]], columns: Callable[[Episode], np.ndarray]) -> list[Effect]:
