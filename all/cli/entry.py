@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from all.cli import commands
 from all.cli.parsing import Parser
 
-_TAKE_SETTINGS = (commands.train, commands.sweep, commands.check, commands.evaluate, commands.watch, commands.collect)
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a wrong call or bad input, 1 a failure while running, 128 + n stopped by signal n."""
@@ -19,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="namereplace")  # a pipe on Windows has no γ
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and options.command not in _TAKE_SETTINGS:
+    if rest and not options.parser.takes_settings:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     handler = _StandardError()
     logging.getLogger("all").addHandler(handler)
@@ -39,7 +37,7 @@ def build_parser() -> Parser:
     parser = Parser(prog="all", description="Train and evaluate reinforcement-learning agents.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, function: object, summary: str, add_help: bool = True) -> argparse.ArgumentParser:
+    def command(name: str, function: object, summary: str, add_help: bool = True) -> Parser:
         description = f"{summary[0].upper()}{summary[1:]}."
         subparser = subparsers.add_parser(name, help=summary, description=description, add_help=add_help)
         subparser.set_defaults(command=function, parser=subparser)
@@ -176,6 +174,8 @@ def build_parser() -> Parser:
     listing = command("list", commands.list_all, "list the agents, presets and environments")
     for subparser in (evaluate, estimate, distill, check, compare, listing):
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
+    for subparser in (train, sweep, check, evaluate, watch, collect):
+        subparser.takes_settings = True
     parser.commands = list(subparsers.choices)
     return parser
 

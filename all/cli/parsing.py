@@ -10,6 +10,21 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
         self.commands: list[str] = []
+        self.takes_settings = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Settings are kept from argparse, which would take a value for ENV, or `-heat` for `-h`."""
+        if not self.takes_settings:
+            return super().parse_known_args(args, namespace)
+        own: list[str] = []
+        settings: list[str] = []
+        words = own
+        for word in args:
+            if word.startswith("--") or word == "-h":
+                words = own if word.partition("=")[0] in (*self._option_string_actions, "--") else settings
+            words.append(word)
+        options, unexpected = super().parse_known_args(own, namespace)
+        return options, unexpected + settings
 
     def error(self, message: str) -> NoReturn:
         if "invalid choice: " in message:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from all.cli.entry import build_parser
 from all.cli.parsing import Parser, split_settings
 from all.core.settings import flag
 from all.environments.settings import EnvironmentSettings
@@ -82,10 +83,10 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing_behind(line, words, 
 )
 def test_a_failure_while_running_exits_1(fault, workers, words, command):
     status, output, error = command(
-        f"""train dqn tests.tasks:Faulty --env-kwargs '{{"fault": "{fault}", "after": 40}}' --env-workers {workers}"""
+        f"""train dqn tests.tasks:Faulty --env-kwargs '{{"fault": "{fault}"}}' --env-workers {workers}"""
     )
     assert (status, output) == (1, "")
-    assert "environment Faulty, at step 40" in error
+    assert "environment Faulty, at step 5" in error
     assert words in error
 
 
@@ -126,6 +127,12 @@ def test_a_repeated_flag_adds_to_a_list_that_starts_empty_and_replaces_any_other
     line = "--augment shift --hidden 8 8 --lr 1 --cost a --augment cutout --hidden 4 --lr 2 --cost=b c"
     expected = {"augment": ["shift", "cutout"], "hidden": "4", "lr": "2", "cost": ["a", "b", "c"]}
     assert split_settings(line.split(), Parser()) == expected
+
+
+def test_the_value_of_a_setting_is_neither_an_environment_nor_a_call_for_help():
+    options, rest = build_parser().parse_known_args(["train", "cql", "--updates", "9", "--best-by", "-heat", "--out=r"])
+    assert (options.env, options.help, options.out) == (None, False, "r")
+    assert split_settings(rest, Parser()) == {"updates": "9", "best_by": "-heat"}
 
 
 def test_a_mistake_in_an_update_shows_only_the_users_line(command, tmp_path):
