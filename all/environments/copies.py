@@ -2,8 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from all.environments.vector import Seeds, VectorEnvironment
 from all.environments.workers import Worker
 
 Factory = Callable[[], gymnasium.Env]
+Spaces = tuple[gymnasium.Space, gymnasium.Space]  # of observations and of actions
 
 
 class Restart(NamedTuple):
@@ -46,7 +47,7 @@ class Group:
         first = self.envs[0]
         self._has_masks = first.has_wrapper_attr("action_masks") and callable(first.get_wrapper_attr("action_masks"))
 
-    def spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
+    def spaces(self) -> Spaces:
         return self.envs[0].observation_space, self.envs[0].action_space
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
@@ -218,32 +219,20 @@ class Copies(VectorEnvironment):
         """On a spare copy, unless no more can be built."""
         if self.is_known:
             return Habits()
-        habits = Habits(may_differ=True)
-        with forked_random(0), suppress(RunError):  # training will meet a fault too, and report it with its step
-            env = self.first if self._borrowed else self._guarded(self._factory)
-            try:
-                with suppress(RunError):
-                    if self.history:
-                        begin = partial(self._begin, Group([lambda: env]))
-                        habits = self._guarded(find_habits, env, begin, self.is_quick)
-                require_fixed_wrappers(env, self.name)
-            finally:
-                if not self._borrowed:
-                    self._guarded(env.close)
-        return habits
+        spaces = (self.state_space, self.action_space) if self.history else None
+        trial = partial(_habits_of_a_spare, self._factory)
+        if self._borrowed:
+            trial = partial(_habits_of, self.first)
+        elif self.background_threads:  # a simulator that may crash its process must not do so to the run's
+            trial = partial(_in_a_worker, trial)
+        with suppress(RunError):
+            return self._guarded(trial, self.name, spaces, self.is_quick)
+        return Habits(may_differ=True)
 
     def _restore(self, expected: StateArray) -> str | None:
         if self._borrowed and self.history and self.history.habits.carries_over:
             self._examine()  # those episodes are part of its past
         return super()._restore(expected)
-
-    def _begin(self, group: Group, seed: int | None) -> Any:
-        """An episode's first observation, and what its first step shows. Only a mask changes the action."""
-        row = group.step([Restart(seed)])[0]
-        first, space = copy.deepcopy(row[0]), copy.deepcopy(self.action_space)
-        space.seed(0)
-        mask = StateReader(self.state_space, space).from_rows([row])[0].get("action_mask")
-        return first, group.step([space.sample() if mask is None else legal_action(space, mask)])[0][:2]
 
     def _adopt(self, habits: Habits) -> None:
         self.group.adopt([habits] * self.num_envs)
@@ -269,3 +258,51 @@ class Copies(VectorEnvironment):
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         return self._start(actions, held, {})()
+
+
+def _in_a_worker(function: Callable[..., Habits], *arguments: Any) -> Habits:
+    worker = Worker(partial, function, *arguments)
+    try:
+        worker.receive()
+        worker.send("__call__")
+        return worker.receive()
+    finally:
+        Worker.close_all([worker])
+
+
+def _habits_of_a_spare(factory: Factory, *terms: Any) -> Habits:
+    habits = Habits(may_differ=True)
+    with forked_random(0), _leaving_faults_to_training(), closing(factory()) as env:
+        habits = _habits_of(env, *terms)
+    return habits
+
+
+def _habits_of(env: gymnasium.Env, name: str, spaces: Spaces | None, is_quick: bool) -> Habits:
+    """Without `spaces`, only its wrappers are tried."""
+    habits = Habits(may_differ=True)
+    with forked_random(0):
+        with _leaving_faults_to_training():
+            if spaces:
+                habits = find_habits(env, partial(_begin, Group([lambda: env]), spaces), is_quick)
+        require_fixed_wrappers(env, name)
+    return habits
+
+
+def _begin(group: Group, spaces: Spaces, seed: int | None) -> Any:
+    """An episode's first observation, and what its first step shows. Only a mask changes the action."""
+    row = group.step([Restart(seed)])[0]
+    first, space = copy.deepcopy(row[0]), copy.deepcopy(spaces[1])
+    space.seed(0)
+    mask = StateReader(spaces[0], space).from_rows([row])[0].get("action_mask")
+    return first, group.step([space.sample() if mask is None else legal_action(space, mask)])[0][:2]
+
+
+@contextmanager
+def _leaving_faults_to_training() -> Iterator[None]:
+    """It will meet them too, and report them with their step."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit):
+        pass
