@@ -89,6 +89,8 @@ def test_teachers_predict_exports_and_heirs_take_the_environments_own_values(tmp
     run = train("ppo", Cued, steps=1_024, teacher=rule, out=tmp_path / "run", **quick)
     heir = train("ppo", Cued, steps=8, init=run.path, out=tmp_path / "heir", **quick)
     assert run.summary["evaluation"]["mean"] == heir.summary["evaluation"]["mean"] == 5
+    other = train("ppo", Cued, steps=8, observation_offset={"observation[1]": EPOCH - 99}, out=tmp_path / "b", **quick)
+    assert other.evaluate(baseline=run).baseline == 5
     observations = np.array([[400, EPOCH, 5], [400, EPOCH + 1, 5]], float)
     agent = load(run.path)
     assert [agent.predict(each)[0] for each in observations] == agent.predict(observations)[0].tolist() == [0, 1]

@@ -81,8 +81,8 @@ class Testbed:
         rare_costs: Collection[str] = (),
         around: Wrap = lambda bodies: bodies,
     ) -> Evaluation:
-        """`preset` is the agent's own, and gives its bodies, and `around` wraps those. What is measured is the same
-        for all."""
+        """`preset` is the agent's own, and gives its offsets and its bodies, which `around` wraps. What is measured is
+        the same for all."""
         is_late = False
 
         def after_step() -> bool:
@@ -98,6 +98,7 @@ class Testbed:
             with forked_random(derive_seed(seed, first)):
                 return play(agent, wrap, environment, reset, count, plan.max_steps, after_step, self._preset)
 
+        self._subtract(preset.environment.observation_offset)
         if plan.trial_steps:
             self.try_seeding(preset, agent, min(plan.trial_steps, plan.max_steps), after_step)
         if self._source.game:
@@ -152,6 +153,12 @@ class Testbed:
         if self._environment:
             close_quietly(self._environment)
         self._environment = None
+
+    def _subtract(self, offsets: dict[str, Any] | None) -> None:
+        settings = self._preset.environment
+        if (offsets or None) != (settings.observation_offset or None):
+            self.close()
+            self._preset = replace(self._preset, environment=replace(settings, observation_offset=offsets))
 
     def _came_as_a_batch(self) -> bool:
         """Its copies can then only play side by side."""

@@ -41,7 +41,7 @@ def traces(players: Sequence[Player], episodes: int, seed: int) -> list[list[Tra
     found = []
     with torch_for_run(preset.run.threads, seed), closing(Testbed(source, preset, seed, one_copy=True)) as testbed:
         for player in players:
-            tracer = _Tracer(preset)
+            tracer = _Tracer(player.preset)
             testbed.play(player.preset, player.agent, plan, derive_seed(seed), around=tracer.around)
             found.append([Trace(*map(np.array, zip(*steps, strict=True))) for steps in tracer.episodes if steps])
     return found
