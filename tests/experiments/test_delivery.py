@@ -139,6 +139,13 @@ def test_a_stopped_run_delivers_too_and_resumes_to_the_same(tmp_path):
     assert part.summary | {"seconds": 0} == whole.summary | {"seconds": 0}
 
 
+def test_a_run_that_ends_where_an_evaluation_was_skipped_is_scored(tmp_path):
+    settings = {"steps": 9_000, "n_envs": 8, "checkpoint_every": 5_000, "on_checkpoint": lambda _: False, "quiet": True}
+    run = train("a2c", lambda: Dial(length=510), out=tmp_path, n_steps=200, hidden=[4], compile="off", **settings)
+    assert (run.evaluations, step := run.summary["steps"]) == ([], pytest.approx(5_000, abs=8))
+    assert run.resume(step, quiet=True).summary["evaluation"]["step"] == step
+
+
 def test_a_run_stored_earlier_delivers_its_last_policy(tmp_path, monkeypatch):
     folder = shutil.copytree(Path(__file__).parent / "stored" / "v2-sac", tmp_path / "run")
     expected = json.loads((folder / "expected.json").read_text())

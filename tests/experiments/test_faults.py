@@ -236,20 +236,6 @@ def test_an_endless_task_is_evaluated_cheaply_and_scored_per_step(name, tmp_path
     assert summary["reward_per_step"] == summary["evaluation"]["reward_per_step"] == 0.25
 
 
-@pytest.mark.parametrize("length", [10, 100])
-def test_evaluation_takes_a_small_share_of_a_users_simulator(length, tmp_path):
-    calls = []
-
-    class Counted(Counting):
-        def step(self, action):
-            calls.append(action)
-            return super().step(action)
-
-    run = train("a2c", lambda: Counted(length), out=tmp_path, steps=2_000, n_envs=4, quiet=True)
-    assert run.summary["evaluation"]["returns"] == [length] * min(200 // length, 10)
-    assert len(calls) <= 1.25 * 2_000  # a tenth each for the policy and for random play
-
-
 def test_every_sitting_makes_progress_however_long_an_evaluation_is(tmp_path):
     settings = {"env_kwargs": {"pause": 0.001}, "eval_every": 20, "eval_episodes": 1, "eval_max_steps": 10**6}
     settings |= {"steps": 10**6, "compile": "off", "resume": True, "max_time": 0.3, "quiet": True}

@@ -130,9 +130,9 @@ class Loop:
         if finished and selection.is_on:
             if self._checkpoints.saved_at < step:
                 self._save()  # an evaluation can be long
-            if selection.evaluated_at < step:
+            if not selection.has_scored(self._journal):
                 self._evaluate(is_last=True)
-            finished = selection.evaluated_at == step and self._attempt(selection.conclude)
+            finished = selection.has_scored(self._journal) and self._attempt(selection.conclude)
         self._save(finished)
         return finished
 

@@ -39,6 +39,10 @@ class Selection:
     def evaluate(self, journal: Journal, is_out_of_time: Timer, is_last: bool) -> None:
         """Score the current policy."""
 
+    def has_scored(self, journal: Journal) -> bool:
+        """The current policy."""
+        return self.evaluated_at == self._trainer.position
+
     def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
         """Once training and its last evaluation are over, score the delivered policy afresh."""
 
@@ -109,6 +113,10 @@ class ByEpisodes(Selection):
         if self._trainer.info_keys:
             self._trainer.info_keys.observe_evaluation(evaluation.measures)
         self.latest = journal.evaluation(step, evaluation)
+
+    def has_scored(self, journal: Journal) -> bool:
+        """`evaluated_at` also counts one that was skipped."""
+        return (journal.last_evaluation or {}).get("step") == self._trainer.position
 
     def conclude(self, journal: Journal, is_out_of_time: Timer) -> None:
         rows, which = self._candidates(journal), self._delivered(journal)
