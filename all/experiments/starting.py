@@ -1,5 +1,7 @@
 """Starting or continuing what was asked for: one agent's run, one that lasts for a `--time`, or `auto`."""
 
+import time
+from dataclasses import replace
 from typing import Any
 
 from all.core.ranks import torchrun_ranks
@@ -22,9 +24,9 @@ def start(
     """Train into a new folder or, with `resume`, go on with the same run. Gives the folder and its live objects."""
     if races(builder):
         return study.start(builder, out, resume, options, allow_changes)
-    builder, dataset = _plain(builder)
+    began, (builder, dataset) = time.monotonic(), _plain(builder)
     folder, given = launch.start(builder, out, resume, options, allow_changes, dataset)
-    _use_up_time(folder, {**given, "trust": True}, options)
+    _use_up_time(folder, {**given, "trust": True}, options, began)
     return folder, given
 
 
@@ -38,8 +40,9 @@ def resume_run(
     if folder.trials.exists():
         study.resume(folder, given, options, **changes)
     else:
+        began = time.monotonic()
         launch.resume_run(folder, given, options, **changes)
-        _use_up_time(folder, given, options)
+        _use_up_time(folder, given, options, began)
 
 
 def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
@@ -59,8 +62,9 @@ def _plain(builder: RunBuilder) -> tuple[RunBuilder, Dataset | None]:
     return for_a_log(builder) if builder.is_auto and builder.settings.get("dataset") is not None else (builder, None)
 
 
-def _use_up_time(folder: RunFolder, given: dict[str, Any], options: RunOptions) -> None:
-    """Doubling the steps stretches the schedules, so no clock has to say how long they are."""
+def _use_up_time(folder: RunFolder, given: dict[str, Any], options: RunOptions, began: float) -> None:
+    """Doubling the steps stretches the schedules, so no clock has to say how long they are. All the doublings share
+    one `--max-time`."""
     while not torchrun_ranks() and (summary := read_json(folder.summary))["finished"]:
         record = read_record(folder.config)
         run = RunSettings.pick(record["settings"])
@@ -68,4 +72,5 @@ def _use_up_time(folder: RunFolder, given: dict[str, Any], options: RunOptions) 
             run.time and run.steps and summary["seconds"] < run.training_seconds
         ):
             return
-        launch.resume_run(folder, given, options, steps=2 * run.steps)
+        left = options.max_time and max(began + options.max_time - time.monotonic(), 1e-3)
+        launch.resume_run(folder, given, replace(options, max_time=left), steps=2 * run.steps)

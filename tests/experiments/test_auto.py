@@ -12,6 +12,7 @@ import torch
 from gymnasium.spaces import MultiDiscrete
 
 from all import Run, check, load, train
+from all.agents import PPO
 from all.core import InputError, Interrupted, RunError
 from all.experiments.auto import legs, race, study
 from all.experiments.auto.lanes import Scored, ranked
@@ -322,8 +323,13 @@ def test_when_the_time_is_up_the_run_is_finished_and_scored(tmp_path, agent):
 
 @pytest.mark.usefixtures("step_clock")
 def test_an_agent_goes_on_past_its_usual_steps_until_the_time_is_up(tmp_path, monkeypatch):
-    from all.agents import PPO
-
     monkeypatch.setattr(PPO.Config, "defaults", lambda usual=PPO.Config.defaults(): usual | {"steps": 300})  # noqa: B008
     run = train("ppo", Levers, time=20, eval_every=0, out=tmp_path, **SMALL)
     assert (run.config["settings"]["steps"], run.summary["steps"] > 600, run.summary["finished"]) == (1_200, True, True)
+
+
+@pytest.mark.usefixtures("step_clock")
+def test_going_on_past_the_usual_steps_does_not_renew_max_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(PPO.Config, "defaults", lambda usual=PPO.Config.defaults(): usual | {"steps": 300})  # noqa: B008
+    run = train("ppo", Levers, time=99, max_time=5, eval_every=0, max_episode_steps=3, out=tmp_path, **SMALL)
+    assert (run.summary["finished"], Levers.taken) == (False, pytest.approx(500, abs=60))
