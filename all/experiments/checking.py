@@ -21,9 +21,10 @@ from all.core.random import forked_random
 from all.core.spaces import space_tree
 from all.core.tree import Tree, path_name, tree_leaves, tree_paths
 from all.environments import VectorEnvironment
+from all.environments.games.seats import PlayerStates
 from all.experiments.auto.opening import entrants, races
 from all.experiments.auto.probe import PROBED_STEPS, probe
-from all.experiments.evaluation.players import RandomPlay
+from all.experiments.evaluation.players import random_player
 from all.experiments.interaction import Interaction
 from all.experiments.launch import configured
 from all.experiments.reporting.loggers import logger_kind
@@ -110,25 +111,26 @@ def check(
         builder = replace(entrants(builder).request, is_auto=False)
     built, source = resolve(builder)[0], builder.source
     assert source
-    if source.game:
-        raise InputError(f"{source.name} is a game of several players, which all check does not play")
     found = Check(source.name, str(built.observation_space), str(built.action_space), "", built.run.steps)
     found.advice += built.notes
     one = replace(built.environment, n_envs=1, env_workers=0, replay_actions="off")
     try:
         with closing(source.build(one)) as environment, forked_random(0):
             ranges = Ranges(environment)
-            states = _play(environment, built, found)
+            states = _play(environment, random_player(built, source).agent, built, found)
             _describe_observations(built, ranges, found)
             _describe_rewards(states, found)
-            found.repeats_from_seed = _repeats(environment)
+            if source.game:
+                found.advice.append(f"the figures are those of the first player, {environment.player_names[0]}")
+            else:
+                found.repeats_from_seed = _repeats(environment)
         if is_auto:
             deadline = time.monotonic() + SECONDS / 2
             found.auto = f"auto finds: {probe(built, source, PROBED_STEPS, lambda: time.monotonic() > deadline)}"
         _try_training(builder, built, found)
     except (InputError, RunError) as error:
         raise InputError(re.sub(ADVICE_TO_RESUME, "", str(error))) from error.__cause__
-    if not found.repeats_from_seed:
+    if found.repeats_from_seed is False:
         found.advice.append(
             "a run may not repeat or resume exactly; call super().reset(seed=seed) and draw from self.np_random, "
             "or under @simulation from sim.random"
@@ -138,10 +140,10 @@ def check(
     return found
 
 
-def _play(environment: VectorEnvironment, preset: RunPreset, found: Check) -> list[StateArray]:
+def _play(environment: VectorEnvironment, random: Any, preset: RunPreset, found: Check) -> list[StateArray]:
     """Random play is quicker than training, so it is here that keys of `info` are waited for."""
-    states = [environment.reset(0)]
-    interaction = Interaction(RandomPlay(environment.action_space), lambda agent: agent, environment, preset)
+    interaction = Interaction(random, lambda agent: agent, environment, preset)
+    states = [_first_player(environment.reset(0))]
     keys, began = InfoKeys(preset, interaction), time.perf_counter()
     length = 0
     while found.steps < MOST_STEPS and (found.steps < 2 or time.perf_counter() < began + SECONDS):
@@ -151,9 +153,10 @@ def _play(environment: VectorEnvironment, preset: RunPreset, found: Check) -> li
         episodes = interaction.step()
         keys.observe(interaction.steps - before, episodes)
         keys.require_given()
-        states.append(state := environment.state)
-        if not states[-2].done[0]:
-            found.steps, length = found.steps + 1, length + 1
+        states.append(state := _first_player(environment.state))
+        if states[-2].done[0]:
+            continue
+        found.steps, length = found.steps + 1, length + 1
         if state.done[0]:
             found.episode_lengths.append(length)
             found.terminated, length = found.terminated + int(state.mask[0] == 0), 0
@@ -163,6 +166,11 @@ def _play(environment: VectorEnvironment, preset: RunPreset, found: Check) -> li
         if not may_come_in_evaluation:
             found.faults.append(f"{keys.complaint(key)}, in {found.steps:,} steps")
     return states
+
+
+def _first_player(states: StateArray | PlayerStates) -> StateArray:
+    """Row 0 is theirs."""
+    return next(iter(states.values())) if isinstance(states, PlayerStates) else states
 
 
 def _describe_observations(preset: RunPreset, ranges: Ranges, found: Check) -> None:

@@ -82,3 +82,12 @@ def test_the_command_takes_an_agent_and_leaves_no_run(command, tmp_path):
     status, result, messages = command("check CartPole-v1 --agent a2c")
     assert (status, "about" in result, "auto" in result, messages) == (0, True, False, "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("game", "shortest", "longest"), [("pettingzoo:tictactoe", 3, 5), ("pettingzoo:simple_speaker_listener", 25, 25)]
+)
+def test_a_game_is_shown_as_its_first_player_sees_it(game, shortest, longest):
+    found = check(game, "a2c", steps=40, n_envs=2, eval_episodes=0)
+    assert (min(found.episode_lengths), max(found.episode_lengths), found.faults) == (shortest, longest, [])
+    assert "of the first player" in str(found)
