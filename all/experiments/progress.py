@@ -11,6 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from all.experiments.evaluation.scores import number
+
 SPEED_WINDOW = 10.0  # seconds
 PAUSES = 2  # pauses left out of the speed: one each for compiling the policy and the update
 LINE_EVERY = 15.0  # seconds, where there is no terminal to redraw
@@ -84,6 +86,6 @@ class Progress:
             return f"{steps:,}/{self.total:,}"
         left = timedelta(seconds=round(max(self.total - steps, 0) / speed))
         score = "" if self.reward_per_step is None else f"  reward per step {self.reward_per_step:.4g}"
-        score = f"  return {statistics.fmean(self.scores):.1f}" if self.scores else score
+        score = f"  return {number(statistics.fmean(self.scores))}" if self.scores else score
         unit = "updates" if 0 < self._updates >= steps else "steps"
         return f"{steps:,}/{self.total:,}  {speed:,.0f} {unit}/s{score}  {left} left"

@@ -23,8 +23,8 @@ def test_the_speed_leaves_out_compiling_and_the_last_line_covers_the_whole_run(c
     line.close(2_000)
     assert capsys.readouterr().err.splitlines() == [
         "0/2,000",
-        "1,500/2,000  100 steps/s  return 1.5  0:00:05 left",
-        "2,000/2,000  25 steps/s  return 1.5  0:00:00 left",
+        "1,500/2,000  100 steps/s  return 1.50  0:00:05 left",
+        "2,000/2,000  25 steps/s  return 1.50  0:00:00 left",
     ]
 
 

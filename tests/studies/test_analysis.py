@@ -123,6 +123,37 @@ def test_unequal_terms_are_warned_of_and_variants_kept_apart(scored, command):
     assert "dqn (lr=0.2) over dqn (lr=0.1)" in table
 
 
+def test_a_setting_whose_name_begins_with_log_makes_a_variant(scored):
+    scored("mine", "A-v0", 1, log_std=0), scored("mine", "A-v0", 2, log_std=-1, log_info=["wear"])
+    assert list(compare("runs").agents) == ["mine (log_std=0)", "mine (log_std=-1)"]
+
+
+def test_runs_that_were_scored_on_different_tasks_are_warned_of(scored):
+    scored("ppo", "/here/pump.py:make", 1), scored("dqn", "/there/pump.py:make", 1)
+    assert len(compare("runs").warnings) == 1  # of lone runs
+    scored("sac", "/here/oven.py:make", 2, vary={"gain": [1, 2]}, eval_env_kwargs={"load": 2})
+    assert compare("runs").warnings[:3] == [
+        "Different environments are counted as make: oven:make, pump:make.",
+        "--vary differs between the runs on make.",
+        "--eval-env-kwargs differs between the runs on make.",
+    ]
+
+
+def test_a_task_without_an_end_is_compared_over_one_length(scored):
+    for number, (name, rate, steps) in enumerate([("auto", 3, 250), ("ppo", 2, 1_000)]):
+        scored(name, "Endless", rate * steps)
+        evaluation = {"mean": rate * steps, "episodes": 1, "cut_short": 1, "lengths": [steps]}
+        Path(f"runs/{number}/summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+    result = compare("runs")
+    assert {name: each["iqm"] for name, each in result.agents.items()} == {"auto": 750, "ppo": 500}
+    assert "Returns are scaled to 250." in result.warnings[0]
+
+
+def test_small_rewards_keep_their_digits(scored):
+    scored("ppo", "A-v0", 0.001), scored("ppo", "A-v0", 0.003)
+    assert all(words in str(compare("runs")) for words in ("0.002 ± 0.001 (2)", "0.002 [0.001, 0.003]"))
+
+
 def test_a_score_that_breaks_a_limit_is_warned_of(scored, command):
     for number, wear in enumerate([4, 6]):
         scored("ppo", "A-v0", wear)

@@ -9,7 +9,15 @@ from all.storage.delivery import limit_warnings
 from all.studies.analysis.results import LAST_EPISODES, Groups, Result, environments, listed, shared_environments
 
 FEWEST_RUNS = 6  # an interval lies within the range of n runs, which misses their median 2 times in 2^n
-_PART_OF_THE_TASK = ("env_kwargs", "max_episode_steps", "wrapper")
+_PART_OF_THE_TASK = (
+    "env_kwargs",
+    "max_episode_steps",
+    "wrapper",
+    "vary",
+    "eval_env",
+    "eval_env_kwargs",
+    "eval_opponents",
+)
 
 
 def caveats(groups: Groups) -> Iterator[str]:
@@ -51,6 +59,11 @@ def _unequal_conditions(env: str, runs: list[Result]) -> Iterator[str]:
     overshoot = max(result.settings.get("n_envs", 1) for result in runs)
     if budgets[-1] - budgets[0] >= overshoot:
         yield f"Budgets differ on {env}: from {budgets[0]:,} to {budgets[-1]:,} steps."
+    if 0 < (shortest := min(result.piece for result in runs)) < (longest := max(result.piece for result in runs)):
+        scaled = "" if runs[0].measure else f" Returns are scaled to {shortest:,}."
+        yield f"No episode ended on {env}, and evaluations were cut after {shortest:,} to {longest:,} steps.{scaled}"
+    if len(references := sorted({result.reference for result in runs} - {""})) > 1:
+        yield f"Different environments are counted as {env}: {listed(references)}."
     for name in _PART_OF_THE_TASK:
         if len({json.dumps(result.settings.get(name) or None, sort_keys=True) for result in runs}) > 1:
             yield f"{flag(name)} differs between the runs on {env}."

@@ -2,11 +2,14 @@
 
 import itertools
 import logging
+import statistics
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from all.experiments.evaluation.scores import number
 from all.studies.analysis.atari import human_normalized
 from all.studies.analysis.caveats import caveats
 from all.studies.analysis.estimates import AGGREGATES, estimate, estimate_improvement, estimate_profile
@@ -38,19 +41,19 @@ class Comparison:
         rows = [["Mean ± std (runs)", *self.agents]]
         for env in sorted({env for agent in agents for env in agent["environments"]}):
             cells = [agent["environments"].get(env) for agent in agents]
-            rows.append([env, *(f"{c['mean']:.2f} ± {c['std']:.2f} ({len(c['scores'])})" if c else "-" for c in cells)])
+            rows.append([env, *(_with_spread(**cell) if cell else "-" for cell in cells)])
         if self.human_normalized:
             for name, title in _TITLES.items():
-                cells = [_with_interval(agent[name], agent[_interval_key(name)], 3) for agent in agents]
+                cells = [_with_interval(agent[name], agent[_interval_key(name)], "{:.3f}".format) for agent in agents]
                 rows.append([f"Human-normalized {title} [95%]", *cells])
             rows.append(["Performance profile [95%]", *[""] * len(agents)])
             for points in zip(*(agent["profile"] for agent in agents), strict=True):
-                cells = [_with_interval(point["fraction"], point["interval"], 2) for point in points]
+                cells = [_with_interval(point["fraction"], point["interval"]) for point in points]
                 rows.append([f"  Runs above {points[0]['threshold']:g}", *cells])
         else:
-            rows.append(["IQM [95%]", *(_with_interval(agent["iqm"], agent["interval"], 2) for agent in agents)])
+            rows.append(["IQM [95%]", *(_with_interval(agent["iqm"], agent["interval"], number) for agent in agents)])
         pairs = [
-            [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"], 2)]
+            [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"])]
             for pair in self.improvement
         ]
         return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
@@ -98,11 +101,15 @@ def _interval_key(aggregate: str) -> str:
 
 
 def _summary(scores: np.ndarray) -> dict[str, Any]:
-    return {"mean": float(scores.mean()), "std": float(scores.std()), "scores": scores.tolist()}
+    return {"mean": float(scores.mean()), "std": statistics.pstdev(scores.tolist()), "scores": scores.tolist()}
 
 
-def _with_interval(value: float, interval: list[float], digits: int) -> str:
-    return f"{value:.{digits}f} [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]"
+def _with_spread(mean: float, std: float, scores: list[float]) -> str:
+    return f"{number(mean)} ± {number(std)} ({len(scores)})"
+
+
+def _with_interval(value: float, interval: list[float], shown: Callable[[float], str] = "{:.2f}".format) -> str:
+    return f"{shown(value)} [{shown(interval[0])}, {shown(interval[1])}]"
 
 
 def aligned(rows: list[list[str]]) -> str:

@@ -22,8 +22,9 @@ from all.studies.analysis.atari import RANDOM_AND_HUMAN
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 LAST_EPISODES = 100
 # Runs that differ only in these are repeats of one agent. Budgets and sticky actions get a warning instead.
-_INCIDENTAL = re.compile(r"seed|(schedule_)?steps|updates|sticky_actions|device|threads|compile|env_workers|log(_.*)?")
-_BOOKKEEPING = ("checkpoint_every", "checkpoint_seconds", "eval_every", "eval_episodes", "replay_actions")
+_INCIDENTAL = {"seed", "steps", "schedule_steps", "updates", "sticky_actions", "device", "threads", "compile"}
+_INCIDENTAL |= {"env_workers", "log", "log_info", "replay_actions"}
+_INCIDENTAL |= {"checkpoint_every", "checkpoint_seconds", "eval_every", "eval_episodes"}
 _log = logging.getLogger("all")
 
 
@@ -42,6 +43,7 @@ class Result:
         self.delivered = delivered_evaluation(self.summary)
         dataset = Path(self.settings.get("dataset") or "dataset").stem
         self.env = record.get("env_label") or record["env"].rpartition(":")[2] or dataset
+        self.reference = re.sub(r".*[/\\]|\.py(?=:)", "", record["env"]) if ":" in record["env"] else ""
         self.is_atari = "sticky_actions" in self.settings
         self.protocol: str = self.settings.get("protocol", "none") if self.is_atari else "none"
         if self.is_atari:  # one game has many ids
@@ -55,6 +57,12 @@ class Result:
     def is_evaluated(self) -> bool:
         """Whether its score is an evaluation's."""
         return bool(self.evaluations) and not (PROTOCOLS[self.protocol].scores_training and self.episodes)
+
+    @property
+    def piece(self) -> int:
+        """The length at which the episodes behind `score` were cut, if none of them ended."""
+        row = self.delivered or {}
+        return max(row["lengths"]) if row.get("cut_short") and row["cut_short"] == row["episodes"] else 0
 
     @property
     def score(self) -> float:
@@ -96,6 +104,8 @@ def read_groups(folders: Folders, measure: str | None = None, mix_protocols: boo
     groups: Groups = {}
     for result in results:
         groups.setdefault(result.agent, {}).setdefault(result.env, []).append(result)
+    for runs in environments(groups).values():
+        _score_by_one_length(runs)
     return groups
 
 
@@ -132,6 +142,14 @@ def _score_by(measure: str, results: list[Result]) -> None:
         each.episodes = scored_by(measure, each.episodes, "return") if each.env in reporting else []
         each.evaluations = scored_by(measure, each.evaluations, "mean") if each.env in reporting else []
         each.delivered = next(iter(scored_by(measure, [each.delivered] if each.delivered else [], "mean")), None)
+
+
+def _score_by_one_length(results: list[Result]) -> None:
+    """Where no episode ends, a return grows with the length at which its evaluation was cut."""
+    shortest = min(each.piece for each in results)
+    for each in results:
+        if shortest and each.delivered and not each.measure:
+            each.delivered = {**each.delivered, "mean": each.delivered["mean"] * shortest / each.piece}
 
 
 def _require_runs(root: Path) -> list[Path]:
@@ -174,10 +192,7 @@ def _tell_variants_apart(results: list[Result]) -> None:
         other = first.setdefault((result.agent, result.env), result.settings)
         varying[result.agent] |= {name for name, value in result.settings.items() if other.get(name, value) != value}
     for result in results:
-        names = sorted(
-            name for name in varying[result.agent] if not (_INCIDENTAL.fullmatch(name) or name in _BOOKKEEPING)
-        )
-        if names:
+        if names := sorted(varying[result.agent] - _INCIDENTAL):
             result.agent += f" ({', '.join(f'{name}={_shown(result.settings.get(name))}' for name in names)})"
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from all.experiments.evaluation.scores import number
 from all.studies.analysis.comparison import aligned
 from all.studies.sweeps.board import Board
 from all.studies.sweeps.job import Job
@@ -53,7 +54,7 @@ class Display:
         for job in jobs:
             (steps, score), status = job.progress(), self._board.status[job]
             done = job.length if status == "done" else min(steps, job.length)
-            rows.append([self._name(job), status, f"{done:,}/{job.length:,}", "-" if score is None else f"{score:.2f}"])
+            rows.append([self._name(job), status, f"{done:,}/{job.length:,}", "-" if score is None else number(score)])
         counts: Counter[str] = Counter(self._board.status.values())
         return aligned(rows) + "\n" + ", ".join(f"{counts[name]} {name}" for name in _URGENCY if counts[name])
 

@@ -9,6 +9,7 @@ from typing import Any
 from all.core import InputError
 from all.core.extras import optional
 from all.core.random import derive_seed
+from all.experiments.evaluation import scores
 from all.experiments.starting import resolve
 from all.storage.files import FORMAT_VERSION, read_json, require_known_format, write_atomically, write_json
 from all.studies.sweeps.board import Board
@@ -56,8 +57,8 @@ class Search:
     @property
     def best(self) -> int | None:
         """One that keeps its limits with every seed, if any does."""
-        scores = {number: trial.score for number, trial in enumerate(self.trials) if trial.score is not None}
-        return max(scores, key=lambda number: (self._keeps_limits(number), scores[number]), default=None)
+        scored = {number: trial.score for number, trial in enumerate(self.trials) if trial.score is not None}
+        return max(scored, key=lambda number: (self._keeps_limits(number), scored[number]), default=None)
 
     def draw(self) -> None:
         number = len(self.trials)
@@ -92,7 +93,8 @@ class Search:
         config |= {name: _for_toml(value) for name, value in values.items()}
         write_atomically(path, optional("tomli_w", "search").dumps(config).encode())
         tuned = ", ".join(f"{name}={value}" for name, value in self._space.settings(trial.drawn).items())
-        line = f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {trial.score:.2f}, with {tuned}"
+        score = scores.number(trial.score or 0)
+        line = f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {score}, with {tuned}"
         return line if self._keeps_limits(self.best) else f"{line}. No trial is known to keep the limits"
 
     def _keeps_limits(self, number: int) -> bool:
