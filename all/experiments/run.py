@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
-from all.core.random import derive_seed
 from all.core.saving import find
 from all.core.settings import convert
 from all.datasets import Dataset
@@ -20,7 +19,7 @@ from all.experiments.outcome import outcome
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.curves import learning_curve, save_figure
 from all.experiments.reporting.page import require_page, write_report
-from all.experiments.reporting.video import recorder, render
+from all.experiments.reporting.watching import watch
 from all.experiments.rule import collect_from
 from all.experiments.starting import resume_run, start
 from all.experiments.training.options import Callback, RunOptions
@@ -187,7 +186,7 @@ class Run:
     ) -> Path:
         """Record one episode as .mp4, .webm or .gif; by default as video.mp4 in the run's folder."""
         path = Path(file or self.path / "video.mp4").expanduser()
-        render(*self.player(best, last=last), recorder(path), 1, derive_seed(seed), max_steps)
+        watch(self.player(best, last=last), path, 1, seed, max_steps)
         return path
 
     def collect(

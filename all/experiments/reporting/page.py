@@ -54,16 +54,13 @@ def write_report(
     player = players[0] if players else None
     config, episodes, evaluations = run.config, run.episodes, run.evaluations
     title = f"{config['name']} on {player.source.name if player else 'a dataset'}"
-    parts = [
-        f"<h1>{escape(title)}</h1>",
-        f"<p>{run.summary['steps']:,} steps and {run.summary['updates']:,} updates.</p>",
-    ]
     summary = run.summary
+    parts = [f"<h1>{escape(title)}</h1>", paragraph(f"{summary['steps']:,} steps and {summary['updates']:,} updates.")]
     which = which or summary.get("delivered", "last")
     is_delivered = which == summary.get("delivered", "last")
     parts.append(f"<p>This is the {which} policy{', which the run delivers' if is_delivered else ''}.</p>")
     remarks = [*limit_warnings(summary, which), *(summary.get("standing", ()) if is_delivered else ())]
-    parts += [f"<p>{escape(remark)}</p>" for remark in remarks]
+    parts += map(paragraph, remarks)
     if "auto" in summary:
         parts += ["<h2>How auto chose it</h2>", *(paragraph(_FOLDERS.sub("", line)) for line in summary["auto"])]
     if scores:
@@ -73,10 +70,7 @@ def write_report(
         parts += ["<h2>Across the ranges</h2>", table(header, rows)]
         parts += [paragraph(f"{each[0].upper()}{each[1:]}.") for each in findings]
     if is_delivered and (estimate := summary.get("estimate")):
-        parts += [
-            "<h2>Off-policy estimate</h2>",
-            *(f"<p>{escape(line)}</p>" for line in verdict(estimate).splitlines()),
-        ]
+        parts += ["<h2>Off-policy estimate</h2>", *map(paragraph, verdict(estimate).splitlines())]
     if episodes or evaluations:
         parts += ["<h2>Learning</h2>", picture(learning_curve(title, episodes, evaluations), "The learning curve")]
     names = [name for name in (episodes[-1] if episodes else ()) if name not in (*EPISODE_COLUMNS, "player")]
