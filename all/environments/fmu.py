@@ -59,8 +59,10 @@ class FMU(gymnasium.Env):
         self._observed = list(observations)
         size = sum(1 if name == "time" else size_of(self._variables.number(name)) for name in observations)
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
+        self._has_arrays = size > len(observations)
         self._inputs = {name: self._variables.input_space(name, bounds) for name, bounds in actions.items()}
         self.action_space = _joined(self._inputs)
+        self._action_size = sum(math.prod(space.shape or ()) for space in self._inputs.values())
         self._start = float(getattr(description.defaultExperiment, "startTime", None) or 0)
         self._step, self._length, self._steps = float(step), duration / step * (1 - 1e-12), 0
         self._reward, self._terminated, self._info = reward, terminated, info
@@ -79,7 +81,7 @@ class FMU(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         time = self._start + self._steps * self._step
-        read, has_ended = self._binary.call("step", self._split(action), time, self._step)
+        read, has_ended = self._binary.call("step", self._numbers(action), time, self._step)
         self._steps += 1
         values = self._values(read)
         terminated = bool(has_ended or (self._terminated and self._terminated(values)))
@@ -89,31 +91,28 @@ class FMU(gymnasium.Env):
     def close(self) -> None:
         self._binary.close()
 
-    def _values(self, read: list[list[Any]]) -> Values:
-        values = _Values(zip(self._binary.watched, map(_plain, read), strict=True))
+    def _values(self, read: list[Any]) -> Values:
+        values = _Values(zip(self._binary.watched, read, strict=True))
         values["time"], values.fetch = self._start + self._steps * self._step, self._watch
         return values
 
     def _watch(self, name: str) -> Any:
         """Only the variables that have been asked for are read at each step. A model may have thousands."""
         self._binary.watched.append(self._variables.number(name).name)
-        return _plain(self._binary.call("watch", self._binary.watched)[-1])
+        return self._binary.call("watch", self._binary.watched)[-1]
 
     def _observation(self, values: Values) -> np.ndarray:
         parts = [values[name] for name in self._observed]
-        return np.array(parts, np.float64) if self.observation_space.shape == (len(parts),) else np.hstack(parts)
+        return np.hstack(parts, dtype=np.float64) if self._has_arrays else np.array(parts, np.float64)
 
-    def _split(self, action: Any) -> list[list[Any]]:
+    def _numbers(self, action: Any) -> list[Any]:
         if isinstance(action, Mapping):
-            return [np.ravel(action[name]).tolist() for name in self._inputs]
-        numbers, parts = np.asarray(action).ravel().tolist(), []
-        for space in self._inputs.values():
-            size = space.shape[0] if space.shape else 1
-            parts.append(numbers[:size])
-            del numbers[:size]
-        if numbers or len(parts[-1]) != size:
+            numbers = [number for name in self._inputs for number in np.ravel(action[name]).tolist()]
+        else:
+            numbers = np.asarray(action).ravel().tolist()
+        if len(numbers) != self._action_size:
             raise InputError(f"the action {action} does not fit {self.action_space}")
-        return parts
+        return numbers
 
 
 class _Values(dict[str, Any]):
@@ -144,7 +143,3 @@ def _joined(inputs: Mapping[str, Box | Discrete]) -> gymnasium.Space:
         low, high = (np.concatenate([getattr(space, end) for space in spaces]) for end in ("low", "high"))
         return Box(low, high)
     return spaces[0] if len(spaces) == 1 else Dict(list(inputs.items()))
-
-
-def _plain(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else np.array(values)

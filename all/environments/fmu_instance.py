@@ -5,13 +5,15 @@ Run as a script, this serves one over its standard streams. So it imports neithe
 
 import contextlib
 import functools
+import itertools
+import math
 import os
 import pickle
 import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -33,7 +35,7 @@ class Instance:
 
         self.close()
         self._slave = slave = simulation.instantiate_fmu(self._folder, self._description, "CoSimulation")
-        self._setters = [self._accessor("set", name) for name in self._inputs]
+        self._setters = [(setter, sum(sizes)) for setter, sizes in self._accessors("set", self._inputs)]
         simulation.apply_start_values(slave, self._description, dict(parameters))
         if self._is_fmi2:
             slave.setupExperiment(startTime=start)
@@ -44,19 +46,20 @@ class Instance:
         return self.watch(watched)
 
     def watch(self, names: Sequence[str]) -> list[Any]:
-        """Their values, which each step gives too from here on. Each is a list, as an array's would be."""
-        self._getters = []
-        for name in names:
-            getter, size = self._accessor("get", name), size_of(self._variables[name])
-            self._getters.append(functools.partial(getter, size) if size > 1 else getter)
-        return [getter() for getter in self._getters]
+        """Their values, which each step gives too from here on."""
+        self._getters = [
+            getter if sizes[0] == 1 else functools.partial(_array, getter, sizes[0])
+            for getter, sizes in self._accessors("get", names)
+        ]
+        return self._read()
 
-    def step(self, inputs: Sequence[Sequence[Any]], time: float, step: float) -> tuple[list[Any], bool]:
-        """The watched values, and whether the FMU has ended the simulation."""
-        for setter, values in zip(self._setters, inputs, strict=True):
-            setter(values)
+    def step(self, inputs: list[Any], time: float, step: float) -> tuple[list[Any], bool]:
+        """The watched values, and whether the FMU has ended the simulation. `inputs` has their numbers end to end."""
+        for setter, size in self._setters:
+            setter(inputs[:size])
+            inputs = inputs[size:]
         has_ended = self._step_fmi2(time, step) if self._is_fmi2 else self._slave.doStep(time, step)[1]
-        return [getter() for getter in self._getters], has_ended
+        return self._read(), has_ended
 
     def close(self) -> None:
         slave, self._slave = self._slave, None
@@ -76,15 +79,30 @@ class Instance:
             raise
         return False
 
-    def _accessor(self, verb: str, name: str) -> Callable[..., Any]:
-        variable = self._variables[name]
-        kind = variable.type.replace("Enumeration", "Integer" if self._is_fmi2 else "Int64")
-        return functools.partial(getattr(self._slave, verb + kind), [variable.valueReference])
+    def _read(self) -> list[Any]:
+        values = []
+        for getter in self._getters:
+            values += getter()
+        return values
+
+    def _accessors(self, verb: str, names: Sequence[str]) -> Iterator[tuple[Callable[..., Any], list[int]]]:
+        """One call for each array, and one for each run of scalars of a type, with the sizes of its variables."""
+        variables = (self._variables[name] for name in names)
+        for (kind, _), run in itertools.groupby(variables, lambda each: (each.type, size_of(each) > 1 and each.name)):
+            references, sizes = zip(*((each.valueReference, size_of(each)) for each in run), strict=True)
+            kind = kind.replace("Enumeration", "Integer" if self._is_fmi2 else "Int64")
+            yield functools.partial(getattr(self._slave, verb + kind), references), list(sizes)
+
+
+def _array(getter: Callable[[int], Any], size: int) -> list[Any]:
+    import numpy as np
+
+    return [np.array(getter(size))]
 
 
 def size_of(variable: Any) -> int:
     """FMI 3 has arrays."""
-    return functools.reduce(int.__mul__, variable.shape or (), 1)
+    return math.prod(variable.shape or ())
 
 
 def serve(folder: str, *inputs: str) -> None:
