@@ -29,13 +29,14 @@ class _StrayQuote(InputError):
 def open_delimited(path: Path, encoding: str | None, score: Score) -> Sheet:
     with open_text(path, encoding) as file:
         sample = file.read(SAMPLE_CHARACTERS)
-    lines = sample.split("\n")
+    lines = sample.split("\n", HEADER_WITHIN + HEAD_ROWS)[: HEADER_WITHIN + HEAD_ROWS]
     if not sample.strip():
         raise InputError("it is empty")
     if "\0" in lines[0] or sample.count("\0") > len(sample) / 4:
         raise InputError(f"it is neither HDF5, NPZ nor CSV that can be read. {NOT_UTF8}")
+    marks = [mark for mark in SEPARATORS if any(mark in line for line in lines[:200])] or [","]
     try:
-        tops = {mark: list(itertools.islice(_rows(lines[:200], mark), HEADER_WITHIN)) for mark in SEPARATORS}
+        tops = {mark: list(itertools.islice(_rows(lines[:200], mark), HEADER_WITHIN)) for mark in marks}
     except csv.Error as error:
         raise InputError(f"it is not a table: {error}") from None
     headers = {mark: best_header(rows, score) for mark, rows in tops.items()}
@@ -43,7 +44,7 @@ def open_delimited(path: Path, encoding: str | None, score: Score) -> Sheet:
     (*_, top), header = headers[separator]
     parser = _Parser(path, encoding, separator, -top, header)
     parser.sheet.sample = [row for line in lines[-top : HEAD_ROWS - top] for row in _rows([line[:100_000]], separator)]
-    parser.least_rows = path.stat().st_size * len(lines) // len(sample)
+    parser.least_rows = path.stat().st_size * (sample.count("\n") + 1) // len(sample)
     return parser.sheet
 
 
