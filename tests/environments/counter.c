@@ -12,12 +12,16 @@ static int gear = 1;
 void *fmi3InstantiateCoSimulation(void) { return reals; }
 
 int fmi3GetFloat64(void *self, const unsigned *references, size_t count, double *values, size_t size) {
-    for (size_t i = 0; i < size; i++) values[i] = reals[*references + i];
-    return size == (*references == PAIR ? 2 : 1) ? 0 : 3;
+    for (size_t i = 0; i < count; i++)
+        for (int entry = 0; entry <= (references[i] == PAIR); entry++) {
+            if (!size--) return 3;
+            *values++ = reals[references[i] + entry];
+        }
+    return size ? 3 : 0;
 }
 
 int fmi3SetFloat64(void *self, const unsigned *references, size_t count, const double *values) {
-    reals[*references] = *values;
+    for (size_t i = 0; i < count; i++) reals[references[i]] = values[i];
     return 0;
 }
 
