@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError
+from all.core.settings import flag
 from all.core.toml import read_toml
 from all.storage.files import read_json
 from all.storage.record import UNRECORDED, read_record, require_trust
@@ -28,6 +29,8 @@ def read_settings(
     require_trust(path, {**given, **({} if with_subject else {"agent": None, "env": None})})
     record = read_record(path)
     settings = {name: value for name, value in record["settings"].items() if UNRECORDED not in str(value)}
+    if lost := sorted(record["settings"].keys() - {*settings, *given, "log"}):  # a logger changes no result
+        raise InputError(f"{path} could not record its run's {lost[0]}; give {flag(lost[0])}, or {lost[0]}=..., again")
     offline_updates = settings.get("updates", 0) if record["settings"].get("dataset") else 0
     if settings.get("schedule_steps") == settings.get("steps", 0) + offline_updates:
         settings.pop("schedule_steps", None)  # so that it follows a new --steps

@@ -277,6 +277,17 @@ def test_precedence_is_preset_then_config_then_flags(text, tmp_path):
     assert again.config["settings"] == {**settings, "steps": 7, "schedule_steps": 7}
 
 
+def test_a_config_that_lacks_a_setting_is_not_repeated_without_it(tmp_path):
+    def wrapper(env):
+        return gymnasium.wrappers.TransformReward(env, lambda reward: -reward)
+
+    config = quick("dqn", "CartPole-v1", tmp_path / "a", steps=9, wrapper=[wrapper]).path / "config.json"
+    with pytest.raises(InputError, match="could not record its run's wrapper"):
+        train("dqn", "CartPole-v1", config=config, out=tmp_path / "b", quiet=True)
+    again = train("dqn", "CartPole-v1", config=config, wrapper=[wrapper], out=tmp_path / "b", quiet=True)
+    assert again.summary["evaluation"]["mean"] < 0
+
+
 def test_a_config_and_a_video_may_be_in_the_home_folder(tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path))

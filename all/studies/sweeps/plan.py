@@ -56,7 +56,7 @@ def pairs(
     """
     if "seed" in flags:
         raise InputError("a sweep takes --seeds, as in --seeds 0-4")
-    common = read_settings(config) if config else {}
+    common = read_settings(config, given={**flags, "trust": False}) if config else {}
     found: dict[Job, str | None] = {}
     unused = {*common, *flags} - {"agent", "env", "preset", "unrecorded"}
     shared, known, environments = frozenset(unused), set(), _entries(envs, "env")
