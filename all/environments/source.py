@@ -48,6 +48,7 @@ class Source:
     def __init__(self, env: Any) -> None:
         self.reference: str | None = None  # how another process can build it
         self.game: GameSource | None = None
+        self.sizing_steps = 0  # played to find how much room its sets need
         self._only: gymnasium.Env | None = None
         self._applied: dict[str, Any] = {}  # the settings with which a factory or an id made the whole batch, once
         self.settings_type: type[EnvironmentSettings]

@@ -30,13 +30,19 @@ class Seen(NamedTuple):
     legal: np.ndarray | None
 
 
-def make_room(environment: VectorEnvironment, settings: EnvironmentSettings) -> dict[str, tuple[int, ...]]:
-    """Gives `environment` the `max_items` and `max_edges` that `settings` leave open, and returns those."""
+def make_room(
+    environment: VectorEnvironment, settings: EnvironmentSettings, budget: int | None = None
+) -> dict[str, tuple[int, ...]]:
+    """Gives `environment` the `max_items` and `max_edges` that `settings` leave open, and returns those.
+
+    What it plays counts in the environment's `steps`, and is at most a tenth of a `budget`.
+    """
     sets = Padding(environment.state_space).sets
     has_edges = any(space.edge_capacity for _, space in sets)
     if not (sets and isinstance(environment, Copies)) or (settings.max_items and (settings.max_edges or not has_edges)):
         return {}
-    seen, items, edges = _play(environment), [], []
+    seen, items, edges = _play(environment, min(STEPS, budget // 10) if budget else STEPS), [], []
+    environment.steps += len(seen)
     sizes = {path: np.array([each.sizes.get(path, (0, 0)) for each in seen]).reshape(-1, 2) for path, _ in sets}
     acted_on = {path: _acted_on(environment.action_space, own[:, 0], seen) for path, own in sizes.items()}
     chosen = min(sizes, key=lambda path: (not acted_on[path], acted_on[path] - sizes[path][:, 0].max(initial=0)))
@@ -72,7 +78,7 @@ def _acted_on(actions: Space, counts: np.ndarray, seen: list[Seen]) -> int:
     return min(found, default=0)
 
 
-def _play(environment: Copies) -> list[Seen]:
+def _play(environment: Copies, steps: int) -> list[Seen]:
     """Past the environment's reader, which has no room yet."""
     padding, layout, seen = Padding(environment.state_space), ActionLayout(environment.action_space), list[Seen]()
     writer, deadline = environment.writer, time.monotonic() + SECONDS
@@ -86,7 +92,7 @@ def _play(environment: Copies) -> list[Seen]:
                 legal = None if mask is None else environment.reader.action_masks([mask], [terminated], [truncated])
                 is_last = terminated or truncated
                 seen.append(Seen(padding.sizes(observation), None if legal is None else legal[0] & (not is_last)))
-                if len(seen) >= STEPS or time.monotonic() > deadline:
+                if len(seen) >= steps or time.monotonic() > deadline:
                     return seen
                 if is_last:
                     break

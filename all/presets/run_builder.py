@@ -149,7 +149,9 @@ class RunBuilder:
         found: dict[str, Any] = {}
         with forked_random(0), _one_copy(source, given) as one:
             if isinstance(one, Copies):
-                found |= make_room(one, source.settings_type.pick(given))
+                budget = RunSettings.pick(given).steps if self.is_auto and self.settings.get("steps") else None
+                found |= make_room(one, source.settings_type.pick(given), budget)
+                source.sizing_steps += one.steps
                 can_relabel = has_goals(one.state_space) and judges_goals(one.first)
                 found |= _count_copies(source, one, given)
                 teacher = given.get("teacher")

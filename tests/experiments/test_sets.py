@@ -179,3 +179,16 @@ def test_a_simulation_gives_lists_and_all_rows_share_an_offset(tmp_path):
     assert len(offsets) == 4 and len({*offsets.values()}) == 1
     values = load(run.path).values([[1.7e9 + due, 1] for due in (0.1, 0.9, 0.5, 0.5, 0.1, 0.9)])
     assert values[0] != pytest.approx(values[1], abs=1e-5) and values[4:] == pytest.approx(values[:2], abs=1e-6)
+
+
+def test_what_auto_plays_to_find_room_comes_out_of_its_steps(tmp_path):
+    taken = []
+
+    @simulation(observation_space=Sequence(Box(0, 1, (1,))), action_space=Discrete(2))
+    def queue(sim):
+        for _ in range(5):
+            taken.append(sim.decide(sim.random.random((3, 1)).tolist(), 1.0))
+        sim.finish([], 1.0, terminated=True)
+
+    run = train("auto", queue, steps=600, hidden=[8], compile="off", clip=0.2, out=tmp_path, quiet=True)
+    assert run.summary["steps"] <= 600 and len(taken) < 800, "a few trials of its seeding come on top"

@@ -190,7 +190,7 @@ class Study:
                 found = probe(preset, source, self._budget.probe, lambda: stop.is_due(0) or time.monotonic() > end)
             if stop.signals.received:
                 return None
-            self._ledger.findings = asdict(found)
+            self._ledger.findings = asdict(replace(found, steps=found.steps + source.sizing_steps))
             self._ledger.save()
         return Findings(**self._ledger.findings)
 
