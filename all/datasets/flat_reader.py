@@ -4,6 +4,7 @@ import logging
 import zipfile
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from all.datasets.hdf5 import Node
 from all.datasets.inference import bounding_box
 from all.datasets.log import Labels, Log
 from all.datasets.memory_limit import require_room
-from all.datasets.names import NAMES, assign, info_columns, plain, require_complete
+from all.datasets.names import END, NAMES, assign, find, info_columns, plain, require_complete
 from all.datasets.steps import FLAGS, split_steps
 from all.datasets.validation import Column
 
@@ -72,7 +73,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> _Member:
 
 def _read(
     names: list[str],
-    find: Callable[[str], Tree],
+    stored_as: Callable[[str], Tree],
     columns: Columns,
     max_episode_steps: int | None,
     info_keys: Collection[str],
@@ -85,14 +86,32 @@ def _read(
     if not found.keys() & {*FLAGS, "episodes", "next_observations"}:
         _log.warning("No array of the dataset marks where episodes end; --columns can name one as terminated.")
     chosen = {role: [names[at] for at in positions] for role, positions in found.items()}
-    stored = {role: tuple(map(find, parts)) for role, parts in chosen.items()}
-    infos = {key: find(names[at]) for key, at in info_columns(names, info_keys).items()}
+    stored = {role: tuple(map(stored_as, parts)) for role, parts in chosen.items()}
+    infos = {key: stored_as(names[at]) for key, at in info_columns(names, info_keys).items()}
     require_room((array.shape, array.dtype) for array in tree_leaves((stored, infos)))
     arrays, labels = {}, Labels()
     for role, parts in tree_map(lambda array: array.read(), stored).items():
         arrays[role], labels.columns[role] = _side_by_side(parts, chosen[role])
     arrays["infos"] = tree_map(lambda array: array.read(), infos) or None
-    return split_steps(arrays, labels, max_episode_steps, columns.interleaved)
+    log = split_steps(arrays, labels, max_episode_steps, columns.interleaved)
+    if not {*found, *columns.names} & {"timeouts", "episodes", "next_observations"}:
+        settled = {*find(names, columns.ignore), *(at for positions in found.values() for at in positions)}
+        for at, name in enumerate(names):
+            if at not in settled and END.search(plain(name)) and _marks_other_ends(stored_as, name, log.lengths):
+                raise InputError(
+                    f"{name} looks like a flag that ends episodes, but is not used. In --columns, give "
+                    f'truncated = "{name}" (terminated, for a terminal state), or ignore = ["{name}"]'
+                )
+    return log
+
+
+def _marks_other_ends(stored_as: Callable[[str], Tree], name: str, lengths: np.ndarray) -> bool:
+    with suppress(InputError):  # what cannot be read is no flag
+        array, steps = stored_as(name), lengths.sum()
+        if getattr(array, "shape", None) in ((steps,), (steps, 1)):
+            marked = Column(array.read(), name, Labels()).flags()
+            return bool(np.delete(marked, np.cumsum(lengths) - 1).any() and not marked.all())
+    return False
 
 
 def _side_by_side(parts: tuple[Tree, ...], names: list[str]) -> tuple[Tree, str | list[str]]:

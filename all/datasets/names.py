@@ -28,6 +28,9 @@ OTHERWISE = {  # names that count only where none of the above is there
     "terminals": "is_termina(l|ted)|termination",
     "timeouts": r"is_truncated|truncation|time_?limit[._]truncated",
 }
+END = re.compile(  # the name of a flag that may end episodes
+    r"(^|[_.])(done|end(ed)?|over|last|final|finish|termina|trunc|time(d_)?out|fail|crash|dead|abort|trip)"
+)
 NOT_UTF8 = 'The file is not in UTF-8; in --columns, give its own, such as encoding = "cp1252" or "utf-16"'
 _PROBABILITY = r"actions?_(log_?p|(log_?)?(probs?|probability|probabilities|propensity|logits?))(_?\d+)?"
 _ABOUT = "actions?_(p|id|idx|index|name|label|time|timestamp|source)"
@@ -72,7 +75,8 @@ def assign(header: Sequence[str], given: Mapping[str, list[str]], ignored: Seque
                 free = [at for at, name in enumerate(names) if at not in taken and re.fullmatch(OTHERWISE[role], name)]
                 del free[1:]
             found[role] = _in_order(names, _actions(names, free) if role == "actions" else free)
-    if "dones" not in given and (found["terminals"] or "terminals" in given):
+    has_all_ends = found["terminals"] and any(found[role] or role in given for role in ("timeouts", "episodes"))
+    if "dones" not in given and (has_all_ends or given.get("terminals") == []):
         found["dones"] = []
     return {role: found[role] for role in NAMES if found[role]}
 

@@ -42,7 +42,9 @@ def flags(given: Mapping[str, Tree], labels: Labels, steps: int) -> tuple[np.nda
     terminals, timeouts, dones = (
         Column(given[role], role, labels).flags() if role in given else np.zeros(steps, bool) for role in FLAGS
     )
-    return terminals | (dones & ~timeouts), timeouts
+    if "terminals" in given:
+        return terminals, timeouts | dones
+    return dones & ~timeouts, timeouts
 
 
 def as_episodes(given: Mapping[str, Tree], last: np.ndarray, labels: Labels, max_episode_steps: int | None) -> Log:
@@ -54,7 +56,7 @@ def as_episodes(given: Mapping[str, Tree], last: np.ndarray, labels: Labels, max
     elif max_episode_steps and not given.keys() & {"timeouts", "episodes"}:
         last |= (positions(_lengths(last)) + 1) % max_episode_steps == 0
     lengths, terminated = _lengths(last), terminals[last]
-    if "dones" in given and "timeouts" not in given:
+    if given.keys() & FLAGS == {"dones"}:
         _require_no_time_limit(lengths[terminated], labels.column("dones"))
     return Log(
         given["observations"],

@@ -335,3 +335,31 @@ def test_an_empty_path_does_not_read_the_working_folder(read, tmp_path, monkeypa
 def test_an_action_with_categories_takes_no_other_space(read, space):
     with pytest.raises(InputError, match="give action either categories"):
         read(actions(0, 50, 100), f"categories.action = [0, 50, 100]\n{space}")
+
+
+def test_files_that_nothing_joins_are_episodes(tmp_path):
+    header = "observation,action,reward,terminated\n"
+    for name, rows in {"a": "1,0,1,0\n2,1,2,0\n", "b": "7,0,3,0\n8,1,4,1\n", "c": "4,0,5,0\n5,1,6,0\n"}.items():
+        (tmp_path / f"{name}.csv").write_text(header + rows)
+    assert steps(read_dataset(tmp_path)) == [(1, 1, 2, False), (7, 3, 8, False), (8, 4, 8, True), (4, 5, 5, False)]
+    (tmp_path / "c.csv").write_text(header + "4,0,5,1\n5,1,6,0\n")
+    assert (2, 2, 7, False) in steps(read_dataset(tmp_path)), "files that hold several episodes are parts of one log"
+
+
+def test_done_without_terminated_is_a_time_limit(read, tmp_path):
+    expected = read(beside(PLAIN, "truncated", 0, 0, 1, 0)).fingerprint()
+    assert read(beside(PLAIN, "done", 0, 1, 1, 0)).fingerprint() == expected
+    assert read(beside(PLAIN, "over", 0, 1, 1, 0), 'done = "over"').fingerprint() == expected
+    arrays = {"observation": [1, 2, 3, 4], "action": [0, 1, 1, 0], "reward": [1, 2, 3, 4], "terminals": [0, 1, 0, 0]}
+    np.savez(tmp_path / "log.npz", **arrays, dones=[0, 1, 1, 0])
+    assert read_dataset(tmp_path / "log.npz").fingerprint() == expected
+
+
+def test_an_array_of_ends_under_another_name_is_a_question(tmp_path):
+    arrays = {"observation": [1, 2, 3, 4], "action": [0, 1, 1, 0], "reward": [1, 2, 3, 4], "terminals": [0, 0, 0, 1]}
+    np.savez(tmp_path / "log.npz", **arrays, truncateds=[0, 1, 0, 0], is_last=[0, 0, 0, 1], final_info=[{}] * 4)
+    with pytest.raises(InputError, match='truncated = "truncateds"'):
+        read_dataset(tmp_path / "log.npz")
+    for line, episodes in (('truncated = "truncateds"', 2), ('ignore = "truncateds"', 1)):
+        (tmp_path / "columns.toml").write_text(line)
+        assert read_dataset(tmp_path / "log.npz", tmp_path / "columns.toml").episodes == episodes

@@ -8,12 +8,12 @@ import pandas as pd
 from all.core import InputError
 from all.datasets.columns import Columns
 from all.datasets.log import Labels
-from all.datasets.names import NAMES, assign, find, plain
+from all.datasets.names import END, NAMES, assign, find, plain
 from all.datasets.tables.cells import Cells
 from all.datasets.tables.files import open_sheets, within
 from all.datasets.tables.sheet import HEAD_ROWS, NUMBER
 from all.datasets.tables.times import time_columns
-from all.datasets.tables.unused import BOOKKEEPING, END, KEY, is_flag
+from all.datasets.tables.unused import BOOKKEEPING, KEY, is_flag
 
 HINTS = {
     "rewards": "reward|score|profit|gain|payoff|revenue|yield",

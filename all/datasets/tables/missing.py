@@ -37,7 +37,7 @@ def mend(parts: Parts, last: np.ndarray, ended: np.ndarray, labels: Labels, colu
     """Leaves no NaN in the kept rows of `parts`. `last` has the breaks of ids and time, and `ended` the flags."""
     empty = {role: _any_empty(columns) for role, columns in parts.items()}
     is_chained, none = "next_observations" in parts, np.zeros(len(last), bool)
-    terminated = np.any([parts[role][0] == 1 for role in ("terminals", "dones") if role in parts] or [none], 0)
+    terminated = next((parts[role][0] == 1 for role in ("terminals", "dones") if role in parts), none)
     idle = empty["actions"] & (last | ended)  # nothing is done on a closing row
     # A function that looks at the next row has no reward for a last one, which needs none unless all is over.
     spare = idle | ((last | ended) & ~terminated & bool(columns.reward and not is_chained))

@@ -54,6 +54,11 @@ def read_table(
     if table.times and not arrangement.clock:
         passed = ", ".join(dict.fromkeys(table.cells[at].name for candidate in table.times for at in candidate))
         notes.append(f"rows keep the file's order, since no time passes within an episode in {passed}")
+    if len(labels.files) > 1 and not (arrangement.clock or table.parts.keys() & {"episodes", "next_observations"}):
+        closing = _last_in_files(labels)
+        if not (ended & ~closing).any():  # or else they are parts of one log, which may be cut anywhere
+            last = last | closing
+            notes.append("each file is an episode, since no id or time joins them")
     if columns.missing == "hold" and (held := hold(parts, last | ended)):
         notes.append(f"missing readings held from the row before: {held:,}")
     if columns.reward:
@@ -152,6 +157,11 @@ def _arrange(table: Table, columns: Columns, ended: np.ndarray, labels: Labels) 
         return arrange(ids, ended, labels, columns.interleaved, steady, is_chained)
 
     return arranged(readings, by)
+
+
+def _last_in_files(labels: Labels) -> np.ndarray:
+    assert labels.rows is not None
+    return np.diff(np.searchsorted([start for _, start in labels.files], labels.rows, "right"), append=0) != 0
 
 
 def _take(parts: Parts, labels: Labels, rows: np.ndarray) -> Labels:

@@ -7,13 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from all.core import InputError
-from all.datasets.names import plain
+from all.datasets.names import END, plain
 from all.datasets.schema import TRUTH, folded
 from all.datasets.tables.cells import Cells
 
-END = re.compile(
-    r"(^|[_.])(done|end(ed)?|over|last|final|finish|termina|trunc|time(d_)?out|fail|crash|dead|abort|trip)"
-)
 KEY = re.compile(
     r"(ep|episode|trial|run|batch|lot|session|game|rollout|traj\w*|machine|unit|line|device|asset|env|patient|user)"
     r"(_?(id|no|num|number|name|index))?"
