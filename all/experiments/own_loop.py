@@ -21,9 +21,10 @@ from all.experiments.run import Run
 from all.policies.trained_range import TrainedRange
 from all.presets.run_builder import RunBuilder
 from all.storage.checkpoint import Checkpoint
+from all.storage.csv_files import EPISODE_COLUMNS, EVALUATION_COLUMNS, Table
 from all.storage.files import read_json, write_json, write_tree
 from all.storage.fingerprints import computations
-from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
+from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
 from all.storage.policy_file import loose_tensors, policy_of, restore_loose_tensors
 from all.storage.record import describe, warn_of_traps, write_record

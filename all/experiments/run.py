@@ -28,9 +28,10 @@ from all.presets.run_settings import RunSettings
 from all.serving.export import export
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.serving.resizing import with_items
+from all.storage.csv_files import read_table
 from all.storage.delivery import override
 from all.storage.files import read_json
-from all.storage.folder import RunFolder, read_table
+from all.storage.folder import RunFolder
 from all.storage.record import read_record, restore_source
 
 

@@ -12,8 +12,9 @@ from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.standing import beside_baselines
 from all.experiments.reporting.journal import evaluation_row
 from all.experiments.training.selection import FRESH_SEED
+from all.storage.csv_files import EVALUATION_COLUMNS, Table
 from all.storage.files import read_json, write_atomically, write_json
-from all.storage.folder import EVALUATION_COLUMNS, RunFolder, Table
+from all.storage.folder import RunFolder
 from all.storage.record import OBJECT_SETTINGS, read_record, write_record
 
 

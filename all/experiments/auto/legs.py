@@ -28,8 +28,9 @@ from all.experiments.training.stop import Abandoned, Stop, Timer
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
 from all.serving.prediction import learner_to_score
+from all.storage.csv_files import last_rows
 from all.storage.files import read_json, write_atomically, write_tree
-from all.storage.folder import RunFolder, last_rows
+from all.storage.folder import RunFolder
 from all.storage.policy_file import policy_of, read_trained_range
 from all.storage.record import OBJECT_SETTINGS, read_record, require_trust, restore_preset
 

@@ -16,7 +16,8 @@ from all.experiments.progress import Progress
 from all.experiments.reporting.info import InfoMeans
 from all.experiments.reporting.loggers import Loggers
 from all.presets.run_settings import RunSettings
-from all.storage.folder import EPISODE_COLUMNS, EVALUATION_COLUMNS, RunFolder, Table
+from all.storage.csv_files import EPISODE_COLUMNS, EVALUATION_COLUMNS, Table
+from all.storage.folder import RunFolder
 
 LATEST_RETURNS = 20
 

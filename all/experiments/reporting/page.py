@@ -20,9 +20,9 @@ from all.experiments.reporting.behaviour import what_it_does, what_it_does_in_a_
 from all.experiments.reporting.curves import learning_curve, scored_by, smoothed_returns
 from all.experiments.reporting.html import panels, paragraph, picture, table
 from all.presets.run_preset import RunPreset
+from all.storage.csv_files import EPISODE_COLUMNS
 from all.storage.delivery import Which, limit_warnings
 from all.storage.files import write_atomically, writing_to
-from all.storage.folder import EPISODE_COLUMNS
 
 if TYPE_CHECKING:
     from all.experiments.run import Run

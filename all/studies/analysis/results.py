@@ -13,9 +13,10 @@ from all.core import InputError
 from all.environments.protocols import PROTOCOLS
 from all.experiments.measures import measure_named
 from all.experiments.reporting.curves import scored_by
+from all.storage.csv_files import read_table
 from all.storage.delivery import delivered_evaluation
 from all.storage.files import read_json
-from all.storage.folder import RunFolder, read_table
+from all.storage.folder import RunFolder
 from all.storage.record import read_record
 from all.studies.analysis.atari import RANDOM_AND_HUMAN
 

@@ -18,9 +18,10 @@ from all.experiments.outcome import outcome
 from all.experiments.starting import require_resumable, start
 from all.experiments.training.options import RunOptions
 from all.presets.run_builder import RunBuilder
+from all.storage.csv_files import last_rows, read_table
 from all.storage.delivery import delivered_evaluation, limit_warnings
 from all.storage.files import read_json
-from all.storage.folder import RunFolder, last_rows, read_table
+from all.storage.folder import RunFolder
 
 LOCK_PATIENCE = 60  # seconds; the jobs of a sweep that was killed are still saving when it is repeated
 RECENT_EPISODES = 20
