@@ -80,7 +80,7 @@ class Instance:
         return False
 
     def _read(self) -> list[Any]:
-        values = []
+        values: list[Any] = []
         for getter in self._getters:
             values += getter()
         return values
