@@ -363,3 +363,10 @@ def test_an_array_of_ends_under_another_name_is_a_question(tmp_path):
     for line, episodes in (('truncated = "truncateds"', 2), ('ignore = "truncateds"', 1)):
         (tmp_path / "columns.toml").write_text(line)
         assert read_dataset(tmp_path / "log.npz", tmp_path / "columns.toml").episodes == episodes
+
+
+@pytest.mark.parametrize("late", [("1.1", "1.10"), (2**60, 2**60 + 1), ("7", "7a")])
+def test_ids_that_numbers_would_merge_stay_apart_far_down_the_file(read, late):
+    ids = [0] * 1_100 + [late[0]] * 2 + [late[1]] * 2
+    text = "episode,observation,action,reward\n" + "".join(f"{each},1,0,1\n" for each in ids) + "\n"
+    assert read(text).lengths.tolist() == [1_099, 1, 1]

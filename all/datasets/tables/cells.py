@@ -57,6 +57,13 @@ class Cells:
             cells = cells[np.array([isinstance(cell, str) for cell in cells], bool)]
         return cells.astype(str).str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
 
+    @property
+    def are_whole(self) -> bool:
+        """Whether all are whole numbers, none of which a float could have rounded."""
+        if self.values.dtype.kind != "f":
+            return self.values.dtype.kind in "iu"
+        return bool((self.values.eq(self.values.round()) & (self.values.abs() < 1e15)).all())
+
     def spread(self, values: ArrayLike) -> np.ndarray:
         """From a number for each distinct cell to one for each row."""
         return np.append(np.asarray(values, float), np.nan)[self.distinct[0]]

@@ -48,10 +48,10 @@ def load_table(
         parts = _paired(header, parts, named, schema)
         infos = info_columns(header, info_keys)
     worded = [name for name, labels in columns.categories.items() if isinstance(labels[0], str)]
-    as_text = [*parts.get("episodes", []), *find(header, worded)]
+    ids, as_text = parts.get("episodes", []), find(header, worded)
     if columns.words:
         as_text += parts["actions"]
-    numeric = [at for positions in parts.values() for at in positions if at not in as_text]
+    numeric = [at for positions in parts.values() for at in positions if at not in [*ids, *as_text]]
     places = [_places(sheet, header, parts, columns, schema) for sheet in sheets]
     for sheet, own in zip(sheets, places, strict=True):
         written = (row[own[at]].strip() for row in sheet.sample for at in numeric if own[at] < len(row))
@@ -72,7 +72,11 @@ def load_table(
     if columns.time_format:
         as_text += timed
     wanted = everything if columns.reward else sorted(used | timed | set(watched))
-    cells, labels = _gather(sheets, places, wanted, as_text, None)
+    # Text is slow to read, but an id of 1.10 is not 1.1. So ids are numbers only if they all turn out to be whole.
+    counted = [at for at in ids if head[at].are_whole]
+    cells, labels = _gather(sheets, places, wanted, [*as_text, *{*ids} - {*counted}], None)
+    if not all(cells[at].are_whole for at in counted):
+        cells, labels = _gather(sheets, places, wanted, [*as_text, *ids], None)
     mark = _decimal_mark(sheets, [cells[at] for at in [*numeric, *infos.values()]])
     notes = tuple(note for sheet in sheets for note in sheet.notes)
     return Table(header, named, parts, infos, times, unused, watched, head, cells, labels, mark, notes)
