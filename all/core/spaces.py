@@ -12,6 +12,7 @@ from all.core.errors import InputError
 from all.core.tree import Tree, path_name, tree_leaves, tree_map, tree_paths
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+NO_BOUND = 1e30  # people write float32's largest number for none
 
 
 def space_tree(space: Space) -> Tree:
@@ -70,7 +71,7 @@ def all_choices(space: Space) -> list[int]:
 
 def lowest(leaf: Any) -> np.ndarray:
     """The first value of each discrete dimension."""
-    return np.broadcast_to(getattr(leaf, "start", 0), leaf.shape).astype(np.int64)
+    return np.full(leaf.shape, getattr(leaf, "start", 0), np.int64)
 
 
 def centre_and_half_width(box: Box) -> tuple[torch.Tensor, torch.Tensor]:
@@ -80,9 +81,14 @@ def centre_and_half_width(box: Box) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor((high + low) / 2, dtype=torch.float32), torch.tensor((high - low) / 2, dtype=torch.float32)
 
 
+def finite_ends(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds. A missing one is 1 beyond 0, or beyond the other bound where that excludes 0."""
+    low = np.where(box.low > -NO_BOUND, box.low, np.minimum(box.high, 0) - 1)
+    return low, np.where(box.high < NO_BOUND, box.high, np.maximum(box.low, 0) + 1)
+
+
 def _is_bounded(box: Box) -> np.ndarray:
-    """People write float32's largest number for no bound."""
-    return np.isfinite(box.low) & np.isfinite(box.high) & (box.high.astype(float) - box.low.astype(float) < 1e30)
+    return np.isfinite(box.low) & np.isfinite(box.high) & (box.high.astype(float) - box.low.astype(float) < NO_BOUND)
 
 
 def require_bounded(box: Box, user: str) -> None:

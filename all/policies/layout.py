@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from all.core import State
-from all.core.spaces import all_choices, space_tree
+from all.core.spaces import all_choices, finite_ends, space_tree
 from all.core.tree import Tree, tree_leaves, tree_like, tree_map
 from all.policies.selectors import masked
 
@@ -57,15 +57,13 @@ class ActionLayout:
         return torch.cat(indices, -1) if indices else None, torch.cat(values, -1) if values else None
 
     def random(self, n: int, mask: Tensor | None = None, noise: Tensor | None = None) -> Tree:
-        """`n` uniformly drawn legal actions. Unbounded values are drawn within ±1. `noise` is `HeldNoise`'s."""
+        """`n` uniformly drawn legal actions. `noise` is `HeldNoise`'s."""
         indices = values = None
         if self.choices:
             scores = masked(torch.rand(n, sum(self.choices)) if noise is None else noise[:, : sum(self.choices)], mask)
             indices = torch.stack([control.argmax(-1) for control in scores.split(self.choices, -1)], -1)
         if self.size:
-            low, high = (
-                torch.from_numpy(np.nan_to_num(end, posinf=1, neginf=-1)) for end in (self.box.low, self.box.high)
-            )
+            low, high = map(torch.from_numpy, finite_ends(self.box))
             values = torch.lerp(low, high, torch.rand(n, self.size) if noise is None else noise[:, -self.size :])
         return self.join(indices, values)
 
