@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from all.agents import ReplayAgent
-from all.core import Settings
 from all.drivers.learner import Learner
 from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings
 from all.presets.families import Problem, default_family, lineage, table_values
-from all.presets.registry import RECIPES, Recipe, action_kind
+from all.presets.registry import Recipe, action_kind, own_declarations
 from all.presets.run_settings import RunSettings
 
 Values = Mapping[str, Any]
@@ -31,10 +30,8 @@ def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str]
     """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave."""
     kind = action_kind(problem.action_space)
     agent = recipe.forms[kind]
-    own, above = (
-        _own_declarations(agent.Config, known),
-        {name: x for each in asked.values() for name, x in each.items()},
-    )
+    own = {name: value for name, value in own_declarations(agent.Config).items() if name in known}
+    above = {name: value for each in asked.values() for name, value in each.items()}
     usual, chosen = (lineage(each, problem.source) for each in (default_family(problem.source), family))
     traits, settled = problem.traits(recipe, own | above), Settled()
 
@@ -52,14 +49,6 @@ def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str]
     for source, values in asked.items():
         settled.add(source, values)
     return settled
-
-
-def _own_declarations(config: type[Settings], known: Collection[str]) -> dict[str, Any]:
-    """What a subclass's `Config` says beyond its named parent's, with or without annotations. The default preset's
-    numbers are for that parent."""
-    named = {owner for recipe in RECIPES.values() for form in recipe.forms.values() for owner in form.Config.__mro__}
-    owners = [owner for owner in reversed(config.__mro__) if owner not in named]
-    return {name: value for owner in owners for name, value in vars(owner).items() if name in known}
 
 
 def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The agents that can be named. Their defaults are in their `Config`s; a variant's name stands for some settings."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -94,8 +95,33 @@ def recipe_for(agent: Any, action_space: Space | None = None) -> Recipe:
         raise InputError(
             f"{agent.__name__}.Config must be a @dataclass(frozen=True) subclass of {driver.__name__}.Config"
         )
-    kinds = [kind for kind, form in parent.forms.items() if issubclass(agent, form)] or parent.forms
-    return replace(parent, summary=agent.__name__, forms=dict.fromkeys(kinds, agent), parents=parent.forms)
+    kinds = [kind for kind, form in parent.forms.items() if issubclass(agent, form)] or [*parent.forms]
+    forms = dict.fromkeys(kinds, agent)
+    if _only_declares(agent, next(iter(parent.forms.values()))):  # that form has the name, so it stands for the others
+        forms = {kind: forms.get(kind) or _with_config_of(agent, form) for kind, form in parent.forms.items()}
+    return replace(parent, summary=agent.__name__, forms=forms, parents=parent.forms)
+
+
+def own_declarations(config: type[Settings]) -> dict[str, Any]:
+    """What a subclass's `Config` says beyond its named parent's, with or without annotations."""
+    named = {owner for recipe in RECIPES.values() for form in recipe.forms.values() for owner in form.Config.__mro__}
+    owners = [owner for owner in reversed(config.__mro__) if owner not in named]
+    return {name: value for owner in owners for name, value in vars(owner).items() if not name.startswith("__")}
+
+
+def _only_declares(agent: type[Learner], parent: type[Learner]) -> bool:
+    """Whether `agent` is `parent`, but for any `Config`. Code is written for one kind of action."""
+    added = [name for owner in {*agent.__mro__} - {*parent.__mro__} for name in vars(owner)]
+    names = {name for name in added if not name.startswith(("__", "_abc_")) or name == "__init__"}
+    return issubclass(agent, parent) and names <= {"Config", "capturable", "presets"}
+
+
+@functools.cache
+def _with_config_of(agent: type[Learner], form: type[Learner]) -> type[Learner]:
+    own, types = own_declarations(agent.Config), agent.Config.types()
+    fields = {**own, "__annotations__": {name: types[name] for name in own if name in types}}
+    config: type = dataclass(frozen=True)(type("Config", (form.Config,), fields))
+    return type(agent.__name__, (form,), {"Config": config, "__module__": __name__})
 
 
 def _recipe(summary: str, agent: Any, kinds: str, sections: str, **numbers: Any) -> Recipe:

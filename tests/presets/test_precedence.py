@@ -127,9 +127,24 @@ def test_another_default_keeps_its_bounds():
         replace(DQN.Config(), n_steps=0)
 
 
-def test_a_subclass_of_one_form_names_the_form_that_other_actions_need():
+class Cooler(SAC):
+    @dataclass(frozen=True)
+    class Config(SAC.Config):
+        initial_temperature: float = 0.03
+
+
+def test_a_subclass_with_no_code_takes_any_actions_that_its_parents_name_does(tmp_path):
+    settings = QUICK | small("sac") | {"steps": 40, "eval_episodes": 0}
+    ours = train(Cooler, Counting, out=tmp_path / "ours", **settings)
+    theirs = train("sac", Counting, out=tmp_path / "theirs", initial_temperature=0.03, **settings)
+    assert ours.config["settings"] == theirs.config["settings"]
+    assert len({(run.path / "policy.safetensors").read_bytes() for run in (ours, theirs)}) == 1
+    assert Run(ours.path).resume(steps=50, quiet=True).summary["updates"] > theirs.summary["updates"] > 0
+
+
+def test_code_for_one_form_names_the_form_that_other_actions_need():
     with pytest.raises(InputError, match="must be a subclass of DiscreteSAC"):
-        settings_of(type("Mine", (SAC,), {}), "discrete")
+        settings_of(type("Mine", (SAC,), {"update": SAC.update}), "discrete")
 
 
 @pytest.mark.parametrize("name", ["v1-ppo", "v1-rainbow", "v2-ppo", "v2-sac"])
