@@ -10,9 +10,7 @@ from gymnasium.spaces import Box
 
 from all.core.errors import InputError, choose
 from all.core.spaces import space_tree, tensor_dtype
-from all.core.tree import Tree, path_name, tree_at, tree_like, tree_paths
-
-Path = tuple[Any, ...]
+from all.core.tree import Path, Tree, path_name, tree_at, tree_like, tree_paths
 
 
 class Offsets:
@@ -38,6 +36,8 @@ class Offsets:
 
     def restored(self, observations: Tree) -> Tree:
         """Arrays from states, with the environment's own values again."""
+        if not self.by_path:
+            return observations
         leaves = [(tree_at(observations, path), self.by_path.get(path)) for path, _ in tree_paths(self._tree)]
         return tree_like(self._tree, [values if offset is None else values + offset for values, offset in leaves])
 

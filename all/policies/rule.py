@@ -180,8 +180,11 @@ def checked_action(spaces: Tree, action: object) -> Tree | None:
 
 def _checked_leaf(space: Any, action: object) -> np.ndarray:
     values = np.asarray(action, float).reshape(space.shape)
-    numbers = (values - lowest(space)).ravel()
-    is_choice = not choices(space) or np.all((numbers >= 0) & (numbers % 1 == 0) & (numbers < choices(space)))
-    if not (np.isfinite(values).all() and is_choice):
+    if isinstance(space, Box):
+        if not np.isfinite(values).all():
+            raise ValueError
+        return as_chosen(space, values.clip(space.low, space.high))
+    numbers = values - lowest(space)
+    if not all(x.is_integer() and 0 <= x < n for x, n in zip(numbers.ravel().tolist(), choices(space), strict=True)):
         raise ValueError
-    return as_chosen(space, np.clip(values, space.low, space.high) if isinstance(space, Box) else values)
+    return np.asarray(numbers, np.int64)

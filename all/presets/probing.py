@@ -9,8 +9,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from all.core import InputError, RunError
-from all.core.offsets import Offsets, Path, column_name, shiftable_leaves
+from all.core.offsets import Offsets, column_name, shiftable_leaves
 from all.core.padding import EDGES, ITEMS
+from all.core.random import forked_random
+from all.core.tree import Path
 from all.environments import VectorEnvironment
 from all.environments.habits import unequal, values_in
 from all.parts.task import ACHIEVED, DESIRED
@@ -94,13 +96,17 @@ def shares_memory(rule: object, environment: VectorEnvironment) -> bool:
     def attributes() -> list[dict[str, Any]]:
         return [values_in({key: each for key, each in vars(owner).items() if key[:2] != "__"}) for owner in owners]
 
-    with suppress(RunError, InputError):  # training will meet the same fault
-        states = environment.reset(0)
-        for _ in range(STEPS):
-            before, actions = attributes(), policy.act(states)
+    # The simulator may have globals of its own, so it takes all its steps before the rule is asked.
+    with suppress(RunError, InputError), forked_random():  # training will meet the same fault
+        rows, layout = [environment.reset(0)], ActionLayout(environment.action_space)
+        while len(rows) < STEPS:
+            rows.append(environment.step(layout.random(environment.num_envs, rows[-1].get("action_mask"))))
+        before = attributes()
+        for stretch in (rows[:1], rows[1:]):  # what toggles may be as it began after all of them
+            for states in stretch:
+                policy.act(states)
             if any(map(unequal, before, attributes())):
                 return True
-            states = environment.step(actions)
     return False
 
 

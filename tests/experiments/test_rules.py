@@ -18,8 +18,10 @@ from all.core.offsets import Offsets
 from all.datasets import read_dataset
 from all.policies.rule import RulePolicy
 from all.policies.snapshot import is_users_module
+from all.presets.run_builder import RunBuilder
 from all.storage.files import read_tree, write_tree
 from tests.experiments.runs import outcome, start, stop
+from tests.tasks import Counting
 
 NAME, LENGTH = "tests.experiments.test_rules", 6
 
@@ -189,6 +191,27 @@ def test_a_run_taught_by_a_rule_with_memory_resumes_exactly(teacher, tmp_path, m
     whole = start(tmp_path / "whole", "ppo", Tank, teacher=teacher, n_envs=2)
     start(tmp_path / "part", "ppo", Tank, teacher=teacher, n_envs=2, on_checkpoint=stop)
     assert outcome(Run(tmp_path / "part").resume(quiet=True)) == outcome(whole)
+
+
+class Busy(Counting):
+    steps = 0
+
+    def step(self, action):
+        Busy.steps += 1
+        return super().step(action)
+
+
+class Toggling:
+    is_on = False
+
+    def __call__(self, observation):
+        Toggling.is_on = not Toggling.is_on
+        return int(Toggling.is_on)
+
+
+@pytest.mark.parametrize(("teacher", "n_envs"), [(Toggling, 1), (lambda observation: 0, 8)])
+def test_a_teacher_has_one_environment_only_if_it_changes_a_class_itself(teacher, n_envs):
+    assert RunBuilder("ppo", settings={"teacher": teacher}).env(Busy).build().environment.n_envs == n_envs
 
 
 def test_a_rule_that_draws_does_not_repeat_its_draws():

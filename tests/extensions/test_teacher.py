@@ -1,10 +1,14 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
 
-from all import load, train
+from all import Run, load, train
 from all.core import StateArray
+from all.extensions import Teacher
 from all.extensions.lessons import SequenceLessons
 from benchmarks.simulators_taught import Grocer, Pipe, Trader
 from tests.experiments.runs import stop
@@ -33,6 +37,22 @@ def test_a_step_that_the_observation_blurs_is_taken_one_way(tmp_path, monkeypatc
     random = np.random.default_rng(0)
     run = cloned(tmp_path, lambda x: [100.0 * (random.random() < 0.25)], Box(-100, 100, (1,)))
     assert abs(np.median(load(run.path).predict(np.float32([[0], [1], [2], [3]]))[0])) < 5
+
+
+def test_a_taught_run_of_format_2_keeps_its_labels_and_goes_on_learning_them(tmp_path, monkeypatch):
+    """It was stopped at 60 steps of 400, barely fitted to its rule: the mean of the observation."""
+    monkeypatch.setattr("all.extensions.teacher.FIRST_UPDATES", 200)
+    run, agents = Run(shutil.copytree(Path(__file__).parent / "stored" / "v2-ppo-taught", tmp_path / "run")), []
+    before = load(run.path, trust=True)
+
+    run.resume(quiet=True, trust=True, on_episode=lambda event: agents.append(event.agent), on_checkpoint=stop)
+    (teacher,) = (each for each in agents[0].extensions if isinstance(each, Teacher))
+    assert len(teacher.lessons) > 100  # about half were stored by that release
+    lessons = teacher.lessons.sample(200)
+    seen, labels = lessons.states.observation.numpy(), lessons.actions.numpy()
+    np.testing.assert_allclose(labels[:, 0], seen.mean(1).clip(-2, 2), atol=1e-6)
+    old, new = (abs(policy.predict(seen)[0] - labels).mean() for policy in (before, load(run.path, trust=True)))
+    assert new < old / 3
 
 
 def test_readers_carry_a_state_through_whole_episodes():
