@@ -58,9 +58,8 @@ class Fallback:
             for index, row in enumerate(rows)
         ]
         actions, states = zip(*answers, strict=True)
-        return tree_map(lambda *each: np.stack(each), *actions), {"rows": n, EACH: list(states)} if any(
-            states
-        ) else None
+        state = {"rows": n, EACH: list(states)} if any(states) else None
+        return tree_map(lambda *each: np.stack(each), *actions), state
 
     def _answer(
         self, observation: Any, state: Memory | None, mask: Any, done: Any, reward: Any, info: Any, inside: bool, n: int
@@ -110,6 +109,8 @@ class Fallback:
         if hasattr(batch, "keys") and self._schema and self._schema.uses_log_names(batch):
             columns = {key: np.asarray(batch[key]) for key in batch.keys()}  # noqa: SIM118
             return {key: column[index] for key, column in columns.items() if column.ndim}
+        if isinstance(batch, np.ndarray) and not self._padding.sets:  # also a part, where the policy sees only that
+            return batch[index]
         batch = self._padding.pad(batch, may_be_batch=True)
         return self._padding.unpad(tree_map(lambda _, values: np.asarray(values)[index], self._observations, batch))
 

@@ -51,7 +51,8 @@ class TrainedAgent:
             reader.subtract(preset.offsets)
         self._reading: Any = None
         self._writer = ActionWriter(self.action_space)
-        self._fast_path = FastPath(preset, learner, self._writer)
+        self._evaluator.rely_on_fixed_weights()
+        self._fast_path = FastPath(preset, self._evaluator, self._writer)
         self._fallback = None if fallback is None else Fallback(fallback, preset, self._ask_network)
         self._resizer, self._rule = Resizer(preset, learner) if preset.items else None, fallback
         self._twins: dict[Size, TrainedAgent] = {}

@@ -50,6 +50,7 @@ def test_the_policy_and_its_export_never_see_it_and_the_critic_does(name, settin
     assert policy.in_range(CUES).all()
     assert policy.in_range({"cue": CUES, "wind": CUES * 1e6}).all()
     assert load(run.path, fallback=lambda _: 1 if name != "td3" else [1]).predict({"cue": CUES[0] * 9})[0] == 1
+    assert (load(run.path, fallback=np.ones_like).predict(CUES * 9)[0] == 1).all()
     if name == "td3":
         assert "wind" not in run.export(tmp_path / "policy.c").with_suffix(".h").read_text()
         program = torch.export.load(run.export(tmp_path / "policy.pt2")).module()
