@@ -78,6 +78,8 @@ class BBF(ReplayAgent):
             raise InputError("bbf's head is categorical; dqn takes any --q-head")
         if kit.settings[CoreSettings].core != "none":
             raise InputError("bbf's transition model cannot go with a --core; --frame-stack can, and so can dqn")
+        if kit.items and kit.items.is_acted_on:
+            raise InputError("bbf cannot pick among a set's items, since its latent state pools them; ddqn can")
         if not kit.hidden:
             raise InputError("bbf needs a --hidden layer, which projects its latent states")
         if kit.config.prediction_draws > kit.config.prediction_steps:

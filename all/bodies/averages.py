@@ -13,13 +13,11 @@ from torch import Tensor
 
 from all.core.padding import EDGES
 from all.core.spaces import centre_and_half_width, choices, leaf_spaces, lowest, space_tree
-from all.core.tree import Tree, tree_at, tree_leaves, tree_map, tree_paths
+from all.core.tree import Path, Tree, tree_at, tree_leaves, tree_map, tree_paths
 
 SPANS = (1, 4, 16, 64)  # steps. The newest value has a share of 1 / span
 # A mask says what is legal now, and hindsight replaces goals.
-_NEVER_AVERAGED = ("action_mask", "achieved_goal", "desired_goal")
-
-Path = tuple[Any, ...]
+NEVER_AVERAGED = ("action_mask", "achieved_goal", "desired_goal")
 
 
 class _Numbers:
@@ -82,7 +80,7 @@ class Averages:
         for path, leaf in tree_paths(space_tree(observation_space)):
             is_grid = isinstance(leaf, Box) and len(leaf.shape) > 1
             is_image = is_grid and (len(leaf.shape) > 2 or leaf.dtype == np.uint8)
-            if not (is_image or path[-1:] == (EDGES,) or (path and path[0] in (*hidden, *_NEVER_AVERAGED))):
+            if not (is_image or path[-1:] == (EDGES,) or (path and path[0] in (*hidden, *NEVER_AVERAGED))):
                 if is_grid:
                     groups[path] = _Group(f"rows {len(groups)}", leaf.shape[0])
                     tables.setdefault(leaf.shape[0], path)

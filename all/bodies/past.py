@@ -11,6 +11,7 @@ from torch import Tensor
 
 from all.bodies.averages import SPANS, Averages
 from all.bodies.body import Body
+from all.bodies.item_tables import ItemTables
 from all.bodies.max_change import ChangeLimit
 from all.core import InputError, State, StateArray
 from all.core.spaces import space_tree, tree_space
@@ -24,17 +25,19 @@ REMEMBERED = 17 * SPANS[-1]  # steps, beyond which a value's share is lost in fl
 class Past:
     """Functions of tensors that remember nothing themselves, so that training, `predict`, logs and exports share them.
 
-    A 2-D Box gains columns in its rows. The other columns go at a vector's end, under a key, or else in a pair.
+    A 2-D Box gains columns in its rows, as do `tables` of items. The other columns go at a vector's end, under a key,
+    or else in a pair.
     """
 
-    def __init__(self, observation_space: Space, averages: Averages | None, limit: ChangeLimit | None) -> None:
-        self.own_space, self.limit, self._averages = observation_space, limit, averages
-        self._own = own = space_tree(observation_space)
+    def __init__(self, tables: ItemTables, averages: Averages | None, limit: ChangeLimit | None) -> None:
+        self.own_space, self.limit, self._averages, self._tables = tables.own_space, limit, averages, tables
+        self._own = own = space_tree(tables.space)
         self._key, flag = ("averages", "--averages") if averages else ("last_action", "--max-change")
         if isinstance(own, dict) and self._key in own:
             raise InputError(f"{flag} adds {self._key!r} to the observation, which has that key; rename it")
         self._is_vector = isinstance(own, Box) and len(own.shape) == 1 and own.dtype.kind == "f"
-        self._widths = averages.widths if averages else {None: limit.size if limit else 0}
+        place, width = tables.place_of_amounts() or (None, limit.size if limit else 0)
+        self._widths = averages.widths if averages else {place: width}
 
     @property
     def observation_space(self) -> Space:
@@ -54,10 +57,12 @@ class Past:
     def shown(self, observation: Tree, memory: Memory) -> tuple[Tree, Memory]:
         """What the agent sees, and the memory with this observation in it."""
         memory = memory or self.start(tree_leaves(observation)[0].shape[0])
+        observation = self._tables(observation)
         if self._averages:
             columns, memory = self._averages.observe(observation, memory)
         elif self.limit:
-            columns = {None: [self.limit.average(memory[LAST])]}
+            ((place, width),), average = self._widths.items(), self.limit.average(memory[LAST])
+            columns = {place: [average if place is None else average.unflatten(1, (-1, width))]}
         flat = columns.pop(None, None)
         if columns:
             observation = _with_leaves(observation, columns, lambda leaf, added: torch.cat([leaf.float(), *added], -1))
@@ -82,7 +87,8 @@ class Past:
                 shown = shown[:, :-width]
             else:
                 shown = {key: shown[key] for key in self._own} if isinstance(self._own, dict) else shown[0]
-        return states.update("observation", _with_leaves(shown, self._widths, lambda leaf, width: leaf[..., :-width]))
+        shown = _with_leaves(shown, self._widths, lambda leaf, width: leaf[..., :-width])
+        return states.update("observation", self._tables.inverse(shown))
 
     def in_log(self, observations: Tree, actions: Tree, done: np.ndarray) -> Tree:
         """What is shown in each row of logged episodes, whose actions were taken as they are.

@@ -182,7 +182,7 @@ class SetEncoder(nn.Module):
         for depth, layer in enumerate(self.layers):
             rows = layer(rows, context, edges, None if depth else self._shift(rows.shape[1]))
             context = torch.cat([*pooled(rows, present), *rests], -1)
-        return rows, context if self.layers else torch.cat([*pooled(rows, present), *rests], -1)
+        return rows, context
 
     def _shift(self, count: int) -> Tensor | None:
         """Another number of rows holds other items, so they get none. A padded set's positions keep their meaning."""

@@ -12,16 +12,19 @@ from gymnasium.spaces import Box, Discrete
 
 from all.bodies import DeepmindAtariBody
 from all.bodies.averages import Averages
+from all.bodies.item_tables import ItemTables
 from all.bodies.max_change import ChangeLimit
 from all.bodies.past import Past
 from all.bodies.stalls import BreakStalls
 from all.core import Agent, InputError, Settings, State, setting
 from all.core.imports import import_object
+from all.core.items import Items
 from all.core.random import forked_random
 from all.core.spaces import space_tree, tensor_dtype, tree_space
 from all.core.tree import tree_like, tree_paths
 from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings, EnvironmentSettings
+from all.parts.task import example_observation
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,15 @@ class BodySettings(Settings):
         (), "the most that each continuous action moves in a step, in its own units; one number serves all", above=0
     )
 
-    def past(self, observation_space: Space, action_space: Space, critic_only: tuple[str, ...]) -> Past | None:
+    def past(
+        self, observation_space: Space, action_space: Space, critic_only: tuple[str, ...], items: Items | None = None
+    ) -> Past | None:
+        if not (self.averages or self.max_change):
+            return None
+        tables = ItemTables(observation_space, items)
         limit = ChangeLimit(self.max_change, action_space) if self.max_change else None
-        averages = Averages(observation_space, action_space, critic_only, not limit) if self.averages else None
-        return Past(observation_space, averages, limit) if averages or limit else None
+        averages = Averages(tables.space, action_space, critic_only, not limit) if self.averages else None
+        return Past(tables, averages, limit)
 
     def wrap(
         self,
@@ -76,9 +84,14 @@ class BodySettings(Settings):
         return agent
 
     def frame_space(
-        self, space: Space, first: State, environment: EnvironmentSettings, past: Past | None = None
+        self, space: Space, first: State | None, environment: EnvironmentSettings, past: Past | None
     ) -> Space:
-        """The space of what reaches the frame stack, found by sending a `first` row through the other bodies."""
+        """The space of what reaches the frame stack, found by sending a `first` row through the other bodies. With
+        none, one is made up."""
+        if first is None and not self.body:
+            return past.observation_space if past else space
+        if first is None:
+            first = State.array([State({"observation": example_observation(space)})])
         if past:
             space, first = past.observation_space, first.update("observation", past.shown(first.observation, {})[0])
         leaves = dict(tree_paths(space_tree(space)))

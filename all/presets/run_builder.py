@@ -24,7 +24,7 @@ from all.environments.games.tables import Player
 from all.environments.goals import judges_goals
 from all.environments.source import EnvironmentSettings, Source
 from all.parts import CriticOnlySettings
-from all.parts.task import PartSettings, example_observation, has_goals
+from all.parts.task import has_goals
 from all.presets.bodies import BodySettings
 from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
@@ -122,15 +122,15 @@ class RunBuilder:
         settings = picked(groups, settled.values)
         self._require_something_to_learn_from(settings[0], agent_type)
 
-        observation_space, frame_space = self._observation_spaces(problem, settled.values, *settings[1:4])
+        observation_space, first = self._observations(problem, settled.values, settings[2])
         preset = RunPreset(
-            *(self.title, family, recipe, observation_space, problem.action_space, frame_space),
+            *(self.title, family, recipe, observation_space, problem.action_space, observation_space),
             bool(source and settled.values.get("raw_frames") and source.waits_for_fire()),
             *settings,
             time_limit=settings[1].max_episode_steps or (source.time_limit if source else None),
             sources={name: origin for name, origin in settled.sources.items() if name in known},
             notes=tuple(_notes(self, problem, recipe, settled, found)),
-        )
+        ).with_frame_space(first)
         if players and not settings[1].share_policy:
             if source and source.is_atari:  # the preset's frame size came after the probe
                 players = [player._replace(observation_space=observation_space) for player in players]
@@ -179,30 +179,18 @@ class RunBuilder:
                 found["share_policy"] = all(player[1:] == players[0][1:] for player in players)
             return Problem(one.state_space, one.action_space, source, can_relabel), found, players
 
-    def _observation_spaces(
-        self,
-        problem: Problem,
-        values: Mapping[str, Any],
-        environment: EnvironmentSettings,
-        bodies: BodySettings,
-        parts: PartSettings,
-    ) -> tuple[Space, Space]:
-        """The environment's, which settings such as a frame size may shape, and that after the bodies."""
-        source, space = self.source, problem.observation_space
+    def _observations(
+        self, problem: Problem, values: Mapping[str, Any], bodies: BodySettings
+    ) -> tuple[Space, State | None]:
+        """Their space, which settings such as a frame size may shape; and a first row, if bodies need one."""
+        source = self.source
         if bodies.max_change and source and source.game:
             raise InputError("--max-change cannot apply to a game")
-        first = None
-        if source and (source.is_atari or bodies.body):
-            with forked_random(0), _one_copy(source, values) as one:
-                space = one.state_space
-                if not source.game and (bodies.body or values.get("raw_frames")):
-                    first = one.reset(0)
-        past = bodies.past(space, problem.action_space, parts[CriticOnlySettings].critic_only)
-        if first is None and bodies.body:
-            first = State.array([State({"observation": example_observation(space)})])
-        if first is not None:
-            return space, bodies.frame_space(space, first, environment, past)
-        return space, past.observation_space if past else space
+        if not (source and (source.is_atari or bodies.body)):
+            return problem.observation_space, None
+        with forked_random(0), _one_copy(source, values) as one:
+            needs_row = not source.game and (bodies.body or values.get("raw_frames"))
+            return one.state_space, one.reset(0) if needs_row else None
 
     def _fit_to_environment(self, settled: Settled, found: dict[str, Any]) -> None:
         if "n_envs" in found:

@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from all.bodies.max_change import ChangeLimit
 from all.bodies.past import Past, ShowPast
-from all.core import InputError, Settings
+from all.core import InputError, Settings, State
 from all.core.devices import best_device, require_device
 from all.core.errors import choose
 from all.core.items import Items, find_items
@@ -64,6 +64,7 @@ class RunPreset:
     schema: Schema | None = field(default=None, kw_only=True)  # of the log that a saved run learned from
     trained_range: Ends | None = field(default=None, kw_only=True)  # of a loaded policy
     trained_spaces: tuple[Space, Space] | None = field(default=None, kw_only=True)  # of one for other items
+    resized_items: Items | None = field(default=None, kw_only=True)  # of that one too, laid out as in training
     time_limit: int | None = field(default=None, kw_only=True)  # of an episode, if one is declared
     sources: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # of the settings that are no plain default
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # on choices that the user did not make
@@ -107,8 +108,9 @@ class RunPreset:
     def items(self) -> Items | None:
         """Those of the environment's own observations that share a network."""
         own = self.parts[NetworkSettings]
-        is_asked = own.encoder in SET_ENCODERS
-        return None if own.model else find_items(self.observation_space, self.action_space, only_padded=not is_asked)
+        if own.model or self.resized_items:
+            return self.resized_items
+        return find_items(self.observation_space, self.action_space, only_padded=own.encoder not in SET_ENCODERS)
 
     @property
     def range_of_items(self) -> Ends | None:
@@ -124,7 +126,8 @@ class RunPreset:
 
     @cached_property
     def past(self) -> Past | None:
-        return self.bodies.past(self.observation_space, self.action_space, self.parts[CriticOnlySettings].critic_only)
+        critic_only = self.parts[CriticOnlySettings].critic_only
+        return self.bodies.past(self.observation_space, self.action_space, critic_only, self.items)
 
     @property
     def change_limit(self) -> ChangeLimit | None:
@@ -208,6 +211,11 @@ class RunPreset:
                 environment.close()
                 raise InputError(f"this run's {role} space is {before}, but that of {environment.name} is now {now}")
         return environment
+
+    def with_frame_space(self, first: State | None = None) -> "RunPreset":
+        """For when the spaces have been set. `first` is a row from the environment."""
+        space = self.bodies.frame_space(self.observation_space, first, self.environment, self.past)
+        return replace(self, frame_space=space)
 
     def with_run(self, **settings: Any) -> "RunPreset":
         return replace(self, run=replace(self.run, **settings))

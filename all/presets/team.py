@@ -4,11 +4,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from all.agents import IndependentMultiagent
-from all.core import InputError, State
+from all.core import InputError
 from all.core.errors import choose
 from all.environments.games.tables import Player
-from all.parts import CriticOnlySettings
-from all.parts.task import example_observation
 from all.presets.registry import action_kind
 from all.presets.run_preset import RunPreset
 
@@ -41,22 +39,14 @@ class TeamPreset(RunPreset):
     def for_seat(self, seat: int) -> RunPreset:
         """A player takes its share of the rows, and so of the steps over which schedules run."""
         player, size, run = self.players[seat], len(self.players), self.run
-        frame_space = player.observation_space
-        past = self.bodies.past(frame_space, player.action_space, self.parts[CriticOnlySettings].critic_only)
-        if self.bodies.body:
-            first = State.array([State({"observation": example_observation(frame_space)})])
-            frame_space = self.bodies.frame_space(frame_space, first, self.environment, past)
-        elif past:
-            frame_space = past.observation_space
         steps, schedule_steps = (-(-total // size) for total in (run.steps, run.schedule_steps or run.steps))
         return replace(
             RunPreset(**_own_fields(self)),
             observation_space=player.observation_space,
             action_space=player.action_space,
-            frame_space=frame_space,
             run=replace(run, steps=steps, schedule_steps=schedule_steps),
             environment=replace(self.environment, n_envs=self.environment.n_envs // size),
-        )
+        ).with_frame_space()
 
     def learner(self) -> Any:
         """Each player's bodies are inside, since the players' rows are apart."""

@@ -200,6 +200,8 @@ def _require_independent_of_rewards(preset: RunPreset, policy: StandalonePolicy,
 def _as_pt2(program: ExportedProgram, schema: Schema | None) -> bytes:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # these hold this machine's paths
+    if any(set(str(key)) & set("'\"") for path, _ in tree_paths(program.example_inputs) for key in path):
+        program.example_inputs = None  # loading would write their keys, unescaped, into the source of a check
     file = io.BytesIO()
     torch.export.save(program, file, extra_files={"columns": described(schema)} if schema else None)
     return file.getvalue()

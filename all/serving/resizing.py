@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from all.core import InputError, State
+from all.core import InputError
 from all.core.items import Items, Rows
 from all.core.offsets import column_name
 from all.core.padding import Padded, Padding, replaced
@@ -21,7 +21,6 @@ from all.core.spaces import all_choices, choices, leaf_spaces, lowest, space_tre
 from all.core.tree import Path, tree_at, tree_like, tree_paths
 from all.drivers.learner import Learner
 from all.optim import LinearScheduler
-from all.parts.task import example_observation
 from all.policies.trained_range import Ends
 from all.presets.run_preset import RunPreset
 
@@ -107,13 +106,9 @@ class Resizer:
             environment=replace(preset.environment, max_items=room[0], max_edges=room[1], observation_offset=offsets),
             trained_spaces=task.trained_spaces or (task.observation_space, task.action_space),
             trained_range=ends,
+            resized_items=replace(items, count=count),
             schema=None,
-        )
-        shown = preset.past.observation_space if preset.past else space
-        if preset.bodies.body:
-            first = State.array([State({"observation": example_observation(space)})])
-            shown = preset.bodies.frame_space(space, first, preset.environment, preset.past)
-        preset = replace(preset, frame_space=shown)
+        ).with_frame_space()
         return preset, self._twin(preset, count)
 
     def _twin(self, preset: RunPreset, count: int) -> Learner:

@@ -8,10 +8,11 @@ from gymnasium.spaces import Box
 
 from all import Run, load, train
 from all.bodies.max_change import ChangeLimit
-from all.bodies.past import Past, ShowPast
+from all.bodies.past import ShowPast
 from all.core import InputError, StateArray
 from all.experiments.offline.logged import logged_rows
 from all.experiments.offline.logged_states import LoggedStates
+from all.presets.bodies import BodySettings
 from tests.agents.forms import logged
 from tests.experiments.runs import outcome, stop
 from tests.plants import ODD, Nested, Switched, Tank, play, trained
@@ -33,7 +34,9 @@ def test_by_hand():
         shown.append(states.observation[0].tolist())
         return torch.tensor([[next(asked)]])
 
-    body = ShowPast(SimpleNamespace(act=act), Past(Box(0, 9, (1,)), None, ChangeLimit([5], Box(0, 100, (1,)))))
+    body = ShowPast(
+        SimpleNamespace(act=act), BodySettings(max_change=(5,)).past(Box(0, 9, (1,)), Box(0, 100, (1,)), ())
+    )
     taken = [body.act(StateArray(torch.full((1, 1), 7.0), (1,), done=step == 3)).item() for step in range(6)]
     np.testing.assert_allclose(taken, [100, 95, 96, 91, 10, 15], rtol=1e-6)
     np.testing.assert_allclose(shown, [[7, 0], [7, 1], [7, 0.98], [7, 0.968], [7, 0], [7, -0.8]], atol=1e-6)

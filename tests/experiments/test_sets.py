@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, GraphInstance, MultiBinary, Sequence, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, MultiBinary, Sequence, Tuple
 
 from all import Run, load, train
 from all.core import InputError, RunError, StateArray
@@ -132,6 +132,7 @@ def test_what_cannot_work_is_refused_by_name(tmp_path):
     for agent, env, settings, message in [
         ("ppo", "Pendulum-v1", SET, "needs a table with a row for each item"),
         ("ppo", Pick, SET | {"core": "lstm"}, "--core cannot go with actions on a set's items"),
+        ("bbf", Pick, SET, "bbf cannot pick among a set's items"),
         ("sac", partial(Echo, Box(0, 1, (5, 2)), Tuple([MultiBinary(5), Box(0, 1)])), SET, "every combination"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -192,3 +193,51 @@ def test_what_auto_plays_to_find_room_comes_out_of_its_steps(tmp_path):
 
     run = train("auto", queue, steps=600, hidden=[8], compile="off", clip=0.2, out=tmp_path, quiet=True)
     assert run.summary["steps"] <= 600 and len(taken) < 800, "a few trials of its seeding come on top"
+
+
+def by_item(rows):
+    return np.append(rows, 3)
+
+
+def in_blocks(rows):
+    return np.append(3, rows.T)
+
+
+@pytest.mark.parametrize(
+    ("layout", "past"),
+    [
+        (by_item, {"averages": True}),
+        (by_item, {"max_change": 0.5}),
+        (in_blocks, {"averages": True, "max_change": 0.5}),
+        (np.transpose, {"averages": True}),
+    ],
+)
+def test_items_keep_their_own_past_however_they_are_laid_out(layout, past, tmp_path):
+    """So an episode with its items in another order gives the same actions, in that order."""
+
+    def played(episode):
+        state = None
+        for rows in episode:
+            action, state = policy.predict(layout(rows).astype(np.float32), state)
+        return action
+
+    high = layout(np.tile([1, 2], (5, 1))).astype(np.float32)
+    env = partial(Echo, Box(0 * high, high), Box(-1, 1, (5,)))
+    policy = load(start(tmp_path, "td3", env, steps=8, eval_episodes=0, observation_scaler="none", **SET, **past).path)
+    for count in (5, 7):
+        episode = np.random.default_rng(0).random((3, count, 2))
+        assert played(episode).std() > 1e-4
+        np.testing.assert_allclose(played(np.roll(episode, 1, 1)), np.roll(played(episode), 1), atol=1e-6)
+
+
+def test_a_teacher_and_an_export_take_a_vector_of_items_as_the_simulator_gives_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("all.extensions.teacher.FIRST_UPDATES", 2)
+    high = np.float32(by_item(np.tile([1, 2], (5, 1))))
+    env, rule = partial(Echo, Dict({"it's": Box(0 * high, high)}), Discrete(5)), lambda x: int(x["it's"][-1] > 9)
+    run = start(tmp_path / "run", "ppo", env, steps=40, eval_episodes=0, averages=True, teacher=rule, **SET)
+    past, seen = RunBuilder("ppo", settings=SET | {"averages": True}).env(env).build().past, {"it's": torch.rand(4, 11)}
+    shown = StateArray({"observation": past.shown(seen, {})[0]}, (4,))
+    assert torch.equal(past.own_part(shown).observation["it's"], seen["it's"])
+    exported = torch.export.load(run.export(tmp_path / "policy.pt2")).module()  # and its key has a quote
+    actions, _ = exported(seen, exported.initial_state.repeat(4, 1))
+    assert actions.tolist() == load(run.path).predict({"it's": seen["it's"].numpy()})[0].tolist()
