@@ -14,7 +14,7 @@ from all.memory import Batch
 from all.nn import Returns
 from all.parts import ActorSettings, CriticOnlySettings, Kit, OwnCriticSettings, TemperatureSettings
 from all.parts.cores import CoreSettings
-from all.parts.networks import to_unit_norm
+from all.parts.weights import to_unit_norm
 
 
 class XQC(ReplayAgent):

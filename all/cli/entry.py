@@ -192,7 +192,7 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
         options.parser.print_help()
         return 0
     from all.core import InputError, RunError
-    from all.core.frames import own_frames
+    from all.core.tracebacks import own_frames
 
     try:
         # Only results go to standard output, whatever an environment prints.
@@ -214,7 +214,7 @@ def _run(options: argparse.Namespace, rest: list[str]) -> int:
 
 
 def _report(error: BaseException, message: str) -> None:
-    from all.core.frames import own_frames
+    from all.core.tracebacks import own_frames
 
     with contextlib.suppress(OSError):  # the exit status still tells
         print(f"{own_frames(error)}all: {message}", file=sys.stderr)

@@ -14,11 +14,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from all.core import InputError, State, StateArray
-from all.core.offsets import Offsets, Path
+from all.core.offsets import Offsets
 from all.core.padding import Padding, Unfit
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
-from all.core.tree import Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
+from all.core.tree import Path, Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
 from all.environments.text import FLAGS, as_flags
 
 LARGEST = 1e15  # scalers and losses sum squares, and float32 ends at 3e38

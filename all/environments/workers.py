@@ -23,8 +23,8 @@ import cloudpickle
 import psutil
 
 from all.core import InputError, RunError
-from all.core.frames import own_frames
 from all.core.imports import imported_files
+from all.core.tracebacks import own_frames
 from all.environments.stalls import SHOW_STACK, Stalled
 
 _START = """

@@ -17,7 +17,7 @@ from all.drivers.extension import Extension, Metrics
 from all.drivers.rollout import RolloutAgent
 from all.extensions.lessons import SequenceLessons
 from all.memory import Batch, ExperienceReplayBuffer
-from all.nn.encoders import GaussianOutputs
+from all.nn.deviation import GaussianOutputs
 from all.optim import LinearScheduler
 from all.parts import Kit
 from all.parts.cores import CoreSettings

@@ -1,7 +1,6 @@
 """From any observation to one flat vector of features."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -109,25 +108,3 @@ class ImageEncoder(nn.Module):
         else:
             maps = self.convolutions(images)
         return maps.permute(0, 2, 3, 1).flatten(1)  # in the order in which they lie, so nothing is copied
-
-
-class GaussianOutputs(nn.Module):
-    """Puts learned log-variances, which do not depend on the state, behind the means of a Gaussian policy.
-
-    The last outputs of the layer before are the means, in units of half the action range. `shared` numbers the
-    deviation that each action has, where the items of a set share theirs.
-    """
-
-    half_width: Tensor
-    shared: Tensor | None
-
-    def __init__(self, half_width: Tensor, deviation: float, shared: Sequence[int] = ()) -> None:
-        super().__init__()
-        self.register_buffer("half_width", half_width, persistent=False)
-        self.register_buffer("shared", torch.tensor(shared) if shared else None, persistent=False)
-        self.log_deviation = nn.Parameter(torch.full((len({*shared}) or len(half_width),), math.log(deviation)))
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits, means = x.split([x.shape[-1] - len(self.half_width), len(self.half_width)], -1)
-        log_deviation = self.log_deviation if self.shared is None else self.log_deviation[self.shared]
-        return torch.cat([logits, means * self.half_width, (2 * log_deviation).expand_as(means)], -1)

@@ -13,12 +13,14 @@ from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
 from all.core import InputError, Settings, setting
 from all.core.items import Items, Outputs
 from all.core.spaces import centre_and_half_width, leaf_spaces
-from all.nn.encoders import GaussianOutputs, Network
+from all.nn.deviation import GaussianOutputs
+from all.nn.encoders import Network
 from all.nn.histories import ControlHead, ControlValue
 from all.parts.cores import CoreSettings
 from all.parts.critics import for_critic, new_target
-from all.parts.networks import Networks, orthogonal
+from all.parts.networks import Networks
 from all.parts.optimizers import OptimizerSettings
+from all.parts.weights import orthogonal
 from all.policies import (
     DeterministicPolicy,
     GaussianPolicy,

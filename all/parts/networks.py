@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self
@@ -17,14 +17,12 @@ from torch import nn
 
 from all.approximation.modes import Inference
 from all.core import InputError, Settings, setting
-from all.core.imports import import_object
 from all.core.items import Items, Outputs, Rows, find_items, is_padded
 from all.core.padding import EDGES, ITEMS
 from all.core.settings import flag
 from all.core.spaces import space_tree
 from all.core.tree import Path, Tree, path_name, tree_map, tree_paths
 from all.nn import NoisyFactorizedLinear, Scale, Scaler
-from all.nn.cores import Core
 from all.nn.encoders import Encoder, ImageEncoder, ImageLayout, Network, OneHotEncoder, VectorEncoder
 from all.nn.images import IMAGE_ENCODERS, pad_to_edges
 from all.nn.sets import ItemOutputs, Pooled, Rowwise, SetEncoder
@@ -33,6 +31,7 @@ from all.parts.cores import HISTORY_CORES, CoreSettings
 from all.parts.optimizers import OptimizerSettings
 from all.parts.sets import RowEncoders
 from all.parts.task import PartSettings, Task, example_observation, has_images, is_grid
+from all.parts.users_encoder import UsersEncoder
 from all.policies.layout import ActionLayout
 
 EncoderName = Literal[
@@ -191,7 +190,7 @@ class Networks:
         space = self.settings[CriticOnlySettings].visible(task.observation_space)
         encoder: nn.Module
         if own.model:
-            encoder = _UsersEncoder(own.model, space)
+            encoder = UsersEncoder(own.model, space)
         elif items := self.items:
             encoder = Pooled(self.set_encoder(items))
         else:
@@ -325,61 +324,6 @@ class Networks:
         return features.shape[1]
 
 
-def orthogonal(layers: nn.Sequential, last_gain: float = math.sqrt(2)) -> Any:
-    """Orthogonal weights and zero biases, as policy-gradient methods use (arXiv 2006.05990). Cores and a user's own
-    layers are left."""
-    users = {layer for own in layers.modules() if isinstance(own, (_UsersEncoder, Core)) for layer in own.modules()}
-    found = [layer for layer in layers.modules() if isinstance(layer, (nn.Linear, nn.Conv2d)) and layer not in users]
-    heads = [each for each in layers.modules() if isinstance(each, ItemOutputs)]
-    last = {*found[-1:], *(branch[-1] for head in heads for branch in head.children())}  # type: ignore[index]
-    with torch.no_grad():
-        for layer in found:
-            gain = last_gain if layer in last else math.sqrt(2)
-            layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
-    return layers
-
-
-def to_unit_norm(model: nn.Module) -> Callable[[nn.Module], None]:
-    """Scales each unit's incoming weights to norm 1, now, and gives the projection that does so again. A user's own
-    layers are left."""
-    users = {layer for own in model.modules() if isinstance(own, _UsersEncoder) for layer in own.modules()}
-    weights = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in users]
-
-    @torch.no_grad()
-    def project(model: nn.Module) -> None:
-        for weight in weights:
-            weight.mul_(weight.square().sum(1, keepdim=True).add_(1e-12).rsqrt_())
-
-    project(model)
-    return project
-
-
 class _Joined(nn.ModuleList):
     def forward(self, observation: Tree) -> torch.Tensor:
         return torch.cat([each(observation) for each in self], -1)
-
-
-class _UsersEncoder(nn.Module):
-    """A user's module. It gets the observation unscaled: Box and MultiBinary leaves as floats, others as integers."""
-
-    def __init__(self, factory: Any, space: Space) -> None:
-        super().__init__()
-        factory = import_object(factory)
-        if isinstance(factory, nn.Module):
-            raise InputError(
-                "model must be a class or function that builds a module from the observation space, not a module"
-            )
-        try:
-            self.model = factory(space)
-        except TypeError as error:
-            raise InputError(f"--model is called with the observation space alone, and raised: {error}") from error
-        if not isinstance(self.model, nn.Module):
-            raise InputError(f"--model must give a torch.nn.Module, but gave {self.model!r:.60}")
-        self._is_float = tree_map(lambda leaf: isinstance(leaf, (Box, MultiBinary)), space_tree(space))
-
-    def forward(self, observation: Tree) -> Any:
-        return self.model(
-            tree_map(lambda is_float, leaf: leaf.float() if is_float else leaf, self._is_float, observation)
-        )

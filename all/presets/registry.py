@@ -96,7 +96,7 @@ def recipe_for(agent: Any, action_space: Space | None = None) -> Recipe:
             f"{agent.__name__}.Config must be a @dataclass(frozen=True) subclass of {driver.__name__}.Config"
         )
     kinds = [kind for kind, form in parent.forms.items() if issubclass(agent, form)] or [*parent.forms]
-    forms = dict.fromkeys(kinds, agent)
+    forms: Forms = dict.fromkeys(kinds, agent)
     if _only_declares(agent, next(iter(parent.forms.values()))):  # that form has the name, so it stands for the others
         forms = {kind: forms.get(kind) or _with_config_of(agent, form) for kind, form in parent.forms.items()}
     return replace(parent, summary=agent.__name__, forms=forms, parents=parent.forms)

@@ -31,9 +31,10 @@ from all.presets.families import Problem, choose_family
 from all.presets.precedence import Settled, settle
 from all.presets.probing import find_offsets, shares_memory
 from all.presets.registry import RECIPES, Recipe, recipe_for
-from all.presets.run_preset import RunPreset, picked, require_known, settings_types
+from all.presets.run_preset import RunPreset, picked, settings_types
 from all.presets.run_settings import EVALUATION_EPISODES, LONGEST_EPISODE, RunSettings
 from all.presets.team import TeamPreset
+from all.presets.unknown_settings import require_known
 
 AUTO = "auto"
 SHARED_MEMORY = "The teacher keeps something in a class or a module, which all its copies share"

@@ -13,10 +13,8 @@ from all.bodies.max_change import ChangeLimit
 from all.bodies.past import Past, ShowPast
 from all.core import InputError, Settings, State
 from all.core.devices import best_device, require_device
-from all.core.errors import choose
 from all.core.items import Items, find_items
 from all.core.offsets import Offsets
-from all.core.settings import flag
 from all.core.spaces import choices, space_to_json, space_tree, stacked_space
 from all.core.tree import tree_map, tree_paths
 from all.datasets import Schema
@@ -264,44 +262,6 @@ def picked(groups: list[type[Settings]], values: Mapping[str, Any]) -> list[Any]
     ]
     shared = {name: x for each in settings if type(each) not in BUILT_IN_SETTINGS for name, x in each.values().items()}
     return [run, environment, bodies, PartSettings(parts), config.pick({**values, **shared})]
-
-
-# Stable-Baselines3's names, where their spelling would suggest none of ours, or a wrong one.
-_NAMES_ELSEWHERE = {
-    "learning_rate": "lr",
-    "gamma": "discount_factor",
-    "gae_lambda": "lam",
-    "ent_coef": "entropy_weight",
-    "vf_coef": "value_weight",
-    "clip_range": "clip",
-    "max_grad_norm": "clip_grad",
-    "learning_starts": "replay_start_size",
-    "train_freq": "update_frequency",
-    "net_arch": "hidden",
-    "total_timesteps": "steps",
-}
-
-
-# Papers use these letters for several things. The first setting that the agent has is the one that its paper means.
-_LETTERS = {
-    "alpha": ("conservative_weight", "q_weight", "initial_multiplier", "initial_temperature", "priority_exponent"),
-    "beta": ("advantage_temperature", "kl_weight", "entropy_weight", "importance_exponent"),
-}
-
-
-def require_known(names: Mapping[str, Any], groups: list[type[Settings]], agent: str) -> None:
-    known = {flag(name): name for group in groups for name in group.types()}
-    for name in names:
-        if name not in known.values():
-            if (ours := _NAMES_ELSEWHERE.get(name, "")) in known.values():
-                raise InputError(f"{flag(name)} is called {flag(ours)} here")
-            if meanings := [flag(each) for each in _LETTERS.get(name, ()) if each in known.values()]:
-                note = " (with --prioritized)" if meanings[0].endswith("exponent") else ""
-                if "--expectile" in known and name == "beta":
-                    note = " (in iql it is 1/β)"
-                raise InputError(f"{agent} has no {flag(name)}; that letter is {meanings[0]}{note}")
-            meant = choose(f"setting of {agent}", flag(name), known)
-            raise InputError(f"unknown setting of {agent} {name!r}; did you mean {known[meant]!r}?")
 
 
 def _has_bfloat16(device: str) -> bool:

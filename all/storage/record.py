@@ -19,8 +19,9 @@ from all.environments.settings import settings_type_for
 from all.environments.source import Source
 from all.presets.registry import recipe_for
 from all.presets.run_builder import RunBuilder
-from all.presets.run_preset import RunPreset, picked, require_known, settings_types
+from all.presets.run_preset import RunPreset, picked, settings_types
 from all.presets.team import TeamPreset
+from all.presets.unknown_settings import require_known
 from all.storage.files import FORMAT_VERSION, read_json, require_known_format, write_json
 from all.storage.migration import require_buildable, upgraded_record
 from all.storage.moving import relocated

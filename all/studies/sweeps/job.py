@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError
-from all.core.frames import own_frames
 from all.core.settings import convert
+from all.core.tracebacks import own_frames
 from all.experiments.launch import configured
 from all.experiments.measures import signed_measure
 from all.experiments.outcome import outcome
