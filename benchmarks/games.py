@@ -1,13 +1,15 @@
 """Trains default presets by self-play, and sets them beside random players.
 
-    python benchmarks/games.py --out runs/games [--seeds N] [--only tictactoe|spread]
+    python benchmarks/games.py --out runs/games [--seeds N] [--only tictactoe|spread|foraging]
 
 PettingZoo itself plays the test games, with `predict` for our moves, and each move is checked against its mask.
-Repeating the command trains only what is unfinished.
+Repeating the command trains only what is unfinished. Foraging needs the package lbforaging.
 """
 
 import argparse
 import itertools
+import re
+from functools import partial
 from pathlib import Path
 
 import mpe2  # noqa: F401  registers the particle games
@@ -17,13 +19,16 @@ import pettingzoo
 from all import load, train
 
 TICTACTOE, SPREAD = "classic/tictactoe-v3", "mpe/simple_spread-v4"
-GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of simple_spread
+FORAGING = f"{Path(__file__).with_name('foraging.py')}:Foraging"
+STEPS = {SPREAD: 1_000_000, FORAGING: 2_000_000}
+GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of the teams' games
 
 
 def trained(agent: str, game: str, out: Path, seed: int):
     options = {"share_policy": True, "seed": seed, "eval_every": 0, "resume": True, "quiet": True}
-    options |= {"steps": 1_000_000} if game == SPREAD else {}
-    return load(train(agent, f"pettingzoo:{game}", out=out / f"{game.split('/')[1]}_{agent}_{seed}", **options).path)
+    options |= {"steps": STEPS[game]} if game in STEPS else {}
+    folder = out / f"{re.split('[/:]', game)[-1]}_{agent}_{seed}"
+    return load(train(agent, f"pettingzoo:{game}", out=folder, **options).path)
 
 
 def tictactoe(policy, seat: int) -> np.ndarray:
@@ -43,16 +48,16 @@ def tictactoe(policy, seat: int) -> np.ndarray:
     return np.array([outcomes.count(1), outcomes.count(-1)]) / GAMES
 
 
-def spread(act) -> str:
-    """A player's mean return, with its standard error."""
-    game, returns = pettingzoo.make("parallel", SPREAD), np.zeros(EPISODES)
+def played(game, act, total=np.mean) -> str:
+    """The mean return, with its standard error. `total` makes one reward of the players'."""
+    returns = np.zeros(EPISODES)
     for episode in range(EPISODES):
         observations, _ = game.reset(seed=episode)
         while game.agents:
             actions = act(np.stack([observations[name] for name in game.agents]))
             observations, rewards, *_ = game.step(dict(zip(game.agents, actions, strict=True)))
-            returns[episode] += np.mean(list(rewards.values()))
-    return f"{returns.mean():.1f} ± {returns.std() / EPISODES**0.5:.1f}"
+            returns[episode] += total(list(rewards.values()))
+    return f"{returns.mean():.2f} ± {returns.std() / EPISODES**0.5:.2f}"
 
 
 def assigned(rows: np.ndarray) -> np.ndarray:
@@ -69,12 +74,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/games"))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only", choices=["tictactoe", "spread"])
+    parser.add_argument("--only", choices=REPORTS)
     options = parser.parse_args()
-    if options.only != "spread":
-        report_tictactoe(options)
-    if options.only != "tictactoe":
-        report_spread(options)
+    for name in [options.only] if options.only else REPORTS:
+        REPORTS[name](options)
 
 
 def report_tictactoe(options: argparse.Namespace) -> None:
@@ -88,13 +91,24 @@ def report_tictactoe(options: argparse.Namespace) -> None:
 
 
 def report_spread(options: argparse.Namespace) -> None:
-    random = np.random.default_rng(0)
+    random, spread = np.random.default_rng(0), partial(played, pettingzoo.make("parallel", SPREAD))
     print(f"simple_spread, random: {spread(lambda rows: random.integers(5, size=len(rows)))}")
     print(f"simple_spread, the rule: {spread(assigned)}", flush=True)
     for seed, agent in itertools.product(range(options.seeds), ("mappo", "ppo")):
         policy = trained(agent, SPREAD, options.out, seed)
         print(f"simple_spread, {agent}, seed {seed}: {spread(lambda rows, by=policy: by.predict(rows)[0])}", flush=True)
 
+
+def report_foraging(options: argparse.Namespace) -> None:
+    from foraging import Foraging
+
+    for seed in range(options.seeds):
+        policy = trained("mappo", FORAGING, options.out, seed)
+        share = played(Foraging(), lambda rows, by=policy: by.predict(rows)[0], sum)
+        print(f"foraging, mappo, seed {seed}: {share} of the food", flush=True)
+
+
+REPORTS = {"tictactoe": report_tictactoe, "spread": report_spread, "foraging": report_foraging}
 
 if __name__ == "__main__":
     main()
