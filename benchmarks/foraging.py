@@ -7,7 +7,7 @@ from pettingzoo import ParallelEnv
 class Foraging(ParallelEnv):
     """Two players, who see two cells around them, must lift each of two foods together."""
 
-    metadata, render_mode = {"name": "foraging"}, None  # noqa: RUF012
+    metadata, render_mode = {"name": "foraging"}, None
 
     def __init__(self, name: str = "Foraging-2s-8x8-2p-2f-coop-v3") -> None:
         self._env = gymnasium.make(f"lbforaging:{name}", disable_env_checker=True)

@@ -7,7 +7,7 @@ from all.approximation.capture.replay import replayed
 from all.core import Agent, State, StateArray
 from all.core.imports import is_users
 from all.core.random import forked_random, forked_torch_random, new_generator
-from all.core.tree import Tree, tree_map
+from all.core.tree import Tree, tree_leaves, tree_like, tree_map
 from all.drivers.info import InfoFields
 from all.memory.batch import network_inputs
 
@@ -30,7 +30,7 @@ class Evaluator(Agent):
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
         self.deterministic = not learner.acts_by_sampling
         self.observer: Any = None  # is shown the states that the networks get
-        self._replays: dict[Any, Any] | None = None  # by the observations' shape and type
+        self._replays: dict[Any, Any] | None = None  # by the inputs' shapes and types
         layers = learner.networks().modules()
         self._is_plain = not (self.core_states or self.exploration) and self._device.type == "cpu"
         self._is_plain &= not any(is_users(type(each)) for each in (learner, *layers))
@@ -41,22 +41,24 @@ class Evaluator(Agent):
         """A built-in policy that remembers nothing then makes the same operations without the Python between them."""
         self._replays = {} if self._is_plain else None
 
-    def best_by_replay(self, observations: Tree) -> Tensor | None:
-        """`None` where that cannot be done."""
-        if self._replays is None or type(observations) is not Tensor:
+    def best_by_replay(self, inputs: dict[str, Tree]) -> Tree:
+        """From the fields that networks read. `None` where that cannot be done."""
+        if self._replays is None:
             return None
-        if (key := (observations.shape, observations.dtype)) not in self._replays:
+        leaves = [leaf.contiguous() for leaf in tree_leaves(inputs)]
+        if (key := tuple([(leaf.shape, leaf.dtype) for leaf in leaves])) not in self._replays:
             if len(self._replays) >= MOST_REPLAYS:
                 return None
+            example, shape = tree_map(Tensor.clone, tree_like(inputs, leaves)), leaves[0].shape[:1]
             with forked_random():
-                self._replays[key] = replayed(lambda x: self._exploit(StateArray(x, x.shape[:1])), observations.clone())
+                self._replays[key] = replayed(lambda fields: self._exploit(StateArray(fields, shape)), example)
         with torch.inference_mode():
-            return self._replays[key] and self._replays[key](observations.contiguous())
+            return self._replays[key] and self._replays[key](leaves)
 
     def act(self, state: State) -> Tree:
-        is_plain = self.deterministic and state.shape and not (self.observer or "action_mask" in state)
-        if is_plain and (actions := self.best_by_replay(state.observation)) is not None:
-            return actions.clone()
+        is_plain = self.deterministic and state.shape and not self.observer
+        if is_plain and (actions := self.best_by_replay(network_inputs(state))) is not None:
+            return tree_map(Tensor.clone, actions)
         rows = state if isinstance(state, StateArray) else State.array([state])
         inputs = network_inputs(rows) | self._info.read(rows, self.fills_info)
         inputs = tree_map(lambda leaf: leaf.to(self._device), inputs)

@@ -12,7 +12,7 @@ from torch import nn
 from all.approximation import FeatureNetwork, Identity, Temperature, VNetwork
 from all.core import InputError, Settings, setting
 from all.core.items import Items, Outputs
-from all.core.spaces import centre_and_half_width, leaf_spaces
+from all.core.spaces import centre_and_half_width, finite_ends, leaf_spaces
 from all.nn.deviation import GaussianOutputs
 from all.nn.encoders import Network
 from all.nn.histories import ControlHead, ControlValue
@@ -120,6 +120,14 @@ def _start_from_nothing(outputs: Any, items: Items, space: Space) -> None:
         outputs.of_item[-1].bias.data[-sum(map(len, starts)) :] = torch.cat(starts)
 
 
+def _start_within_bounds(actor: nn.Module, box: Box) -> None:
+    """An action with one bound is centred on 0. Where that is out of bounds, every draw would be clipped alike."""
+    centre = centre_and_half_width(box)[0].numpy()
+    if (is_outside := (centre < box.low) | (centre > box.high)).any():
+        head = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)][-1]
+        head.bias.data[-len(centre) :] = torch.from_numpy(sum(finite_ends(box)) / 2 * is_outside)
+
+
 def temperature(kit: Networks) -> Temperature:
     own = kit.settings[TemperatureSettings]
     rate = kit.settings[OptimizerSettings].lr if own.temperature_lr is None else own.temperature_lr
@@ -152,6 +160,8 @@ def actor_critic(kit: Networks) -> tuple[FeatureNetwork, Any, VNetwork]:
     orthogonal(actor, last_gain=0.01)
     if items := kit.acted_on:
         _start_from_nothing(actor[-1], items, space)
+    elif layout.size:
+        _start_within_bounds(actor, layout.box)
     if layout.size:
         half_width = centre_and_half_width(layout.box)[1]
         actor.append(GaussianOutputs(half_width, own.initial_deviation, shared_deviations(kit)))

@@ -31,7 +31,7 @@ class FastPath:
         if not np.vdot(observation, observation) < LARGEST**2:
             return None
         rows = np.array(observation, np.float32, order="C", ndmin=1 + len(self._shape))
-        if (actions := self._evaluator.best_by_replay(torch.from_numpy(rows))) is None:
+        if (actions := self._evaluator.best_by_replay({"observation": torch.from_numpy(rows)})) is None:
             return None
         converted = self._writer.convert(actions, len(rows))
         return converted if is_batch else converted[0]

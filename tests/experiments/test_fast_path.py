@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 from all import StateArray, build
 from all.core import InputError
@@ -33,4 +33,19 @@ def test_evaluation_takes_the_long_ways_actions_on_images(name):
     short.rely_on_fixed_weights()
     for rows in (5, 5, 2):
         states = StateArray(torch.randint(256, (rows, *space.shape), dtype=torch.uint8), (rows,))
-        assert short.best_by_replay(states.observation).equal(long.act(states))
+        assert short.best_by_replay({"observation": states.observation}).equal(long.act(states))
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_evaluation_takes_the_long_ways_actions_with_nested_spaces_and_masks(name):
+    actions = Dict(pick=Discrete(4), amount=Box(0, 5, (2,)))
+    learner = build(name, Dict(x=OBSERVATIONS, y=OBSERVATIONS), actions, **small(name)).learner
+    short, long = learner.for_evaluation(), learner.for_evaluation()
+    short.rely_on_fixed_weights()
+    for _ in range(3):
+        legal = torch.randint(4, (6,))
+        inputs = {"observation": dict(zip("xy", torch.randn(2, 6, 3), strict=True))}
+        inputs["action_mask"] = torch.eye(4, dtype=torch.bool)[legal]
+        chosen = short.best_by_replay(inputs)
+        assert chosen["pick"].equal(legal)
+        assert chosen["amount"].equal(long.act(StateArray(inputs, (6,)))["amount"])

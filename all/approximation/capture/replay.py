@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, fx
 
 from all.approximation.capture.trace import Graph, Trace, is_random
+from all.core.tree import Tree, arranger, tree_leaves
 
 # Python bindings that take their operation's arguments as they are, and half as long to call.
 _METHODS = {"addmm", "mm", "add", "sub", "mul", "div", "div_", "clamp", "relu", "tanh", "sigmoid", "exp", "argmax"}
@@ -44,19 +45,20 @@ def replayed_graph(trace: Trace) -> Graph:
     return run
 
 
-def replayed(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """For a function whose Python state never changes. `None` if it draws, reads a value or gives a tree."""
+def replayed(function: Callable[[Tree], Tree], example: Tree) -> Callable[[list[Tensor]], Tree] | None:
+    """For a function whose Python state never changes, as one of its input's leaves. `None` if it draws or reads a
+    value."""
     try:
         from all.approximation.capture.recording import Recording
 
-        recording = Recording([example])
+        recording = Recording(tree_leaves(example))
         with torch.no_grad():
             trace = recording.trace(result := recording.run(function, example))
         recording.undo()
         trace.graph.eliminate_dead_code()
-        graph = replayed_graph(trace)
+        graph, arrange = replayed_graph(trace), arranger(result)
     except Exception:  # if it is the function's own, the ordinary call raises it again
         return None
-    if not isinstance(result, Tensor) or recording.obstacles or trace.draws or any(map(is_random, trace.graph.nodes)):
+    if recording.obstacles or trace.draws or any(map(is_random, trace.graph.nodes)):
         return None
-    return lambda tensor: graph([tensor])[0]
+    return lambda leaves: arrange(graph(leaves))
