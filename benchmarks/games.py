@@ -25,7 +25,7 @@ GAMES, EPISODES = 500, 100  # in each seat of tic-tac-toe; of the teams' games
 
 
 def trained(agent: str, game: str, out: Path, seed: int):
-    options = {"share_policy": True, "seed": seed, "eval_every": 0, "resume": True, "quiet": True}
+    options = {"share_policy": True, "seed": seed, "resume": True, "quiet": True}
     options |= {"steps": STEPS[game]} if game in STEPS else {}
     folder = out / f"{re.split('[/:]', game)[-1]}_{agent}_{seed}"
     return load(train(agent, f"pettingzoo:{game}", out=folder, **options).path)

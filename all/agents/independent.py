@@ -4,6 +4,8 @@ from typing import Any
 from torch import nn
 
 from all.core import Agent
+from all.core.saving import find
+from all.drivers.learner import Learner
 from all.logging import Logger
 
 
@@ -25,6 +27,20 @@ class IndependentMultiagent(Agent):
     @property
     def updates(self) -> int:
         return sum(agent.updates for agent in self.agents.values())
+
+    @property
+    def acts_by_sampling(self) -> bool:
+        """The players sample their actions together, since it is their play together that is scored."""
+        return any(each.acts_by_sampling for each in self.learners)
+
+    @acts_by_sampling.setter
+    def acts_by_sampling(self, sampled: bool) -> None:
+        for each in self.learners:
+            each.acts_by_sampling = sampled
+
+    @property
+    def learners(self) -> list[Learner]:
+        return find(self, Learner)  # type: ignore[type-abstract]
 
     def networks(self) -> nn.ModuleList:
         """Each player's, in the order of `possible_agents`."""

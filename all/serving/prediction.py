@@ -267,6 +267,8 @@ def learner_from(preset: RunPreset, file: Path) -> Learner:
         if not facts and learner.reward_scaler.needs_statistics:
             restore_reward_scaler(learner.reward_scaler, RunFolder(file.parent).checkpoint / STATE)
         learner.take_facts(facts.get("reward_worth"), facts.get("sampled_at") is not None)
+    elif facts:
+        learner.acts_by_sampling = True
     for schedule in find(learner, LinearScheduler):  # so that sampling explores as it did when scored, or at the end
         schedule.seek(facts.get("sampled_at") or preset.task().schedule_steps)
     return learner

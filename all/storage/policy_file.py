@@ -33,6 +33,8 @@ def policy_of(agent: Any, trained_range: Ends | None = None) -> dict[str, Any]:
     if isinstance(agent, Learner):
         worth, sampled_at = agent.reward_worth, agent.offline_updates + agent.steps if agent.acts_by_sampling else None
         weights[FACTS] = {"reward_worth": worth, "sampled_at": sampled_at, "trained_range": trained_range}
+    elif getattr(agent, "acts_by_sampling", False):  # a game's players
+        weights[FACTS] = {"sampled_at": agent.learners[0].steps}
     return {**weights, OWN: own} if any(own.values()) else weights
 
 

@@ -89,3 +89,16 @@ class Tolls(AECEnv):
 
     def masks(self):
         return {name: {"action_mask": np.eye(3, dtype=np.int8)[self.moves % 3]} for name in self.agents}
+
+
+class Wiggle(Relay):
+    """Players see nothing, and earn 1 for each change of action. So no fixed choice earns anything."""
+
+    def __init__(self):
+        super().__init__({"a": (0, 10), "b": (0, 10)})
+
+    def step(self, actions):
+        before, self.before = self.before if self.clock[0] else actions, actions
+        observations, _, *rest = super().step(actions)
+        rewards = {name: float(action != before[name]) for name, action in actions.items()}
+        return dict.fromkeys(observations, np.zeros(1, np.float32)), rewards, *rest

@@ -14,7 +14,7 @@ from all.experiments.interaction import Interaction
 from all.presets.run_builder import RunBuilder
 from tests.agents.forms import small
 from tests.experiments.test_resume import assert_resumes_exactly
-from tests.games.games import Relay, Tolls
+from tests.games.games import Relay, Tolls, Wiggle
 from tests.helpers import Recorder
 
 TICTACTOE = "pettingzoo:classic/tictactoe-v3"
@@ -192,3 +192,12 @@ def test_self_play_learns_to_beat_a_random_player(tmp_path, capsys):
         action = agent.predict(observation)[0]
         assert observation["action_mask"][action]
         game.step(action)
+
+
+@pytest.mark.parametrize("share_policy", [True, False])
+def test_players_who_do_better_by_sampling_are_delivered_so(share_policy, tmp_path):
+    run = quick(tmp_path, "ppo", Wiggle, steps=400, eval_episodes=20, share_policy=share_policy)
+    assert run.summary["evaluation"]["sampled"]
+    assert run.evaluate(40).mean == pytest.approx(4.5, abs=0.8)
+    assert run.evaluate(4, greedy=True).mean == 0
+    assert load(tmp_path, player="b").sampled

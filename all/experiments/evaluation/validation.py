@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from all.core.imports import is_users
 from all.core.random import forked_random
+from all.core.saving import find
 from all.drivers.learner import Learner
 from all.environments.source import Source
 from all.experiments.evaluation.choosing import is_clearly_above, is_clearly_cheaper
@@ -57,9 +58,8 @@ def greedy_or_sampled(
     """
     learner = player.agent
     # A user's own way of acting is kept. Their `decide` may also change the agent, and evaluation must not.
-    if not isinstance(learner, Learner) or player.source.game:
-        return scored()
-    if is_users(learner.decide) or is_users(learner.exploit):
+    learners = find(learner, Learner)  # type: ignore[type-abstract]
+    if not learners or any(is_users(each.decide) or is_users(each.exploit) for each in learners):
         return scored()
     if getattr(player.preset.environment, "protocol", "none") != "none":  # which says how evaluation plays
         return scored()
