@@ -34,4 +34,4 @@ class DDQN(ReplayAgent):
 
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
-        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), **returns.errors(targets)}

@@ -4,6 +4,7 @@ import torch
 
 from all.approximation import QNetwork, optimize
 from all.drivers.replay import ReplayAgent
+from all.drivers.time_baseline import time_baseline_setting
 from all.memory import Batch
 from all.parts import DeepQSettings, DuelingSettings, ExplorationSettings, Kit
 from all.policies import GreedyPolicy, best_legal
@@ -18,6 +19,7 @@ class DQN(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
+        time_baseline: bool = time_baseline_setting()
         steps: int = 50_000
         hidden: tuple[int, ...] = (128, 128)
         minibatch_size: int = 128
@@ -47,4 +49,4 @@ class DQN(ReplayAgent):
 
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
-        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), **returns.errors(targets)}

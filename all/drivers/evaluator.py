@@ -24,7 +24,7 @@ class Evaluator(Agent):
 
     def __init__(self, learner: Any, info: InfoFields) -> None:
         self._info, self.fills_info = info, True
-        self._decide, self._exploit = learner.decide, learner.exploit
+        self._sample, self._exploit = learner.sample_actions, learner.exploit
         self._device, self._layout = learner.device, learner.action_layout
         self.core_states = learner.core_states and learner.core_states.fresh()
         self.exploration = learner.config.eval_exploration if self._layout else 0.0
@@ -82,4 +82,4 @@ class Evaluator(Agent):
     def _choose(self, states: StateArray) -> Tree:
         if self.observer:
             self.observer(states)
-        return self._exploit(states) if self.deterministic else self._decide(states)["actions"]
+        return self._exploit(states) if self.deterministic else self._sample(states)

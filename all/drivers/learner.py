@@ -27,6 +27,7 @@ from all.drivers.evaluator import Evaluator
 from all.drivers.extension import Extension, Extensions, Metrics
 from all.drivers.info import InfoFields
 from all.drivers.rewards import RewardScaler
+from all.drivers.time_baseline import CLOCK, TimeBaseline
 from all.drivers.transfer import Transfer
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
@@ -103,6 +104,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     memory: Any
     features: FeatureNetwork
     held_noise: HeldNoise | None = None  # on the class, so that a run without it saves nothing under its name
+    time_baseline: TimeBaseline | None = None
     _saved_worth: float | None = None
     acts_by_sampling = False  # in evaluation and once loaded
 
@@ -168,6 +170,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def exploit(self, states: StateArray) -> Tree:
         """The actions to take in evaluation."""
         return self.policy.best(self.features.eval(states))
+
+    def sample_actions(self, states: StateArray) -> Tree:
+        """Those of `decide` alone, for a policy that is delivered sampling."""
+        return self.decide(states)["actions"]
 
     def act(self, state: State) -> Tree:
         if not isinstance(state, StateArray):
@@ -273,6 +279,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
         for observe in self._observers:
             if columns := observe(states):
                 stored = stored | columns
+        if self.time_baseline:
+            stored = stored | {CLOCK: self.time_baseline.tick(states.done)}
         return info, stored
 
     def _lead(self, states: StateArray) -> Tree:

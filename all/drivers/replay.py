@@ -13,6 +13,7 @@ from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_map
 from all.drivers.extension import Metrics
 from all.drivers.learner import Learner
+from all.drivers.time_baseline import CLOCK, TimeBaseline
 from all.memory import Batch, ExperienceReplayBuffer, PrioritizedReplayBuffer, Window
 from all.memory.augmenter import Augmenter
 from all.memory.mixed import MixedReplay
@@ -54,6 +55,8 @@ class ReplayAgent(Learner):
     def __init__(self, config: Any = None, **parts: Any) -> None:
         self._prefetcher = Prefetcher((config or self.Config()).update_frequency)
         super().__init__(config, **parts)
+        if getattr(self.config, "time_baseline", False):
+            self.time_baseline = TimeBaseline(inertia=9, device=self.device)
 
     def phases(self) -> Sequence[Phase]:
         """The functions that learn from a batch, each with how many updates apart it runs, or with a function that
@@ -101,6 +104,8 @@ class ReplayAgent(Learner):
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
+        if self.time_baseline:
+            raise InputError("--time-baseline cannot go with a --dataset, whose episodes may start at any time")
         rows = dict(rows)
         if info := self._info.logged(rows.pop("info", {}), len(rows["done"])):
             rows["info"] = info
@@ -222,7 +227,16 @@ class ReplayAgent(Learner):
 
     def _phase(self, update: Callable[[Batch], Any], batch: Batch) -> Any:
         batch = self.augmenter(batch) if self.augmenter else batch
+        if baseline := self.time_baseline:
+            clock = batch.states[CLOCK]
+            shaping = baseline.shaping(clock, batch.next_states[CLOCK], batch.discount)
+            batch = batch.replace(rewards=batch.rewards + shaping)
         metrics = update(batch)
+        errors = metrics.pop("td_errors", None) if isinstance(metrics, dict) else None
+        if baseline:
+            if errors is None:
+                raise InputError("--time-baseline needs `update` to give td_errors, as `returns.errors(targets)` does")
+            baseline.fit(clock, errors, batch.weights)
         if isinstance(metrics, dict) and "priorities" in metrics:
             priorities = metrics.pop("priorities")
             if self._prioritized:  # otherwise the compiler drops their computation

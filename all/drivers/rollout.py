@@ -11,6 +11,7 @@ from all.core.threads import torch_threads
 from all.core.tree import Tree, arranger, tree_leaves, tree_map
 from all.drivers.advantages import AdvantageScaler
 from all.drivers.learner import Learner
+from all.drivers.time_baseline import CLOCK, TimeBaseline, time_baseline_setting
 from all.functional import gae
 from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
@@ -36,6 +37,7 @@ class RolloutAgent(Learner):
         advantage_rollouts: int = setting(
             0, "standardize advantages over about this many rollouts; 0 leaves them as they are", at_least=0
         )
+        time_baseline: bool = time_baseline_setting()
 
         def batch_size(self, rows: int) -> int:
             return min(rows, self.minibatch_size or math.ceil(rows / self.minibatches))
@@ -56,6 +58,8 @@ class RolloutAgent(Learner):
         super().__init__(config, **parts)
         if self.config.advantage_rollouts:
             self.advantage_scaler = AdvantageScaler(self.config.advantage_rollouts)
+        if self.config.time_baseline:
+            self.time_baseline = TimeBaseline(inertia=1)
 
     @property
     def keeps_observations(self) -> bool:
@@ -69,6 +73,12 @@ class RolloutAgent(Learner):
         distribution = self.policy.explore(features)
         actions = distribution.sample()
         return {"actions": actions, "log_probs": distribution.log_prob(actions), "values": self.v.explore(features)}  # type: ignore[attr-defined]
+
+    def sample_actions(self, states: StateArray) -> Tree:
+        """Without the critic, which may need what a delivered policy is not shown."""
+        if type(self).decide is not RolloutAgent.decide:
+            return super().sample_actions(states)
+        return self.policy.explore(self.features.explore(states)).sample()
 
     def learn(self) -> dict[str, float]:
         """Empty the rollout and learn from it. Gives the updates' mean metrics."""
@@ -192,7 +202,13 @@ class RolloutAgent(Learner):
                 steps["discount"], discount = batch.discount, batch.discount.view_as(rewards)
         else:
             rewards = self.reward_scaler(rewards)
-        advantages = gae(rewards, rows["values"], done, mask, discount, self.config.lam)
+        values = rows["values"]
+        if baseline := self.time_baseline:  # it is fitted first, or the critic would learn the time's effect after all
+            clock = rows["states"][CLOCK]
+            errors = gae(rewards, values + baseline.values[clock], done, mask, discount, 1.0)
+            baseline.fit(clock[:-1].flatten(), errors.flatten(), weights.flatten())
+            values = values + baseline.values[clock]
+        advantages = gae(rewards, values, done, mask, discount, self.config.lam)
         return steps | _flat(
             {"rewards": rewards, "advantages": advantages, "returns": advantages + rows["values"][:-1]}
         )

@@ -81,6 +81,10 @@ class Returns:
         """Each transition's error, as its replay priority."""
         return self.loss(targets).detach().mean(0)
 
+    def errors(self, targets: Returns) -> dict[str, Tensor]:
+        """What a driver takes from an update: each transition's priority, and by how much its mean is too low."""
+        return {"priorities": self.error(targets), "td_errors": (targets.mean - self.mean).detach().mean(0)}
+
     @staticmethod
     def stack(critics: Sequence[Returns]) -> Returns:
         """Single critics' predictions as one, with the critic axis first."""

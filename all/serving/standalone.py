@@ -104,7 +104,7 @@ class StandalonePolicy(nn.Module):
 
         def choose(states: StateArray) -> Tree:
             readings.extend(READINGS[name](self._learner, states) for name in self.outputs)
-            return self._learner.decide(states)["actions"] if self.sampled else self._learner.exploit(states)
+            return self._learner.sample_actions(states) if self.sampled else self._learner.exploit(states)
 
         def ask(states: StateArray, depth: int = 0) -> Tree:
             if depth < len(self.bodies):

@@ -47,6 +47,7 @@ def test_the_policy_and_its_export_never_see_it_and_the_critic_does(name, settin
         reading(calm).tolist() == reading(stormy).tolist() == reading({"cue": CUES}).tolist() == reading(CUES).tolist()
     )
     assert policy.values(calm).tolist() != policy.values(stormy).tolist()
+    assert len(policy.predict({"cue": CUES}, deterministic=False)[0]) == 2
     assert policy.in_range(CUES).all()
     assert policy.in_range({"cue": CUES, "wind": CUES * 1e6}).all()
     assert load(run.path, fallback=lambda _: 1 if name != "td3" else [1]).predict({"cue": CUES[0] * 9})[0] == 1

@@ -114,6 +114,8 @@ class Candidates:
             settings["discount_factor"] = 1.0 if is_whole_day else round(1 - 1 / idea.horizon, 4)
         if self._findings.is_day and idea.agent != "snes":
             settings["truncation"] = "ends"
+        if self._findings.is_day is False and not self._findings.is_sparse and idea.agent in ("ppo", "ddqn"):
+            settings["time_baseline"] = True  # the observation does not tell the time, and the simulator may heed it
         if idea.averages:
             settings["averages"] = True
         if idea.items:
