@@ -159,7 +159,9 @@ class Candidates:
         else:
             settings |= {"minibatch_size": min(rollout // 2, 512), "epochs": 8 if rollout < 2_048 else 5, "lr": 2e-3}
         if idea.horizon:
-            settings["lam"] = 0.8 if idea.horizon <= SHORT else 0.9 if idea.horizon < USUAL else 0.95
+            # More steps average noise away, but not the critic's bias, so a longer run leans less on the critic.
+            leaning = 0.2 if idea.horizon <= SHORT else 0.1 if idea.horizon < USUAL else 0.05
+            settings["lam"] = round(1 - leaning * math.sqrt(min(FEW_STEPS / steps, 1)), 3)
         if self._is_continuous:
             settings["final_deviation"] = 0.03
             if idea.explores:
