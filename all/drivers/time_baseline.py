@@ -30,6 +30,7 @@ class TimeBaseline(Stateful):
     """Each fit moves a step's value towards its mean error, as if `inertia` more samples had had none."""
 
     saved = ("values", "_next")
+    _next: Tensor
 
     def __init__(self, inertia: float, device: torch.device | str = "cpu") -> None:
         self._inertia = inertia
