@@ -1,6 +1,9 @@
-"""Why a loss is no longer finite, as far as can be told."""
+"""Why a loss is no longer finite, as far as can be told, and whether updates learn at all."""
 
+import logging
 from collections.abc import Sequence
+
+from torch import nn
 
 from all.approximation import Approximation
 from all.core.tree import path_name, tree_paths
@@ -8,6 +11,22 @@ from all.memory import Batch
 
 HUGE = 1e6
 HIGH_RATE = 0.1
+WATCHED_UPDATES = 20
+
+
+class FirstUpdates:
+    """An `update` that returns its loss, and never optimizes it, would log that loss as if it learned."""
+
+    def __init__(self) -> None:
+        self._weights: list[float] = []
+
+    def note(self, number: int, networks: nn.Module) -> None:
+        """After the first update, and after the last that is watched."""
+        weights = [float(each.detach().cpu().double().sum()) for each in networks.parameters()]
+        if number > 1 and weights and weights == self._weights:
+            message = "No weight has changed in %d updates. Does `update` call `optimize(loss, ...)` with its parts?"
+            logging.getLogger("all").warning(message, number)
+        self._weights = weights if number == 1 else []
 
 
 def diagnose(batch: Batch, approximations: Sequence[Approximation], last_value: float) -> str:

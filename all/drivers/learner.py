@@ -22,7 +22,7 @@ from all.core.saving import find
 from all.core.tree import Tree, tree_map
 from all.drivers.components import Components
 from all.drivers.core_states import CoreStates
-from all.drivers.diagnosis import diagnose
+from all.drivers.diagnosis import WATCHED_UPDATES, FirstUpdates, diagnose
 from all.drivers.evaluator import Evaluator
 from all.drivers.extension import Extension, Extensions, Metrics
 from all.drivers.info import InfoFields
@@ -98,7 +98,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         "_tensors",
         "_is_transformed",
     )
-    unsaved += ("_revisers", "_observers", "_leaders", "_after_updates")
+    unsaved += ("_revisers", "_observers", "_leaders", "_after_updates", "_first_updates")
 
     policy: Any
     memory: Any
@@ -318,6 +318,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
             [*self.extensions.at(moment)] for moment in ("revise", "observe", "lead", "after_update")
         )
         self._is_transformed = any([*self.extensions.at("transform"), *self.extensions.at("transform_scaled")])
+        self._first_updates = FirstUpdates()
         self._follow_config()
         self._captured_decide = Captured(partial(self._with_tensors, self._decide_from_inputs), self._compiler)
 
@@ -386,6 +387,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def _record(self, metrics: Metrics, batch: Batch) -> None:
         if self.updates == 1:
             self._info.require_seen()
+        if self.updates in (1, WATCHED_UPDATES):
+            self._first_updates.note(self.updates, self.networks())
         for name, value in metrics.items():
             if name != "priorities":
                 one: Any = value.float().mean() if isinstance(value, Tensor) and value.ndim else value

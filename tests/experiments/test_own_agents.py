@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from all import Run, agents, build, load, train
-from all.approximation import capture
+from all.approximation import capture, optimize
 from all.core import InputError
 from all.environments import GymEnvironment
 from all.storage.files import read_tree
@@ -139,3 +139,16 @@ def test_an_own_loop_takes_a_vector_environment_or_states():
 def test_a_papers_letter_is_refused_with_the_flag_that_it_means(line, meant, command):
     status, _, messages = command(f"train {line} --help")
     assert (status, meant in messages) == (2, True)
+
+
+@pytest.mark.parametrize("optimizes", [False, True])
+def test_an_update_that_never_optimizes_its_loss_is_told_so(optimizes, tmp_path, caplog):
+    class Regression(agents.DQN):
+        def update(self, batch):
+            loss = batch.mean((self.q(batch.states, batch.actions) - batch.rewards) ** 2)
+            if optimizes:
+                optimize(loss, self.q)
+            return {"q_loss": loss}
+
+    train(Regression, "CartPole-v1", out=tmp_path / "run", **{**QUICK, **small("dqn"), "steps": 100})
+    assert caplog.text.count("No weight has changed") == (not optimizes)
