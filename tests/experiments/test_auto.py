@@ -15,7 +15,7 @@ from all import Run, check, load, train
 from all.agents import PPO
 from all.core import InputError, Interrupted, RunError
 from all.experiments.auto import legs, race, study
-from all.experiments.auto.lanes import Scored, ranked
+from all.experiments.auto.lanes import Lane, Scored, ranked
 from all.experiments.auto.legs import Leg, Result
 from all.experiments.auto.opening import entrants
 from all.experiments.auto.probe import Findings
@@ -245,6 +245,26 @@ def test_goals_games_batches_endless_episodes_and_cores_all_end_with_a_scored_po
 def test_countable_states_are_learned_from_one_step_returns(env, n_steps):
     [lane] = Race(entrants(RunBuilder.of("auto").env(env)), Findings(100), Budget(200_000, np.inf)).lanes
     assert lane.heat[0].candidate.settings.get("n_steps") == n_steps
+
+
+@pytest.mark.parametrize("given", [{}, {"discount_factor": 0.9}])
+@pytest.mark.parametrize("terminates", [False, True])
+def test_where_random_play_ends_early_the_horizon_may_grow_unless_it_is_given(terminates, given):
+    field = entrants(RunBuilder.of("auto").env("CartPole-v1").hyperparameters(**given))
+    [lane] = Race(field, Findings(100, length=90, effect=80.0, terminates=terminates), Budget(50_000, np.inf)).lanes
+    assert lane.heat[0].candidate.settings.get("adapt_discount", False) == (terminates and not given)
+
+
+@pytest.mark.parametrize(("early", "steps"), [([90, -60, 20], 2), ([11, 12, 11], 1)])
+def test_a_runs_earlier_policy_stays_only_if_it_is_clearly_better(early, steps):
+    def heats(lane):
+        for steps in (1, 2):
+            yield from lane.run([Leg("one", None, steps, 1)])
+
+    lane = Lane(heats, None)
+    for returns in (early, [0, 0, 0]):
+        lane.advance([Result(Evaluation(returns, [1] * 3).as_dict())])
+    assert lane.champion.leg.steps == steps
 
 
 def test_check_shows_the_findings():

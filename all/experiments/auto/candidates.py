@@ -112,6 +112,10 @@ class Candidates:
         if idea.horizon:
             is_whole_day = self._findings.is_day and idea.horizon >= self._longest
             settings["discount_factor"] = 1.0 if is_whole_day else round(1 - 1 / idea.horizon, 4)
+        # A good policy may last far longer than random play did, and then needs a longer horizon.
+        may_outlast = self._findings.terminates and not self._findings.is_day and idea.horizon == USUAL
+        if may_outlast and "discount_factor" not in self._request.settings:
+            settings["adapt_discount"] = True
         if self._findings.is_day and idea.agent != "snes":
             settings["truncation"] = "ends"
         if self._findings.is_day is False and not self._findings.is_sparse and idea.agent in ("ppo", "ddqn"):

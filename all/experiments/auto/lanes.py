@@ -50,8 +50,18 @@ class Lane:
         scored = list(map(Scored, legs + again, results))
         self.scored += scored
         order = ranked(scored[: len(legs)], self._best_by)
-        self.champion = next(iter(ranked([*order, scored[-1] if again else champion], self._best_by)), None)
+        champion = scored[-1] if again else champion
+        if champion and order and self._has_outgrown(order[0], champion):
+            champion = None
+        self.champion = next(iter(ranked([*order, champion], self._best_by)), None)
         return [each for each in order if not self._beats(order[0], each)]
+
+    def _has_outgrown(self, later: Scored, earlier: Scored) -> bool:
+        """As in any run, an earlier policy must be clearly better, or a few lucky episodes would undo training."""
+        if later.leg.trial != earlier.leg.trial or not earlier.result.row:
+            return False
+        ours, theirs = (_with_margins(each.result.evaluation) for each in (earlier, later))
+        return not is_clearly_better(ours, theirs, self._best_by, ())
 
     def _beats(self, ours: Scored, theirs: Scored) -> bool:
         return is_clearly_better(ours.result.evaluation, theirs.result.evaluation, self._best_by, ())
