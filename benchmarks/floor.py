@@ -10,6 +10,7 @@ import torch
 from speed import clock
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from all.approximation.capture.rewrites import suits_onednn
 from all.environments import atari
 from all.experiments.interaction import Interaction
 from all.experiments.launch import configured
@@ -39,6 +40,15 @@ def seconds(function: Callable[[], object], repeats: int) -> float:
         function()
         times.append(clock() - started)
     return statistics.median(times)
+
+
+def least_seconds(operation: Any, args: tuple) -> float:
+    """A product counts by the faster of torch's library and the one that a compiled graph would call."""
+    ways = [operation]
+    if operation.overloadpacket.__name__ in ("mm", "addmm") and suits_onednn(*args[-2:]):
+        left = args[-2].contiguous()
+        ways.append(lambda *_: torch.ops.all_rl.onednn_mm(left, args[-1], None))
+    return min(seconds(lambda way=way: way(*args), 7) for way in ways)
 
 
 def environment_seconds(env: Any, n_envs: int, calls: int) -> float:
@@ -76,5 +86,5 @@ def arithmetic_seconds(agent: str, env: Any, settings: dict, steps: int, threads
                 interaction.step()
         with torch.no_grad():
             calls = recorder.calls.values()
-            total = sum(count * seconds(lambda f=f, args=args: f(*args), 7) for count, f, args in calls)
+            total = sum(count * least_seconds(operation, args) for count, operation, args in calls)
     return total / (interaction.steps - first)

@@ -5,14 +5,18 @@ from all.approximation.capture.rewrites import CPU_REWRITES, aten
 
 
 @pytest.mark.parametrize("transposed", [(0, 0), (0, 1), (1, 0)])
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(32, 4, 16), (16, 32, 4), (32, 16, 2), (1, 4, 16)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(32, 4, 16), (16, 32, 4), (32, 16, 2), (1, 4, 16), (4_096, 64, 2)]
+)
 def test_small_products(rows, inner, columns, transposed):
     shapes = (rows, inner), (inner, columns)
     left, right = (
         torch.randn(b, a).T if t else torch.randn(a, b) for (a, b), t in zip(shapes, transposed, strict=True)
     )
     bias = torch.randn(columns)
-    torch.testing.assert_close(CPU_REWRITES[aten.addmm.default](bias, left, right), left @ right + bias)
+    torch.testing.assert_close(
+        CPU_REWRITES[aten.addmm.default](bias, left, right), left @ right + bias, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,3 +46,14 @@ def test_wide_products_go_to_onednn_on_amd_alone(sides, transposed, monkeypatch)
     cpu["cpu_name"] = "AMD EPYC"
     torch.testing.assert_close(CPU_REWRITES[aten.mm.default](left, right), exact, atol=1e-3, rtol=0)
     torch.testing.assert_close(CPU_REWRITES[aten.addmm.default](bias, left, right), exact + bias, atol=1e-3, rtol=0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+def test_large_products_go_to_onednn_where_its_units_are_wide(monkeypatch):
+    left, right, cpu = torch.randn(256, 128).T, torch.randn(256, 101), {"avx512_f": True, "cpu_name": "AMD EPYC"}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    assert CPU_REWRITES[aten.mm.default](left, right) is NotImplemented
+    cpu["avx512_vp2intersect"] = True
+    exact = (left.double() @ right.double()).float()
+    torch.testing.assert_close(CPU_REWRITES[aten.mm.default](left, right), exact, atol=1e-3, rtol=0)
+    assert CPU_REWRITES[aten.mm.default](left[:32], right) is NotImplemented

@@ -9,8 +9,10 @@ aten = torch.ops.aten
 
 # A call to BLAS costs more than a product of up to this many multiplications does as a loop inside a fused kernel.
 SMALL_PRODUCT, SMALL_THIN_PRODUCT = 1 << 16, 1 << 18  # BLAS is slow on a side that is shorter than `UNROLLED`
+NARROW = 256  # a thin product with no wider a second side is faster as a loop, however long its third
 UNROLLED = 8  # inductor writes out shorter sums, and vectorizes along the result's rows instead
 WIDE_SIDE, WIDE_MATRIX = 512, 1 << 20  # as in the layer after the Nature network's convolutions
+LARGE_PRODUCT, SHORTEST_SIDE = 1 << 21, 32  # from which oneDNN repays the 15 µs of calling it
 
 # As an operation of our own, since inductor accepts torch's only with weights that it has packed itself.
 _library = torch.library.Library("all_rl", "FRAGMENT")
@@ -18,29 +20,36 @@ _library.define("onednn_mm(Tensor left, Tensor right, Tensor? bias) -> Tensor")
 _library.impl("onednn_mm", lambda left, right, bias: left.new_empty(len(left), right.shape[1]), "Meta")
 _library.impl(
     "onednn_mm",
-    lambda left, right, bias: torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], ""),
+    lambda left, right, bias: torch.ops.mkldnn._linear_pointwise.default(left, right.T, bias, "none", [], ""),
     "CPU",
 )
 
 
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """On AMD's CPUs with AVX-512, it makes wide products faster than MKL does."""
-    _, middle, longest = sorted([*left.shape, right.shape[1]])
-    if middle < WIDE_SIDE or middle * longest < WIDE_MATRIX or left.dtype != torch.float32 or 0 in right.stride():
+def suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """MKL leaves AVX-512 unused on AMD's CPUs. That slows wide products, and halves the speed of all large ones from
+    Zen 5 on, whose units are 512 bits wide, and which is known by its VP2INTERSECT."""
+    cpu, (shortest, middle, longest) = torch.cpu.get_capabilities(), sorted([*left.shape, right.shape[1]])
+    if not (cpu.get("avx512_f") and "AMD" in cpu.get("cpu_name", "") and torch.backends.mkldnn.is_available()):
         return False
-    cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_f")) and "AMD" in cpu.get("cpu_name", "") and torch.backends.mkldnn.is_available()
+    is_wide = middle >= WIDE_SIDE and middle * longest >= WIDE_MATRIX
+    is_large = shortest >= SHORTEST_SIDE and shortest * middle * longest >= LARGE_PRODUCT
+    is_faster = is_wide or (is_large and bool(cpu.get("avx512_vp2intersect")))
+    return is_faster and left.dtype == torch.float32 and 0 not in right.stride()
+
+
+def _onednn_mm(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.all_rl.onednn_mm(left.contiguous(), right, bias)  # inductor transposes it faster
 
 
 def _mm(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.all_rl.onednn_mm(left, right, None) if _suits_onednn(left, right) else _small_mm(left, right)
+    return _onednn_mm(left, right) if suits_onednn(left, right) else _small_mm(left, right)
 
 
 def _addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
     if scales:
         return NotImplemented
-    if bias.shape == right.shape[1:] and bias.is_contiguous() and _suits_onednn(left, right):
-        return torch.ops.all_rl.onednn_mm(left, right, bias)
+    if bias.shape == right.shape[1:] and bias.is_contiguous() and suits_onednn(left, right):
+        return _onednn_mm(left, right, bias)
     product = _small_mm(left, right)
     return (left @ right if product is NotImplemented else product) + bias  # the next kernel adds it on its way
 
@@ -49,7 +58,8 @@ def _small_mm(left: Tensor, right: Tensor) -> Tensor:
     from torch._inductor.inductor_prims import force_stride_order
 
     (rows, inner), columns = left.shape, right.shape[1]
-    if rows * inner * columns > (SMALL_THIN_PRODUCT if min(rows, inner, columns) < UNROLLED else SMALL_PRODUCT):
+    (shortest, middle, _), size = sorted([rows, inner, columns]), rows * inner * columns
+    if size > SMALL_PRODUCT and not (shortest < UNROLLED and (size <= SMALL_THIN_PRODUCT or middle <= NARROW)):
         return NotImplemented
     if inner < UNROLLED <= min(rows, columns) and not right.is_contiguous():
         right = force_stride_order(right.contiguous(), (columns, 1))  # or the whole layer would be scalar code
