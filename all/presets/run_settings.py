@@ -38,7 +38,7 @@ class RunSettings(Settings):
     )
     checkpoint_every: int | None = setting(
         None,
-        "steps between checkpoints; auto is a tenth of the run, within 10,000 and 100,000; 0 is only at the end",
+        "steps between checkpoints; auto is a tenth of the run, and at least 10,000; 0 is only at the end",
         at_least=0,
     )
     checkpoint_seconds: float | None = setting(
@@ -116,7 +116,7 @@ class RunSettings(Settings):
         tenth = self.length // 10
         return {
             "schedule_steps": self.length,
-            "checkpoint_every": min(max(tenth, 10_000), 100_000),
+            "checkpoint_every": max(tenth, 10_000),
             "eval_every": max(tenth, 5_000),
         }
 
