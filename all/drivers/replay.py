@@ -165,7 +165,7 @@ class ReplayAgent(Learner):
         if self.core_states:
             self.memory.append(states, **choice, hidden=self.core_states.hidden)
             self.core_states.advance(choice["actions"], states.done)
-        elif type(self.memory) is ExperienceReplayBuffer and is_sealed():
+        elif type(self.memory) in (ExperienceReplayBuffer, PrioritizedReplayBuffer) and is_sealed():
             self.memory.append_soon(states, choice)
         else:
             self.memory.append(states, **choice)

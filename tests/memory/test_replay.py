@@ -187,11 +187,12 @@ def test_every_storage_gives_exactly_the_batches_of_the_plain_one(storage, seed,
     assert type(other._rows.columns["observation"]) is not ring.Ring
 
 
+@pytest.mark.parametrize("kind", [ExperienceReplayBuffer, PrioritizedReplayBuffer])
 @pytest.mark.parametrize(("size", "width", "n_steps"), [(7, 1, 1), (60, 3, 4), (900, 2, 3)])
-def test_rows_that_wait_are_stored_as_they_would_have_been_one_by_one(size, width, n_steps):
+def test_rows_that_wait_are_stored_as_they_would_have_been_one_by_one(kind, size, width, n_steps):
     def filled(is_soon):
         torch.manual_seed(1)
-        buffer, seen, most_waiting = ExperienceReplayBuffer(size), [], 0
+        buffer, seen, most_waiting = kind(size), [], 0
         buffer.set_returns(n_steps, 0.9)
         for time in range(700):
             flags = {"done": torch.rand(width) < 0.2, "mask": torch.rand(width) < 0.9, "reward": torch.rand(width)}
@@ -203,6 +204,8 @@ def test_rows_that_wait_are_stored_as_they_would_have_been_one_by_one(size, widt
                 buffer.cut()
             if time % 41 == 40:
                 seen += tree_leaves(buffer.sample(50).fields)
+            if time % 41 == 3 and seen:
+                buffer.update_priorities(torch.rand(50))
         return seen, buffer.stored, buffer.state_dict()["rows"]["layout"][0], most_waiting
 
     (soon, *counts, most_waiting), (plain, *expected, _) = filled(True), filled(False)
