@@ -28,6 +28,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 ROUNDS, SIZES = 5, (1, 10)
+GAME = "classic/tictactoe-v3"
 GIVEN = "info", "action_mask", "unused_mask"
 FOLDER = tempfile.TemporaryDirectory()
 NAMES = (Path(FOLDER.name, str(number)) for number in count())
@@ -104,7 +105,7 @@ def slice_the_loop() -> None:
     work, Loop._work = Loop._work, in_slices
 
 
-def training(agent: str, env: Any, steps: int, size: int, **settings: Any) -> Iterator[float]:
+def training(agent: str, env: Any, steps: int, size: int, /, **settings: Any) -> Iterator[float]:
     from greenlet import greenlet
 
     from all import train
@@ -144,6 +145,21 @@ def bare_steps(factory: Any) -> Iterator[float]:
     env.reset(seed=0)
     actions = [env.action_space.sample() for _ in range(1_000)]
     return repeated(lambda: [env.step(action)[3] and env.reset() for action in actions], len(actions))
+
+
+def bare_game(size: int) -> Iterator[float]:
+    """A step is one player's move, and the other's answer."""
+    import pettingzoo
+
+    game = pettingzoo.make("aec", GAME)
+    game.reset(seed=0)
+
+    def move() -> None:
+        if any(game.terminations.values()):
+            game.reset()
+        game.step(int(game.last()[0]["action_mask"].argmax()))
+
+    return repeated(lambda: [move() for _ in range(1_000)], 500)
 
 
 def own_loop(agent: str, steps: int, size: int, **settings: Any) -> Iterator[float]:
@@ -254,7 +270,7 @@ def fitting(size: int) -> Iterator[float]:
 
 def python(*words: str) -> Iterator[float]:
     command = [sys.executable, *words]
-    return repeated(lambda: subprocess.run([each.format(next(NAMES)) for each in command], check=True))
+    return repeated(lambda: subprocess.check_output([each.format(next(NAMES)) for each in command]))
 
 
 def peer(name: str, size: int) -> Iterator[float]:
@@ -329,7 +345,7 @@ def features() -> dict[str, Feature]:
         "`--encoder set` †": beside_ppo(partial(Tanks, gives="table"), encoder="set"),
         "`--core lstm` †": beside_ppo(core="lstm"),
         "`--core gru` †": beside_ppo(core="gru"),
-        "A game †": beside_ppo("pettingzoo:classic/tictactoe-v3", share_policy=True),
+        "A game †": Feature("step", ppo(f"pettingzoo:{GAME}", share_policy=True), "the bare game", bare_game),
         "A callback": beside_ppo(on_episode=lambda episode: None),
         "A checkpoint in 5,000 steps": beside_ppo(checkpoint_every=5_000),
         "`--prioritized`": Feature("step", dqn(prioritized=True), "plain `dqn`", dqn()),
