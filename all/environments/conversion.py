@@ -84,11 +84,13 @@ class _Leaf:
         """A checked copy of one value from each environment."""
         try:
             batch = np.array(values)
-            if batch.dtype == self.dtype and batch.shape[1:] == self.shape and not self.before_rounding:
-                return batch
         except ValueError:
-            pass  # `checked` says which value is ragged
-        return self._rounded(np.array([self.checked(value, self.shape) for value in values]))
+            batch = None  # `checked` says which value is ragged
+        if batch is None or batch.shape[1:] != self.shape or batch.dtype.kind not in "biuf":
+            batch = np.array([self.checked(value, self.shape) for value in values])
+        if batch.dtype == self.dtype and not self.before_rounding:
+            return batch
+        return self._rounded(self.checked(batch, batch.shape))
 
     def _rounded(self, batch: np.ndarray) -> np.ndarray:
         for function in self.before_rounding:
