@@ -83,9 +83,10 @@ class Check:
             lines.append(
                 f"Episodes: {len(lengths)}, of {min(lengths):,} to {max(lengths):,} steps; {self.terminated} terminated"
             )
-        if self.projected_seconds is not None:
+        if self.projected_seconds is not None and self.seconds_per_step is not None:
             total = f"{'about' if self.learned else 'over'} {_duration(self.projected_seconds)}"
-            lines.append(f"Time: {self.seconds_per_step:.2g} s a step; {total} to train for {self.budget:,} steps")
+            pace = f"{1_000 * self.seconds_per_step:,.2f} ms a step"
+            lines.append(f"Time: {pace}; {total} to train for {self.budget:,} steps")
         if self.repeats_from_seed is not None:
             lines.append(f"A seed {'repeats' if self.repeats_from_seed else 'does not repeat'} its episode")
         if self.auto:
