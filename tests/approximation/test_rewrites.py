@@ -5,18 +5,20 @@ from all.approximation.capture.rewrites import CPU_REWRITES, aten
 
 
 @pytest.mark.parametrize("transposed", [(0, 0), (0, 1), (1, 0)])
-@pytest.mark.parametrize(
-    ("rows", "inner", "columns"), [(32, 4, 16), (16, 32, 4), (32, 16, 2), (1, 4, 16), (4_096, 64, 2)]
-)
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(32, 4, 16), (16, 32, 4), (32, 16, 2), (1, 4, 16)])
 def test_small_products(rows, inner, columns, transposed):
     shapes = (rows, inner), (inner, columns)
     left, right = (
         torch.randn(b, a).T if t else torch.randn(a, b) for (a, b), t in zip(shapes, transposed, strict=True)
     )
     bias = torch.randn(columns)
-    torch.testing.assert_close(
-        CPU_REWRITES[aten.addmm.default](bias, left, right), left @ right + bias, atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(CPU_REWRITES[aten.addmm.default](bias, left, right), left @ right + bias)
+
+
+def test_a_long_thin_product_is_a_loop_only_if_it_is_narrow():
+    left, right = (torch.randint(-9, 9, shape).float() for shape in ((1_024, 257), (257, 2)))
+    assert CPU_REWRITES[aten.mm.default](left, right) is NotImplemented
+    assert torch.equal(CPU_REWRITES[aten.mm.default](left[:, 1:], right[1:]), left[:, 1:] @ right[1:])
 
 
 @pytest.mark.parametrize(

@@ -255,6 +255,13 @@ def test_where_random_play_ends_early_the_horizon_may_grow_unless_it_is_given(te
     assert lane.heat[0].candidate.settings.get("adapt_discount", False) == (terminates and not given)
 
 
+@pytest.mark.parametrize(("is_day", "is_wanted"), [(False, True), (True, False), (None, False)])
+def test_a_task_that_is_only_cut_gets_a_time_baseline(is_day, is_wanted):
+    found = Findings(100, length=90, effect=9.0, is_day=is_day)
+    [lane] = Race(entrants(RunBuilder.of("auto").env("CartPole-v1")), found, Budget(50_000, np.inf)).lanes
+    assert lane.heat[0].candidate.settings.get("time_baseline", False) == is_wanted
+
+
 @pytest.mark.parametrize(("early", "steps"), [([90, -60, 20], 2), ([11, 12, 11], 1)])
 def test_a_runs_earlier_policy_stays_only_if_it_is_clearly_better(early, steps):
     def heats(lane):
