@@ -152,7 +152,7 @@ class BBF(ReplayAgent):
             losses["prediction_loss"] = batch.mean(self.prediction_errors(latents.observation, batch))
             loss = loss + self.config.prediction_weight * losses["prediction_loss"]
         optimize(loss, self.features, self.transition, self.q, self.predictor)
-        return {**losses, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+        return {**losses, "q_mean": returns.mean.mean(), **returns.errors(targets)}
 
     def prediction_errors(self, latents: Tensor, batch: Batch) -> Tensor:
         """For each transition. Steps beyond its episode's end count as 0."""

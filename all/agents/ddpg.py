@@ -38,4 +38,4 @@ class DDPG(ReplayAgent):
 
         policy_loss = -batch.mean(self.q(batch.states, self.policy(batch.states)))
         optimize(policy_loss, self.policy)
-        return {"q_loss": q_loss, "policy_loss": policy_loss, "priorities": returns.error(targets)}
+        return {"q_loss": q_loss, "policy_loss": policy_loss, **returns.errors(targets)}

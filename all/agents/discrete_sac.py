@@ -55,4 +55,4 @@ class DiscreteSAC(ReplayAgent):
 
         self.temperature.tune(entropy, config.entropy_ratio * batch.mean(pi.greatest_entropy()))
         metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "entropy": entropy, "temperature": alpha}
-        return {**metrics, "priorities": returns.error(targets)}
+        return {**metrics, **returns.errors(targets)}

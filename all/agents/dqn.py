@@ -4,7 +4,6 @@ import torch
 
 from all.approximation import QNetwork, optimize
 from all.drivers.replay import ReplayAgent
-from all.drivers.time_baseline import time_baseline_setting
 from all.memory import Batch
 from all.parts import DeepQSettings, DuelingSettings, ExplorationSettings, Kit
 from all.policies import GreedyPolicy, best_legal
@@ -19,7 +18,6 @@ class DQN(ReplayAgent):
 
     @dataclass(frozen=True)
     class Config(ReplayAgent.Config):
-        time_baseline: bool = time_baseline_setting()
         steps: int = 50_000
         hidden: tuple[int, ...] = (128, 128)
         minibatch_size: int = 128

@@ -58,4 +58,4 @@ class HybridSAC(ReplayAgent):
         self.temperature.tune(entropy_c, config.target_entropy * c.shape[1])
         self.discrete_temperature.tune(entropy_d, config.entropy_ratio * batch.mean(d.greatest_entropy()))
         metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "entropy": entropy_c, "discrete_entropy": entropy_d}
-        return {**metrics, "priorities": returns.error(targets)}
+        return {**metrics, **returns.errors(targets)}

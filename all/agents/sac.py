@@ -51,4 +51,4 @@ class SAC(ReplayAgent):
         entropy = -batch.mean(log_probs)
         self.temperature.tune(entropy, self.config.target_entropy * actions[0].numel())
         metrics = {"q_loss": q_loss, "policy_loss": policy_loss, "entropy": entropy, "temperature": alpha}
-        return {**metrics, "priorities": returns.error(targets)}
+        return {**metrics, **returns.errors(targets)}

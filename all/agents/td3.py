@@ -53,7 +53,7 @@ class TD3(ReplayAgent):
         returns = self.q.returns(batch.states, batch.actions)
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
-        return {"q_loss": loss, "priorities": returns.error(targets)}
+        return {"q_loss": loss, **returns.errors(targets)}
 
     def update_policy(self, batch: Batch) -> dict[str, torch.Tensor]:
         loss = -batch.mean(self.q.returns(batch.states, self.policy(batch.states)).mean[0])

@@ -65,7 +65,7 @@ class XQC(ReplayAgent):
         targets = self.targets(batch, next_returns.plus(-self.temperature.value * next_log_probs))
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
-        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), **returns.errors(targets)}
 
     def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         alpha = self.temperature.value
@@ -111,7 +111,7 @@ class HybridXQC(ReplayAgent):
         returns, targets = returns.of(d), batch.backup(next_returns.under(next_d.probs).plus(bonus))
         loss = batch.critic_loss(returns.loss(targets))
         optimize(loss, self.q)
-        return {"q_loss": loss, "q_mean": returns.mean.mean(), "priorities": returns.error(targets)}
+        return {"q_loss": loss, "q_mean": returns.mean.mean(), **returns.errors(targets)}
 
     def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         d, c, log_probs = self.policy(batch.states)

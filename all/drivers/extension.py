@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from gymnasium import Env
@@ -16,6 +17,7 @@ from all.memory import Batch
 from all.parts import Kit
 
 Metrics = dict[str, Tensor]
+Update = Callable[[Batch], Metrics]
 
 
 class Extension(SavesItsData):
@@ -69,12 +71,17 @@ class Extension(SavesItsData):
 
         Replace `rewards`, which are in the environment's units, or `discount`. In replay, the observations of
         `states` and `next_states`, and the latter's `mask`, may change too. Memory and scores stay as they are.
+        A rollout's steps come in order of time, and have the critic's `values` and `next_values`.
         """
         return batch
 
     def transform_scaled(self, batch: Batch) -> Batch:
         """The same, once rewards are scaled. There, an amount means the same in any environment."""
         return batch
+
+    def around_update(self, batch: Batch, update: Update) -> Metrics:
+        """Calls the agent's `update`, and may change its batch or read what it gives. It is compiled with it."""
+        return update(batch)
 
     def after_update(self, batch: Batch) -> Metrics | None:
         """With the batch that the agent has learned from. What it gives is logged."""
@@ -107,6 +114,13 @@ class Extensions(list[Extension]):
         usual = getattr(Extension, moment)
         return (getattr(each, moment) for each in self if getattr(type(each), moment) is not usual)
 
+    def around(self, update: Callable[[Batch], Any]) -> Update:
+        """`update`, inside each extension's `around_update`. The first is outermost."""
+        update = partial(metrics_of, update)
+        for around in reversed([*self.at("around_update")]):
+            update = partial(around, update=update)
+        return update
+
     def transformed(
         self, steps: Batch, scale: Callable[[Tensor, Tensor], Tensor], may_change: Collection[str]
     ) -> Batch:
@@ -132,3 +146,9 @@ class Extensions(list[Extension]):
                 can = ", ".join(may_change)
                 raise InputError(f"{transform.__qualname__} changes {min(others)}; with this agent it can change {can}")
         return batch
+
+
+def metrics_of(update: Callable[[Batch], Any], batch: Batch) -> Metrics:
+    """An update may also give its loss alone, or nothing."""
+    metrics = update(batch)
+    return {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}

@@ -24,10 +24,9 @@ from all.drivers.components import Components
 from all.drivers.core_states import CoreStates
 from all.drivers.diagnosis import WATCHED_UPDATES, FirstUpdates, diagnose
 from all.drivers.evaluator import Evaluator
-from all.drivers.extension import Extension, Extensions, Metrics
+from all.drivers.extension import Extension, Extensions, Metrics, metrics_of
 from all.drivers.info import InfoFields
 from all.drivers.rewards import RewardScaler
-from all.drivers.time_baseline import CLOCK, TimeBaseline
 from all.drivers.transfer import Transfer
 from all.logging import Logger
 from all.memory.batch import Batch, network_inputs
@@ -104,7 +103,6 @@ class Learner(Agent, metaclass=_ConnectsParts):
     memory: Any
     features: FeatureNetwork
     held_noise: HeldNoise | None = None  # on the class, so that a run without it saves nothing under its name
-    time_baseline: TimeBaseline | None = None
     _saved_worth: float | None = None
     acts_by_sampling = False  # in evaluation and once loaded
 
@@ -241,7 +239,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
     def learn_with(self, update: Callable[[Batch], Any], batch: Batch) -> Metrics:
         """Run a function such as `update` on the device, compiled if it can be. What it gives is checked and logged."""
         if update not in self._captured:
-            function = partial(self._with_tensors, partial(_metrics_of, update))
+            function = partial(self._with_tensors, partial(_detached_metrics, update))
             self._captured[update] = Captured(function, self._compiler, self._components.approximations)
         metrics = self._captured[update](self._transfer.up(batch.fields))
         self._record(metrics, batch)
@@ -279,8 +277,6 @@ class Learner(Agent, metaclass=_ConnectsParts):
         for observe in self._observers:
             if columns := observe(states):
                 stored = stored | columns
-        if self.time_baseline:
-            stored = stored | {CLOCK: self.time_baseline.tick(states.done)}
         return info, stored
 
     def _lead(self, states: StateArray) -> Tree:
@@ -405,7 +401,6 @@ class Learner(Agent, metaclass=_ConnectsParts):
             raise InputError(f"{type(self).__name__} needs the parts {', '.join(missing)}")
 
 
-def _metrics_of(update: Callable[[Batch], Any], fields: dict[str, Tree]) -> Metrics:
-    metrics = update(Batch(fields))
-    metrics = {"loss": metrics} if isinstance(metrics, Tensor) else metrics or {}
+def _detached_metrics(update: Callable[[Batch], Any], fields: dict[str, Tree]) -> Metrics:
+    metrics = metrics_of(update, Batch(fields))
     return {name: torch.as_tensor(value).detach() for name, value in metrics.items()}

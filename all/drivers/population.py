@@ -15,7 +15,7 @@ from all.memory import Batch
 from all.parts import Kit
 
 ROWS_PER_SCALER_FIT = 4
-_NEED_STEPS = ("core", "cost", "curiosity", "extension", "hindsight", "teacher")
+_NEED_STEPS = ("core", "cost", "curiosity", "extension", "hindsight", "teacher", "time_baseline")
 
 
 class Generation(Stateful):

@@ -11,9 +11,8 @@ from all.core import InputError, StateArray, setting
 from all.core.saving import find
 from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_map
-from all.drivers.extension import Metrics
+from all.drivers.extension import Metrics, Update, metrics_of
 from all.drivers.learner import Learner
-from all.drivers.time_baseline import CLOCK, TimeBaseline
 from all.memory import Batch, ExperienceReplayBuffer, PrioritizedReplayBuffer, Window
 from all.memory.augmenter import Augmenter
 from all.memory.mixed import MixedReplay
@@ -25,7 +24,7 @@ from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
 UPDATES_PER_REFRESH = 4  # of the states before logged sequences
-Phase = tuple[Callable[[Batch], Metrics], int | Callable[[int], bool]]
+Phase = tuple[Update, int | Callable[[int], bool]]
 
 
 class ReplayAgent(Learner):
@@ -55,12 +54,10 @@ class ReplayAgent(Learner):
     def __init__(self, config: Any = None, **parts: Any) -> None:
         self._prefetcher = Prefetcher((config or self.Config()).update_frequency)
         super().__init__(config, **parts)
-        if getattr(self.config, "time_baseline", False):
-            self.time_baseline = TimeBaseline(inertia=9, device=self.device)
 
     def phases(self) -> Sequence[Phase]:
         """The functions that learn from a batch, each with how many updates apart it runs, or with a function that
-        says from the update's number, counted from 1, whether it does."""
+        says from the update's number, counted from 1, whether it does. Extensions go round the first."""
         return [(self.update, 1)]
 
     @property
@@ -104,8 +101,6 @@ class ReplayAgent(Learner):
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Store logged episodes, given as columns of arrays, and fit the scalers to them."""
-        if self.time_baseline:
-            raise InputError("--time-baseline cannot go with a --dataset, whose episodes may start at any time")
         rows = dict(rows)
         if info := self._info.logged(rows.pop("info", {}), len(rows["done"])):
             rows["info"] = info
@@ -152,7 +147,9 @@ class ReplayAgent(Learner):
         self._has_started = False
         self._unobserved: list[Tree] = []
         self._prioritized = any(buffer.alpha for buffer in find(self.memory, PrioritizedReplayBuffer))
-        self._phases = [(partial(self._phase, update), when) for update, when in self.phases()]
+        (first, when), *others = self.phases()
+        phases = [(self.extensions.around(first), when), *others]
+        self._phases = [(partial(self._phase, update), when) for update, when in phases]
         self._frequency = Fraction(self.config.update_frequency).limit_denominator(1_000_000).as_integer_ratio()
 
     def _act(self, states: StateArray) -> Tree:
@@ -225,19 +222,11 @@ class ReplayAgent(Learner):
             self.noise.reset(states.done)
         return choice
 
-    def _phase(self, update: Callable[[Batch], Any], batch: Batch) -> Any:
+    def _phase(self, update: Update, batch: Batch) -> Metrics:
         batch = self.augmenter(batch) if self.augmenter else batch
-        if baseline := self.time_baseline:
-            clock = batch.states[CLOCK]
-            shaping = baseline.shaping(clock, batch.next_states[CLOCK], batch.discount)
-            batch = batch.replace(rewards=batch.rewards + shaping)
-        metrics = update(batch)
-        errors = metrics.pop("td_errors", None) if isinstance(metrics, dict) else None
-        if baseline:
-            if errors is None:
-                raise InputError("--time-baseline needs `update` to give td_errors, as `returns.errors(targets)` does")
-            baseline.fit(clock, errors, batch.weights)
-        if isinstance(metrics, dict) and "priorities" in metrics:
+        metrics = metrics_of(update, batch)
+        metrics.pop("td_errors", None)
+        if "priorities" in metrics:
             priorities = metrics.pop("priorities")
             if self._prioritized:  # otherwise the compiler drops their computation
                 metrics["priorities"] = priorities.reshape(batch.draws, -1).mean(0)

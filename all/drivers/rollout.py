@@ -10,8 +10,8 @@ from all.core import StateArray, setting
 from all.core.threads import torch_threads
 from all.core.tree import Tree, arranger, tree_leaves, tree_map
 from all.drivers.advantages import AdvantageScaler
+from all.drivers.extension import Metrics
 from all.drivers.learner import Learner
-from all.drivers.time_baseline import CLOCK, TimeBaseline, time_baseline_setting
 from all.functional import gae
 from all.functional.returns import transition_flags
 from all.memory import Batch, Rollout
@@ -37,7 +37,6 @@ class RolloutAgent(Learner):
         advantage_rollouts: int = setting(
             0, "standardize advantages over about this many rollouts; 0 leaves them as they are", at_least=0
         )
-        time_baseline: bool = time_baseline_setting()
 
         def batch_size(self, rows: int) -> int:
             return min(rows, self.minibatch_size or math.ceil(rows / self.minibatches))
@@ -58,8 +57,6 @@ class RolloutAgent(Learner):
         super().__init__(config, **parts)
         if self.config.advantage_rollouts:
             self.advantage_scaler = AdvantageScaler(self.config.advantage_rollouts)
-        if self.config.time_baseline:
-            self.time_baseline = TimeBaseline(inertia=1)
 
     @property
     def keeps_observations(self) -> bool:
@@ -91,7 +88,7 @@ class RolloutAgent(Learner):
         for _ in range(self.config.epochs):
             for batch in minibatches(rollout):
                 self.updates += 1
-                for name in self.learn_with(self.update, batch):
+                for name in self.learn_with(self._extended_update, batch):
                     totals[name] += self.metrics[name]
                 self._after_update(batch)
         self.metrics |= {name: total / (self.updates - first) for name, total in totals.items()}
@@ -144,6 +141,9 @@ class RolloutAgent(Learner):
         for chosen, counts in zip(padded.split(size), (torch.arange(len(padded)) < count).split(size), strict=True):
             yield sequences.batch(chosen, counts)
 
+    def _extended_update(self, batch: Batch) -> Metrics:
+        return self.extensions.around(self.update)(batch)
+
     def _complete(self, kit: Kit) -> None:
         self.sequence_length = min(kit.settings[CoreSettings].sequence_length, self.config.n_steps)
 
@@ -193,25 +193,18 @@ class RolloutAgent(Learner):
             steps["info"] = info
         steps = _flat(steps)
         discount: float | torch.Tensor = self.discount_factor
+        values = rows["values"]
         if self._is_transformed:
             next_states |= {"reward": rewards, "done": done[1:], "mask": mask[1:]}
-            batch = Batch({**steps, "next_states": _flat(next_states)})
+            batch = Batch(steps | _flat({"next_states": next_states, "next_values": values[1:]}))
             batch = self.extensions.transformed(batch, self.reward_scaler.with_room_for, ["rewards", "discount"])
             rewards = batch.rewards.detach().to(rewards).view_as(rewards)
             if batch.discount is not steps["discount"]:
                 steps["discount"], discount = batch.discount, batch.discount.view_as(rewards)
         else:
             rewards = self.reward_scaler(rewards)
-        values = rows["values"]
-        if baseline := self.time_baseline:  # it is fitted first, or the critic would learn the time's effect after all
-            clock = rows["states"][CLOCK]
-            errors = gae(rewards, values + baseline.values[clock], done, mask, discount, 1.0)
-            baseline.fit(clock[:-1].flatten(), errors.flatten(), weights.flatten())
-            values = values + baseline.values[clock]
         advantages = gae(rewards, values, done, mask, discount, self.config.lam)
-        return steps | _flat(
-            {"rewards": rewards, "advantages": advantages, "returns": advantages + rows["values"][:-1]}
-        )
+        return steps | _flat({"rewards": rewards, "advantages": advantages, "returns": advantages + values[:-1]})
 
 
 def _flat(rows: dict[str, Tree]) -> dict[str, Tree]:

@@ -7,6 +7,7 @@ from typing import Any
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
 from all.extensions import Curiosity, Days, Durations, Extension, Hindsight, Horizon, Limits, Teacher
+from all.extensions.time_baseline import ReplayTimeBaseline, RolloutTimeBaseline, TimeBaseline
 from all.parts import Kit
 
 
@@ -17,7 +18,7 @@ class ExtensionSettings(Settings):
     extension: tuple[Any, ...] = setting((), "your own extensions, as file.py:Name, in order")
 
 
-ONLINE_SETTINGS = [each.Config for each in (Curiosity, Days, Hindsight, Limits, Teacher)]
+ONLINE_SETTINGS = [each.Config for each in (Curiosity, Days, Hindsight, Limits, Teacher, TimeBaseline)]
 BUILT_IN_SETTINGS = [Durations.Config, *ONLINE_SETTINGS]
 
 
@@ -33,7 +34,8 @@ def extensions_for(kit: Kit) -> list[Extension]:
     """A user's own transforms see the discounts and the goals that are learned."""
     own = own_extensions(kit.settings[ExtensionSettings].extension)
     before = [kind for kind in (Hindsight, Durations) if kind.is_wanted(kit)]
-    after = [kind for kind in (Limits, Curiosity, Teacher, Days, Horizon) if kind.is_wanted(kit)]
+    later = Limits, Curiosity, Teacher, Days, Horizon, RolloutTimeBaseline, ReplayTimeBaseline
+    after = [kind for kind in later if kind.is_wanted(kit)]
     extensions = [kind() for kind in (*before, *own, *after)]
     for extension in extensions:
         extension.config = kit.settings[extension.Config]
