@@ -24,13 +24,10 @@ def agents_table() -> str:
     rows = []
     for name, recipe in RECIPES.items():
         source = "Logs" if recipe.offline else "Replay" if "replay" in recipe.sections else "Rollouts"
-        source = "Returns" if name == "snes" else source
         known = surface.settings(surface.setting_groups(name)) if name != "bc" else []  # it has no critic
-        known = [
-            each for each in known if (name, each) not in (("bbf", "q_head"), ("snes", "share_encoder"))
-        ]  # refused
+        known = [each for each in known if (name, each) != ("bbf", "q_head")]  # refused
         ticks = [kind in recipe.forms for kind in ACTION_KINDS] + [option in known for option in OPTIONS]
-        recurs = name not in ("vac", "vqn", "vsarsa", "xqc", "bbf", "snes")
+        recurs = name not in ("vac", "vqn", "vsarsa", "xqc", "bbf")
         ticks += [recurs, "actor-critic" in recipe.sections]
         rows.append([f"`{name}`", recipe.summary, source, *("✓" * tick for tick in ticks)])
     kinds, options = [kind.capitalize() for kind in ACTION_KINDS], [f"`{flag(option)}`" for option in OPTIONS]

@@ -11,7 +11,6 @@ from all.agents.independent import IndependentMultiagent
 from all.agents.ppo import PPO
 from all.agents.pqn import PQN
 from all.agents.sac import SAC
-from all.agents.snes import SNES
 from all.agents.td3 import TD3
 from all.agents.tqc import TQC
 from all.agents.vpg import VPG
@@ -30,7 +29,6 @@ __all__ = [
     "PPO",
     "PQN",
     "SAC",
-    "SNES",
     "TD3",
     "TQC",
     "VPG",

@@ -93,7 +93,7 @@ def convert(name: str, kind: Any, value: Any) -> Any:
         return choose(flag(name), word, arguments)
     if origin in (tuple, list):
         items = value.split(",") if isinstance(value, str) and arguments[0] is not str else value
-        items = items if isinstance(items, (list, tuple)) else [items]
+        items = items if isinstance(items, (list, tuple)) else [] if items is False else [items]  # from --no-name
         return origin(convert(name, arguments[0], item) for item in items)
     if origin is dict:
         return _json_object(name, value)

@@ -66,6 +66,10 @@ class Extension(SavesItsData):
         """Actions to take in the agent's place, or `None`. An on-policy agent does not learn from those steps."""
         return None
 
+    def stand_in(self, states: StateArray) -> Tree:
+        """Actions, in place of all that the agent does with a row: it then stores and learns nothing. Or `None`."""
+        return None
+
     def transform(self, batch: Batch) -> Batch:
         """Single steps on their way to an update, before rewards are scaled, and summed into returns or advantages.
 

@@ -97,7 +97,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         "_tensors",
         "_is_transformed",
     )
-    unsaved += ("_revisers", "_observers", "_leaders", "_after_updates", "_first_updates")
+    unsaved += ("_revisers", "_stand_ins", "_observers", "_leaders", "_after_updates", "_first_updates")
 
     policy: Any
     memory: Any
@@ -133,7 +133,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         trained = (each.device for each in find(self, Approximation) if each.trained)
         self.device = next(trained, torch.device("cpu"))
         self._transfer, self._compiler = Transfer(self.device), Compiler(compile)
-        self._captured: dict[Callable[[Batch], Any], Captured] = {}
+        self._captured: dict[Callable[..., Any], Captured] = {}
         self._tensors: dict[str, Tensor] = {}  # the settings that change, as updates read them
         self.extensions = Extensions(self, extensions)
         for build in self.extensions.at("build"):
@@ -181,6 +181,10 @@ class Learner(Agent, metaclass=_ConnectsParts):
             return self._cut(states)
         for revise in self._revisers:
             states = revise(states)
+        for stand_in in self._stand_ins:
+            if (actions := stand_in(states)) is not None:
+                self._count(states, has_rewards=False)
+                return actions
         return self._act(states)
 
     def for_evaluation(self) -> Evaluator:
@@ -244,6 +248,17 @@ class Learner(Agent, metaclass=_ConnectsParts):
         metrics = self._captured[update](self._transfer.up(batch.fields))
         self._record(metrics, batch)
         return metrics
+
+    def act_with(self, choose: Callable[[StateArray], Tree], states: StateArray) -> Tree:
+        """Run a function such as `exploit` on the device, compiled if it can be. It advances no core."""
+        if choose not in self._captured:
+            self._captured[choose] = Captured(partial(self._with_tensors, partial(_chosen, choose)), self._compiler)
+        inputs = self._transfer.up(network_inputs(states) | self._info.read(states))
+        return self._transfer.down(self._captured[choose](inputs))
+
+    def fit_scalers(self, observations: Tree) -> None:
+        """Show a batch of observations to the networks' scalers."""
+        self._components.fit_scalers(observations)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, value in state["changed_settings"].items():  # first, since a change clears what was drawn ahead
@@ -310,8 +325,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
             RememberingEncoder,
         )
         self.core_states = CoreStates(remembering) if remembering else None
-        self._revisers, self._observers, self._leaders, self._after_updates = (
-            [*self.extensions.at(moment)] for moment in ("revise", "observe", "lead", "after_update")
+        self._revisers, self._stand_ins, self._observers, self._leaders, self._after_updates = (
+            [*self.extensions.at(moment)] for moment in ("revise", "stand_in", "observe", "lead", "after_update")
         )
         self._is_transformed = any([*self.extensions.at("transform"), *self.extensions.at("transform_scaled")])
         self._first_updates = FirstUpdates()
@@ -340,11 +355,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
             else self.decide(states_of(inputs))
         )
 
-    def _count(self, states: StateArray) -> None:
+    def _count(self, states: StateArray, has_rewards: bool = True) -> None:
         """An action on an episode's last row is ignored, so it is no step."""
         rewards, flags, masks = self._components.of_every_rank(states.reward, states.done, states.mask)
         done = flags.tolist()
-        if self.reward_scaler.needs_statistics:
+        if has_rewards and self.reward_scaler.needs_statistics:
             self.reward_scaler.observe(rewards.tolist(), done, masks.tolist())
         self.steps += done.count(False)
         self._move_schedules()
@@ -399,6 +414,11 @@ class Learner(Agent, metaclass=_ConnectsParts):
         missing = sorted(name for name in names if not hasattr(self, name))
         if missing:
             raise InputError(f"{type(self).__name__} needs the parts {', '.join(missing)}")
+
+
+@torch.no_grad()
+def _chosen(choose: Callable[[StateArray], Tree], inputs: dict[str, Tree]) -> Tree:
+    return choose(states_of(inputs))
 
 
 def _detached_metrics(update: Callable[[Batch], Any], fields: dict[str, Tree]) -> Metrics:

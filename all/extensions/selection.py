@@ -6,7 +6,7 @@ from typing import Any
 
 from all.core import InputError, Settings, setting
 from all.core.imports import import_object
-from all.extensions import Curiosity, Days, Durations, Extension, Hindsight, Horizon, Limits, Teacher
+from all.extensions import Curiosity, Days, Durations, Evolution, Extension, Hindsight, Horizon, Limits, Teacher
 from all.extensions.time_baseline import ReplayTimeBaseline, RolloutTimeBaseline, TimeBaseline
 from all.parts import Kit
 
@@ -18,7 +18,7 @@ class ExtensionSettings(Settings):
     extension: tuple[Any, ...] = setting((), "your own extensions, as file.py:Name, in order")
 
 
-ONLINE_SETTINGS = [each.Config for each in (Curiosity, Days, Hindsight, Limits, Teacher, TimeBaseline)]
+ONLINE_SETTINGS = [each.Config for each in (Curiosity, Days, Evolution, Hindsight, Limits, Teacher, TimeBaseline)]
 BUILT_IN_SETTINGS = [Durations.Config, *ONLINE_SETTINGS]
 
 
@@ -36,7 +36,8 @@ def extensions_for(kit: Kit) -> list[Extension]:
     before = [kind for kind in (Hindsight, Durations) if kind.is_wanted(kit)]
     later = Limits, Curiosity, Teacher, Days, Horizon, RolloutTimeBaseline, ReplayTimeBaseline
     after = [kind for kind in later if kind.is_wanted(kit)]
-    extensions = [kind() for kind in (*before, *own, *after)]
+    kinds = [Evolution] if Evolution.is_wanted(kit) else [*before, *own, *after]  # they serve the agent's own learning
+    extensions = [kind() for kind in kinds]
     for extension in extensions:
         extension.config = kit.settings[extension.Config]
         extension.prepare(kit)

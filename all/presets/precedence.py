@@ -8,6 +8,7 @@ from all.agents import ReplayAgent
 from all.drivers.learner import Learner
 from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings
+from all.extensions.evolution import POPULATION
 from all.presets.families import Problem, default_family, lineage, table_values
 from all.presets.registry import Recipe, action_kind, own_declarations
 from all.presets.run_settings import RunSettings
@@ -58,6 +59,8 @@ def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:
         implied["n_steps"] = 1
     if values.get("critic_only") and not replays:
         implied["share_encoder"] = False
+    if values.get("evolve"):
+        implied |= {"n_envs": POPULATION, "common_seeds": True}
     if values.get("dataset") is not None:
         implied |= {"steps": 0, "replay_start_size": 0, "random_start": False}
     if RunSettings.pick(values).eval_every == 0:

@@ -170,7 +170,6 @@ RECIPES: dict[str, Recipe] = {
         **_RAINBOW,
     ),
     "sac": _recipe("soft actor-critic", _SOFT, f"{_BOTH} hybrid", "replay sac"),
-    "snes": _recipe("an evolution strategy, for a linear or small policy", agents.SNES, "any", "snes"),
     "td3": _recipe("twin delayed DDPG", agents.TD3, "continuous", "replay deterministic td3"),
     "tqc": _recipe("truncated quantile critics", agents.TQC, "continuous", "replay sac tqc"),
     "vac": _recipe("one-step actor-critic", agents.A2C, "any", "actor-critic vac", n_steps=1, steps=100_000),

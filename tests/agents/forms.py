@@ -20,7 +20,7 @@ def is_offline(name):
 def forms(kinds=("discrete", "continuous"), distinct=False):
     """Each agent with each of these kinds of action. With `distinct`, an agent class comes only once for each name."""
     for name, recipe in RECIPES.items():
-        if name in ("mappo", "snes"):  # one is ppo, and needs a game; the other learns no values, and has its own tests
+        if name == "mappo":  # it is ppo, and needs a game
             continue
         classes = {kind: recipe.forms[kind] for kind in kinds if kind in recipe.forms}
         for kind, agent in classes.items():

@@ -15,8 +15,9 @@ from all import Run, check, load, train
 from all.agents import PPO
 from all.core import InputError, Interrupted, RunError
 from all.experiments.auto import legs, race, study
-from all.experiments.auto.lanes import Lane, Scored, ranked
-from all.experiments.auto.legs import Leg, Result
+from all.experiments.auto.lanes import Lane, Scored, ranked, with_branches
+from all.experiments.auto.ledger import Ledger
+from all.experiments.auto.legs import Candidate, Leg, Result
 from all.experiments.auto.opening import entrants
 from all.experiments.auto.probe import Findings
 from all.experiments.auto.race import Budget, Race
@@ -24,6 +25,7 @@ from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.players import RandomPlay
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
+from all.storage.folder import RunFolder
 from all.studies.analysis import compare
 from benchmarks.puzzles import BitFlip
 from tests.experiments.runs import stop
@@ -109,6 +111,23 @@ def test_the_command_that_it_prints_repeats_the_winner(raced, command, tmp_path)
     assert "runs of ppo" in tried
     assert command(repeat.removeprefix("To repeat it: all ") + " --out again")[0] == 0
     assert (tmp_path / "again/policy.safetensors").read_bytes() == bits(raced[0])[0]
+
+
+@pytest.mark.usefixtures("short_heats")
+def test_a_polished_winner_is_repeated_by_its_commands_and_by_a_run_that_was_stopped(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(race, "FEWEST_GENERATIONS", 1)
+    monkeypatch.setattr(race, "SHORTEST_POLISHING", 100)
+    settings = SMALL | {"steps": 12_000, "lr": 1e-6, "clip": 0.1, "max_episode_steps": 10}  # gradients get nowhere
+    run = train("auto", Pipe, out=tmp_path / "whole", **settings)
+    _, tried, repeat = run.summary["auto"]
+    assert tried.endswith("more of evolution.")
+    first, second = (each.removeprefix("all ") for each in repeat.removeprefix("To repeat it: ").split(" && "))
+    assert (command(first)[0], command(f"{second} --out again")[0]) == (0, 0)
+    assert (tmp_path / "again/policy.safetensors").read_bytes() == bits(run)[0]
+    parts = train("auto", Pipe, out=tmp_path / "parts", on_evaluation=stop, **settings)
+    while not parts.summary["finished"]:
+        parts = parts.resume(quiet=True, on_evaluation=stop)
+    assert bits(parts) == bits(run)
 
 
 def test_its_folder_is_an_ordinary_runs(raced, tmp_path):
@@ -281,7 +300,7 @@ def test_check_shows_the_findings():
 def played(budget, score, found=Findings(100, length=50, random=0.0, effect=9.0, twins=1)):  # noqa: B008
     """The whole race, with `score(leg)` in place of training. Gives its legs."""
     contest, ran = Race(entrants(RunBuilder.of("auto").env(Pipe)), found, budget), []
-    for lane in contest.lanes:
+    for lane in with_branches(contest.lanes):
         while heat := lane.heat:
             ran += heat
             rows = [Evaluation([score(leg)] * 4, [50] * 4).as_dict() for leg in heat]
@@ -295,11 +314,32 @@ def test_with_no_budget_it_ends_once_longer_runs_gain_nothing():
         assert max(enough, 100_000) * 9 <= max(leg.steps for leg in ran) <= max(enough, 100_000) * 27
 
 
+@pytest.mark.parametrize("gain", [0, 1])
+def test_with_no_budget_polishing_goes_on_while_it_gains(gain):
+    ran = played(Budget(None, 600), lambda leg: 1 + gain * min(leg.trial.count("+"), 2))[1]
+    polished = [leg for leg in ran if leg.candidate.start]
+    assert {leg.candidate.agent for leg in polished} == {"ppo", "xqc"}
+    assert {leg.candidate.start for leg in polished} <= {leg.trial for leg in ran}
+    assert max(leg.trial.count("+") for leg in polished) == (3 if gain else 1)
+
+
+def test_a_leg_is_expected_to_go_at_the_best_pace_of_its_kind_or_else_of_any(tmp_path):
+    def leg(steps, agent, **settings):
+        return Leg(f"{agent}{steps}", Candidate(agent, settings), steps, 1)
+
+    (tmp_path / "trials").mkdir()
+    ledger = Ledger(RunFolder(tmp_path))
+    for each, seconds in [(leg(10, "xqc"), 90), (leg(20, "xqc"), 60), (leg(100, "ppo"), 50)]:
+        ledger.add(each, Result({"mean": 0}, seconds=seconds))
+    next_legs = [leg(40, "xqc"), leg(200, "ppo"), leg(900, "xqc", evolve=1)]
+    assert [*map(ledger.expected_seconds, next_legs)] == [120, 100, 450]
+
+
 def test_the_race_finds_a_horizon_far_from_the_first_guess():
     def score(leg):
         return np.log(leg.steps) - 5 * abs(np.log((1 - leg.candidate.settings.get("discount_factor", 0)) * 6))
 
-    lanes, _ = played(Budget(5_000_000, np.inf), score)
+    lanes, _ = played(Budget(7_000_000, np.inf), score)
     assert lanes[-1].champion.leg.candidate.settings["discount_factor"] == pytest.approx(5 / 6, abs=0.01)
 
 

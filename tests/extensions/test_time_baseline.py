@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from all import build, train
-from all.core import InputError, StateArray
+from all.core import StateArray
 from all.extensions.time_baseline import CLOCK, TimeBaseline
 from all.memory import Batch
 from tests.experiments.test_resume import assert_resumes_exactly
@@ -82,11 +82,6 @@ def test_it_is_fitted_beside_any_critic(name):
         agent.act(StateArray({"observation": torch.zeros(1, 1)}, (1,), reward=5.0 * (time == 3), done=time == 3))
     (baseline,) = (each for each in agent.learner.extensions if isinstance(each, TimeBaseline))
     assert baseline.values[2] > 0 > baseline.values[0]
-
-
-def test_an_evolution_strategy_refuses_it():
-    with pytest.raises(InputError, match="--time-baseline cannot apply"):
-        learner_and_baseline("snes")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,6 @@ TITLES, _, *ROWS = ([cell.strip() for cell in line.split("|")[1:-1]] for line in
 
 
 def builds(name, actions, **options):
-    options |= {"n_envs": 2} if name == "snes" else {}
     with suppress(InputError):
         return bool(build(name, VECTOR, actions, hidden=[4], compile="off", **options))
     return False

@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 
 from all.core import InputError
 from all.core.imports import import_object
-from all.experiments.auto.legs import Candidate
+from all.experiments.auto.legs import Candidate, Leg
 from all.experiments.auto.opening import Entrants
 from all.experiments.auto.probe import Findings
 from all.extensions import Teacher
@@ -23,6 +23,7 @@ STRIDE = 3  # between the horizons that are tried
 FEW_STEPS = 100_000
 ROLLOUTS, LONGEST_ROLLOUT = 200, 640  # in an on-policy run; steps of each environment
 MOST_UPDATES = 40_000  # of an off-policy run, or a long one would take hours
+COARSE, FINE = 0.7, 0.2  # σ of evolution from nothing, and from a trained policy
 
 
 class Idea(NamedTuple):
@@ -33,7 +34,7 @@ class Idea(NamedTuple):
     averages: bool = False
     items: str = ""  # the encoder that shares a network among them
     explores: bool = False
-    is_curved: bool = False  # a linear policy has a hidden layer
+    evolved: tuple[int, ...] | None = None  # the hidden layers of a policy that is found by evolution alone
 
 
 class Candidates:
@@ -53,13 +54,21 @@ class Candidates:
         found = self._findings
         if not self._is_probed:
             return Idea(agent)
-        if agent == "snes":
-            return Idea(agent, items="set" if found.is_table else "")
         plain = Idea(agent, self._safe_horizon())
         averages = found.past_helps or self._has_teacher_with_memory
         shared = self._shared if found.is_table else ""
         ideas = (plain._replace(averages=past, items=rows) for rows in (shared, "") for past in (averages, False))
         return next(filter(self._fits, ideas), plain)
+
+    def to_evolve(self) -> list[Idea]:
+        """Linear and tiny policies, since each weight is a dimension to search."""
+        linear = Idea("ppo", items="set" if self._findings.is_table else "", evolved=())
+        ideas = [linear, linear._replace(evolved=(8,))] + [linear._replace(averages=True)] * self._findings.past_helps
+        return [idea for idea in ideas if self._fits(idea)]
+
+    def polishing(self, leg: Leg, steps: int) -> Candidate:
+        """Evolution from the last policy of a trial."""
+        return self._candidate(leg.candidate.agent, {"evolve": FINE}, steps)._replace(start=leg.trial)
 
     def _safe_horizon(self) -> int | None:
         """One that is too long only slows learning, where one that is too short changes the best policy."""
@@ -86,11 +95,6 @@ class Candidates:
         return max(math.sqrt(self._findings.items / 3), 1) if idea.items else 1
 
     def _variants(self, idea: Idea) -> Iterator[Idea]:
-        if idea.agent == "snes":
-            if self._findings.past_helps:
-                yield idea._replace(averages=not idea.averages)
-            yield idea._replace(is_curved=not idea.is_curved)
-            return
         if self._findings.items and not self._findings.is_table:
             yield idea._replace(items="" if idea.items else self._shared)
         if self._findings.past_helps and not idea.averages:
@@ -109,6 +113,12 @@ class Candidates:
     def of(self, idea: Idea, steps: int) -> Candidate:
         """For a run of `steps`."""
         settings: dict[str, Any] = {}
+        if idea.averages:
+            settings["averages"] = True
+        if idea.items:
+            settings["encoder"] = idea.items
+        if idea.evolved is not None:
+            return self._candidate(idea.agent, settings | {"hidden": list(idea.evolved), "evolve": COARSE}, steps)
         if idea.horizon:
             is_whole_day = self._findings.is_day and idea.horizon >= self._longest
             settings["discount_factor"] = 1.0 if is_whole_day else round(1 - 1 / idea.horizon, 4)
@@ -116,24 +126,21 @@ class Candidates:
         may_outlast = self._findings.terminates and not self._findings.is_day and idea.horizon == USUAL
         if may_outlast and "discount_factor" not in self._request.settings:
             settings["adapt_discount"] = True
-        if self._findings.is_day and idea.agent != "snes":
+        if self._findings.is_day:
             settings["truncation"] = "ends"
         if self._findings.is_day is False and not self._findings.is_sparse and idea.agent in ("ppo", "ddqn"):
             settings["time_baseline"] = True  # the observation does not tell the time, and the simulator may heed it
-        if idea.averages:
-            settings["averages"] = True
-        if idea.items:
-            settings["encoder"] = idea.items
         if idea.explores and self._findings.is_sparse:
             settings["curiosity"] = True
-        if idea.is_curved:
-            settings["hidden"] = [8]
-        if self._is_probed and idea.agent != "snes":
+        if self._is_probed:
             settings |= self._on_policy(idea, steps) if idea.agent == "ppo" else self._off_policy(idea, steps)
+        return self._candidate(idea.agent, settings, steps)
+
+    def _candidate(self, agent: str, settings: dict[str, Any], steps: int) -> Candidate:
         if not has_pictures(self._preset.observation_space):
             settings["threads"] = 1
         settings = {name: value for name, value in settings.items() if name not in self._request.settings}
-        return Candidate(idea.agent, {**settings, "schedule_steps": steps})
+        return Candidate(agent, {**settings, "schedule_steps": steps})
 
     def _fits(self, idea: Idea) -> bool:
         """Whether it goes with the spaces and the user's settings."""

@@ -16,13 +16,14 @@ _WORDS = {
     "averages": "averages of the past",
     "held_noise": "held noise",
     "curiosity": "curiosity",
-    "hidden": "a hidden layer",
     "entropy_weight": "more entropy",
 }
 
 
 def described(candidate: Candidate) -> str:
-    agent, settings = candidate
+    agent, settings, start = candidate
+    if start:
+        return f"{agent}, polished by evolution"
     parts = [words for name, words in _WORDS.items() if settings.get(name)]
     if "encoder" in settings:
         parts.append(
@@ -30,6 +31,8 @@ def described(candidate: Candidate) -> str:
         )
     if (discount := settings.get("discount_factor")) is not None:
         parts.insert(0, f"γ {discount:g}")
+    if "evolve" in settings:
+        agent, parts = "evolution", ["a hidden layer" if settings.get("hidden", True) else "linear", *parts]
     return f"{agent} ({', '.join(parts)})" if parts else agent
 
 
@@ -39,19 +42,26 @@ def progress_line(leg: Leg, result: Result) -> str:
 
 def explanation(findings: Findings, ledger: Ledger, trials: Trials, request: dict[str, Any]) -> list[str]:
     assert ledger.winner
-    winner = ledger.winner.leg
-    runs = Counter({leg.trial: leg.candidate.agent for leg in ledger.legs.values()}.values())
-    tried = " and ".join(f"{count} run{'s' if count > 1 else ''} of {agent}" for agent, count in sorted(runs.items()))
+    lineage = [ledger.winner.leg]
+    while start := lineage[0].candidate.start:
+        lineage.insert(0, max((leg for leg in ledger.legs.values() if leg.trial == start), key=lambda leg: leg.steps))
+    first, *polished = lineage
+    kinds = {leg.trial: leg.candidate.kind for leg in ledger.legs.values()}
+    tried = " and ".join(f"{n} run{'s' * (n > 1)} of {kind}" for kind, n in sorted(Counter(kinds.values()).items()))
+    polishing = f", and {sum(leg.steps for leg in polished):,} more of evolution" if polished else ""
+    commands = [_command(leg, trials, request, is_last=leg is lineage[-1]) for leg in lineage]
     return [
         f"Found: {findings}.",
-        f"Tried {tried}. The best was {described(winner.candidate)}, after {winner.steps:,} steps.",
-        f"To repeat it: {_command(winner, trials, request)}",
+        f"Tried {tried}. The best was {described(first.candidate)}, after {first.steps:,} steps{polishing}.",
+        f"To repeat it: {' && '.join(commands)}",
     ]
 
 
-def _command(leg: Leg, trials: Trials, request: dict[str, Any]) -> str:
+def _command(leg: Leg, trials: Trials, request: dict[str, Any], is_last: bool) -> str:
     given = {name: request["settings"][name] for name in given_settings(request) if name in trials.given}
     settings = given | trials.settings(leg) | {"eval_every": 0}
+    settings |= {"init": leg.candidate.start} if leg.candidate.start else {}
+    settings |= {} if is_last else {"out": leg.trial}
     if settings.get("schedule_steps") == leg.steps:
         del settings["schedule_steps"]
     words = ["all", "train", leg.candidate.agent, request["env"].replace(UNRECORDED, "ENV")]
@@ -61,4 +71,6 @@ def _command(leg: Leg, trials: Trials, request: dict[str, Any]) -> str:
         values = value if isinstance(value, (list, tuple)) else [value]
         if values and value is not None:
             words += [flag(name), *(each if isinstance(each, str) else json.dumps(each) for each in values)]
+        elif name == "hidden":
+            words.append("--no-hidden")
     return shlex.join(words)

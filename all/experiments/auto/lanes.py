@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,13 +20,15 @@ Heats = Generator[list[Leg], list[Result], None]
 
 
 class Lane:
-    """`heat` has the legs whose results it waits for, and is empty once it has ended."""
+    """`heat` has the legs whose results it waits for, and is empty once it has ended. `branches` are the lanes that it
+    has opened."""
 
     def __init__(
         self, procedure: Callable[["Lane"], Heats], best_by: str | None, champion: Scored | None = None
     ) -> None:
         self.champion, self._best_by = champion, best_by
         self.scored: list[Scored] = []
+        self.branches: list[Lane] = []
         self._heats = procedure(self)
         self.heat: list[Leg] = next(self._heats, [])
 
@@ -65,6 +67,13 @@ class Lane:
 
     def _beats(self, ours: Scored, theirs: Scored) -> bool:
         return is_clearly_better(ours.result.evaluation, theirs.result.evaluation, self._best_by, ())
+
+
+def with_branches(lanes: Iterable[Lane]) -> Iterator[Lane]:
+    """In an order that does not depend on which lane was quicker."""
+    for lane in lanes:
+        yield lane
+        yield from with_branches(lane.branches)
 
 
 def ranked(entries: Iterable[Scored | None], best_by: str | None) -> list[Scored]:

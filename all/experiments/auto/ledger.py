@@ -52,6 +52,15 @@ class Ledger:
     def winner(self) -> Scored | None:
         return Scored(self.legs[self._winner], self.results[self._winner]) if self._winner else None
 
+    def expected_seconds(self, leg: Leg) -> float:
+        """At the best pace so far of its kind, or else of any. The best, since the first legs also compile."""
+        paces = [
+            (each.candidate.kind != leg.candidate.kind, self.results[key].seconds / each.steps)
+            for key, each in self.legs.items()
+            if each.steps and self.results[key].row
+        ]
+        return leg.steps * min(paces)[1] if paces else 0
+
     def add(self, leg: Leg, result: Result) -> None:
         self.legs[leg.key], self.results[leg.key] = leg, result._replace(warnings=())
         self.save()

@@ -18,6 +18,7 @@ from all.experiments.evaluation.playing import MOST_ENVIRONMENTS
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.testbed import Plan, Testbed
 from all.experiments.evaluation.validation import greedy_or_sampled
+from all.experiments.inheritance import inherited_settings
 from all.experiments.launch import resume_run, start
 from all.experiments.process import torch_for_run
 from all.experiments.reporting.journal import LATEST_RETURNS, evaluation_row
@@ -39,11 +40,18 @@ MOST_EPISODES, PIECE = 400, 250  # where no episode ends, policies are scored on
 
 
 class Candidate(NamedTuple):
+    """`start` names the trial whose last policy it starts from."""
+
     agent: str
     settings: dict[str, Any]
+    start: str = ""
+
+    @property
+    def kind(self) -> str:
+        return "evolution" if "evolve" in self.settings else self.agent
 
     def varied(self, **settings: Any) -> "Candidate":
-        return Candidate(self.agent, self.settings | settings)
+        return self._replace(settings=self.settings | settings)
 
 
 class Leg(NamedTuple):
@@ -68,6 +76,7 @@ class Result(NamedTuple):
     scored: int = 0
     failure: str = ""
     warnings: tuple[str, ...] = ()
+    seconds: float = 0.0
 
     @property
     def evaluation(self) -> Evaluation:
@@ -105,7 +114,7 @@ class Trials:
                 if isinstance(error, InputError) and self.folder(leg).config.exists():
                     raise  # not the candidate's settings, but the simulator or the teacher
                 result = Result(None, leg.steps if isinstance(error, Diverged) else 0, failure=str(error))
-        return result._replace(warnings=tuple(warnings))
+        return result._replace(warnings=tuple(warnings), seconds=round(time.monotonic() - began, 3))
 
     def score(self, leg: Leg, seconds: float | None = None) -> Result:
         """Every leg plays the same episodes. Its policy file records whether it does better by sampling."""
@@ -206,6 +215,9 @@ class Trials:
             builder = replace(
                 self.request, agent=leg.candidate.agent, is_auto=False, chosen={**chosen, "eval_every": 0}
             )
+            if leg.candidate.start:
+                fixed["init"] = init = str(folder.path.with_name(leg.candidate.start))
+                builder = replace(builder, defaults=inherited_settings(init, leg.candidate.agent, self._objects))
             start(replace(builder, settings=self.given | self.measured | fixed), folder.path, False, options)
         if is_finished := read_json(folder.summary)["finished"]:
             self._keep_policy(leg)

@@ -30,7 +30,7 @@ class Entrants(NamedTuple):
     preset: RunPreset
     on_policy: list[str]
     off_policy: str | None
-    evolving: str | None = None
+    evolves: bool = False
 
 
 def races(builder: RunBuilder) -> bool:
@@ -45,29 +45,28 @@ def entrants(builder: RunBuilder) -> Entrants:
     built: dict[str, RunPreset] = {}
     errors: list[InputError] = []
 
-    def enter(*agents: str) -> list[str]:
+    def enter(*agents: str, **settings: Any) -> list[str]:
         for agent in agents:
             try:
                 known = measured(next(iter(built.values()))) if built else {}
-                built[agent] = replace(builder, agent=agent).hyperparameters(**known).build()
+                built.setdefault(agent, replace(builder, agent=agent).hyperparameters(**known, **settings).build())
                 return [agent]
             except InputError as error:
                 errors.append(error)
         return []
 
-    on_policy, off_policy, evolving = enter("ppo"), [], []
+    on_policy, off_policy, evolves = enter("ppo"), [], False
     if not built:
         off_policy = enter("ddqn", "xqc", "sac")
     elif isinstance(built["ppo"].environment, GameSettings):
         on_policy += enter("mappo")
     elif not _is_batched(built["ppo"]):  # or steps are too cheap for replay to pay, and copies cannot wait
-        off_policy, evolving = enter(*_off_policy(built["ppo"])), enter("snes")
+        off_policy = enter(*_off_policy(built["ppo"]))
+        evolves = not has_pictures(built["ppo"].observation_space) and bool(enter("ppo", evolve=1))
     if not built:
         raise errors[0]
     agent, preset = next(iter(built.items()))
-    return Entrants(
-        replace(builder, agent=agent), preset, on_policy, *(next(iter(each), None) for each in (off_policy, evolving))
-    )
+    return Entrants(replace(builder, agent=agent), preset, on_policy, next(iter(off_policy), None), evolves)
 
 
 def measured(preset: RunPreset) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Who trains for how long. It reads results and counts steps, and never looks at a clock.
 
 Each kind of agent has a lane, and makes longer and longer runs in it: an off-policy one, which needs few steps; `ppo`,
-whose steps are cheap; and an evolution strategy, which needs the most, but sees past what misleads a gradient. So on a
-slow simulator the time ends with the first ahead.
+whose steps are cheap; and evolution, which needs the most, but sees past what misleads a gradient. So on a slow
+simulator the time ends with the first ahead. Evolution also polishes what the lanes have found, in branches of theirs.
 """
 
 import itertools
@@ -14,19 +14,20 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from all.experiments.auto.candidates import Candidates, Idea
-from all.experiments.auto.lanes import Heats, Lane, Scored, ranked
-from all.experiments.auto.legs import Leg, Result
+from all.experiments.auto.lanes import Heats, Lane, Scored, ranked, with_branches
+from all.experiments.auto.legs import Candidate, Leg, Result
 from all.experiments.auto.opening import Entrants
 from all.experiments.auto.probe import PROBED_STEPS, Findings
 from all.extensions import Teacher
+from all.extensions.evolution import LONGEST_GENERATION, POPULATION
 
 USUAL_SECONDS = 600
 SECONDS_THAT_REPAY_COMPILING = 60
 OFF_POLICY_RUNS = (16_000, 64_000, 256_000)
 FIRST_ON_POLICY_RUN, GROWTH, FIELDS = 100_000, 3, (6, 4, 3, 2)  # the last is the size of all further heats
 SHORTEST_ON_POLICY_RUN = 25_000  # that tells ideas apart
-GENERATION, FIRST_GENERATIONS = 32, 60  # members, and generations of them in an evolution strategy's first run
-SCORING, PLAYOFF, VERDICT, PROBE = 0.05, 0.03, 0.05, 0.06  # shares of the steps
+FEWEST_GENERATIONS, SHORTEST_POLISHING = 60, 500_000  # in a run of evolution; steps
+SCORING, PLAYOFF, VERDICT, PROBE, POLISHING = 0.05, 0.03, 0.05, 0.06, 0.25  # shares of the steps
 FEWEST_EPISODES = 5  # that can tell two policies apart
 LEAST_GAIN = 0.003  # of the way from the worst policy to the best
 
@@ -67,16 +68,18 @@ class Race:
     def playoff(self, results: Mapping[str, Result], spent: int, stopped: Callable[[Leg], Leg | None]) -> Lane:
         """Between the lanes' leaders, which have played different numbers of episodes, and the runs that had come
         further than those when the time was up. `stopped` gives such a leg as far as it came."""
-        leaders, legs = [], []
-        for lane in self.lanes:
-            leaders += [leader] if (leader := self.leader([lane], results)) else []
+        leaders: dict[tuple[str, int], Scored] = {}
+        legs: list[Leg] = []
+        for lane in with_branches(self.lanes):
+            leader = self.leader([lane], results)
+            leaders |= {(leader.leg.trial, leader.leg.steps): leader} if leader else {}  # a branch may have its lane's
             unfinished = (stopped(leg) for leg in lane.heat if leg.key not in results)
             legs += [leg for leg in unfinished if leg and leg.steps > (leader.leg.steps if leader else 0)]
 
         def heats(lane: Lane) -> Heats:
             if len(leaders) == 1 and not legs:
-                lane.champion = leaders[0]
-            elif entries := [each.leg for each in leaders] + legs:
+                [lane.champion] = leaders.values()
+            elif entries := [each.leg for each in leaders.values()] + legs:
                 allowance = round(PLAYOFF * spent / len(entries))
                 yield from lane.run([leg._replace(allowance=allowance) for leg in entries])
 
@@ -106,15 +109,15 @@ class Race:
         # teacher, which matters where there is room for only one run.
         if on_policy and (self._findings.is_table or (self._has_teacher and steps and steps < OFF_POLICY_RUNS[-1])):
             off_policy = None
-        length = self._findings.length if self._field.evolving and self._findings.steps else None
-        evolution = GENERATION * FIRST_GENERATIONS * length if length else 0
+        length = self._findings.length if self._field.evolves and self._findings.steps else None
+        evolution = _generations(length) if length else 0
         if steps is None:
             if off_policy:
                 yield self._off_policy_runs
             if on_policy:
                 yield partial(self._on_policy_heats, None)
             if evolution:
-                yield partial(self._evolution_heats, evolution, 3)
+                yield partial(self._evolution_heat, evolution)
             return
         steps = max(round(steps * (1 - self.verdict_share)) - self._findings.steps, 1)
         if off_policy and (steps < OFF_POLICY_RUNS[-1] or not on_policy):
@@ -126,8 +129,17 @@ class Race:
             yield partial(self._one_run, off_policy, OFF_POLICY_RUNS[1])
         if 0 < (cost := round(3 * evolution * (1 + SCORING))) < (steps - others) / 3:
             others += cost
-            yield partial(self._evolution_heats, evolution, 1)
-        yield partial(self._on_policy_heats, round(steps * (1 - PLAYOFF)) - others if others else steps)
+            yield partial(self._evolution_heat, evolution)
+        steps = round(steps * (1 - PLAYOFF)) - others if others else steps
+        polishing = (
+            round(POLISHING * steps) if evolution and POLISHING * steps > max(evolution, SHORTEST_POLISHING) else 0
+        )
+        yield partial(self._trained_then_polished, steps - polishing, polishing)
+
+    def _trained_then_polished(self, training: int, polishing: int, lane: Lane) -> Heats:
+        yield from self._on_policy_heats(training, lane)
+        if polishing and lane.champion:
+            yield from lane.run([self._polishing_leg(lane.champion.leg, round(polishing / (1 + 2 * SCORING)))])
 
     def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
         """If there are steps enough to choose by, it is also scored on its way: with a teacher soon after cloning, and
@@ -153,8 +165,10 @@ class Race:
             before = lane.champion
             for steps in (planned // 8, planned // 4, planned // 2, planned)[2 * (number > 1) :]:
                 leg = self._leg(idea, str(number), planned, steps, round(2 * SCORING * steps))
-                if not (yield from lane.run([leg])):
+                if not (scored := (yield from lane.run([leg]))):
                     return
+            if number > 1:
+                self._branch(lane, scored[0])
             # Where rewards are rare, short runs may all find none.
             if not (self._findings.is_sparse or self._has_gained(lane, before, 10 * LEAST_GAIN)):
                 return
@@ -184,20 +198,37 @@ class Race:
             champions.append(lane.champion)
             if size == 1 or not survivors:
                 return
+            if number > 1:
+                self._branch(lane, survivors[0])
             if budget is None and number > 2 and not self._has_gained(lane, champions[-3], LEAST_GAIN):
                 return
             ideas, steps = [ideas[heat.index(each.leg)] for each in survivors], steps * GROWTH
 
-    def _evolution_heats(self, steps: int, most: int, lane: Lane) -> Heats:
-        """A few ideas, and then the best of them for longer, while that gains."""
-        assert self._field.evolving
-        ideas = [first := self._candidates.first(self._field.evolving), *self._candidates.near(first)]
-        for number in range(1, most + 1):
-            before, heat = lane.champion, self._heat(ideas, number, steps)
-            survivors = yield from lane.run(heat)
-            if not (survivors and self._has_gained(lane, before, 10 * LEAST_GAIN)):
+    def _evolution_heat(self, steps: int, lane: Lane) -> Heats:
+        legs = self._heat(self._candidates.to_evolve(), 1, steps)
+        if legs and (survivors := (yield from lane.run(legs))):
+            self._branch(lane, survivors[0])
+
+    def _branch(self, lane: Lane, start: Scored) -> None:
+        """With no steps to count, a finished run is polished beside the lane that goes on."""
+        if self._budget.steps is None and self._field.evolves:
+            lane.branches.append(Lane(self._polishing, self._best_by, start))
+
+    def _polishing(self, lane: Lane) -> Heats:
+        """Longer and longer runs of evolution, each from the one before, while they gain."""
+        assert lane.champion
+        length = statistics.fmean(lane.champion.result.evaluation.lengths)
+        steps = max(SHORTEST_POLISHING, _generations(length), lane.champion.leg.steps)
+        while before := lane.champion:
+            yield from lane.run([self._polishing_leg(before.leg, steps)])
+            if not self._has_gained(lane, before, LEAST_GAIN):
                 return
-            ideas, steps = [ideas[heat.index(survivors[0].leg)]], steps * GROWTH
+            steps *= GROWTH
+
+    def _polishing_leg(self, start: Leg, steps: int) -> Leg:
+        return Leg(
+            f"{start.trial}+", self._timed(self._candidates.polishing(start, steps)), steps, round(SCORING * steps)
+        )
 
     def _heat(self, ideas: list[Idea], number: int, steps: int, **settings: str) -> list[Leg]:
         named = zip(ideas, ascii_lowercase, strict=False)
@@ -207,10 +238,12 @@ class Race:
         ]
 
     def _leg(self, idea: Idea, name: str, planned: int, steps: int, allowance: int, **settings: str) -> Leg:
-        candidate = self._candidates.of(idea, planned).varied(**settings)
-        if self._budget.steps is None and self._budget.seconds < SECONDS_THAT_REPAY_COMPILING:
-            candidate = candidate.varied(compile="off")
-        return Leg(f"{idea.agent}-{name}", candidate, steps, allowance)
+        candidate = self._timed(self._candidates.of(idea, planned).varied(**settings))
+        return Leg(f"{candidate.kind}-{name}", candidate, steps, allowance)
+
+    def _timed(self, candidate: Candidate) -> Candidate:
+        is_brief = self._budget.steps is None and self._budget.seconds < SECONDS_THAT_REPAY_COMPILING
+        return candidate.varied(compile="off") if is_brief else candidate
 
     def _has_gained(self, lane: Lane, before: Scored | None, least: float) -> bool:
         if not (before and lane.champion):
@@ -222,3 +255,8 @@ class Race:
         worst = min(worst, now.mean if self._findings.random is None else self._findings.random)
         gain = statistics.fmean(a - b for a, b in zip(now.returns, then.returns, strict=False))
         return gain > least * (now.mean - worst)
+
+
+def _generations(episode_length: float) -> int:
+    """Steps enough for a run of evolution."""
+    return round(FEWEST_GENERATIONS * POPULATION * min(episode_length, LONGEST_GENERATION))

@@ -17,7 +17,7 @@ from all.core.errors import SimulatorFault
 from all.core.threads import usable_cores
 from all.experiments.auto.delivery import deliver, verdict
 from all.experiments.auto.explanation import explanation, progress_line
-from all.experiments.auto.lanes import Lane, Scored
+from all.experiments.auto.lanes import Lane, Scored, with_branches
 from all.experiments.auto.ledger import Ledger, request_in
 from all.experiments.auto.legs import Leg, Result, Trials
 from all.experiments.auto.opening import Entrants, entrants, measured
@@ -198,16 +198,16 @@ class Study:
         """Run the lanes side by side. Gives whether all have ended."""
         ledger, pool = self._ledger, self._pool
         for ran in itertools.count():
-            for lane in lanes:
+            for lane in with_branches(lanes):
                 while lane.heat and all(leg.key in ledger.results for leg in lane.heat):
                     lane.advance([ledger.results[leg.key] for leg in lane.heat])
-            leader = race.leader(lanes, ledger.results)
+            leader = race.leader(with_branches(lanes), ledger.results)
             if leader and not (self._delivered and self._delivered.leg == leader.leg):
                 self._deliver(leader)
             running = pool.running
             waiting = [
-                (sum(each in running for each in lane.heat), leg.steps, leg)
-                for lane in lanes
+                (sum(each in running for each in lane.heat), ledger.expected_seconds(leg), leg.steps, leg)
+                for lane in with_branches(lanes)
                 for leg in lane.heat
                 if leg.key not in ledger.results and leg not in running
             ]
@@ -220,7 +220,7 @@ class Study:
             if not waiting or len(running) == pool.size:
                 finished = pool.finished()
             else:
-                leg = min(waiting, key=lambda each: each[:2])[2]  # cheap legs first, and no lane takes every core
+                leg = min(waiting, key=lambda each: each[:3])[3]  # quick legs first, and no lane takes every core
                 if len(running) + len(waiting) > 1 and pool.open():
                     pool.submit(leg, limit)
                     continue
