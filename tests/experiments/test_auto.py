@@ -316,23 +316,24 @@ def test_with_no_budget_it_ends_once_longer_runs_gain_nothing():
 
 @pytest.mark.parametrize("gain", [0, 1])
 def test_with_no_budget_polishing_goes_on_while_it_gains(gain):
-    ran = played(Budget(None, 600), lambda leg: 1 + gain * min(leg.trial.count("+"), 2))[1]
+    ran = played(Budget(None, 600), lambda leg: 1 + gain * min(int(leg.trial.partition("+")[2] or 0), 2))[1]
     polished = [leg for leg in ran if leg.candidate.start]
     assert {leg.candidate.agent for leg in polished} == {"ppo", "xqc"}
     assert {leg.candidate.start for leg in polished} <= {leg.trial for leg in ran}
-    assert max(leg.trial.count("+") for leg in polished) == (3 if gain else 1)
+    assert max(leg.trial.partition("+")[2] for leg in polished) == ("4" if gain else "2")
 
 
 def test_a_leg_is_expected_to_go_at_the_best_pace_of_its_kind_or_else_of_any(tmp_path):
-    def leg(steps, agent, **settings):
-        return Leg(f"{agent}{steps}", Candidate(agent, settings), steps, 1)
+    def leg(trial, steps, allowance=1, **settings):
+        return Leg(trial, Candidate(trial[:3], settings), steps, allowance)
 
     (tmp_path / "trials").mkdir()
     ledger = Ledger(RunFolder(tmp_path))
-    for each, seconds in [(leg(10, "xqc"), 90), (leg(20, "xqc"), 60), (leg(100, "ppo"), 50)]:
+    ran = [(leg("xqc1", 10), 90), (leg("xqc2", 20), 59), (leg("xqc2", 20, 2), 1), (leg("ppo1", 100), 50)]
+    for each, seconds in ran:
         ledger.add(each, Result({"mean": 0}, seconds=seconds))
-    next_legs = [leg(40, "xqc"), leg(200, "ppo"), leg(900, "xqc", evolve=1)]
-    assert [*map(ledger.expected_seconds, next_legs)] == [120, 100, 450]
+    next_legs = [leg("xqc2", 40), leg("xqc2", 20, 4), leg("ppo2", 200), leg("xqc3", 900, evolve=1)]
+    assert [*map(ledger.expected_seconds, next_legs)] == [60, 0, 100, 450]
 
 
 def test_the_race_finds_a_horizon_far_from_the_first_guess():

@@ -53,13 +53,15 @@ class Ledger:
         return Scored(self.legs[self._winner], self.results[self._winner]) if self._winner else None
 
     def expected_seconds(self, leg: Leg) -> float:
-        """At the best pace so far of its kind, or else of any. The best, since the first legs also compile."""
-        paces = [
-            (each.candidate.kind != leg.candidate.kind, self.results[key].seconds / each.steps)
-            for key, each in self.legs.items()
-            if each.steps and self.results[key].row
-        ]
-        return leg.steps * min(paces)[1] if paces else 0
+        """At the best pace so far of its kind, or else of any. The best, since the first trials also compile."""
+        trials: dict[str, tuple[str, int, float]] = {}
+        for key, each in self.legs.items():
+            if each.steps and self.results[key].row:
+                _, steps, seconds = trials.get(each.trial, ("", 0, 0.0))
+                trials[each.trial] = each.candidate.kind, max(steps, each.steps), seconds + self.results[key].seconds
+        paces = [(kind != leg.candidate.kind, seconds / steps) for kind, steps, seconds in trials.values()]
+        trained = trials[leg.trial][1] if leg.trial in trials else 0
+        return max(leg.steps - trained, 0) * min(paces)[1] if paces else 0
 
     def add(self, leg: Leg, result: Result) -> None:
         self.legs[leg.key], self.results[leg.key] = leg, result._replace(warnings=())

@@ -211,7 +211,8 @@ class Trials:
             resume_run(folder, {**self._objects, "allow_changes": True}, options, steps=leg.steps)
         else:
             chosen = self.settings(leg)
-            fixed = {name: chosen.pop(name) for name in ("schedule_steps", "compile") if name in chosen}  # at every leg
+            at_every_leg: list[str] = ["schedule_steps", "compile"]
+            fixed = {name: chosen.pop(name) for name in at_every_leg if name in chosen}
             builder = replace(
                 self.request, agent=leg.candidate.agent, is_auto=False, chosen={**chosen, "eval_every": 0}
             )

@@ -139,7 +139,7 @@ class Race:
     def _trained_then_polished(self, training: int, polishing: int, lane: Lane) -> Heats:
         yield from self._on_policy_heats(training, lane)
         if polishing and lane.champion:
-            yield from lane.run([self._polishing_leg(lane.champion.leg, round(polishing / (1 + 2 * SCORING)))])
+            yield from lane.run([self._polishing_leg(lane.champion.leg, 1, round(polishing / (1 + 2 * SCORING)))])
 
     def _one_run(self, agent: str, budget: int, lane: Lane) -> Heats:
         """If there are steps enough to choose by, it is also scored on its way: with a teacher soon after cloning, and
@@ -215,20 +215,21 @@ class Race:
             lane.branches.append(Lane(self._polishing, self._best_by, start))
 
     def _polishing(self, lane: Lane) -> Heats:
-        """Longer and longer runs of evolution, each from the one before, while they gain."""
+        """Longer and longer runs of evolution, each from the best so far, until two in a row gain nothing."""
         assert lane.champion
         length = statistics.fmean(lane.champion.result.evaluation.lengths)
-        steps = max(SHORTEST_POLISHING, _generations(length), lane.champion.leg.steps)
-        while before := lane.champion:
-            yield from lane.run([self._polishing_leg(before.leg, steps)])
-            if not self._has_gained(lane, before, LEAST_GAIN):
+        steps = max(SHORTEST_POLISHING, _generations(length))
+        champions = [lane.champion]
+        for number in itertools.count(1):
+            yield from lane.run([self._polishing_leg(lane.champion.leg, number, steps)])
+            champions.append(lane.champion)
+            if number > 1 and not self._has_gained(lane, champions[-3], LEAST_GAIN):
                 return
             steps *= GROWTH
 
-    def _polishing_leg(self, start: Leg, steps: int) -> Leg:
-        return Leg(
-            f"{start.trial}+", self._timed(self._candidates.polishing(start, steps)), steps, round(SCORING * steps)
-        )
+    def _polishing_leg(self, start: Leg, number: int, steps: int) -> Leg:
+        candidate = self._timed(self._candidates.polishing(start, steps))
+        return Leg(f"{start.trial.partition('+')[0]}+{number}", candidate, steps, round(SCORING * steps))
 
     def _heat(self, ideas: list[Idea], number: int, steps: int, **settings: str) -> list[Leg]:
         named = zip(ideas, ascii_lowercase, strict=False)

@@ -23,7 +23,7 @@ from all.experiments.auto.legs import Leg, Result, Trials
 from all.experiments.auto.opening import Entrants, entrants, measured
 from all.experiments.auto.pool import Pool
 from all.experiments.auto.probe import NOTHING_FOUND, Findings, probe
-from all.experiments.auto.race import Budget, Race
+from all.experiments.auto.race import GROWTH, Budget, Race
 from all.experiments.launch import PathLike, objects_of, require_same_code, require_unchanged
 from all.experiments.process import torch_for_run
 from all.experiments.stopping import StopSignals
@@ -206,7 +206,7 @@ class Study:
                 self._deliver(leader)
             running = pool.running
             waiting = [
-                (sum(each in running for each in lane.heat), ledger.expected_seconds(leg), leg.steps, leg)
+                (self._turn(lane, leg, leader), leg)
                 for lane in with_branches(lanes)
                 for leg in lane.heat
                 if leg.key not in ledger.results and leg not in running
@@ -220,7 +220,7 @@ class Study:
             if not waiting or len(running) == pool.size:
                 finished = pool.finished()
             else:
-                leg = min(waiting, key=lambda each: each[:3])[3]  # quick legs first, and no lane takes every core
+                leg = min(waiting, key=lambda each: each[0])[1]
                 if len(running) + len(waiting) > 1 and pool.open():
                     pool.submit(leg, limit)
                     continue
@@ -230,6 +230,12 @@ class Study:
                     return False
                 self._note(leg, result)
         raise AssertionError
+
+    def _turn(self, lane: Lane, leg: Leg, leader: Scored | None) -> tuple[int, float, int]:
+        """No lane takes every core, quick legs go first, and a lane that is behind runs a heat behind too."""
+        is_behind = bool(leader and lane.champion and lane.champion.leg.trial != leader.leg.trial)
+        seconds = self._ledger.expected_seconds(leg) * (GROWTH if is_behind else 1)
+        return sum(each in self._pool.running for each in lane.heat), seconds, leg.steps
 
     def _note(self, leg: Leg, result: Result) -> None:
         is_new = not any((each.trial, each.steps) == (leg.trial, leg.steps) for each in self._ledger.legs.values())
