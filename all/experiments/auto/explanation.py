@@ -23,7 +23,7 @@ _WORDS = {
 def described(candidate: Candidate) -> str:
     agent, settings, start = candidate
     if start:
-        return f"{agent}, polished by evolution"
+        return f"{start}, polished by evolution"
     parts = [words for name, words in _WORDS.items() if settings.get(name)]
     if "encoder" in settings:
         parts.append(
