@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by `make docs`. -->"
 EXAMPLES = {"README.md": "oven.py", "docs/simulator.md": "oven.py", "docs/algorithm.md": "munchausen.py"}
 EXAMPLES["docs/log.md"] = "offline/pendulum_log.py"
-OPTIONS = "q_head", "prioritized", "dueling", "noise", "share_encoder"
+OPTIONS = "q_head", "prioritized"
 
 
 def table(titles: list[str], rows: list[list[str]]) -> str:
@@ -27,11 +27,10 @@ def agents_table() -> str:
         known = surface.settings(surface.setting_groups(name)) if name != "bc" else []  # it has no critic
         known = [each for each in known if (name, each) != ("bbf", "q_head")]  # refused
         ticks = [kind in recipe.forms for kind in ACTION_KINDS] + [option in known for option in OPTIONS]
-        recurs = name not in ("vac", "vqn", "vsarsa", "xqc", "bbf")
-        ticks += [recurs, "actor-critic" in recipe.sections]
+        ticks.append(name not in ("vac", "vqn", "vsarsa", "xqc", "bbf"))
         rows.append([f"`{name}`", recipe.summary, source, *("✓" * tick for tick in ticks)])
     kinds, options = [kind.capitalize() for kind in ACTION_KINDS], [f"`{flag(option)}`" for option in OPTIONS]
-    return table(["Agent", "Is", "Learns from", *kinds, *options, "`--core lstm`", "`--core history`"], rows)
+    return table(["Agent", "Is", "Learns from", *kinds, *options, "`--core lstm`"], rows)
 
 
 def agents_page() -> str:

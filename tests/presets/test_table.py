@@ -19,11 +19,7 @@ ACTIONS = {
 OPTIONS = {
     "--q-head": {"q_head": "qr"},
     "--prioritized": {"prioritized": True},
-    "--dueling": {"dueling": True},
-    "--noise": {"noise": "ou"},
-    "--share-encoder": {"share_encoder": True},
     "--core lstm": {"core": "lstm"},
-    "--core history": {"core": "history"},
 }
 TABLE = (ROOT / "docs/agents.md").read_text("utf-8").split("\n\n")[2].replace("`", "").splitlines()
 TITLES, _, *ROWS = ([cell.strip() for cell in line.split("|")[1:-1]] for line in TABLE)
