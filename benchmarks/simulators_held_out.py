@@ -1,6 +1,6 @@
 """More problems like those of simulators_textbook.py, written before any tuning and set aside.
 
-Whoever changes `auto` after reading them, or after seeing their results, must write new ones.
+The manual has their results, so whoever changes `auto` must write new ones.
 """
 
 import math
