@@ -92,6 +92,21 @@ def test_the_aggregates_and_the_profile_of_atari_scores(scored, command):
     assert np.interp([0.2, 2], thresholds, fractions) == pytest.approx([5 / 6, 2 / 6])
 
 
+@pytest.mark.parametrize(
+    ("env", "lines"),
+    [
+        ("CartPole-v1", ["IQM [95%] 18.00 [none] 11.00 [10.00, 12.00]"]),
+        ("Boxing", ["median [95%] 1.492 [none] 0.908 [0.825, 0.992]", "Runs above 1 1.00 [none] 0.00 [0.00, 0.00]"]),
+    ],
+)
+def test_single_runs_are_shown_with_no_spread_and_no_interval(env, lines, scored, command):
+    for name, score in ("lone", 18), ("pair", 10), ("pair", 12):
+        scored(name, env, score, **({"sticky_actions": 0.0} if env == "Boxing" else {}))
+    table = " ".join(command("compare runs")[1].split())
+    for line in (*lines, f"{env} 18.00 (1) 11.00 ± 1.00 (2)", "lone over pair 1.00 [none]"):
+        assert line in table
+
+
 def test_protocols_are_not_mixed_unasked(scored, command):
     scored("dqn", "Pong", 10, sticky_actions=0.25, protocol="machado")
     scored("dqn", "Pong", 10, sticky_actions=0.0)

@@ -37,26 +37,38 @@ class Comparison:
         return asdict(self)
 
     def __str__(self) -> str:
-        agents = self.agents.values()
+        agents = self.agents.items()
         rows = [["Mean ± std (runs)", *self.agents]]
-        for env in sorted({env for agent in agents for env in agent["environments"]}):
-            cells = [agent["environments"].get(env) for agent in agents]
+        for env in sorted({env for _, agent in agents for env in agent["environments"]}):
+            cells = [agent["environments"].get(env) for _, agent in agents]
             rows.append([env, *(_with_spread(**cell) if cell else "-" for cell in cells)])
         if self.human_normalized:
-            for name, title in _TITLES.items():
-                cells = [_with_interval(agent[name], agent[_interval_key(name)], "{:.3f}".format) for agent in agents]
+            for key, title in _TITLES.items():
+                cells = [self._cell(own[key], own[_interval_key(key)], [name], "{:.3f}".format) for name, own in agents]
                 rows.append([f"Human-normalized {title} [95%]", *cells])
             rows.append(["Performance profile [95%]", *[""] * len(agents)])
-            for points in zip(*(agent["profile"] for agent in agents), strict=True):
-                cells = [_with_interval(point["fraction"], point["interval"]) for point in points]
-                rows.append([f"  Runs above {points[0]['threshold']:g}", *cells])
+            for i, threshold in enumerate(THRESHOLDS):
+                points = {name: own["profile"][i] for name, own in agents}
+                cells = [self._cell(point["fraction"], point["interval"], [name]) for name, point in points.items()]
+                rows.append([f"  Runs above {threshold:g}", *cells])
         else:
-            rows.append(["IQM [95%]", *(_with_interval(agent["iqm"], agent["interval"], number) for agent in agents)])
-        pairs = [
-            [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"])]
-            for pair in self.improvement
-        ]
+            rows.append(
+                ["IQM [95%]", *(self._cell(own["iqm"], own["interval"], [name], number) for name, own in agents)]
+            )
+        pairs = []
+        for pair in self.improvement:
+            names = [pair["agent"], pair["over"]]
+            pairs.append([" over ".join(names), self._cell(pair["probability"], pair["interval"], names)])
         return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
+
+    def _cell(
+        self, value: float, interval: list[float], names: list[str], shown: Callable[[float], str] = "{:.2f}".format
+    ) -> str:
+        """Resampling single runs gives an interval of no width, which would read as certainty."""
+        counts = ([len(cell["scores"]) for cell in self.agents[name]["environments"].values()] for name in names)
+        if any(max(own) == 1 for own in counts):
+            return f"{shown(value)} [none]"
+        return f"{shown(value)} [{shown(interval[0])}, {shown(interval[1])}]"
 
 
 def compare(folders: Folders, measure: str | None = None, mix_protocols: bool = False) -> Comparison:
@@ -105,11 +117,8 @@ def _summary(scores: np.ndarray) -> dict[str, Any]:
 
 
 def _with_spread(mean: float, std: float, scores: list[float]) -> str:
-    return f"{number(mean)} ± {number(std)} ({len(scores)})"
-
-
-def _with_interval(value: float, interval: list[float], shown: Callable[[float], str] = "{:.2f}".format) -> str:
-    return f"{shown(value)} [{shown(interval[0])}, {shown(interval[1])}]"
+    spread = f" ± {number(std)}" if len(scores) > 1 else ""
+    return f"{number(mean)}{spread} ({len(scores)})"
 
 
 def aligned(rows: list[list[str]]) -> str:
