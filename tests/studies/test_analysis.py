@@ -107,6 +107,17 @@ def test_single_runs_are_shown_with_no_spread_and_no_interval(env, lines, scored
         assert line in table
 
 
+def test_runs_outside_the_shared_environments_give_no_interval(scored, command):
+    for name, env, score in [("lone", "CartPole-v1", 18), *(("pair", "CartPole-v1", score) for score in (10, 12))]:
+        scored(name, env, score)
+    for score in 1, 2:
+        scored("lone", "Acrobot-v1", score)
+    found = json.loads(command("compare runs --json")[1])
+    assert {name: each["interval"] for name, each in found["agents"].items()} == {"lone": None, "pair": [10, 12]}
+    assert [pair["interval"] for pair in found["improvement"]] == [None]
+    assert "IQM [95%] 18.00 [none]" in " ".join(command("compare runs")[1].split())
+
+
 def test_protocols_are_not_mixed_unasked(scored, command):
     scored("dqn", "Pong", 10, sticky_actions=0.25, protocol="machado")
     scored("dqn", "Pong", 10, sticky_actions=0.0)

@@ -25,7 +25,7 @@ class Comparison:
     """`agents` gives each name its `iqm`, `interval` and `environments`. `improvement` has a row for each pair.
 
     Human-normalized scores also give an agent its `median`, `mean` and `optimality_gap`, each with an interval such as
-    `median_interval`, and its `profile`.
+    `median_interval`, and its `profile`. Single runs give an interval of `None`.
     """
 
     agents: dict[str, dict[str, Any]]
@@ -44,31 +44,20 @@ class Comparison:
             rows.append([env, *(_with_spread(**cell) if cell else "-" for cell in cells)])
         if self.human_normalized:
             for key, title in _TITLES.items():
-                cells = [self._cell(own[key], own[_interval_key(key)], [name], "{:.3f}".format) for name, own in agents]
+                cells = [_with_interval(own[key], own[_interval_key(key)], "{:.3f}".format) for _, own in agents]
                 rows.append([f"Human-normalized {title} [95%]", *cells])
             rows.append(["Performance profile [95%]", *[""] * len(agents)])
             for i, threshold in enumerate(THRESHOLDS):
-                points = {name: own["profile"][i] for name, own in agents}
-                cells = [self._cell(point["fraction"], point["interval"], [name]) for name, point in points.items()]
+                points = [own["profile"][i] for _, own in agents]
+                cells = [_with_interval(point["fraction"], point["interval"]) for point in points]
                 rows.append([f"  Runs above {threshold:g}", *cells])
         else:
-            rows.append(
-                ["IQM [95%]", *(self._cell(own["iqm"], own["interval"], [name], number) for name, own in agents)]
-            )
-        pairs = []
-        for pair in self.improvement:
-            names = [pair["agent"], pair["over"]]
-            pairs.append([" over ".join(names), self._cell(pair["probability"], pair["interval"], names)])
+            rows.append(["IQM [95%]", *(_with_interval(own["iqm"], own["interval"], number) for _, own in agents)])
+        pairs = [
+            [f"{pair['agent']} over {pair['over']}", _with_interval(pair["probability"], pair["interval"])]
+            for pair in self.improvement
+        ]
         return aligned(rows) + (f"\n\nProbability of improvement [95%]\n{aligned(pairs)}" if pairs else "")
-
-    def _cell(
-        self, value: float, interval: list[float], names: list[str], shown: Callable[[float], str] = "{:.2f}".format
-    ) -> str:
-        """Resampling single runs gives an interval of no width, which would read as certainty."""
-        counts = ([len(cell["scores"]) for cell in self.agents[name]["environments"].values()] for name in names)
-        if any(max(own) == 1 for own in counts):
-            return f"{shown(value)} [none]"
-        return f"{shown(value)} [{shown(interval[0])}, {shown(interval[1])}]"
 
 
 def compare(folders: Folders, measure: str | None = None, mix_protocols: bool = False) -> Comparison:
@@ -87,8 +76,10 @@ def compare(folders: Folders, measure: str | None = None, mix_protocols: bool = 
     improvement = []
     for agent, other in itertools.combinations(sorted(agents, key=lambda name: -agents[name]["iqm"]), 2):
         if both := [env for env in scores[agent] if env in scores[other]]:
-            chance, *interval = estimate_improvement(*([scores[name][env] for env in both] for name in (agent, other)))
-            improvement.append({"agent": agent, "over": other, "probability": chance, "interval": interval})
+            chance = estimate_improvement(*([scores[name][env] for env in both] for name in (agent, other)))
+            improvement.append(
+                {"agent": agent, "over": other, "probability": chance.value, "interval": chance.interval}
+            )
     warnings = list(caveats(groups))
     for warning in warnings:
         _log.warning("Warning: %s", warning)
@@ -99,11 +90,12 @@ def _aggregates(strata: list[np.ndarray], normalized: bool) -> dict[str, Any]:
     """All but the IQM mean little unless environments share a scale."""
     found: dict[str, Any] = {}
     for name in AGGREGATES if normalized else ["iqm"]:
-        found[name], *found[_interval_key(name)] = estimate(AGGREGATES[name], strata)
+        aggregate = estimate(AGGREGATES[name], strata)
+        found[name], found[_interval_key(name)] = aggregate.value, aggregate.interval
     if normalized:
         found["profile"] = [
-            {"threshold": threshold, "fraction": fraction, "interval": interval}
-            for threshold, (fraction, *interval) in zip(THRESHOLDS, estimate_profile(strata, THRESHOLDS), strict=True)
+            {"threshold": threshold, "fraction": above.value, "interval": above.interval}
+            for threshold, above in zip(THRESHOLDS, estimate_profile(strata, THRESHOLDS), strict=True)
         ]
     return found
 
@@ -119,6 +111,10 @@ def _summary(scores: np.ndarray) -> dict[str, Any]:
 def _with_spread(mean: float, std: float, scores: list[float]) -> str:
     spread = f" ± {number(std)}" if len(scores) > 1 else ""
     return f"{number(mean)}{spread} ({len(scores)})"
+
+
+def _with_interval(value: float, interval: list[float] | None, shown: Callable[[float], str] = "{:.2f}".format) -> str:
+    return f"{shown(value)} [{', '.join(map(shown, interval)) if interval else 'none'}]"
 
 
 def aligned(rows: list[list[str]]) -> str:

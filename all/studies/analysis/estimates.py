@@ -3,6 +3,7 @@
 A *stratum* is the scores of one agent's runs in one environment. Runs are resampled within their stratum.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,16 @@ Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 class Estimate(NamedTuple):
-    """A value, and the ends of its 95% percentile-bootstrap interval."""
+    """A value, and the ends of its 95% percentile-bootstrap interval. They are NaN where no stratum has two runs, since
+    resampling then gives an interval of no width, which would read as certainty."""
 
     value: float
     low: float
     high: float
+
+    @property
+    def interval(self) -> list[float] | None:
+        return None if math.isnan(self.low) else [self.low, self.high]
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
@@ -44,7 +50,7 @@ AGGREGATES: dict[str, Statistic] = {
 
 
 def estimate(statistic: Statistic, strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
-    return _estimate(statistic(strata), statistic(_resampled(strata, resamples)))
+    return _estimate(statistic(strata), statistic(_resampled(strata, resamples)), strata)
 
 
 def estimate_iqm(strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
@@ -54,7 +60,7 @@ def estimate_iqm(strata: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Es
 def estimate_profile(strata: Sequence[np.ndarray], thresholds: Iterable[float]) -> list[Estimate]:
     """The performance profile: the fraction of runs that score above each threshold."""
     scores, drawn = _pooled(strata), _pooled(_resampled(strata, PROFILE_RESAMPLES))
-    return [_estimate((scores > each).mean(), (drawn > each).mean(-1)) for each in thresholds]
+    return [_estimate((scores > each).mean(), (drawn > each).mean(-1), strata) for each in thresholds]
 
 
 def _resampled(strata: Sequence[np.ndarray], resamples: int) -> list[np.ndarray]:
@@ -72,9 +78,10 @@ def estimate_improvement(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray
 
     wins = [(np.sign(np.subtract.outer(x, y)) + 1) / 2 for x, y in zip(ours, theirs, strict=True)]
     drawn = [(shares(table.shape[0]) @ table * shares(table.shape[1])).sum(1) for table in wins]
-    return _estimate(np.mean([table.mean() for table in wins]), np.mean(drawn, axis=0))
+    return _estimate(np.mean([table.mean() for table in wins]), np.mean(drawn, axis=0), ours, theirs)
 
 
-def _estimate(value: np.ndarray | np.floating, drawn: np.ndarray) -> Estimate:
-    low, high = np.percentile(drawn, [2.5, 97.5])
+def _estimate(value: np.ndarray | np.floating, drawn: np.ndarray, *agents: Sequence[np.ndarray]) -> Estimate:
+    has_spread = all(max(map(len, strata)) > 1 for strata in agents)
+    low, high = np.percentile(drawn, [2.5, 97.5]) if has_spread else (math.nan, math.nan)
     return Estimate(float(value), float(low), float(high))
