@@ -114,19 +114,32 @@ class Muon(Adam):
     (arXiv 2502.16982, section 2.2), so that `lr` means the same. Biases and narrow layers, such as heads, use Adam.
     """
 
-    narrowest = 16
+    narrowest, step_size = 16, 0.2
+
+    def suits(self, weights: Tensor) -> bool:
+        return weights.ndim > 1 and min(weights.flatten(1).shape) >= self.narrowest
 
     def _rule(self, group: Group, rate: Tensor, count: Tensor) -> Callable[..., Tensor]:
         adam, momentum = super()._rule(group, rate, count), group["betas"][0]
 
         def step(gradient: Tensor, mean: Tensor, square: Tensor) -> Tensor:
-            sides = (len(gradient), gradient[0].numel()) if gradient.ndim > 1 else (1,)
-            if min(sides) < self.narrowest:
+            if not self.suits(gradient):
                 return adam(gradient, mean, square)
-            direction = gradient.lerp(mean.lerp_(gradient, 1 - momentum), momentum)
-            return _orthogonalized(direction.flatten(1)).reshape(gradient.shape) * (rate * 0.2 * math.sqrt(max(sides)))
+            direction = gradient.lerp(mean.lerp_(gradient, 1 - momentum), momentum).flatten(1)
+            scale = rate * self.step_size * math.sqrt(max(direction.shape))
+            return _orthogonalized(direction).reshape(gradient.shape) * scale
 
         return step
+
+
+class ConvMuon(Muon):
+    """Muon for convolutions alone, and Adam for the rest. With small batches, orthogonalizing a dense layer costs more
+    than its gradient does, while filters are few and meet many places of each image."""
+
+    step_size = 0.4  # the upper end of Adam's sizes
+
+    def suits(self, weights: Tensor) -> bool:
+        return weights.ndim > 2 and super().suits(weights)
 
 
 class RMSprop(TraceableOptimizer):

@@ -12,8 +12,9 @@ from all.core.errors import choose
 from all.core.imports import import_object
 from all.nn.heads import FractionHead
 from all.optim import SGD, Adam, LinearScheduler, Muon, RMSprop
+from all.optim.optimizers import ConvMuon
 
-OPTIMIZERS = {"adam": Adam, "muon": Muon, "rmsprop": RMSprop, "sgd": SGD}
+OPTIMIZERS = {"adam": Adam, "muon": Muon, "conv-muon": ConvMuon, "rmsprop": RMSprop, "sgd": SGD}
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,9 @@ class OptimizerSettings(Settings):
     """Optimizer"""
 
     optimizer: Any = setting(
-        "adam", "adam, muon, rmsprop, sgd, or one of torch's as module:Name, which is not compiled"
+        "adam",
+        "adam, muon, conv-muon (for convolutions alone), rmsprop, sgd, "
+        "or one of torch's as module:Name, which is not compiled",
     )
     lr: float = setting(1e-3, "learning rate", above=0)
     final_lr_fraction: float = setting(

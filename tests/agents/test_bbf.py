@@ -229,6 +229,7 @@ def test_the_published_size_has_the_papers_numbers():
     settings = preset.hyperparameters
     paper = {"lr": 1e-4, "weight_decay": 0.1, "minibatch_size": 32, "update_frequency": 0.5, "reset_every": 40_000}
     paper |= {"discount_factor": 0.997, "n_steps": 3, "v_max": 10, "n_atoms": 51, "steps": 100_000, "frame_stack": 4}
+    paper |= {"optimizer": "adam", "optimizer_epsilon": 1.5e-4, "final_exploration": 0}
     assert {name: settings[name] for name in paper} == paper
     learner = preset.learner()
     assert find(learner.q.model, nn.Linear)[0].weight.shape == (2_048, 11 * 11 * 128)

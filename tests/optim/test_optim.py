@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from all.optim import SGD, Adam, LinearScheduler, Muon, RMSprop
+from all.optim.optimizers import ConvMuon
 from tests.helpers import close
 
 
@@ -50,6 +51,18 @@ def test_muon_matches_torch_on_matrices_and_adam_on_the_rest(shape):
             optimizer.step()
     assert (ours[0].flatten(1) - matrix).norm() < 0.03 * matrix.norm()  # torch's works in bfloat16
     for one, other in zip(ours[1:], rest, strict=True):
+        close(one, other.detach(), 1e-6)
+
+
+def test_conv_muon_is_muon_at_twice_the_rate_on_filters_and_adam_on_dense_layers():
+    ours, theirs = ([torch.zeros(each, requires_grad=True) for each in ((16, 4, 3, 3), (32, 40))] for _ in range(2))
+    optimizers = ConvMuon(ours, lr=0.01), Muon(theirs[:1], lr=0.02), torch.optim.Adam(theirs[1:], 0.01)
+    for _ in range(5):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn(one.shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    for one, other in zip(ours, theirs, strict=True):
         close(one, other.detach(), 1e-6)
 
 
