@@ -20,10 +20,11 @@ class FirstUpdates:
     def __init__(self) -> None:
         self._weights: list[float] = []
 
-    def note(self, number: int, networks: nn.Module) -> None:
-        """After the first update, and after the last that is watched."""
+    def note(self, number: int, networks: nn.Module, approximations: Sequence[Approximation]) -> None:
+        """After the first update, and after the last that is watched. Until a reward comes, even a step may move
+        nothing."""
         weights = [float(each.detach().cpu().double().sum()) for each in networks.parameters()]
-        if number > 1 and weights and weights == self._weights:
+        if number > 1 and weights and weights == self._weights and not any(each.updates for each in approximations):
             message = "No weight has changed in %d updates. Does `update` call `optimize(loss, ...)` with its parts?"
             logging.getLogger("all").warning(message, number)
         self._weights = weights if number == 1 else []

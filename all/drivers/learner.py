@@ -399,7 +399,7 @@ class Learner(Agent, metaclass=_ConnectsParts):
         if self.updates == 1:
             self._info.require_seen()
         if self.updates in (1, WATCHED_UPDATES):
-            self._first_updates.note(self.updates, self.networks())
+            self._first_updates.note(self.updates, self.networks(), self._components.approximations)
         for name, value in metrics.items():
             if name != "priorities":
                 one: Any = value.float().mean() if isinstance(value, Tensor) and value.ndim else value

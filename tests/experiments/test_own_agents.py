@@ -152,3 +152,15 @@ def test_an_update_that_never_optimizes_its_loss_is_told_so(optimizes, tmp_path,
 
     train(Regression, "CartPole-v1", out=tmp_path / "run", **{**QUICK, **small("dqn"), "steps": 100})
     assert caplog.text.count("No weight has changed") == (not optimizes)
+
+
+def test_updates_that_have_seen_no_reward_are_not_taken_for_a_mistake(tmp_path, caplog):
+    class Unpaid(agents.DQN):
+        def update(self, batch):
+            loss = batch.mean(0 * self.q(batch.states, batch.actions))
+            optimize(loss, self.q)
+            return {"q_loss": loss}
+
+    run = train(Unpaid, "CartPole-v1", out=tmp_path / "run", **{**QUICK, **small("dqn"), "steps": 100})
+    assert run.summary["updates"] >= 20
+    assert "No weight has changed" not in caplog.text
