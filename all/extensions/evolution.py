@@ -1,6 +1,7 @@
 """An evolution strategy in place of an agent's own learning."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 import torch
@@ -19,12 +20,16 @@ POPULATION = 32
 LONGEST_GENERATION = 2_000  # rows, if its episodes have not ended by then
 ROWS_PER_SCALER_FIT = 4
 LAST_SHARE_OF_DEVIATION = 0.2
+REMEMBERED_GENERATIONS = 30
 
 
 class Evolution(Extension):
     """Natural evolution strategies (Wierstra and others, JMLR 2014). Members have the weights μ + σ·s, and with
     utilities u from their ranks, μ moves by η·σ·Σu·s. Over the run σ falls to a fifth and η from 1 to ½, since a
     population this small is too noisy to adapt σ by.
+
+    Ranks alone would count all episodes alike, and so seek the median return. Each step is therefore weighed by what
+    was at stake, Σu·return, against the recent generations' stakes.
 
     μ is the linear layers that `exploit` uses, so what improves is the delivered policy's own return, with no discount,
     critic or noise between. Each environment plays one member. Members come in mirrored pairs, and those that end early
@@ -64,6 +69,7 @@ class Evolution(Extension):
         first, last = (math.log(self.config.evolve * share) for share in (1, LAST_SHARE_OF_DEVIATION))
         self.log_deviation = kit.schedule(first, last, "log_weight_deviation")
         self.names: list[str] = []
+        self.stakes: list[float] = []
         self._weights: list[Tensor] = []
         self.returns = torch.zeros(kit.task.n_envs, dtype=torch.float64)
         self.cut()
@@ -85,7 +91,7 @@ class Evolution(Extension):
             self.is_playing &= ~states.done
         is_over = self.rows > LONGEST_GENERATION or (True in done and not self.is_playing.any())
         if is_over:
-            self.update(self.returns.float())
+            self.update(self.returns)
             self.agent.updates += 1
             self._draw()
             self.cut()
@@ -96,7 +102,10 @@ class Evolution(Extension):
 
     @torch.no_grad()
     def update(self, returns: Tensor) -> None:
-        u = utilities(returns).to(self.agent.device)
+        u = utilities(returns)
+        stake = float((u * (returns - returns[0])).sum())
+        self.stakes = [*self.stakes, stake][-REMEMBERED_GENERATIONS:]
+        u = (u * (stake and stake / statistics.fmean(self.stakes))).to(self.agent.device)
         for mu, changes in zip(self._weights, self.changes, strict=True):
             mu += self.rate.value * torch.tensordot(u, changes, 1)
 

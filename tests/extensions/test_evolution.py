@@ -39,6 +39,23 @@ class Aim(gymnasium.Env):
         return self.read(), (self.luck - self.loss) * is_over, is_over, False, {}
 
 
+class Insurance(gymnasium.Env):
+    """Cover costs its amount. One year in ten it pays `payout` times that."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Box(0, 1)
+
+    def __init__(self, payout):
+        self.payout = payout
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        gain = self.payout * (self.np_random.random() < 0.1) - 1
+        return np.ones(1, np.float32), gain * float(action[0]), True, False, {}
+
+
 def test_utilities_follow_the_ranks_and_ties_share_theirs():
     first, second = math.log(3), math.log(3 / 2)
     best, next_best = first / (first + second) - 0.25, second / (first + second) - 0.25
@@ -59,6 +76,8 @@ def test_an_update_moves_the_mean_by_the_utilities_and_members_are_mirrored():
     changes.copy_(torch.tensor([[[2.0, 0.0]], [[-1.0, 1.0]]]))
     evolution.update(torch.tensor([3.0, 1.0]))  # utilities 1/2 and −1/2
     assert (weight - before)[0].tolist() == pytest.approx([1.5, -0.5], rel=1e-3)
+    evolution.update(torch.tensor([10.0, 16.0]))  # a stake of 3, where the mean is now 2, so 3/2 of that step back
+    assert (weight - before)[0].tolist() == pytest.approx([-0.75, 0.25], rel=1e-3)
 
 
 def test_each_row_meets_its_own_members_weights():
@@ -84,6 +103,12 @@ def test_common_seeds_let_it_learn_through_luck_and_evaluation_has_none(tmp_path
     run = train("ppo", Aim, evolve=0.7, steps=3_000, n_envs=16, out=tmp_path, **LINEAR)
     assert aims(tmp_path) == pytest.approx([35, 65], abs=3)
     assert run.summary["evaluation"]["std"] > 100
+
+
+@pytest.mark.parametrize(("payout", "cover"), [(30, 1), (3, 0)])
+def test_it_seeks_the_mean_return_and_not_the_median(tmp_path, payout, cover):
+    train("ppo", Insurance, env_kwargs={"payout": payout}, evolve=0.3, steps=1_600, n_envs=8, out=tmp_path, **LINEAR)
+    assert load(tmp_path).predict([1])[0][0] == pytest.approx(cover, abs=0.1)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "xqc"])
