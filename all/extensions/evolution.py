@@ -103,7 +103,7 @@ class Evolution(Extension):
     @torch.no_grad()
     def update(self, returns: Tensor) -> None:
         u = utilities(returns)
-        stake = float((u * (returns - returns[0])).sum())
+        stake = float((u * (returns - returns[0])).sum())  # of differences, so that it is exactly 0 where all tie
         self.stakes = [*self.stakes, stake][-REMEMBERED_GENERATIONS:]
         u = (u * (stake and stake / statistics.fmean(self.stakes))).to(self.agent.device)
         for mu, changes in zip(self._weights, self.changes, strict=True):

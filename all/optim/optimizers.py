@@ -116,14 +116,14 @@ class Muon(Adam):
 
     narrowest, step_size = 16, 0.2
 
-    def suits(self, weights: Tensor) -> bool:
+    def _suits(self, weights: Tensor) -> bool:
         return weights.ndim > 1 and min(weights.flatten(1).shape) >= self.narrowest
 
     def _rule(self, group: Group, rate: Tensor, count: Tensor) -> Callable[..., Tensor]:
         adam, momentum = super()._rule(group, rate, count), group["betas"][0]
 
         def step(gradient: Tensor, mean: Tensor, square: Tensor) -> Tensor:
-            if not self.suits(gradient):
+            if not self._suits(gradient):
                 return adam(gradient, mean, square)
             direction = gradient.lerp(mean.lerp_(gradient, 1 - momentum), momentum).flatten(1)
             scale = rate * self.step_size * math.sqrt(max(direction.shape))
@@ -138,8 +138,8 @@ class ConvMuon(Muon):
 
     step_size = 0.4  # the upper end of Adam's sizes
 
-    def suits(self, weights: Tensor) -> bool:
-        return weights.ndim > 2 and super().suits(weights)
+    def _suits(self, weights: Tensor) -> bool:
+        return weights.ndim > 2 and super()._suits(weights)
 
 
 class RMSprop(TraceableOptimizer):
