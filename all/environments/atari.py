@@ -37,6 +37,7 @@ def raw_game(game: str, **options: Any) -> gymnasium.Env:
 class AtariGames(VectorEnvironment):
     """Copies of one game, on ALE's own threads."""
 
+    can_seed_each = True
     reseed_every = RESEED_EVERY
 
     def __init__(self, name: str, games: Any, **options: Any) -> None:

@@ -173,7 +173,7 @@ class Copies(VectorEnvironment):
     never closed.
     """
 
-    can_hold = True
+    can_hold = can_seed_each = True
     is_known = False  # to repeat from its seed, and to have no wrapper that learns
     is_quick = False  # to step
 

@@ -46,6 +46,7 @@ class VectorEnvironment(Stateful, ABC):
     """
 
     can_hold = False
+    can_seed_each = False  # on its own, while the others play on
     follows_maniskill = False
     has_common_seeds = False
     background_threads = 0  # or processes, on which the simulators run
@@ -76,6 +77,8 @@ class VectorEnvironment(Stateful, ABC):
         self._state: Any = None
         self._nobody = [False] * num_envs
         self._ending = self._nobody  # episodes that `end_episodes` cut short, and that still await their reset
+        self._resting = self._nobody
+        self._numbers: dict[int, int] = {}  # of the copies whose first episodes these ones play
 
     @property
     def state(self) -> StateArray:
@@ -99,6 +102,7 @@ class VectorEnvironment(Stateful, ABC):
     def reset(self, seed: int | None = None, first: int = 0) -> StateArray:
         """The copies start as those from number `first` on would in a larger batch."""
         self._seed, self._ending = None if seed is None else int(seed), self._nobody
+        self._resting, self._numbers = self._nobody, {}
         if seed is not None:
             self._calls = 0
         if self.history:
@@ -109,9 +113,10 @@ class VectorEnvironment(Stateful, ABC):
 
     def step(self, actions: Tree, meanwhile: Callable[[], None] | None = None) -> StateArray:
         """`meanwhile` is called once: while the simulators run if there are `background_threads`, or else before."""
-        held, was_done = self._nobody, self.state.done.tolist()
+        held, was_done = self._resting, self.state.done.tolist()
         if isinstance(actions, list):
-            held, actions = [action is None for action in actions], self.writer.gather(actions)
+            held = [rests or action is None for rests, action in zip(held, actions, strict=True)]
+            actions = self.writer.gather(actions)
             if any(held) and not self.can_hold:
                 raise InputError(f"{self.name} cannot pause one environment while others step, as this body needs")
         actions = self.writer.convert(actions, self.num_envs)
@@ -148,6 +153,15 @@ class VectorEnvironment(Stateful, ABC):
         self._ending = [bool(old or new) for old, new in zip(self._ending, which, strict=True)]
         self._state = self._state.update("done", self._state.done | torch.tensor(self._ending))
         return self.state
+
+    def follow_with(self, env: int, number: int | None) -> None:
+        """The episode of `env` has just ended. Its next is the one that copy `number` would begin with after the last
+        `reset`. With `None` no other is wanted, so it pauses until the next `reset` if it can."""
+        if number is not None:
+            self._numbers[env] = number
+            self._ending = _with(self._ending, env)
+        elif self.can_hold:
+            self._resting = _with(self._resting, env)
 
     def hold_sets(self, items: tuple[int, ...], edges: tuple[int, ...]) -> None:
         """Before the first reset: the room for each Sequence and Graph in the observation."""
@@ -211,8 +225,11 @@ class VectorEnvironment(Stateful, ABC):
         """Prepare the simulators for what `_examine` found."""
 
     def _seeds(self, indices: Sequence[int], call: int) -> Seeds:
-        copies = {i: 0 if self.has_common_seeds else i for i in indices}
-        return {i: None if self._seed is None else derive_seed(self._seed, copies[i], call) for i in indices}
+        keys = {
+            i: (self._numbers[i], 0) if i in self._numbers else (0 if self.has_common_seeds else i, call)
+            for i in indices
+        }
+        return {i: None if self._seed is None else derive_seed(self._seed, *keys[i]) for i in indices}
 
     def _due_restarts(
         self, held: list[bool], was_done: list[bool], call: int, seeded_at: list[int] | None
@@ -317,3 +334,7 @@ class VectorEnvironment(Stateful, ABC):
         except (Exception, SystemExit) as error:
             what = f"{type(error).__name__}: {error}"
             raise SimulatorFault(f"environment {self.name}, at step {self.steps}, raised {what}") from error
+
+
+def _with(chosen: list[bool], env: int) -> list[bool]:
+    return [*chosen[:env], True, *chosen[env + 1 :]]

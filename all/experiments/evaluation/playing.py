@@ -4,6 +4,7 @@ import logging
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from all.core import Agent, State
@@ -75,14 +76,18 @@ def play(
     max_steps: int,
     after_step: AfterStep = lambda: None,
     preset: RunPreset | None = None,
+    seeds_each: bool = False,
 ) -> list[Played]:
-    """Each environment plays a fixed share of the episodes, since taking the first to finish would favour short ones.
+    """Every episode that counts is played to its end, since taking the first to finish would favour short ones.
 
-    `preset` says what else to measure.
+    With `seeds_each`, an episode's number gives its seed, and the first copy to be free plays it. Otherwise each copy
+    plays a fixed share. `preset` says what else to measure.
     """
     n, is_game = environment.num_envs, isinstance(environment, Seats)
-    quotas = [len(range(env, episodes, n)) for env in range(n)]
-    played: list[list[Played]] = [[] for _ in range(n)]
+    edges = accumulate((len(range(env, episodes, n)) for env in range(n)), initial=0)
+    queues = [iter(range(episodes))] * n if seeds_each else [iter(range(*share)) for share in pairwise(edges)]
+    playing = [next(queue, None) for queue in queues]
+    played: dict[int, Played] = {}
     if isinstance(environment, Seats) and environment.has_opponents:
         environment.opponents = Opponents(agent, wrap, environment, in_training=False)
     reset()
@@ -91,20 +96,23 @@ def play(
     interaction = Interaction(evaluator, wrap, environment, preset)
     checksums = [0] * n if is_game else _with_rows([0] * n, environment.state)
     is_over = False
-    while not is_over and any(len(own) < quota for own, quota in zip(played, quotas, strict=True)):
+    while not is_over and len(played) < episodes:
         finished = interaction.step()
         if not is_game:
             checksums = _with_rows(checksums, environment.state)
         is_over = bool(after_step())
-        too_long = [is_over or length >= max_steps for length in interaction.lengths]
+        too_long = [length >= (1 if is_over else max_steps) for length in interaction.lengths]
         stopped = interaction.cut_short(too_long) if any(too_long) else []
         for episode in finished + stopped:
             keys = frozenset(measures.given | measures.others if (measures := interaction.measures) else ())
-            if len(played[episode.env]) < quotas[episode.env]:
+            if (number := playing[episode.env]) is not None:
                 draws = environment.state[DRAWN][episode.env] if preset and preset.environment.vary else None
-                played[episode.env].append(Played(episode, checksums[episode.env], episode in stopped, keys, draws))
+                played[number] = Played(episode, checksums[episode.env], episode in stopped, keys, draws)
+                playing[episode.env] = next(queues[episode.env], None)
+                if seeds_each:
+                    environment.follow_with(episode.env, playing[episode.env])
             checksums[episode.env] = 0
-    return [each for own in played for each in own]
+    return [played[number] for number in sorted(played)]
 
 
 def scored(

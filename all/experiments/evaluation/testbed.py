@@ -93,10 +93,12 @@ class Testbed:
         def wrap(agent: Agent) -> Agent:
             return around(preset.wrap(agent))
 
-        def episodes(count: int, first: int = 0) -> list[Played]:
+        def episodes(count: int, first: int = 0, seeds_each: bool = False) -> list[Played]:
             reset = partial(preset.require_fit(environment).reset, seed, first)
             with forked_random(derive_seed(seed, first)):
-                return play(agent, wrap, environment, reset, count, plan.max_steps, after_step, self._preset)
+                return play(
+                    agent, wrap, environment, reset, count, plan.max_steps, after_step, self._preset, seeds_each
+                )
 
         self._subtract(preset.environment.observation_offset)
         if plan.trial_steps:
@@ -107,6 +109,8 @@ class Testbed:
         elif self.seeding == "followed" or self._came_as_a_batch():
             is_alone = isinstance(agent, RulePolicy) and not self._source.is_ready_made  # copies may share memory
             environment, played = self._built(1 if is_alone else plan.episodes), []
+            if self.seeding == "followed" and environment.can_seed_each and environment.num_envs > 1:
+                played = episodes(plan.episodes, seeds_each=True)
             while (first := len(played)) < plan.episodes and not (played and is_late):
                 batch = episodes(min(environment.num_envs, plan.episodes - first), first)
                 played += batch[:1] if self.seeding != "followed" and are_copies(batch) else batch
