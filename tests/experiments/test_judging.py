@@ -110,6 +110,42 @@ def test_a_run_can_be_the_baseline(tmp_path):
     assert scores.interval[1] == pytest.approx(differences.mean() + 3.1824 * differences.std(ddof=1) / 2, abs=1e-3)
 
 
+def doubled(env):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
+
+
+def mirrored(env):
+    return gymnasium.wrappers.TransformObservation(env, np.negative, env.observation_space)
+
+
+def swapped(env):
+    return gymnasium.wrappers.TransformAction(env, lambda action: 1 - action, env.action_space)
+
+
+def test_a_baseline_with_other_rewards_is_paid_as_the_policy_is(tmp_path):
+    plain, shaped = start(tmp_path / "plain", "ppo"), start(tmp_path / "shaped", "ppo", wrapper=[doubled])
+    assert plain.evaluate(4, baseline=shaped).other.returns == shaped.evaluate(4).lengths
+    assert shaped.evaluate(4, baseline=plain).other.returns == [2 * each for each in plain.evaluate(4).returns]
+
+
+@pytest.mark.parametrize("wrapper", [mirrored, swapped, lambda env: mirrored(env)])
+def test_a_baseline_that_would_see_or_do_something_else_is_refused(wrapper, tmp_path):
+    plain, wrapped = start(tmp_path / "plain", "ppo"), start(tmp_path / "wrapped", "ppo", wrapper=[wrapper])
+    assert wrapped.evaluate(4, baseline=wrapped).other.returns == wrapped.evaluate(4).returns
+    for one, other in ((plain, wrapped), (wrapped, plain)):
+        with pytest.raises(InputError, match="the baseline was trained with --wrapper"):
+            one.evaluate(4, baseline=other)
+
+
+def test_a_strangers_wrappers_run_only_if_trusted(tmp_path, monkeypatch):
+    shaped = start(tmp_path / "shaped", "ppo", wrapper=[doubled])
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another user"))
+    plain = start(tmp_path / "plain", "ppo")
+    with pytest.raises(InputError, match="would run this code: wrapper"):
+        plain.evaluate(2, baseline=shaped.path)
+    assert Run(plain.path, trust=True).evaluate(2, baseline=shaped.path).other.episodes == 2
+
+
 def test_training_here_and_testing_there(command, tmp_path):
     run = start(tmp_path / "a", "ppo", Counting, eval_env_kwargs={"length": 6})
     assert (run.episodes[-1]["length"], run.evaluations[-1]["mean"], run.evaluate(1).mean) == (3, 6, 6)

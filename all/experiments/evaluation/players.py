@@ -1,9 +1,10 @@
 """A policy with the environment that it plays in: a trained one, a scripted one (a rule), or random play."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
+from operator import ne
 from typing import Any, NamedTuple
 
 from gymnasium import Space
@@ -11,13 +12,16 @@ from gymnasium import Space
 from all.agents import IndependentMultiagent
 from all.core import Agent, InputError, State
 from all.core.devices import running_on
+from all.core.imports import reference_to
 from all.core.random import derive_seed, forked_random
 from all.core.settings import convert
-from all.core.tree import Tree
+from all.core.state import as_array
+from all.core.tree import Tree, tree_leaves
 from all.drivers.learner import Learner
 from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
 from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.playing import evaluation_environment
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.spread import across
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
@@ -33,8 +37,10 @@ from all.presets.team import TeamPreset
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.serving.resizing import Resizer
 from all.storage.folder import RunFolder
+from all.storage.record import UNRECORDED, read_record
 
 VARIED_EPISODES = 100  # so that each part of a range has some
+VIEWED_STEPS = 50
 
 
 class Player(NamedTuple):
@@ -98,12 +104,32 @@ class Player(NamedTuple):
         return across(result, ranges) if ranges else result
 
     def rival(self, baseline: Any, trust: bool) -> "Player":
-        """A rule or another run, in this one's environment."""
+        """A rule or another run, in this one's environment, which must show a run what its own did."""
         if is_rule(baseline):
             return rule_player(baseline, self.preset, self.source)
         folder = RunFolder(baseline if isinstance(baseline, (str, os.PathLike)) else baseline.path)
-        rival = Player(*load_learner(folder, None, "cpu", {**WITHOUT_ENVIRONMENT, "trust": trust}), self.source)
+        given, ours = {**WITHOUT_ENVIRONMENT, "trust": trust}, self.preset.environment.wrapper
+        names = [reference_to(each) or UNRECORDED for each in ours]
+        theirs = read_record(folder.config)["settings"].get("wrapper", [])
+        if is_tried := theirs != names and UNRECORDED not in theirs:
+            del given["wrapper"]  # so it takes trust
+        rival = Player(*load_learner(folder, None, "cpu", given), self.source)
+        # Both play under our wrappers, so that they are paid alike.
+        if theirs != names and (not is_tried or any(map(ne, self._view(ours), self._view(theirs)))):
+            raise InputError(
+                f"the baseline was trained with --wrapper {theirs}, and may observe or act otherwise under {names}; "
+                "evaluate each on its own, with the same --seed"
+            )
         return rival._sized_for(self.preset.observation_space, self.preset.action_space)
+
+    def _view(self, wrappers: Sequence[Any]) -> list[list[bytes]]:
+        """The first observations of an episode of random play."""
+        preset = replace(self.preset, environment=replace(self.preset.environment, wrapper=tuple(wrappers)))
+        with forked_random(0), closing(evaluation_environment(self.source, preset, 1)) as environment:
+            states, random = [environment.reset(0)], RandomPlay(preset.action_space)
+            while len(states) < VIEWED_STEPS and not states[-1].done.any():
+                states.append(environment.step(random.act(states[-1])))
+        return [[as_array(leaf).tobytes() for leaf in tree_leaves(each.observation)] for each in states]
 
 
 class RandomPlay(Agent):
