@@ -14,6 +14,8 @@ from gymnasium.spaces import Box
 from all import load, train
 from all.core import InputError
 from all.serving.entries import flat
+from tests.experiments.runs import start
+from tests.item_tasks import Stamped, with_zeros
 from tests.plants import ODD, Clocked, Masked, Nested, Switched, Tank, play, trained
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-O2"]
@@ -105,6 +107,16 @@ def test_c_gives_the_actions_and_the_range_of_predict_and_builds_for_a_cortex_m4
     assert variables == [0, 0]
     needed = subprocess.check_output(["arm-none-eabi-nm", "-uj", "policy.o"], cwd=tmp_path, text=True).split()
     assert not [name for name in needed if re.search("alloc|free|print|open|assert|abort", name)]
+
+
+def test_a_sets_padding_is_neither_remembered_nor_out_of_range(tmp_path):
+    run = start(tmp_path, "ppo", Stamped, max_items=4, averages=True, steps=64, eval_episodes=0)
+    compiled, policy, state = Compiled(run), load(run.path), None
+    usual, odd = [1.7e9 + 70, 60], [1.7e9 + 70, 3]
+    for jobs, status in ([usual], 0), ([], 0), ([usual, odd], 1), ([usual] * 4, 0):
+        action, state = policy.predict(jobs, state)
+        assert compiled.step(with_zeros(jobs, 4).ravel()) == status
+        assert compiled.action == pytest.approx(action, rel=1e-3, abs=1e-7)
 
 
 @pytest.mark.slow

@@ -126,3 +126,26 @@ class Follow(_Task):
 
     def reward(self, action):
         return action == self.right
+
+
+class Stamped(_Task):
+    """From `fewest` to `n` jobs, with due times in seconds since 1970, and one amount for them all."""
+
+    observation_space, action_space = Sequence(Box(0, np.inf, (2,), np.float64)), Box(-1, 1)
+
+    def __init__(self, n=4, fewest=0):
+        self.n, self.fewest = n, fewest
+
+    def draw(self):
+        count = self.np_random.integers(self.fewest, self.n + 1)
+        return tuple(self.np_random.uniform(50, 100, (count, 2)) + np.array([1.7e9, 0]))
+
+    def reward(self, action):
+        return action[0]
+
+
+def with_zeros(jobs, room):
+    """As a caller pads them for an export."""
+    table = np.zeros((1, room, 3))
+    table[0, : len(jobs)] = np.reshape([[1, *job] for job in jobs], (-1, 3))
+    return table

@@ -11,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary
 from torch import Tensor
 
+from all.core.items import Items
 from all.core.padding import EDGES
 from all.core.spaces import centre_and_half_width, choices, leaf_spaces, lowest, space_tree
 from all.core.tree import Path, Tree, tree_at, tree_leaves, tree_map, tree_paths
@@ -73,7 +74,12 @@ class Averages:
     """
 
     def __init__(
-        self, observation_space: Space, action_space: Space, hidden: Collection[str] = (), last_action: bool = True
+        self,
+        observation_space: Space,
+        action_space: Space,
+        hidden: Collection[str] = (),
+        last_action: bool = True,
+        items: Items | None = None,
     ) -> None:
         groups: dict[Path | None, _Group] = {None: _Group("flat")}
         tables: dict[int, Path] = {}  # the first with each number of rows
@@ -87,8 +93,9 @@ class Averages:
                 group = groups[path if is_grid else None]
                 group.seen[path] = _Numbers(leaf, group.rows, is_action=False)
         self._actions, self._size = space_tree(action_space), 0
-        for leaf in leaf_spaces(action_space):
-            group, first = groups[tables.get(_rows_served(leaf))], self._size
+        for index, leaf in enumerate(leaf_spaces(action_space)):
+            is_for_whole_set = items and not items.roles[index]  # also at a number of items that equals its size
+            group, first = groups[None if is_for_whole_set else tables.get(_rows_served(leaf))], self._size
             self._size += math.prod(leaf.shape)
             group.done[first, self._size] = _Numbers(leaf, group.rows, is_action=True)
         self._groups = {place: group for place, group in groups.items() if group.seen or group.done}

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from all.bodies.body import Body
 from all.core import State, StateArray
+from all.core.state import info_values
 from all.core.tree import tree_map
 
 
@@ -15,6 +16,8 @@ class HoldingBody(Body):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("_pending", "_held")
+    unsaved: ClassVar[tuple[str, ...]] = ("summed",)
+    summed: tuple[str, ...] = ()  # keys of `info` that add up as rewards do, such as costs
 
     def clear(self) -> None:
         self._pending: Any = None
@@ -40,6 +43,9 @@ class HoldingBody(Body):
         if self._pending is not None:
             pending = self._pending
             states = states.update("reward", pending.reward + states.reward).update("mask", pending.mask * states.mask)
+            for key in self.summed:
+                if columns := [x for x in (info_values(pending, key), info_values(states, key)) if x is not None]:
+                    states = states.update(key, [sum(x or 0.0 for x in row) for row in zip(*columns, strict=True)])
             if any(self._held):
                 # A held row comes again unchanged, unless its episode was cut short from outside.
                 kept = pending.update("done", pending.done | states.done)

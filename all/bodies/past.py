@@ -15,7 +15,7 @@ from all.bodies.item_tables import ItemTables
 from all.bodies.max_change import ChangeLimit
 from all.core import InputError, State, StateArray
 from all.core.spaces import space_tree, tree_space
-from all.core.tree import Tree, tree_leaves, tree_like, tree_map, tree_paths
+from all.core.tree import Path, Tree, tree_leaves, tree_like, tree_map, tree_paths
 
 Memory = dict[str, Tensor]  # a row for each environment. Zeros, or nothing at all, start an episode
 LAST = "last"  # the limit's part of it
@@ -49,6 +49,13 @@ class Past:
             return _widened(own, width)
         added = Box(-np.inf, np.inf, (width,))
         return tree_space({**own, self._key: added} if isinstance(own, dict) else (own, added))
+
+    @property
+    def flat_path(self) -> Path | None:
+        """Of the leaf that holds the other columns alone, if one does."""
+        if self._is_vector or not self._widths.get(None):
+            return None
+        return (self._key,) if isinstance(self._own, dict) else (1,)
 
     def start(self, n: int) -> Memory:
         memory = {LAST: self.limit.start(n)} if self.limit else {}

@@ -104,19 +104,25 @@ def is_padded(path: Path) -> bool:
 
 
 def find_items(
-    observation_space: Space, action_space: Space, frames: int = 1, only_padded: bool = False
+    observation_space: Space,
+    action_space: Space,
+    frames: int = 1,
+    only_padded: bool = False,
+    left_out: Path | None = None,
 ) -> Items | None:
     """The items that the actions relate to, or else a padded set, or else the rows of the longest table."""
     leaves = {
         path: leaf
         for path, leaf in tree_paths(space_tree(observation_space))
         if len(leaf.shape) in (1, 2) and path[-1:] != (EDGES,) and path[:1] != ("action_mask",) and _is_alike(leaf)
+        if path != left_out
     }
     shapes = {path: (leaf.shape[0] // frames, *leaf.shape[1:]) for path, leaf in leaves.items()}
     padded = [shape[0] for path, shape in shapes.items() if is_padded(path)]
     tables = [] if only_padded else sorted((shape for shape in shapes.values() if len(shape) == 2), reverse=True)
     counts = [*padded, *(shape[0] for shape in tables)]
-    others = [] if only_padded else [shape[-1] for shape in shapes.values()]
+    # A long table's few columns are its items' numbers, whatever the number of actions.
+    others = [] if only_padded else [shape[-1] for shape in shapes.values() if shape[-1] >= min(shape[0], FEWEST_ITEMS)]
     if not (counts or only_padded):
         others += [size for leaf in leaf_spaces(action_space) for size in (*leaf.shape[:1], *choices(leaf))]
 

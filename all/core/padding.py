@@ -139,8 +139,27 @@ def _table(rows: np.ndarray, space: Any, what: str, flag: str) -> np.ndarray:
         raise Unfit(f"has {count} {what}, and there is room for {capacity}; train with a larger {flag}")
     table = np.zeros(space.shape, np.result_type(rows, space.dtype))
     table[:count, 0], table[:count, 1:] = 1, rows
-    table[count:, 1:] = rows[0] if count else np.clip(0, space.low[0, 1:], space.high[0, 1:])
+    table[count:, 1:] = rows[0] if count else empty_row(space)[1:]
     return table
+
+
+def empty_row(table: Box) -> np.ndarray:
+    """The padding of a set that has no first row."""
+    return np.clip(0, table.low[0], table.high[0])
+
+
+def marks_in(path: Path) -> int:
+    """How many numbers begin each row of this leaf. It is 0 for one that is not a set's table."""
+    return MARKS.get(path[-1], 0) if path else 0
+
+
+def mark_places(space: Space) -> np.ndarray:
+    """For each entry of a flat observation, the place of the mark that says whether its row is padding; or else -1."""
+    places = np.zeros(0, int)
+    for path, leaf in tree_paths(space_tree(space)):
+        own = np.arange(math.prod(leaf.shape))
+        places = np.append(places, len(places) + own - own % leaf.shape[1] if marks_in(path) else np.full_like(own, -1))
+    return places
 
 
 def with_padding(space: Space, items: tuple[int, ...] = (), edges: tuple[int, ...] = ()) -> Space:

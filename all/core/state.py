@@ -321,3 +321,14 @@ def _join_lists(lists: Sequence[list[Any]], axis: int) -> list[Any]:
     if axis == 0:
         return list(chain.from_iterable(lists))
     return [_join_lists(rows, axis - 1) for rows in zip(*lists, strict=True)]
+
+
+def info_values(states: State, key: str) -> Any:
+    """One for each row, or `None` if no row has it. A dot goes one level in, as it does for a measure."""
+    first, *path = [key] if key in states else key.split(".")
+    column = states.get(first)
+    if column is None or not path:
+        return column
+    for name in path:
+        column = [value.get(name) if isinstance(value, Mapping) else None for value in column]
+    return column if any(value is not None for value in column) else None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from all.core import InputError, State
-from all.core.state import STANDARD_FIELDS
+from all.core.state import STANDARD_FIELDS, info_values
 
 
 class InfoFields:
@@ -61,7 +61,7 @@ class InfoFields:
             )
 
     def _column(self, key: str, states: State) -> Tensor:
-        default, column = self.defaults[key], _values(states, key)
+        default, column = self.defaults[key], info_values(states, key)
         if column is not None:
             self.unseen.discard(key)
         values: Any = [None] * len(states) if column is None else column
@@ -75,14 +75,3 @@ class InfoFields:
                 f"info[{key!r}] must be numbers of shape {default.shape}, not {column[0]!r:.60}; "
                 f"for another shape, declare a value that has it: info_keys = {{{key!r}: [0.0, 0.0]}}"
             ) from None
-
-
-def _values(states: State, key: str) -> Any:
-    """`None` if no row has it. A dot goes one level in, as it does for a measure."""
-    first, *path = [key] if key in states else key.split(".")
-    column = states.get(first)
-    if column is None or not path:
-        return column
-    for name in path:
-        column = [value.get(name) if isinstance(value, Mapping) else None for value in column]
-    return column if any(value is not None for value in column) else None

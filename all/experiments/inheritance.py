@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from all.core import InputError
-from all.core.spaces import space_to_json
+from all.core.offsets import Offsets
+from all.core.padding import with_padding
+from all.core.spaces import space_from_json, space_to_json
 from all.drivers.learner import Learner
 from all.policies.trained_range import TrainedRange
+from all.presets.other_items import range_in
 from all.presets.run_preset import RunPreset
 from all.storage.checkpoint import STATE
 from all.storage.delivery import policy_file
@@ -38,6 +41,13 @@ def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 
+def inherited_offsets(path: str | os.PathLike[str]) -> Offsets:
+    """In the earlier run's own space, which may have another number of items."""
+    record = read_record(RunFolder(path).config)
+    items, edges, named = map(record["settings"].get, ("max_items", "max_edges", "observation_offset"))
+    return Offsets(with_padding(space_from_json(record["observation_space"]), items or (), edges or ()), named)
+
+
 def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], trained_range: TrainedRange) -> str:
     """Copy each network whose name and shapes match, with its scalers. Returns a message that lists them."""
     folder = RunFolder(path)
@@ -58,7 +68,8 @@ def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], t
             f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
         )
     learner.adopt({key: value for key, value in weights.items() if key.partition(".")[0] in taken})
-    trained_range.include(read_trained_range(file))
+    ends = read_trained_range(file)
+    trained_range.include(range_in(preset.observation_space, preset.items, ends) if preset.items else ends)
     if _inherit_reward_scaler(learner, folder, record):
         taken.append("the reward scaler")
     report = f"Took from {path}, with their observation scalers: {', '.join(taken)}."

@@ -12,7 +12,7 @@ from all.core.ranks import torchrun_ranks
 from all.core.settings import convert, flag
 from all.datasets import Dataset
 from all.environments.source import Source
-from all.experiments.inheritance import inherited_settings
+from all.experiments.inheritance import inherited_offsets, inherited_settings
 from all.experiments.offline.training_data import read_for_spaces
 from all.experiments.training.assembly import Parts, assemble
 from all.experiments.training.distributed import Leader, follow, leading
@@ -129,7 +129,7 @@ def configured(
     builder = builder.hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
         inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust})
-        builder = replace(builder, defaults=inherited | unrecorded)
+        builder = replace(builder, defaults=inherited | unrecorded, earlier_offsets=inherited_offsets(init))
     return builder if env is None else builder.env(env)
 
 

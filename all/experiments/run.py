@@ -156,7 +156,9 @@ class Run:
     ) -> Player:
         """The saved policy, with an environment to play in."""
         given = self._given(trust=trust) | (
-            {} if env is None else {"env": env, "env_kwargs": None, "eval_env": None, "eval_env_kwargs": None}
+            {}
+            if env is None
+            else {"env": env, "env_kwargs": None, "vary": None, "eval_env": None, "eval_env_kwargs": None}
         )
         preset, learner = load_learner(self._folder, override(best, last), device, given)
         _choose_acting(learner, sampled, greedy)
@@ -164,7 +166,8 @@ class Run:
         if for_evaluation:
             player = player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
         player = player.elsewhere(None, env_kwargs)
-        return player if env is None and not env_kwargs else player.fitted()
+        is_same = env is None and not env_kwargs and not (for_evaluation and preset.run.evaluates_elsewhere)
+        return player if is_same else player.fitted()
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> Any:
         """The learning curve, as a matplotlib figure. With `file` (.png, .svg or .pdf), it is saved there too."""

@@ -145,7 +145,8 @@ class Networks:
         if own.model:
             return None
         space, is_asked = self.settings[CriticOnlySettings].visible(space), own.encoder in SET_ENCODERS
-        items = find_items(space, actions, self.task.frames, only_padded=not is_asked)
+        added = self.task.past.flat_path if self.task.past else None  # which may be as long as the set by chance
+        items = find_items(space, actions, self.task.frames, not is_asked, left_out=added)
         if is_asked and not items:
             raise InputError(
                 f"--encoder {own.encoder} needs a table with a row for each item, or vectors with numbers for each "

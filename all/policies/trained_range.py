@@ -11,6 +11,7 @@ from torch import Tensor
 
 from all.core import State
 from all.core.offsets import Offsets
+from all.core.padding import marks_in
 from all.core.spaces import choices, leaf_spaces, lowest, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map, tree_paths
 from all.nn.encoders import ImageLayout
@@ -33,6 +34,8 @@ class TrainedRange:
             for index, leaf in enumerate(leaves)
             if not ImageLayout.of(leaf, 1)
         }
+        pairs = enumerate(tree_paths(self._tree))
+        self._tables = {index: leaf.shape for index, (path, leaf) in pairs if marks_in(path)}
         self._waiting: list[State] = []
         self._most_waiting, self._is_whole, self._has_seen = 0, True, False
 
@@ -70,9 +73,11 @@ class TrainedRange:
     def ends(self) -> Ends | None:
         """`None` until something has been seen."""
         self._catch_up()
-        if not (self._is_whole and self._has_seen) or any(np.isinf(pair).any() for pair in self._ends.values()):
+        empty = {index: np.zeros_like(self._ends[index]) for index in self._tables if self._ends[index][1, 0] < 1}
+        ends = self._ends | empty
+        if not (self._is_whole and self._has_seen) or any(np.isinf(pair).any() for pair in ends.values()):
             return None
-        return [self._ends[index].tolist() if index in self._ends else None for index in range(len(self._sizes))]
+        return [ends[index].tolist() if index in ends else None for index in range(len(self._sizes))]
 
     def _catch_up(self) -> None:
         waiting, lone = (
@@ -90,6 +95,11 @@ class TrainedRange:
                     self._widen(index, _joined(columns[index])[~done])
 
     def _widen(self, index: int, rows: np.ndarray) -> None:
+        if shape := self._tables.get(index):  # any row may hold any item, and padding holds none
+            items = rows.reshape(-1, shape[1])
+            if not len(items := items[items[:, 0] > 0]):
+                return
+            rows = np.tile([items.min(0), items.max(0)], shape[0])
         rows, (low, high) = rows.reshape(len(rows), -1), self._ends[index]
         np.minimum(low, rows.min(0), out=low)
         np.maximum(high, rows.max(0), out=high)
@@ -102,6 +112,8 @@ def accepted(space: Space, ends: Ends | None, offsets: Offsets, seen: Space) -> 
     for index, (path, leaf) in enumerate(tree_paths(space_tree(space))):
         if path in wanted:
             bounds.append(_of_leaf(leaf, ends[index] if ends else None) + np.ravel(offsets.by_path.get(path, 0.0)))
+            if marks := marks_in(path):  # an edge's nodes are no readings
+                bounds[-1].reshape(2, *leaf.shape)[..., :marks] = [[[-np.inf]], [[np.inf]]]
     low, high = np.concatenate(bounds, 1)
     return low, high
 

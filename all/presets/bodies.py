@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 
 from all.bodies import DeepmindAtariBody
 from all.bodies.averages import Averages
+from all.bodies.holding import HoldingBody
 from all.bodies.item_tables import ItemTables
 from all.bodies.max_change import ChangeLimit
 from all.bodies.past import Past
@@ -50,7 +51,7 @@ class BodySettings(Settings):
             return None
         tables = ItemTables(observation_space, items)
         limit = ChangeLimit(self.max_change, action_space) if self.max_change else None
-        averages = Averages(tables.space, action_space, critic_only, not limit) if self.averages else None
+        averages = Averages(tables.space, action_space, critic_only, not limit, items) if self.averages else None
         return Past(tables, averages, limit)
 
     def wrap(
@@ -60,6 +61,7 @@ class BodySettings(Settings):
         fires: bool,
         noops: bool = True,
         actions: Space | None = None,
+        summed: tuple[str, ...] = (),
     ) -> Any:
         """From the outside: Atari's raw-frame stages, the breaking of stalls where `actions` are given to take, the
         user's bodies, then lives, clipping and stacking."""
@@ -72,6 +74,8 @@ class BodySettings(Settings):
             if isinstance(kind, type) and issubclass(kind, gymnasium.Env):
                 raise InputError(f"{kind.__name__} wraps environments, not agents; pass it as --wrapper")
             agent = kind(agent)
+            if isinstance(agent, HoldingBody):
+                agent.summed = summed
         if self.stall_steps and isinstance(actions, Discrete):
             agent = BreakStalls(agent, int(actions.n), self.stall_steps)
         if isinstance(environment, AtariSettings) and environment.raw_frames:

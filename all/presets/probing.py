@@ -3,14 +3,16 @@
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from all.core import InputError, RunError
+from all.core.items import Rows, find_items, has_items
 from all.core.offsets import Offsets, column_name, shiftable_leaves
-from all.core.padding import EDGES, ITEMS
+from all.core.padding import marks_in
 from all.core.random import forked_random
 from all.core.tree import Path
 from all.environments import VectorEnvironment
@@ -33,7 +35,7 @@ class Ranges:
         environment.reader.watch(self._note)
 
     def _note(self, path: Path, batch: np.ndarray) -> None:
-        if path[-1:] in ((ITEMS,), (EDGES,)):  # any row may hold any item, and an empty set's rows hold none
+        if marks_in(path):  # any row may hold any item, and an empty set's rows hold none
             items = batch[batch[:, :, 0] > 0]
             if not len(items):
                 return
@@ -56,14 +58,9 @@ def find_offsets(environment: VectorEnvironment, is_spare: bool) -> dict[str, An
         return {}
     ranges, layout, deadline = Ranges(environment), ActionLayout(environment.action_space), time.monotonic() + SECONDS
 
-    def narrow() -> list[tuple[Path, tuple[int, ...]]]:
+    def narrow() -> list[Path]:
         ends = [(path, *ranges.ends[path]) for path in leaves if path in ranges.ends]
-        return [
-            (path, tuple(at))
-            for path, low, high in ends
-            if _is_precise(low)
-            for at in np.argwhere(high - low < LEAST_SPAN * abs(high)).tolist()
-        ]
+        return [path for path, low, high in ends if _is_precise(low) and _is_narrow(low, high).any()]
 
     with suppress(RunError):  # training will meet the same fault, and report it with its step
         for call in range(EPISODES * (1 + STEPS)):
@@ -75,15 +72,32 @@ def find_offsets(environment: VectorEnvironment, is_spare: bool) -> dict[str, An
             if (not narrow() and leaves.keys() <= ranges.ends.keys()) or (episode and time.monotonic() > deadline):
                 break
 
-    def span(path: Path, at: tuple[int, ...]) -> tuple[Any, Any]:
-        """Where they can, a table's rows share one offset, so that they can share a network."""
+    spaces = environment.state_space, environment.action_space
+    items, found = find_items(*spaces) if has_items(*spaces) else None, dict[str, Any]()
+    for path in narrow():
+        leaf = leaves[path]
+        rows = (items and items.rows.get(path)) or (Rows(leaf.shape[1]) if len(leaf.shape) == 2 else None)
         low, high = ranges.ends[path]
-        if len(at) == 2 and np.ptp([low[:, at[1]], high[:, at[1]]]) < LEAST_SPAN * abs(high[at]):
-            return low[:, at[1]].min(), high[:, at[1]].max()
-        return low[at], high[at]
+        offsets = _offsets(low.ravel(), high.ravel(), rows).reshape(leaf.shape)
+        found |= {column_name(path, leaf, at): offsets[at].item() for at in np.ndindex(leaf.shape) if offsets[at]}
+    return found
 
-    found = {column_name(path, leaves[path], at): span(path, at) for path, at in narrow()}
-    return {name: low.item() for name, (low, high) in found.items() if low < high}
+
+def _offsets(low: np.ndarray, high: np.ndarray, rows: Rows | None) -> np.ndarray:
+    """Items share one wherever it serves them all, so that they can share a network."""
+    is_needed = (low < high) & _is_narrow(low, high)
+    own = np.where(is_needed, low, 0)
+    if not rows:
+        return own
+    spread = partial(rows.spread, size=len(low))
+    least, most = spread(low, np.min), spread(high, np.max)
+    is_wanted = spread(is_needed, np.any) | ((least < most) & _is_narrow(least, most))
+    serves = (low == high) | ~_is_narrow(low - least, high - least)
+    return np.where(is_wanted & spread(serves, np.all), least, own)
+
+
+def _is_narrow(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return high - low < LEAST_SPAN * abs(high)
 
 
 def shares_memory(rule: object, environment: VectorEnvironment) -> bool:

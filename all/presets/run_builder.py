@@ -15,6 +15,7 @@ from all.agents import ReplayAgent
 from all.core import InputError, State
 from all.core.errors import choose
 from all.core.imports import import_object
+from all.core.offsets import Offsets
 from all.core.random import forked_random
 from all.core.settings import convert, flag
 from all.environments import GymEnvironment, VectorEnvironment, maniskill
@@ -28,6 +29,7 @@ from all.parts.task import has_goals
 from all.presets.bodies import BodySettings
 from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
+from all.presets.other_items import offsets_in
 from all.presets.precedence import Settled, settle
 from all.presets.probing import find_offsets, shares_memory
 from all.presets.registry import RECIPES, Recipe, recipe_for
@@ -54,6 +56,7 @@ class RunBuilder:
     label: str | None = None
     source: Source | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # an earlier run's, where the agent has such settings
+    earlier_offsets: Offsets | None = None  # that run's too
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
     own_loop: bool = False  # the user steps the environment
@@ -136,8 +139,12 @@ class RunBuilder:
             if source and source.is_atari:  # the preset's frame size came after the probe
                 players = [player._replace(observation_space=observation_space) for player in players]
             preset = TeamPreset.of(preset, players)
-        elif preset.items:
-            preset = replace(preset, notes=(*preset.notes, str(preset.items)))
+        elif items := preset.items:
+            preset = replace(preset, notes=(*preset.notes, str(items)))
+            if self.earlier_offsets and preset.sources.get("observation_offset") == "earlier run":
+                with contextlib.suppress(ValueError):  # the spaces differ in more than that, and no network will fit
+                    named = offsets_in(observation_space, items, self.earlier_offsets)
+                    preset = replace(preset, environment=replace(preset.environment, observation_offset=named))
         return preset.resolved()
 
     def _probe(self, source: Source) -> tuple[Problem, dict[str, Any], list[Player] | None]:

@@ -22,7 +22,7 @@ from all.drivers.learner import Learner
 from all.environments import VectorEnvironment
 from all.environments.protocols import require_kept
 from all.environments.settings import AtariSettings, EnvironmentSettings, GameSettings
-from all.extensions import Limits
+from all.extensions import Durations, Limits
 from all.extensions.horizon import USUAL_DISCOUNT, discount_for
 from all.extensions.selection import BUILT_IN_SETTINGS, ExtensionSettings, extensions_for, own_extensions
 from all.parts import Kit
@@ -108,7 +108,16 @@ class RunPreset:
         own = self.parts[NetworkSettings]
         if own.model or self.resized_items:
             return self.resized_items
-        return find_items(self.observation_space, self.action_space, only_padded=own.encoder not in SET_ENCODERS)
+        seen, whole = (
+            find_items(space, self.action_space, only_padded=own.encoder not in SET_ENCODERS)
+            for space in (self.policy_space, self.observation_space)
+        )
+        # The policy's own rows come first, since bodies add to the first.
+        return (
+            replace(seen, rows=seen.rows | whole.rows)
+            if seen and whole and seen.count == whole.count
+            else seen or whole
+        )
 
     @property
     def range_of_items(self) -> Ends | None:
@@ -152,7 +161,8 @@ class RunPreset:
         return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
-        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops, self.action_space))
+        summed = tuple(filter(None, (*self.limits, self.parts[Durations.Config].duration)))
+        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops, self.action_space, summed))
 
     def with_past(self, agent: Any) -> Any:
         """This body goes outside all others, since they may change actions."""

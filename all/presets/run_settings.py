@@ -121,6 +121,10 @@ class RunSettings(Settings):
         }
 
     @property
+    def evaluates_elsewhere(self) -> bool:
+        return self.eval_env is not None or bool(self.eval_env_kwargs)
+
+    @property
     def longest_episode(self) -> int:
         """Where a trained policy is played, an episode is truncated after this many steps."""
         return self.eval_max_steps or LONGEST_EPISODE

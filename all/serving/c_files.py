@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from all.core import InputError
+from all.core.padding import mark_places
 from all.core.spaces import all_choices, choices, leaf_spaces, lowest
 from all.datasets.schema import entry_offsets
 from all.presets.run_preset import RunPreset
@@ -72,7 +73,7 @@ $network
 
 static const policy_reading policy_lows[POLICY_OBSERVATION_SIZE] = {$lows};
 static const policy_reading policy_highs[POLICY_OBSERVATION_SIZE] = {$highs};
-
+$marks
 void policy_reset(policy_state *state) {
     for (int i = 0; i < $state_size; ++i) state->memory[i] = 0;
 }
@@ -84,8 +85,8 @@ int policy_step(policy_state *state, const policy_reading *observation, float *a
 
     for (int i = 0; i < POLICY_OBSERVATION_SIZE; ++i) {
         if (!isfinite(observation[i])) return POLICY_NOT_FINITE;
-        if (observation[i] < policy_lows[i] || observation[i] > policy_highs[i]) status = POLICY_OUT_OF_RANGE;
         readings[0][i] = observation[i];
+$skip        if (observation[i] < policy_lows[i] || observation[i] > policy_highs[i]) status = POLICY_OUT_OF_RANGE;
     }
     for (int i = 0; i < $state_size; ++i) after[0][i] = before[0][i] = state->memory[i];
 
@@ -101,6 +102,9 @@ int policy_step(policy_state *state, const policy_reading *observation, float *a
 void policy_took(policy_state *state, const float *action) {
 $took}
 """)
+
+_MARKS = "static const int policy_marks[POLICY_OBSERVATION_SIZE] = {{{}}};\n"
+_SKIP = "        if (policy_marks[i] >= 0 && observation[policy_marks[i]] <= 0) continue; /* padding */\n"
 
 
 def header_beside(path: Path) -> Path:
@@ -127,6 +131,7 @@ def c_files(path: Path, network: str, flat: FlatPolicy, preset: RunPreset) -> di
     arguments = [f"(const {reading} (*)[POLICY_OBSERVATION_SIZE])readings", "chosen"]
     if flat.takes_state:
         arguments = [arguments[0], f"(const float (*)[{state_size}])before", "chosen", "after"]
+    marks = [*mark_places(preset.policy_space), *[-1] * size][:size]
     header = _HEADER.substitute(
         observation_size=size,
         action_size=len(actions),
@@ -142,6 +147,8 @@ def c_files(path: Path, network: str, flat: FlatPolicy, preset: RunPreset) -> di
         highs=_constants(high, flat.is_double),
         state_size=state_size,
         call=f"{NAME}({', '.join(arguments)})",
+        marks=_MARKS.format(", ".join(map(str, marks))) if max(marks) >= 0 else "",
+        skip=_SKIP if max(marks) >= 0 else "",
         took=_took(preset),
     )
     return {header_beside(path): header.encode(), path: source.encode()}

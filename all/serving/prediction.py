@@ -90,6 +90,8 @@ class TrainedAgent:
     def values(self, observation: Any, state: Any = None, action_mask: Any = None, *, info: Any = None) -> np.ndarray:
         """Expected discounted returns, in the environment's reward units: one for each action where the agent has
         Q-values of discrete actions, and otherwise one for the observation. `state` is what `predict` would get."""
+        if state and self._preset.policy_space is not self.observation_space and self._preset.bodies.frame_stack > 1:
+            raise InputError("values need the earlier frames of what is --critic-only, and predict's state has none")
         return self._sized_for(observation, action_mask, info)._read(values, observation, state, action_mask, info)
 
     def probabilities(
@@ -103,6 +105,7 @@ class TrainedAgent:
         """The same policy, for as many items as the observation has."""
         if not self._resizer:
             return self
+        observation = observation if isinstance(observation, Mapping) else self._reader_for(observation)[1]
         size = self._resizer.size_of(observation, (info or {}).get("action_mask") if mask is None else mask)
         if size != self._resizer.own and size not in self._twins:
             self._twins[size] = TrainedAgent(*self._resizer.resized(size), self._is_masked, self._rule)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict
 
 from all.core import InputError
-from all.core.padding import Padding, Unfit
+from all.core.padding import Padding, Unfit, mark_places
 from all.core.spaces import space_tree
 from all.core.tree import tree_at, tree_paths
 from all.environments.text import as_flags
@@ -23,6 +23,7 @@ class RangeCheck:
         self._schema, self._space = preset.schema, preset.policy_space
         self._leaves = list(tree_paths(space_tree(self._space)))
         self._padding, (self._low, self._high) = Padding(self._space), preset.accepted_range
+        self._marks = mark_places(self._space)
 
     def __call__(self, observation: Any) -> np.ndarray:
         """A flag for each observation of a batch, or one with no axis."""
@@ -41,7 +42,10 @@ class RangeCheck:
             values = self._flat(self._padding.pad(observation, may_be_batch=True))
         except Unfit as error:
             raise InputError(str(error)) from None
-        return np.asarray((np.isfinite(values) & (values >= self._low) & (values <= self._high)).all(-1) & is_readable)
+        is_inside = (values >= self._low) & (values <= self._high)
+        if self._padding.sets:
+            is_inside |= (self._marks >= 0) & (values[..., self._marks] <= 0)
+        return np.asarray((np.isfinite(values) & is_inside).all(-1) & is_readable)
 
     def _flat(self, observation: Any) -> np.ndarray:
         try:

@@ -11,8 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from all.core import InputError
-from all.core.items import Items, Rows
-from all.core.offsets import column_name
+from all.core.items import Items
 from all.core.padding import Padded, Padding, replaced
 from all.core.random import forked_random
 from all.core.saving import find
@@ -21,7 +20,7 @@ from all.core.spaces import all_choices, choices, leaf_spaces, lowest, space_tre
 from all.core.tree import Path, tree_at, tree_like, tree_paths
 from all.drivers.learner import Learner
 from all.optim import LinearScheduler
-from all.policies.trained_range import Ends
+from all.presets.other_items import offsets_in, range_in
 from all.presets.run_preset import RunPreset
 
 Size = tuple[int, tuple[tuple[int, int], ...]]  # the number of items, and each padded set's room for items and edges
@@ -57,9 +56,9 @@ class Resizer:
                 count = capacities[[path for path, _ in self._padding.sets].index(items.padded[:-1])][0]
         return count, tuple(capacities)
 
-    def size_in(self, observation_space: Space, action_space: Space) -> Size:
-        """That of an environment. A padded set that is acted on has the room that the actions give it, and
-        others keep at least their own."""
+    def size_in(self, observation_space: Space, action_space: Space, keeps_room: bool) -> Size:
+        """That of an environment. A padded set that is acted on has the room that the actions give it. If it
+        `keeps_room`, others have at least their own."""
         count, capacities = self.own[0], _capacities(Padding(observation_space))
         with suppress(KeyError, IndexError, TypeError):
             count = self._count_in(tree_at(space_tree(observation_space), next(iter(self._items.rows))).shape)
@@ -69,6 +68,8 @@ class Resizer:
                 if role and type(before) is type(now):
                     sizes = [leaf.shape[0] if role == "each" else choices(leaf)[role[0]] for leaf in (before, now)]
                     count = self._items.count + sizes[1] - sizes[0]
+        if not keeps_room and len(capacities) == len(self.own[1]):
+            return count, capacities
         if self._items.padded and not self._items.is_acted_on:
             count = max(count, self._items.count)
         rooms = zip(self.own[1], (*capacities, *self.own[1]), strict=False)
@@ -98,7 +99,7 @@ class Resizer:
 
         space = replaced(preset.observation_space, lambda path, own: Padded(own.own, *capacities[path]), of_leaf)
         room = [tuple(each[at] or 1 for each in capacities.values()) for at in (0, 1)]
-        offsets, ends = self._offsets_and_range(space)
+        offsets, ends = offsets_in(space, items, preset.offsets), range_in(space, items, preset.range_of_items)
         preset = replace(
             preset,
             observation_space=space,
@@ -145,25 +146,6 @@ class Resizer:
         shape = np.shape(mask)
         entries = math.prod(shape[1:] if self._padding.is_batch(observation) and len(shape) > 1 else shape)
         return (entries - others) // each if each and entries > others else self._items.count
-
-    def _offsets_and_range(self, space: Space) -> tuple[dict[str, Any] | None, Ends | None]:
-        """Each row gets what the rows had in common."""
-        offsets, before, ends = dict[str, Any](), self._preset.offsets.by_path, self._preset.range_of_items
-        for index, (path, leaf) in enumerate(tree_paths(space_tree(space))):
-            own, rows = self._leaves[path], self._items.rows.get(path, Rows(math.prod(leaf.shape[1:])))
-
-            def stretched(values: Any, own: Any = own, leaf: Any = leaf, rows: Rows = rows) -> np.ndarray:
-                values = np.ravel(values)
-                return values if own.shape == leaf.shape else rows.spread(values, np.min, math.prod(leaf.shape))
-
-            if path in before:
-                values = stretched(before[path]).reshape(leaf.shape)
-                offsets |= {
-                    column_name(path, leaf, at): values[at].item() for at in np.ndindex(leaf.shape) if values[at]
-                }
-            if ends and (pair := ends[index]):
-                ends[index] = [stretched(pair[0]).tolist(), (-stretched(np.negative(pair[1]))).tolist()]
-        return offsets or None, ends
 
 
 def with_items(preset: RunPreset, learner: Learner, count: int | None) -> tuple[RunPreset, Learner]:

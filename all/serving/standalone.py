@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from all.core import InputError, StateArray
 from all.core.imports import import_object
+from all.core.padding import empty_row, marks_in
 from all.core.spaces import all_choices, choices, lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, tree_at, tree_leaves, tree_like, tree_map, tree_paths
 from all.drivers.learner import Learner
@@ -133,6 +134,8 @@ class StandalonePolicy(nn.Module):
 
     def _read(self, path: tuple[Any, ...], space: Any, values: Tensor) -> Tensor:
         """What `StateReader` gives."""
+        if marks_in(path):
+            values = _with_padding_as_trained(values, space)
         if path in self._offsets:
             values = values - torch.tensor(self._offsets[path], dtype=values.dtype)
         values = values.to(_torch_dtype(tensor_dtype(space)))
@@ -175,6 +178,13 @@ class _NetworksUsed:
     def __exit__(self, *exception: object) -> None:
         for hook in self._hooks:
             hook.remove()
+
+
+def _with_padding_as_trained(table: Tensor, space: Box) -> Tensor:
+    """Averages and stacked frames keep what a row held while it was padding."""
+    first = torch.cat([torch.zeros_like(table[:, :1, :1]), table[:, :1, 1:]], 2)
+    padding = torch.where(table[:, :1, :1] > 0, first, torch.tensor(empty_row(space), dtype=table.dtype))
+    return torch.where(table[:, :, :1] > 0, table, padding)
 
 
 def input_dtype(space: Any, has_offset: bool = False) -> torch.dtype:

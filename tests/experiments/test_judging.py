@@ -137,6 +137,27 @@ def test_a_baseline_that_would_see_or_do_something_else_is_refused(wrapper, tmp_
             one.evaluate(4, baseline=other)
 
 
+def test_so_is_one_whose_actions_would_change_only_the_rewards_or_whose_wrapper_has_no_name(tmp_path):
+    plain = start(tmp_path / "plain", "ppo", Shop, steps=16, wrapper=[lambda env: doubled(env)])
+    other = start(tmp_path / "other", "ppo", Shop, steps=16, wrapper=[lambda env: swapped(env)])
+    with pytest.raises(InputError, match="the baseline was trained with --wrapper"):
+        plain.evaluate(2, baseline=other)
+
+
+def test_other_rewards_are_allowed_where_a_simulator_ignores_its_seed(tmp_path):
+    def unseeded():
+        random = np.random.default_rng()
+        return gymnasium.wrappers.TransformObservation(Shop(), lambda _: random.random(1, "f4"), None)
+
+    plain, shaped = (start(tmp_path / str(n), "ppo", unseeded, steps=16, wrapper=[doubled] * n) for n in (0, 1))
+    assert plain.evaluate(2, baseline=shaped).other.lengths == [4, 4]
+
+
+def test_another_environment_takes_none_of_the_runs_ranges(tmp_path):
+    run = start(tmp_path, "ppo", Shop, steps=16, vary={"level": [1, 2]})
+    assert run.evaluate(2, env=lambda: Counting(4)).returns == [4, 4]
+
+
 def test_a_strangers_wrappers_run_only_if_trusted(tmp_path, monkeypatch):
     shaped = start(tmp_path / "shaped", "ppo", wrapper=[doubled])
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another user"))

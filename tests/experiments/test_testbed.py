@@ -1,6 +1,7 @@
 """Copies that play side by side give the episodes that one copy would, and take no step that is not scored."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -78,3 +79,11 @@ def test_atari_copies_are_seeded_one_by_one(tmp_path, monkeypatch):
     together, alone = (scores(run, "Breakout", plan, one_copy)[0] for one_copy in (False, True))
     assert together == alone
     assert len(set(alone.lengths)) > 2
+
+
+def test_an_evaluation_that_is_late_from_the_start_still_plays_a_step(tmp_path):
+    run = start(tmp_path, "ppo", partial(Counting, 99), max_episode_steps=99, steps=16, body="all.bodies:NoopReset")
+    answers = iter([True] * 40)  # and then it raises
+    assert scores(run, partial(Counting, 99), testbed.Plan(1, 50), is_out_of_time=partial(next, answers))[
+        0
+    ].lengths == [1]

@@ -1,5 +1,7 @@
 """Discounting by elapsed time."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pandas as pd
@@ -9,7 +11,9 @@ from gymnasium.spaces import Box, Discrete
 
 from all import load, train
 from all.core import InputError
+from all.drivers.info import InfoFields
 from all.functional import n_step_returns
+from all.presets.run_builder import RunBuilder
 from tests.experiments.runs import outcome, start, stop
 from tests.extensions.test_extensions import learner_of, states
 
@@ -103,3 +107,17 @@ def test_a_logs_durations_count_too(settings, job, tmp_path):
     options = {"discount_factor": 0.8, "conservative_weight": 0, "polyak_rate": 0.2, "lr": 0.01, "updates": 300}
     train("cql", dataset=log, out=tmp_path, quiet=True, **options, **settings)
     assert load(tmp_path).predict([0.5])[0] == job
+
+
+def test_a_repeated_action_takes_the_time_and_the_costs_of_all_its_steps():
+    seen = []
+    settings = {"duration": "hours", "cost": "costs.wear", "cost_limit": 1, "body": "all.bodies:RepeatActions"}
+    preset = RunBuilder("ppo", settings=settings).env(Shift).build()
+    agent = preset.wrap(SimpleNamespace(act=lambda states: seen.append(states) or torch.zeros(1, dtype=int)))
+    agent.act(states([0.0]))
+    for hours, costs in (10.0, {"wear": 2}), (1.0, {}), (1.0, {"wear": 3}), (1.0, None):
+        agent.act(states([0.0], hours=[hours], costs=[costs]))
+    assert {key: x.tolist() for key, x in InfoFields([["hours", "costs.wear"]]).read(seen[1]).items()} == {
+        "hours": [13],
+        "costs.wear": [5],
+    }

@@ -1,10 +1,9 @@
 """A policy with the environment that it plays in: a trained one, a scripted one (a rule), or random play."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from operator import ne
 from typing import Any, NamedTuple
 
 from gymnasium import Space
@@ -15,16 +14,15 @@ from all.core.devices import running_on
 from all.core.imports import reference_to
 from all.core.random import derive_seed, forked_random
 from all.core.settings import convert
-from all.core.state import as_array
-from all.core.tree import Tree, tree_leaves
+from all.core.tree import Tree
 from all.drivers.learner import Learner
 from all.environments.settings import EnvironmentSettings, GameSettings
 from all.environments.source import Source
 from all.experiments.evaluation.comparison import Comparison
-from all.experiments.evaluation.playing import evaluation_environment
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.spread import across
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Plan, Testbed
+from all.experiments.evaluation.wrapping import require_same_effect
 from all.experiments.process import torch_for_run
 from all.extensions import Teacher
 from all.policies.layout import ActionLayout
@@ -37,10 +35,9 @@ from all.presets.team import TeamPreset
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.serving.resizing import Resizer
 from all.storage.folder import RunFolder
-from all.storage.record import UNRECORDED, read_record
+from all.storage.record import read_record
 
 VARIED_EPISODES = 100  # so that each part of a range has some
-VIEWED_STEPS = 50
 
 
 class Player(NamedTuple):
@@ -60,17 +57,18 @@ class Player(NamedTuple):
         settings = replace(self.preset.environment, n_envs=1, env_workers=0, observation_offset=None)
         with forked_random(0), closing(self.source.build(settings)) as one:
             make_room(one, replace(settings, max_items=(), max_edges=()))
-            return self._sized_for(one.state_space, one.action_space)
+            return self.sized_for(one.state_space, one.action_space, keeps_room=True)
 
-    def _sized_for(self, observations: Space, actions: Space) -> "Player":
+    def sized_for(self, observations: Space, actions: Space, keeps_room: bool = False) -> "Player":
         if not (self.preset.items and isinstance(self.agent, Learner)):
             return self
         resizer = Resizer(self.preset, self.agent)
-        return Player(*resizer.resized(resizer.size_in(observations, actions), actions), self.source)
+        return Player(*resizer.resized(resizer.size_in(observations, actions, keeps_room), actions), self.source)
 
     def varied(self, ranges: Any) -> "Player":
         """`ranges` replace the current ones."""
-        return self._replace(preset=replace(self.preset, environment=replace(self.preset.environment, vary=ranges)))
+        preset = replace(self.preset, environment=replace(self.preset.environment, vary=ranges))
+        return self._replace(preset=preset).fitted()
 
     def evaluate(
         self,
@@ -107,29 +105,17 @@ class Player(NamedTuple):
         """A rule or another run, in this one's environment, which must show a run what its own did."""
         if is_rule(baseline):
             return rule_player(baseline, self.preset, self.source)
-        folder = RunFolder(baseline if isinstance(baseline, (str, os.PathLike)) else baseline.path)
-        given, ours = {**WITHOUT_ENVIRONMENT, "trust": trust}, self.preset.environment.wrapper
-        names = [reference_to(each) or UNRECORDED for each in ours]
-        theirs = read_record(folder.config)["settings"].get("wrapper", [])
-        if is_tried := theirs != names and UNRECORDED not in theirs:
-            del given["wrapper"]  # so it takes trust
-        rival = Player(*load_learner(folder, None, "cpu", given), self.source)
-        # Both play under our wrappers, so that they are paid alike.
-        if theirs != names and (not is_tried or any(map(ne, self._view(ours), self._view(theirs)))):
-            raise InputError(
-                f"the baseline was trained with --wrapper {theirs}, and may observe or act otherwise under {names}; "
-                "evaluate each on its own, with the same --seed"
-            )
-        return rival._sized_for(self.preset.observation_space, self.preset.action_space)
-
-    def _view(self, wrappers: Sequence[Any]) -> list[list[bytes]]:
-        """The first observations of an episode of random play."""
-        preset = replace(self.preset, environment=replace(self.preset.environment, wrapper=tuple(wrappers)))
-        with forked_random(0), closing(evaluation_environment(self.source, preset, 1)) as environment:
-            states, random = [environment.reset(0)], RandomPlay(preset.action_space)
-            while len(states) < VIEWED_STEPS and not states[-1].done.any():
-                states.append(environment.step(random.act(states[-1])))
-        return [[as_array(leaf).tobytes() for leaf in tree_leaves(each.observation)] for each in states]
+        is_path = isinstance(baseline, (str, os.PathLike))
+        folder, objects = RunFolder(baseline if is_path else baseline.path), {} if is_path else baseline._objects
+        names = [reference_to(each) for each in self.preset.environment.wrapper]
+        given = {**objects, **WITHOUT_ENVIRONMENT, "trust": trust}
+        if may_differ := read_record(folder.config)["settings"].get("wrapper", []) != names:
+            del given["wrapper"]  # so they take trust, or come with the run
+            given |= {name: objects[name] for name in objects.keys() & {"wrapper"}}
+        preset, learner = load_learner(folder, None, "cpu", given)
+        if may_differ:
+            require_same_effect(self.source, self.preset, preset.environment.wrapper)
+        return Player(preset, learner, self.source).sized_for(self.preset.observation_space, self.preset.action_space)
 
 
 class RandomPlay(Agent):

@@ -100,7 +100,7 @@ def play(
         finished = interaction.step()
         if not is_game:
             checksums = _with_rows(checksums, environment.state)
-        is_over = bool(after_step())
+        is_over = bool(after_step() and (played or finished or any(interaction.lengths)))
         too_long = [length >= (1 if is_over else max_steps) for length in interaction.lengths]
         stopped = interaction.cut_short(too_long) if any(too_long) else []
         for episode in finished + stopped:

@@ -23,17 +23,18 @@ TRAINING_STEPS_PER_EVALUATION_STEP, LEAST_STEPS = 10, 50
 
 
 class Validation:
-    """Where a run's policies are scored. `player` is the learning agent there."""
+    """Where a run's policies are scored. `player` is the learning agent, and `fitted` has the spaces there."""
 
     def __init__(self, preset: RunPreset, source: Source, training: Interaction) -> None:
         run, self._training = preset.run, training
         self.player = Player(preset, training.agent, source).elsewhere(run.eval_env, run.eval_env_kwargs)
         # There is no second one, so evaluation takes over the training's.
         self._interrupts = source.is_ready_made and run.eval_env is None
-        if run.eval_env is not None or run.eval_env_kwargs:  # a wrong one must not wait for the first evaluation
+        self.fitted = self.player.fitted() if run.evaluates_elsewhere else self.player
+        if run.evaluates_elsewhere:  # a wrong one must not wait for the first evaluation
             with forked_random(0):
-                close_quietly(evaluation_environment(self.player.source, self.player.preset, 1))
-        self.testbed = Testbed(self.player.source, self.player.preset, run.seed)
+                close_quietly(evaluation_environment(self.player.source, self.fitted.preset, 1))
+        self.testbed = Testbed(self.player.source, self.fitted.preset, run.seed)
 
     def plan(self, span: int, longest: int) -> Plan:
         preset, _, source = self.player
@@ -46,6 +47,8 @@ class Validation:
     ) -> Evaluation:
         if self._interrupts:
             self._training.cut_short([True] * self._training.environment.num_envs)
+        if self.fitted is not self.player:
+            player = player.sized_for(self.fitted.preset.observation_space, self.fitted.preset.action_space)
         return self.testbed.play(player.preset, player.agent, plan, seed, is_out_of_time, rare_costs)
 
 

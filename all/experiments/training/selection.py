@@ -142,7 +142,7 @@ class ByEpisodes(Selection):
                 if not second.excesses:
                     which, other, evaluation = other, which, second
         play = partial(self._play, plan=plan._replace(warns=False), seed=seed, is_out_of_time=is_out_of_time)
-        baselines, testbed = baseline_players(self._validation.player), self._validation.testbed
+        baselines, testbed = baseline_players(self._validation.fitted), self._validation.testbed
         standing = beside_baselines(evaluation, baselines, play, testbed, is_out_of_time)
         self._conclusion = _delivery(which, rows) | standing
 
