@@ -126,7 +126,7 @@ class VectorEnvironment(Stateful, ABC):
             else sum(not (d or h) for d, h in zip(was_done, held, strict=True))
         )
         before, history, restart = self._state, self.history, []
-        if True in was_done and (history or self._ending is not self._nobody):
+        if True in was_done and (history or self.has_common_seeds or self._ending is not self._nobody):
             restart = self._due_restarts(held, was_done, self._calls + 1, history.seeded_at if history else None)
         self._calls, self.steps = self._calls + 1, self.steps + taken
         try:
@@ -239,6 +239,8 @@ class VectorEnvironment(Stateful, ABC):
         if self.history and not self.history.habits.seed_once:
             every = 1 if self.history.habits.seed_every_episode else self.reseed_every
         starting = [i for i in np.flatnonzero(was_done).tolist() if not held[i]]
+        if self.has_common_seeds and not (self.history and self.history.habits.seed_once):
+            return starting  # their generators drift apart in each episode
         return [i for i in starting if self._ending[i] or (seeded_at and call - seeded_at[i] >= every)]
 
     def _note_restarts(self, asked: list[int]) -> None:

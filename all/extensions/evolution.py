@@ -56,7 +56,7 @@ class Evolution(Extension):
         return bool(kit.settings[Evolution.Config].evolve)
 
     def prepare(self, kit: Kit) -> None:
-        kit.refuse(("core", "cost", "extension"), "--evolve learns from whole episodes' returns alone")
+        kit.refuse(("core", "cost", "curiosity", "extension"), "--evolve learns from whole episodes' returns alone")
         if kit.task.has_dataset:
             raise InputError("--evolve cannot go with a --dataset; learn from that first, and then --init")
         if torchrun_ranks():

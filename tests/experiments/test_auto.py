@@ -196,6 +196,33 @@ def test_the_same_call_resumes_another_is_refused_and_more_steps_go_on(tmp_path)
     assert run.summary["finished"]
 
 
+def test_more_steps_go_on_from_where_the_time_stopped_a_trial_and_none_are_left_past_the_total():
+    field = entrants(RunBuilder.of("auto").env(Levers))
+    race_ = Race(field, Findings(), Budget(None, 60))
+    leg = Leg("stopped", Candidate("ppo", {"schedule_steps": 16_000}), 1_300, 10**6)
+    winner, later = Scored(leg, Result({"returns": [0.0], "lengths": [1]}, 0)), leg._replace(steps=1_500)
+    assert 2_200 < race_.carry_on(winner, 1_000, [leg, later]).heat[0].steps <= 2_500
+    nothing = race_.carry_on(winner, -500, [leg])
+    assert (nothing.heat, nothing.champion) == ([], winner)
+
+
+def test_a_protocols_steps_are_the_races():
+    field = entrants(RunBuilder.of("auto").env("Pong").hyperparameters(protocol="100k"))
+    assert Budget.of(field) == (100_000, float("inf"))
+
+
+def test_a_policy_is_delivered_acting_as_it_was_last_scored(tmp_path, monkeypatch):
+    def after_sampling_won(trials, leg, seconds=None):
+        (player := trials.player(leg)).agent.acts_by_sampling = True
+        legs.write_tree(trials.policy(leg), legs.policy_of(player.agent))
+        return score(trials, leg, seconds)
+
+    score = legs.Trials.score
+    monkeypatch.setattr(legs.Trials, "score", after_sampling_won)
+    monkeypatch.setattr("all.experiments.evaluation.validation.is_clearly_above", lambda *_: False)
+    assert not load(train("auto", Levers, steps=400, out=tmp_path, **SMALL).path).sampled
+
+
 @pytest.mark.parametrize("terminates", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_four_at_the_end_of_the_day_beats_one_now(tmp_path, terminates):
     run = train("auto", lambda: Day(terminates), steps=3_000, out=tmp_path, quiet=True, update_frequency=2)

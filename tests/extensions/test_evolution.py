@@ -10,6 +10,8 @@ from safetensors.torch import load_file
 from all import Run, load, train
 from all.core import InputError, StateArray
 from all.core.saving import find
+from all.environments.settings import EnvironmentSettings
+from all.environments.source import Source
 from all.extensions.evolution import Evolution, utilities
 from all.nn.members import Members, linear_weights
 from all.presets.run_builder import RunBuilder
@@ -105,6 +107,19 @@ def test_common_seeds_let_it_learn_through_luck_and_evaluation_has_none(tmp_path
     assert run.summary["evaluation"]["std"] > 100
 
 
+@pytest.mark.parametrize("replay_actions", ["on", "off"])
+def test_copies_that_start_together_get_one_deal_whatever_they_drew_before(replay_actions):
+    cards = Source("Blackjack-v1").build(EnvironmentSettings(4, common_seeds=True, replay_actions=replay_actions))
+    states, deals = cards.start(0), set()
+    for _ in range(10):
+        deals.add(str(hands := [leaf.tolist() for leaf in states.observation]))
+        assert all(len(set(each)) == 1 for each in hands)
+        while not states.done.all():  # some draw cards, and others stand
+            states = cards.step([None if done else row % 2 for row, done in enumerate(states.done)])
+        states = cards.step([0] * 4)
+    assert len(deals) > 5
+
+
 @pytest.mark.parametrize(("payout", "cover"), [(30, 1), (3, 0)])
 def test_it_seeks_the_mean_return_and_not_the_median(tmp_path, payout, cover):
     train("ppo", Insurance, env_kwargs={"payout": payout}, evolve=0.3, steps=1_600, n_envs=8, out=tmp_path, **LINEAR)
@@ -139,7 +154,10 @@ def test_it_takes_discrete_actions_from_the_command(command, tmp_path):
     assert Discrete(2).contains(load(tmp_path / "run").predict([0, 0, 0, 0])[0])
 
 
-@pytest.mark.parametrize(("settings", "cause"), [({"core": "gru"}, "--core cannot apply"), ({"n_envs": 3}, "even")])
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"core": "gru"}, "--core cannot apply"), ({"curiosity": 1}, "--curiosity cannot apply"), ({"n_envs": 3}, "even")],
+)
 def test_what_it_cannot_do_is_refused(settings, cause):
     with pytest.raises(InputError, match=cause):
         train("ppo", Aim, evolve=1, **settings)

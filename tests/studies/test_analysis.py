@@ -173,6 +173,45 @@ def test_a_task_without_an_end_is_compared_over_one_length(scored):
     result = compare("runs")
     assert {name: each["iqm"] for name, each in result.agents.items()} == {"auto": 750, "ppo": 500}
     assert "Returns are scaled to 250." in result.warnings[0]
+    scored("dqn", "Endless", 9)
+    Path("runs/2/summary.json").write_text(json.dumps({"finished": False}))
+    result = compare("runs")
+    assert result.agents["ppo"]["iqm"] == 500
+    assert "may be scored on another length" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("measure", "costs", "better"), [("waste", [], "more"), ("-waste", [], "less"), ("waste", ["waste"], "less")]
+)
+def test_less_of_a_cost_is_an_improvement(measure, costs, better, scored):
+    for number, name in enumerate(["less", "more"]):
+        scored(name, "Oven", 0, cost=costs)
+        Path(f"runs/{number}/evaluations.csv").write_text(f"step,mean,seconds,waste\n1000,0,9,{number + 1}\n")
+    result = compare("runs", measure)
+    assert [(pair["agent"], pair["probability"]) for pair in result.improvement] == [(better, 1)]
+    assert result.agents["more"]["iqm"] == 2
+
+
+@pytest.mark.parametrize(
+    ("steps", "games", "warning"),
+    [(100_004, 100, None), (815, 100, "--steps 100000"), (100_000, 1, "--eval-episodes 100")],
+)
+def test_a_protocol_is_judged_by_what_was_played(steps, games, warning, scored):
+    scored("bbf", "Pong", 1, steps, sticky_actions=0.0, protocol="100k", eval_max_steps=27_000)
+    record = json.loads((config := Path("runs/0/config.json")).read_text())
+    config.write_text(json.dumps(record | {"settings": record["settings"] | {"steps": 100_000}}))
+    summary = {"finished": True, "steps": steps, "evaluation": {"mean": 1, "episodes": games}}
+    Path("runs/0/summary.json").write_text(json.dumps(summary))
+    found = [each for each in compare("runs").warnings if "protocol" in each]
+    assert found == [f"The protocol 100k has {warning}, and some runs do not."] * bool(warning)
+
+
+def test_the_trials_of_a_race_that_has_not_delivered_are_no_runs(scored):
+    scored("auto", "Oven", 1)
+    shutil.copytree("runs/0", "runs/racing/trials/first")
+    for folder in "runs/racing", "runs/racing/trials":
+        shutil.copy("runs/0/config.json", folder)
+    assert compare("runs").agents["auto"]["environments"]["Oven"]["scores"] == [1]
 
 
 def test_small_rewards_keep_their_digits(scored):

@@ -119,6 +119,7 @@ class Trials:
     def score(self, leg: Leg, seconds: float | None = None) -> Result:
         """Every leg plays the same episodes. Its policy file records whether it does better by sampling."""
         player, file = self.player(leg), self.policy(leg)
+        was_sampled = player.agent.acts_by_sampling
         recent = [float(row[2]) for row in last_rows(self.folder(leg).episodes, LATEST_RETURNS)]
         plan, seed = self.plan(leg, player, leg.allowance), derive_seed(self.seed, CHOOSING_SEED)
         with self.testbed(player, seconds) as (testbed, is_out_of_time):
@@ -128,7 +129,7 @@ class Trials:
 
             evaluation = greedy_or_sampled(player, scored, recent, plan)
             steps = testbed.steps
-        if evaluation.sampled:
+        if evaluation.sampled or was_sampled:
             player.agent.steps = leg.steps  # so that it goes on exploring as it did here
             write_tree(file, policy_of(player.agent, read_trained_range(file)))
         n_envs = player.preset.environment.n_envs
@@ -141,7 +142,8 @@ class Trials:
         require_trust(self.folder(leg).config, self._objects)
         preset = restore_preset(read_record(self.folder(leg).config), self._objects)
         player = Player(preset, learner_to_score(preset, self.policy(leg)), self.request.source)
-        return player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
+        player = player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
+        return player.fitted() if preset.run.evaluates_elsewhere else player
 
     def plan(self, leg: Leg, player: Player, allowance: int) -> Plan:
         """As many episodes as fit, if all are as long as the longest of random play, or of the latest in training."""

@@ -38,7 +38,8 @@ class Budget(NamedTuple):
 
     @staticmethod
     def of(field: Entrants) -> "Budget":
-        run, has_steps = field.preset.run, field.request.settings.get("steps") is not None
+        run = field.preset.run
+        has_steps = field.request.settings.get("steps") is not None or field.preset.sources.get("steps") == "protocol"
         return Budget(run.steps if has_steps else None, run.time or (math.inf if has_steps else USUAL_SECONDS))
 
     @property
@@ -85,15 +86,17 @@ class Race:
 
         return Lane(heats, self._best_by)
 
-    def carry_on(self, winner: Scored, steps: int) -> Lane:
-        """With `steps` more: the winner's settings from the start if that makes a longer run, or else the winner."""
+    def carry_on(self, winner: Scored, steps: int, legs: Iterable[Leg]) -> Lane:
+        """With `steps` more: the winner's settings from the start if that makes a longer run, or else its trial, from
+        the furthest of the `legs` so far."""
         leg, length = winner.leg, max(round(steps * (1 - 2 * SCORING - self.verdict_share)), 1)
         anew = Leg(f"{leg.trial}-{length}", leg.candidate.varied(schedule_steps=length), length, round(SCORING * steps))
-        further = anew._replace(trial=leg.trial, candidate=leg.candidate)
+        reached = max(each.steps for each in legs if each.trial == leg.trial)
+        further = anew._replace(trial=leg.trial, candidate=leg.candidate, steps=reached + length)
 
         def heats(lane: Lane) -> Heats:
-            planned = max(leg.candidate.settings["schedule_steps"], leg.steps)
-            yield from lane.run([anew if length > leg.steps else further._replace(steps=planned + length)])
+            if steps > 0:  # a race against the clock may have passed the total already
+                yield from lane.run([anew if length > leg.steps else further])
 
         return Lane(heats, self._best_by, winner)
 

@@ -172,7 +172,8 @@ class Study:
             ledger.crown(playoff.champion or self._fail())
         for total in ledger.totals[ledger.totals_done :]:
             assert ledger.winner
-            if not self._drive(race, [lane := race.carry_on(ledger.winner, total - ledger.spent)]):
+            lane = race.carry_on(ledger.winner, total - ledger.spent, ledger.legs.values())
+            if not self._drive(race, [lane]):
                 return False
             ledger.crown(lane.champion, is_extension=True)
         self._conclude(race, findings)

@@ -1,6 +1,7 @@
 """What makes a comparison unfair, or its intervals too narrow."""
 
 import json
+import math
 from collections.abc import Iterator
 
 from all.core.settings import flag
@@ -48,8 +49,14 @@ def caveats(groups: Groups) -> Iterator[str]:
 
 def _departure(result: Result) -> str | None:
     """How a run's score differs from one that a paper with its protocol would report."""
-    usual = PROTOCOLS[result.protocol].usual
-    names = [name for name in ("steps", "eval_max_steps") if name in usual and result.settings.get(name) != usual[name]]
+    if not (usual := PROTOCOLS[result.protocol].usual):
+        return None
+    actual = {name: result.settings.get(name) for name in ("steps", "eval_max_steps")}
+    if result.summary.get("finished"):  # `--time` may have ended it early
+        actual["steps"] = min(actual["steps"] or math.inf, max(result.budget, result.summary.get("steps", 0)))
+    if result.is_evaluated and result.delivered:
+        actual["eval_episodes"] = min(result.delivered["episodes"], usual.get("eval_episodes", 0))
+    names = [name for name, value in actual.items() if usual.get(name, value) != value]
     flags = " and ".join(f"{flag(name)} {usual[name]}" for name in names)
     return f"The protocol {result.protocol} has {flags}, and some runs do not." if names else None
 
@@ -59,7 +66,10 @@ def _unequal_conditions(env: str, runs: list[Result]) -> Iterator[str]:
     overshoot = max(result.settings.get("n_envs", 1) for result in runs)
     if budgets[-1] - budgets[0] >= overshoot:
         yield f"Budgets differ on {env}: from {budgets[0]:,} to {budgets[-1]:,} steps."
-    if 0 < (shortest := min(result.piece for result in runs)) < (longest := max(result.piece for result in runs)):
+    pieces = [result.piece for result in runs if result.delivered] or [0]
+    if min(pieces) and len(pieces) < len(runs):
+        yield f"No episode ended on {env}, so a run with no final evaluation may be scored on another length."
+    if 0 < (shortest := min(pieces)) < (longest := max(pieces)):
         scaled = "" if runs[0].measure else f" Returns are scaled to {shortest:,}."
         yield f"No episode ended on {env}, and evaluations were cut after {shortest:,} to {longest:,} steps.{scaled}"
     if len(references := sorted({result.reference for result in runs} - {""})) > 1:

@@ -73,10 +73,10 @@ def compare(folders: Folders, measure: str | None = None, mix_protocols: bool = 
     for agent, own in scores.items():
         strata = [human_normalized(env, own[env]) if normalized else own[env] for env in shared or own]
         agents[agent] = _aggregates(strata, normalized) | {"environments": {env: _summary(own[env]) for env in own}}
-    improvement = []
-    for agent, other in itertools.combinations(sorted(agents, key=lambda name: -agents[name]["iqm"]), 2):
+    improvement, sign = [], -1 if any(runs[0].is_less_better for runs in by_environment.values()) else 1
+    for agent, other in itertools.combinations(sorted(agents, key=lambda name: -sign * agents[name]["iqm"]), 2):
         if both := [env for env in scores[agent] if env in scores[other]]:
-            chance = estimate_improvement(*([scores[name][env] for env in both] for name in (agent, other)))
+            chance = estimate_improvement(*([sign * scores[name][env] for env in both] for name in (agent, other)))
             improvement.append(
                 {"agent": agent, "over": other, "probability": chance.value, "interval": chance.interval}
             )

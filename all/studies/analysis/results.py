@@ -11,7 +11,7 @@ from typing import Any
 
 from all.core import InputError
 from all.environments.protocols import PROTOCOLS
-from all.experiments.measures import measure_named
+from all.experiments.measures import measure_named, name_of, signed_measure
 from all.experiments.reporting.curves import scored_by
 from all.storage.csv_files import read_table
 from all.storage.delivery import delivered_evaluation
@@ -40,6 +40,7 @@ class Result:
             self.settings = read_record(RunFolder(folder.trials).config)["settings"]
         self.episodes, self.evaluations = _rows(folder.episodes, "return"), _rows(folder.evaluations, "mean")
         self.measure: str | None = None  # what has taken the place of the returns
+        self.is_less_better = False
         self.summary = read_json(folder.summary) if folder.summary.exists() else {}
         self.delivered = delivered_evaluation(self.summary)
         dataset = Path(self.settings.get("dataset") or "dataset").stem
@@ -91,7 +92,7 @@ def read_groups(folders: Folders, measure: str | None = None, mix_protocols: boo
     paths = {path.resolve(): path for root in roots for path in _require_runs(Path(root).expanduser())}
     results = [Result(path) for path in paths.values()]
     if measure and measure != "return":
-        _score_by(measure_named(measure), results)
+        _score_by(measure, results)
     empty = [result for result in results if not (result.episodes or result.evaluations)]
     if len(empty) == len(results):
         lack = f"with {measure}" if measure else "yet"
@@ -135,11 +136,12 @@ def _require_one_protocol(results: list[Result]) -> None:
         )
 
 
-def _score_by(measure: str, results: list[Result]) -> None:
+def _score_by(asked: str, results: list[Result]) -> None:
     """A run that never succeeded still counts, if any run shows that its environment reports success."""
+    measure, costs = measure_named(asked), {name_of(key) for each in results for key in each.settings.get("cost") or ()}
     reporting = {each.env for each in results if any(measure in row for row in each.episodes + each.evaluations)}
     for each in results:
-        each.measure = measure
+        each.measure, each.is_less_better = measure, signed_measure({measure: 1}, asked, costs) < 0
         each.episodes = scored_by(measure, each.episodes, "return") if each.env in reporting else []
         each.evaluations = scored_by(measure, each.evaluations, "mean") if each.env in reporting else []
         each.delivered = next(iter(scored_by(measure, [each.delivered] if each.delivered else [], "mean")), None)
@@ -147,7 +149,7 @@ def _score_by(measure: str, results: list[Result]) -> None:
 
 def _score_by_one_length(results: list[Result]) -> None:
     """Where no episode ends, a return grows with the length at which its evaluation was cut."""
-    shortest = min(each.piece for each in results)
+    shortest = min((each.piece for each in results if each.delivered), default=0)
     for each in results:
         if shortest and each.delivered and not each.measure:
             each.delivered = {**each.delivered, "mean": each.delivered["mean"] * shortest / each.piece}
@@ -164,7 +166,7 @@ def _require_runs(root: Path) -> list[Path]:
 def _runs_under(root: Path) -> Iterator[Path]:
     for parent, children, files in os.walk(root):
         children.sort()
-        if "config.json" in files and {"episodes.csv", "evaluations.csv"} & set(files):
+        if "config.json" in files and {"episodes.csv", "evaluations.csv", "trials"} & {*files, *children}:
             children.clear()
             yield Path(parent)
 
