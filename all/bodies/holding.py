@@ -40,12 +40,13 @@ class HoldingBody(Body):
 
     def _gather(self, states: StateArray) -> StateArray:
         """Fold `states` into the pending rows: rewards add up, and a lost life is not forgotten."""
+        for key in self.summed:
+            found = [info_values(each, key) for each in (self._pending, states) if each is not None]
+            if rows := [each for each in found if each is not None]:
+                states = states.update(key, [sum(x or 0.0 for x in row) for row in zip(*rows, strict=True)])
         if self._pending is not None:
             pending = self._pending
             states = states.update("reward", pending.reward + states.reward).update("mask", pending.mask * states.mask)
-            for key in self.summed:
-                if columns := [x for x in (info_values(pending, key), info_values(states, key)) if x is not None]:
-                    states = states.update(key, [sum(x or 0.0 for x in row) for row in zip(*columns, strict=True)])
             if any(self._held):
                 # A held row comes again unchanged, unless its episode was cut short from outside.
                 kept = pending.update("done", pending.done | states.done)

@@ -94,8 +94,9 @@ def open_hdf5(path: Path) -> Iterator[Node]:
 class Joined:
     """One array for all episodes, filled an episode at a time."""
 
-    def __init__(self, rows: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.values, self._filled = np.empty((rows, *shape), _narrowed(dtype)), 0
+    def __init__(self, rows: int, shape: tuple[int, ...], dtype: np.dtype, is_precise: bool = False) -> None:
+        self._floats = np.dtype(np.float64 if is_precise else np.float32)
+        self.values, self._filled = np.empty((rows, *shape), self._narrowed(dtype)), 0
 
     def read(self, node: Node, rows: int) -> None:
         expected = (rows, *self.values.shape[1:])
@@ -107,17 +108,16 @@ class Joined:
 
     def add(self, values: np.ndarray) -> None:
         if values.dtype != self.values.dtype:  # an episode whose rewards happen to be whole may be stored as integers
-            self.values = self.values.astype(_narrowed(np.result_type(self.values, values)), copy=False)
+            self.values = self.values.astype(self._narrowed(np.result_type(self.values, values)), copy=False)
         with np.errstate(over="ignore"):
             self.values[self._filled : self._filled + len(values)] = values
         self._filled += len(values)
+
+    def _narrowed(self, dtype: np.dtype) -> np.dtype:
+        return self._floats if dtype.kind == "f" else dtype
 
 
 def row_count(node: Node) -> int:
     if not node.shape:
         raise InputError(f"{node.name} must be an array with a row for each step")
     return node.shape[0]
-
-
-def _narrowed(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype.kind == "f" else dtype

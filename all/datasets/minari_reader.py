@@ -33,7 +33,8 @@ def minari_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
 
 
-def read_minari(file: Path, info_keys: Collection[str] = ()) -> Log:
+def read_minari(file: Path, info_keys: Collection[str] = (), is_precise: bool = False) -> Log:
+    """Floats are read as float32, which halves their memory, unless it `is_precise`."""
     spaces = _stated_spaces(file.with_name(METADATA))
     with open_hdf5(file) as root:
         names = [name for name in root.names() if re.fullmatch(r"episode_\d+", name)]
@@ -54,7 +55,7 @@ def read_minari(file: Path, info_keys: Collection[str] = ()) -> Log:
         keys = infos_among(info_keys, first.child("infos").names() if "infos" in first else [])
         results = {key: _info(first, key, lengths[0]) for key in keys if key not in extras}
         fields = (observations, actions, _Field(first, "rewards"), _Field(first, "terminations"), extras, results)
-        arrays = tree_like(fields, _read(root, names, lengths, tree_leaves(fields)))
+        arrays = tree_like(fields, _read(root, names, lengths, tree_leaves(fields), is_precise))
     labels = Labels(episodes=names, lengths=lengths)
     observations, actions, rewards, terminations, extras, infos = arrays
     resets = np.cumsum(lengths + 1) - lengths - 1
@@ -102,12 +103,14 @@ def key_of(role: str, spaces: Tree, path: tuple[str | int, ...]) -> str:
     )
 
 
-def _read(root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field]) -> list[np.ndarray]:
+def _read(
+    root: Node, names: list[str], lengths: np.ndarray, fields: list[_Field], is_precise: bool
+) -> list[np.ndarray]:
     totals = [sum(lengths.tolist()) + field.extra_rows * len(names) for field in fields]
     require_room(((rows, *field.shape), field.dtype) for rows, field in zip(totals, fields, strict=True))
     if any(field.is_jpeg for field in fields):
         _log.warning("The dataset's images are stored as JPEG, which is lossy: they differ from the real frames.")
-    columns = [Joined(rows, field.shape, field.dtype) for rows, field in zip(totals, fields, strict=True)]
+    columns = [Joined(rows, field.shape, field.dtype, is_precise) for rows, field in zip(totals, fields, strict=True)]
     for name, length in zip(names, lengths.tolist(), strict=True):
         episode = root.child(name)
         for field, column in zip(fields, columns, strict=True):

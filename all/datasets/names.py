@@ -97,8 +97,9 @@ def info_columns(header: Sequence[str], keys: Collection[str]) -> dict[str, int]
 
 
 def infos_among(keys: Collection[str], present: Collection[str], header: Sequence[str] | None = None) -> list[str]:
-    """Those that are present. The keys of a mapping have values to fall back on, and any others must be."""
-    if not isinstance(keys, Mapping) and (absent := [key for key in keys if key not in present]):
+    """Those that are present. The keys of a mapping may have values to fall back on, and any others must be."""
+    required = [key for key in keys if not isinstance(keys, Mapping) or keys[key] is None]
+    if absent := [key for key in required if key not in present]:
         raise InputError(f"it has no {absent[0]!r} for its steps; there are {listed(header or list(present))}")
     return [key for key in keys if key in present]
 

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
+from all.core.offsets import Offsets
 from all.core.tree import tree_map
 from all.datasets.columns import Columns, read_columns
 from all.datasets.d3rlpy_reader import read_d3rlpy
@@ -42,13 +43,15 @@ def read_dataset(
     schema: Schema | None = None,
     info_keys: Collection[str] = (),
     amounts: bool = False,
+    offsets: Offsets | None = None,
 ) -> Dataset:
     """Read a path, a local Minari dataset's id, a DataFrame or a `Dataset`. Nothing is downloaded.
 
     `columns` is a TOML file of column names, bounds and categories. `spaces` is the (observation, action) pair that
     the data must fit. `max_episode_steps` truncates episodes in flat arrays that do not mark time limits. `schema`
     applies another dataset's column names, labels and spaces. `info_keys` are read into `extras`; if it is a
-    mapping, they may be absent. `amounts=True` reads integer actions as continuous.
+    mapping, they may be absent. `amounts=True` reads integer actions as continuous. `offsets` are a run's own, to
+    subtract in its `spaces`.
     """
     frame = getattr(sys.modules.get("pandas"), "DataFrame", Dataset)  # whoever has one has imported pandas
     if not isinstance(source, (str, os.PathLike, Dataset, frame)):
@@ -71,9 +74,9 @@ def read_dataset(
             log = read_table(found, wanted, max_episode_steps, keys, given, schema, amounts)
             log = replace(log, notes=log.notes + _passed_over(found))
         else:
-            log = _read(found, wanted, max_episode_steps, keys)
+            log = _read(found, wanted, max_episode_steps, keys, is_precise=bool(offsets))
         log = wanted.applied_to(log)
-        return Dataset(**assemble(log, given, schema, amounts))
+        return Dataset(**assemble(log, given, schema, amounts, offsets))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     except OSError as error:
@@ -132,10 +135,12 @@ def _passed_over(source: "Path | pd.DataFrame") -> tuple[str, ...]:
     return (f"files that are not read as tables: {abridged(others, 5)}",) if others else ()
 
 
-def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str]) -> Log:
+def _read(
+    path: Path, columns: Columns, max_episode_steps: int | None, info_keys: Collection[str], is_precise: bool
+) -> Log:
     if path.name == DATA and path.with_name(METADATA).exists():
         columns.require_no_names("a Minari dataset")
-        return read_minari(path, info_keys)
+        return read_minari(path, info_keys, is_precise)
     with path.open("rb") as file:
         if file.read(4) != HDF5_SIGNATURE and path.suffix.casefold() not in (".h5", ".hdf5"):
             return read_npz(path, columns, max_episode_steps, info_keys)
@@ -144,7 +149,7 @@ def _read(path: Path, columns: Columns, max_episode_steps: int | None, info_keys
             return read_flat_hdf5(root, columns, max_episode_steps, info_keys)
         columns.require_no_names("a file of separate episodes")
         if "episode_0" in root:
-            return read_minari(path, info_keys)
+            return read_minari(path, info_keys, is_precise)
         infos_among(info_keys, [])
         return read_d3rlpy(root)
 

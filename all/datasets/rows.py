@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
+from all.core.offsets import Offsets
 from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_supported
 from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.inference import infer_actions, infer_space, keep_variation
@@ -17,7 +18,9 @@ from all.datasets.steps import positions
 from all.datasets.validation import Column, fit
 
 
-def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bool = False) -> dict[str, Any]:
+def assemble(
+    log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bool = False, offsets: Offsets | None = None
+) -> dict[str, Any]:
     """The fields of a `Dataset`, checked against `spaces`, or else the file's own, or else inferred ones."""
     # Without its next observation, an episode's last step is a transition only if it terminated.
     is_left = ~log.terminated if log.idle is None else ~log.terminated | log.idle
@@ -31,7 +34,7 @@ def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bo
             schema.observation_space if spaces[0] is None else spaces[0],
             schema.action_space if spaces[1] is None else spaces[1],
         )
-    else:
+    elif not offsets:
         log = keep_variation(log, can_shift=spaces[0] is None and log.spaces[0] is None)
     step_labels = replace(log.labels, lengths=log.lengths)
     state_labels = replace(log.labels, lengths=log.lengths + log.closed)
@@ -44,7 +47,7 @@ def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bo
     if action_space is None:
         inferred.append("actions")
         log, action_space = infer_actions(log, step_labels, amounts)
-    observations = fit(log.observations, observation_space, "observations", state_labels)
+    observations = fit(log.observations, observation_space, "observations", state_labels, offsets)
     actions = fit(log.actions, action_space, "actions", step_labels)
     results = [Column(log.rewards, "rewards", step_labels).scalars()]
     results += [Column(values, f"infos/{key}", step_labels).numbers() for key, values in log.infos.items()]
@@ -67,7 +70,7 @@ def assemble(log: Log, spaces: Spaces, schema: Schema | None = None, amounts: bo
     if "action_mask" in extras:
         _require_legal(actions, action_space, extras["action_mask"] | done[:, None], steps, step_labels)
     if log.successors is not None:
-        successors = fit(log.successors, observation_space, "next_observations", step_labels)
+        successors = fit(log.successors, observation_space, "next_observations", step_labels, offsets)
         tree_map(lambda rows, values: rows.__setitem__(last, values[ends - 1]), observations, successors)
         if "action_mask" in extras:
             extras["action_mask"][last] = True  # the file has none for a successor

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
+from all.core.offsets import column_name
 from all.core.spaces import space_from_json, space_to_json, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets.log import Field, Label, Labels
@@ -35,6 +36,15 @@ class Schema:
     actions: tuple[Field, ...] = ()  # one with labels is the label's index
     parts: dict[str, list[str]] = field(default_factory=dict)  # the table's names for its reward, episode and so on
     has_environment: bool = False  # the run also had an ENV, whose units come before the log's
+
+    @property
+    def named_offsets(self) -> dict[str, Any]:
+        """As `--observation-offset` takes them."""
+        if not any(each.offset for each in self.observations):
+            return {}
+        space: Any = self.observation_space
+        offsets = entry_offsets(self.observations).reshape(space.shape)
+        return {column_name((), space, at): offsets[at].item() for at in np.ndindex(space.shape) if offsets[at]}
 
     def uses_log_names(self, values: Any) -> bool:
         """Whether an observation uses the dataset's names and units, so that the action should too."""

@@ -11,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from all.core import InputError
+from all.core.offsets import Offsets
 from all.core.spaces import choices, lowest, space_tree, tensor_dtype
 from all.core.tree import Tree, path_name, tree_leaves, tree_like, tree_paths
 from all.datasets.log import Labels
@@ -63,13 +64,15 @@ class Column:
         self.refuse((values != 0) & (values != 1), "is neither true (1) nor false (0)")
         return values != 0
 
-    def fit(self, space: Any) -> np.ndarray:
+    def fit(self, space: Any, offsets: np.ndarray | None = None) -> np.ndarray:
         """The values in the shape and dtype that a `State` has for this leaf space."""
         shape, dtype = self.values.shape[1:], tensor_dtype(space)
         is_flat = shape == (math.prod(space.shape),)
         if not is_flat and _squeezed(shape) != _squeezed(space.shape):
             raise InputError(f"{self.name}: each row has shape {shape}, but {_brief(space)} needs {space.shape}")
         values = self.numbers().reshape(-1, *space.shape)
+        if offsets is not None:
+            return (self.values.reshape(values.shape) - offsets).astype(dtype)
         if dtype.kind != "f" and values.dtype != dtype:
             values = self.values.reshape(values.shape)  # float32 would round large whole numbers
             with np.errstate(invalid="ignore"):
@@ -92,8 +95,9 @@ class Column:
         return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
 
 
-def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
-    """`values`, laid out as `space` is."""
+def fit(values: Tree, space: Space, role: str, labels: Labels, offsets: Offsets | None = None) -> Tree:
+    """`values`, laid out as `space` is, less any `offsets`."""
+    by_path = offsets.by_path if offsets else {}
 
     def fit_branch(values: Tree, spaces: Tree, path: tuple[str | int, ...]) -> Tree:
         if isinstance(spaces, dict) and isinstance(values, dict):
@@ -103,11 +107,12 @@ def fit(values: Tree, space: Space, role: str, labels: Labels) -> Tree:
         if isinstance(spaces, tuple) and isinstance(values, tuple) and len(spaces) == len(values):
             return tuple(fit_branch(values[index], child, (*path, index)) for index, child in enumerate(spaces))
         if isinstance(values, np.ndarray) and isinstance(spaces, Space):
-            return Column(values, role, labels, path).fit(spaces)
+            return Column(values, role, labels, path).fit(spaces, by_path.get(path))
         is_table = isinstance(values, np.ndarray) and values.ndim == 2
         if is_table and (places := shares(values.shape[1], spaces, role, labels.columns.get(role))):
-            parts = zip(tree_leaves(spaces), places, strict=True)
-            return tree_like(spaces, [Column(values[:, at], role, labels, path, at).fit(leaf) for leaf, at in parts])
+            columns = [Column(values[:, at], role, labels, path, at) for at in places]
+            parts = zip(columns, tree_paths(spaces), strict=True)
+            return tree_like(spaces, [column.fit(leaf, by_path.get(path + inner)) for column, (inner, leaf) in parts])
         raise InputError(f"{path_name(role, path)} has {_layout(values)}, but its space has {_layout(spaces)}")
 
     return fit_branch(values, space_tree(space), ())

@@ -203,8 +203,8 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     @property
     def logged_info_keys(self) -> Collection[str]:
-        """What it and its extensions want of a dataset. If that is a mapping, they may be absent."""
-        return self._info.required or self._info.defaults
+        """What it and its extensions want of a dataset. Those with a value may be absent."""
+        return self._info.defaults | dict.fromkeys(self._info.required)
 
     @property
     def unseen_info_keys(self) -> set[str]:

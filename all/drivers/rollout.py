@@ -99,6 +99,7 @@ class RolloutAgent(Learner):
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
         """Hand logged episodes to the extensions, and fit the observation scalers to them."""
+        self._info.logged(rows.get("info", {}), len(rows["done"]))
         for fill in self.extensions.at("fill"):
             fill(rows, frames)
         self._components.fit_scalers_to_log(rows, frames)

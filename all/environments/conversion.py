@@ -132,7 +132,12 @@ class StateReader:
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""
         if None in rows:
-            blank = self._arrange([np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves])
+            seen = next((row[0] for row in rows if row), None)  # which suits any offset
+            blank = (
+                self._arrange([np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves])
+                if seen is None
+                else seen
+            )
             rows = [row or (blank, 0.0, True, False, {}) for row in rows]
         observations, rewards, terminated, truncated, infos = zip(*rows, strict=True)
         if self._padding.sets:

@@ -253,8 +253,10 @@ class Copies(VectorEnvironment):
         return partial(self._finish, partial(self.group.step, entries), held)
 
     def _finish(self, rows: Callable[[], list[Any]], held: list[bool]) -> StateArray:
-        state = self.reader.from_rows(rows())
-        return state.with_rows(held, self._state.update("reward", 0.0)) if True in held else state
+        if True not in held:
+            return self.reader.from_rows(rows())
+        given, again = rows(), self._state.update("reward", 0.0)
+        return self.reader.from_rows(given).with_rows(held, again) if any(given) else again
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         return self._start(actions, held, {})()

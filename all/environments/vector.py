@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import or_
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -115,8 +116,9 @@ class VectorEnvironment(Stateful, ABC):
         """`meanwhile` is called once: while the simulators run if there are `background_threads`, or else before."""
         held, was_done = self._resting, self.state.done.tolist()
         if isinstance(actions, list):
-            held = [rests or action is None for rests, action in zip(held, actions, strict=True)]
-            actions = self.writer.gather(actions)
+            asked, actions = [action is None for action in actions], self.writer.gather(actions)
+            held = list(map(or_, held, asked))
+            held = asked if all(held) else held  # a body may hold all others until a resting one has moved
             if any(held) and not self.can_hold:
                 raise InputError(f"{self.name} cannot pause one environment while others step, as this body needs")
         actions = self.writer.convert(actions, self.num_envs)

@@ -1,5 +1,6 @@
 """`--init`: what a new run takes from an old one."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from all.core import InputError
 from all.core.offsets import Offsets
 from all.core.padding import with_padding
 from all.core.spaces import space_from_json, space_to_json
+from all.datasets import Schema
 from all.drivers.learner import Learner
 from all.policies.trained_range import TrainedRange
 from all.presets.other_items import range_in
@@ -18,26 +20,31 @@ from all.storage.files import read_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
 from all.storage.policy_file import read_trained_range, read_weights
-from all.storage.record import UNRECORDED, read_record, require_trust
+from all.storage.record import is_unrecorded, read_record, require_trust
 from all.storage.trust import CODE_SETTINGS
 
 # What gives saved weights their meaning, in any agent.
 _NETWORK_SETTINGS = """hidden activation norm encoder conv_norm conv_padding model observation_scaler pixel_samples
 critic_hidden critic_encoder frame_stack frame_size core core_size core_layers history_length vocabulary digits
-item_hidden observation_offset critic_only max_change averages""".split()  # noqa: SIM905
+item_hidden observation_offset critic_only max_change averages body""".split()  # noqa: SIM905
 # The same for critics and heads, whose settings mean something else, or nothing, to another agent.
 _AGENT_SETTINGS = """n_critics share_encoder q_head n_atoms v_min v_max n_quantiles dueling noisy discount_factor
 adapt_discount reward_scaler reward_scale latent_size latent_bound perturbation flexibility least_deviation""".split()  # noqa: SIM905
+_log = logging.getLogger("all")
 
 
-def inherited_settings(path: str | os.PathLike[str], agent: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def inherited_settings(
+    path: str | os.PathLike[str], agent: str, given: Mapping[str, Any], has_simulator: bool = True
+) -> dict[str, Any]:
     """Defaults that make the saved weights fit. A trained policy also needs no random start."""
-    unused = dict.fromkeys({"agent", "env", *CODE_SETTINGS} - {"model"})
+    unused = dict.fromkeys({"agent", "env", *CODE_SETTINGS} - {"model", "body"})
     require_trust(RunFolder(path).config, {**unused, **given})
     record = read_record(RunFolder(path).config)
     names = _NETWORK_SETTINGS + _AGENT_SETTINGS if agent in (record["name"], record["agent"]) else _NETWORK_SETTINGS
     recorded = record.get("unrecorded", {}) | record["settings"]
-    settings = {name: value for name, value in recorded.items() if name in names and value != UNRECORDED}
+    settings = {name: value for name, value in recorded.items() if name in names and not is_unrecorded(value)}
+    if has_simulator and "schema" in record and (named := Schema.from_json(record["schema"]).named_offsets):
+        settings["observation_offset"] = named  # which a log alone gets from the schema
     return {**settings, "random_start": False, "initial_exploration": record["settings"].get("final_exploration", 0.1)}
 
 
@@ -50,6 +57,8 @@ def inherited_offsets(path: str | os.PathLike[str]) -> Offsets:
 
 def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], trained_range: TrainedRange) -> str:
     """Copy each network whose name and shapes match, with its scalers. Returns a message that lists them."""
+    if not isinstance(learner, Learner):
+        raise InputError("--init gives one policy's weights, so a game needs --share-policy")
     folder = RunFolder(path)
     record, file = read_record(folder.config), policy_file(folder)
     weights = read_weights(file)
@@ -76,8 +85,23 @@ def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], t
     if fresh:
         report += f" New: {', '.join(fresh)}."
     if record["action_space"] != space_to_json(preset.action_space):
-        report += f" Its action space was not {preset.action_space}, so the same outputs now mean other actions."
+        _log.warning(
+            "The action space of %s was not %s, so its outputs now mean other actions.", path, preset.action_space
+        )
+    for name, own in ("wrapper", preset.environment.wrapper), ("body", preset.bodies.body):
+        if (theirs := record["settings"].get(name)) and not own:
+            _log.warning("%s was trained with --%s %s, and this run has none.", path, name, " ".join(theirs))
     return report
+
+
+def require_same_networks(folder: RunFolder, record: Mapping[str, Any]) -> None:
+    """Weights of the right shapes would load in spite of these settings, and mean something else."""
+    before, now = read_record(folder.config)["settings"], record["settings"]
+    for name in _NETWORK_SETTINGS:
+        if name not in CODE_SETTINGS and before.get(name, now.get(name)) != now.get(name):
+            raise InputError(
+                f"{folder.path} does not fit this agent: it has {name}={before[name]}, not {now.get(name)}"
+            )
 
 
 def _shapes(weights: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import compress, count
-from operator import add
+from operator import add, or_
 from typing import Any, NamedTuple
 
 import torch
@@ -67,6 +67,7 @@ class Interaction(Stateful):
         self._bodies = wrap(self._counter)
         self._scores = [0.0] * environment.num_envs
         self._ended = [False] * environment.num_envs  # a held last row comes again, and must count once
+        self._held: list[bool] = []  # in the latest step, so their info came again
         self._earned = 0.0
         costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
         self.measures = Measures(costs, means, environment.num_envs) if costs or means else None
@@ -107,7 +108,7 @@ class Interaction(Stateful):
             self._choose()
             state = self._advance()
         if self.measures:
-            self.measures.observe(state, self._ended)
+            self.measures.observe(state, list(map(or_, self._ended, self._held)) if self._held else self._ended)
         return episodes + self._score(state)
 
     def cut_short(self, which: list[bool]) -> list[Episode]:
@@ -138,6 +139,7 @@ class Interaction(Stateful):
             self.pending = self._bodies.act(self.environment.state)
 
     def _advance(self, meanwhile: Callable[[], None] | None = None) -> State:
+        self._held = [action is None for action in self.pending] if isinstance(self.pending, list) else []
         state, self.pending = self.environment.step(self.pending, meanwhile), None
         return state
 

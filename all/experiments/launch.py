@@ -128,7 +128,8 @@ def configured(
     builder = replace(builder, family=preset or family or builder.family, defaults=unrecorded)
     builder = builder.hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
-        inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust})
+        has_simulator = env is not None or bool(builder.source) or builder.settings.get("dataset") is None
+        inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust}, has_simulator)
         builder = replace(builder, defaults=inherited | unrecorded, earlier_offsets=inherited_offsets(init))
     return builder if env is None else builder.env(env)
 

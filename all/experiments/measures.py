@@ -9,6 +9,7 @@ import numpy as np
 from all.core import State, Stateful
 from all.core.errors import SimulatorFault
 from all.core.state import STANDARD_FIELDS
+from all.environments.games.seats import PlayerStates
 
 SUCCESS, LARGEST = "success", 1e300
 _PLAIN = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
@@ -63,6 +64,7 @@ class Measures(Stateful):
 
 def success_of(states: State, env: int) -> dict[str, float]:
     """As an episode's last row tells it."""
+    states = _infos(states)
     key = "is_success" if "is_success" in states else SUCCESS  # Gymnasium-Robotics has both
     number = _number_at(states[key][env], ()) if key in states else None
     return {} if number is None else {SUCCESS: number}
@@ -92,6 +94,7 @@ def numbers_in(states: State, key: str) -> np.ndarray:
 
 
 def _column(states: State, key: str) -> Any:
+    states = _infos(states)
     first, *path = [key] if key in states else key.split(".")
     column = states[first] if first in states else [None] * len(states)
     is_plain = not path and _PLAIN.issuperset(map(type, column))
@@ -106,8 +109,13 @@ def numeric_keys(states: State, known: Collection[str]) -> set[str]:
             return {each for key, item in value.items() for each in found(f"{name}.{key}", item)}
         return set() if _number_at(value, ()) is None else {name}
 
+    states = _infos(states)
     keys = (key for key in states.keys() - {*STANDARD_FIELDS, "action_mask"} if key not in known)
     return {name for key in keys for value in states[key] for name in found(key, value)}
+
+
+def _infos(states: Any) -> State:
+    return states.infos if isinstance(states, PlayerStates) else states
 
 
 def _number_at(value: Any, path: Sequence[str]) -> float | None:

@@ -36,7 +36,7 @@ class Opponents(Stateful):
             is_team = isinstance(agent, IndependentMultiagent)
             made = agent.agents[game.players[seat].name].for_evaluation() if is_team else wrap(agent.for_evaluation())
             for evaluator in find(made, Evaluator):
-                evaluator.deterministic = not in_training
+                evaluator.deterministic &= not in_training
                 evaluator.random = new_generator()  # or all twins would draw alike
             return made
 

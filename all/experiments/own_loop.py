@@ -15,8 +15,9 @@ from all.core.tree import tree_map
 from all.environments.conversion import ActionWriter, StateReader
 from all.environments.settings import EnvironmentSettings
 from all.environments.text import readable
-from all.experiments.inheritance import inherit
+from all.experiments.inheritance import inherit, require_same_networks
 from all.experiments.launch import configured, objects_of
+from all.experiments.offline.seen import read_seen, write_seen
 from all.experiments.run import Run
 from all.policies.trained_range import TrainedRange
 from all.presets.run_builder import RunBuilder
@@ -40,6 +41,7 @@ class LiveAgent:
         if self._preset.run.dataset is not None:
             raise InputError("learn from the dataset with train(...), then pass that run here as init=DIR")
         self._range = TrainedRange(observation_space)
+        self._seen = read_seen(RunFolder(init).seen) if (init := self._preset.run.init) else []
         with forked_random(self._preset.run.seed):
             self.learner = self._preset.learner()
             self._agent = self._preset.wrap(self.learner, noops=False)
@@ -93,11 +95,13 @@ class LiveAgent:
             state = {"agent": self._agent.state_dict(), "loose": loose_tensors(self.learner), "random": random_state()}
             checkpoint.save({**state, "trained_range": self._range.for_checkpoint()})
             write_tree(folder.policy, policy_of(self.learner, self._range.ends()))
+            write_seen(folder.seen, self._seen)
             Table(folder.episodes, EPISODE_COLUMNS).close()
             Table(folder.evaluations, EVALUATION_COLUMNS).close()
             counts = {"steps": self.learner.steps, "updates": self.learner.updates, "episodes": 0}
             seconds = round(time.monotonic() - self._started, 3)
-            unevaluated = {"delivered": "last", "evaluation": None, "random": None}
+            unevaluated: dict[str, Any] = {"delivered": "last", "evaluation": None, "random": None}
+            unevaluated |= {"limits": limits} if (limits := self._preset.limits) else {}
             write_json(folder.summary, {**counts, "seconds": seconds, "finished": False, **unevaluated})
         return Run(folder.path, **objects_of(self._builder, self._preset))
 
@@ -108,6 +112,7 @@ class LiveAgent:
         state = upgraded_checkpoint(checkpoint.load())
         if "journal" in state:
             raise InputError(f"{folder.path} was written by train, not by save; pass it to build as init=DIR")
+        require_same_networks(folder, describe(self._builder, self._preset))
         try:
             self._agent.load_state_dict(state["agent"])
         except (KeyError, ValueError, RuntimeError) as error:
@@ -119,6 +124,7 @@ class LiveAgent:
         restore_loose_tensors(self.learner, state["loose"])
         self._range = TrainedRange(self._preset.observation_space)
         self._range.resume(state.get("trained_range"))
+        self._seen = read_seen(folder.seen)
         set_random_state(state["random"])
         self._checkpoints[folder.path.resolve()] = checkpoint
 

@@ -115,7 +115,8 @@ class Run:
         if has_environment or baseline or vary:
             player = self.player(best, for_evaluation=True, last=last)
             player, trust = player if vary is None else player.varied(vary), self._objects["trust"]
-            scores = player.evaluate(episodes, seed, "self", baseline, trust, self._rare_costs())
+            opponents = getattr(player.preset.environment, "eval_opponents", "self")
+            scores = player.evaluate(episodes, seed, opponents, baseline, trust, self._rare_costs())
             players = [player] if baseline is None else [player, player.rival(baseline, trust)]
 
         def with_log() -> tuple[RunPreset, Learner, Dataset]:
@@ -162,7 +163,7 @@ class Run:
         )
         preset, learner = load_learner(self._folder, override(best, last), device, given)
         _choose_acting(learner, sampled, greedy)
-        player = Player(preset, learner, restore_source(self.config, given))
+        player = Player(preset.in_simulator(), learner, restore_source(self.config, given))
         if for_evaluation:
             player = player.elsewhere(preset.run.eval_env, preset.run.eval_env_kwargs)
         player = player.elsewhere(None, env_kwargs)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from all.core import InputError, Settings, setting
+from all.core.tree import Tree
 from all.drivers.extension import Extension
 from all.drivers.replay import ReplayAgent
 from all.environments.goals import GoalJudge
@@ -50,6 +51,11 @@ class Hindsight(Extension):
         if kit.task.offsets.by_path.keys() & {(ACHIEVED,), (DESIRED,)}:
             raise InputError("--hindsight needs the environment's own goals, so they can have no --observation-offset")
         kit.share_scaler((DESIRED,), (ACHIEVED,))  # any that was achieved may be replayed as desired
+
+    def fill(self, rows: dict[str, Tree], frames: int) -> None:
+        reached, ends = rows["observation"][ACHIEVED], np.flatnonzero(rows["mask"] == 0)
+        if len(ends) and np.array_equal(reached[ends], reached[ends - 1]):
+            raise InputError("--hindsight needs the goal that an episode ended on; log next observations, or pass 0")
 
     @cached_property
     def judge(self) -> GoalJudge:

@@ -184,7 +184,7 @@ class ExperienceReplayBuffer(Stateful):
         return n_step(window, self.discount_factor)
 
     def _take_rows(self, rows: dict[str, Tree], frames: int) -> None:
-        done, masks, times = rows["done"], rows["mask"], np.arange(len(rows["done"]))
+        done, times = rows["done"], np.arange(len(rows["done"]))
         inputs = {name: rows[name] for name in ("observation", "action_mask") if name in rows}
         flags: dict[str, Tree] = {name: rows[name] for name in ("reward", "done", "mask", "info") if name in rows}
         choices = {name: column for name, column in rows.items() if name not in inputs and name not in flags}
@@ -192,11 +192,9 @@ class ExperienceReplayBuffer(Stateful):
         if frames > 1:
             firsts = np.maximum.accumulate(np.where(flags["follows"], 0, times))
             flags["age"] = np.minimum(times - firsts, frames - 1).astype(np.int16)
-        # Some formats lack the observation at a termination. Nothing needs it, so all get the one before.
-        seen = times - (done & (masks == 0))
 
         def chunk(at: np.ndarray) -> dict[str, Tree]:
-            return {**_taken(inputs, seen[at]), **_taken(flags, at), "choice": _taken(choices, at - 1)}
+            return {**_taken(inputs, at), **_taken(flags, at), "choice": _taken(choices, at - 1)}
 
         example = chunk(times[:1])
         example["observation"] = tree_map(partial(_stack_of, frames), example["observation"])

@@ -24,9 +24,12 @@ def offsets_in(space: Space, items: Items, earlier: Offsets) -> dict[str, Any] |
 
 
 def range_in(space: Space, items: Items, earlier: Ends | None) -> Ends | None:
-    return earlier and [
+    leaves = list(tree_paths(space_tree(space)))
+    if not earlier or len(earlier) != len(leaves):
+        return None
+    return [
         pair and [_stretched(*each, items, path, leaf).tolist() for each in zip(pair, (np.min, np.max), strict=True)]
-        for (path, leaf), pair in zip(tree_paths(space_tree(space)), earlier, strict=True)
+        for (path, leaf), pair in zip(leaves, earlier, strict=True)
     ]
 
 

@@ -151,9 +151,11 @@ class RunBuilder:
         """From one copy: the problem, the settings that it calls for, and a game's players."""
         given, can_relabel = {**self.recipe.numbers, **self.settings}, False
         if given.get("central_critic") and not source.game:
-            raise InputError(
-                f"{self.title} is for PettingZoo's parallel games, and {source.name} is none; ppo takes it"
-            )
+            with _one_copy(source, given):  # only building shows what a factory makes
+                if not source.game:
+                    raise InputError(
+                        f"{self.title} is for PettingZoo's parallel games, and {source.name} is none; ppo takes it"
+                    )
         found: dict[str, Any] = {}
         with forked_random(0), _one_copy(source, given) as one:
             if isinstance(one, Copies):

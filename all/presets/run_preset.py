@@ -83,6 +83,11 @@ class RunPreset:
         return self.parts[Limits.Config].limits
 
     @property
+    def summed_keys(self) -> tuple[str, ...]:
+        """Those of `info` that add up over steps, as rewards do."""
+        return tuple(filter(None, (*self.limits, self.parts[Durations.Config].duration)))
+
+    @property
     def discount_factor(self) -> float:
         """At the run's start."""
         if self.config.discount_factor is not None:
@@ -140,6 +145,11 @@ class RunPreset:
     def change_limit(self) -> ChangeLimit | None:
         return self.past.limit if self.past else None
 
+    def in_simulator(self) -> "RunPreset":
+        """A simulator's readings need the offsets that a log's had."""
+        named = self.schema and self.schema.named_offsets
+        return replace(self, environment=replace(self.environment, observation_offset=named)) if named else self
+
     def in_another(self, env: Any, env_kwargs: dict[str, Any] | None) -> "RunPreset":
         """For playing in `env`. If that is `None`, it is the run's own, and `env_kwargs` go over its arguments, also
         over those that it varies."""
@@ -161,8 +171,8 @@ class RunPreset:
         return Kit(self.task(), self.parts, config, self.recipe.parents.get(action_kind(self.action_space)))
 
     def wrap(self, agent: Any, noops: bool = True) -> Any:
-        summed = tuple(filter(None, (*self.limits, self.parts[Durations.Config].duration)))
-        return self.with_past(self.bodies.wrap(agent, self.environment, self.fires, noops, self.action_space, summed))
+        inner = self.bodies.wrap(agent, self.environment, self.fires, noops, self.action_space, self.summed_keys)
+        return self.with_past(inner)
 
     def with_past(self, agent: Any) -> Any:
         """This body goes outside all others, since they may change actions."""

@@ -94,7 +94,7 @@ def warn_of_traps(record: dict[str, Any]) -> None:
     """Warn about whatever the run folder will not be able to restore."""
     values = {"agent": record["agent"], **record["settings"]}
     for name in ("agent", "model", "body"):
-        if _is_unrecorded(values.get(name)):
+        if is_unrecorded(values.get(name)):
             _log.warning("The %s cannot be recorded by import path, so `load` will ask for it: pass %s=...", name, name)
 
 
@@ -189,12 +189,12 @@ def _player_from_json(data: dict[str, Any]) -> Player:
 def _supplied(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
     if name in given:
         return given[name]
-    if _is_unrecorded(recorded):
+    if is_unrecorded(recorded):
         raise InputError(f"this run's {name} could not be recorded in config.json; from Python, pass it as {name}=...")
     return recorded
 
 
-def _is_unrecorded(value: Any) -> bool:
+def is_unrecorded(value: Any) -> bool:
     return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
 
 

@@ -3,7 +3,10 @@
 from contextlib import closing
 from functools import partial
 
+import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 
 from all.environments.source import Source
 from all.experiments.evaluation import testbed
@@ -79,6 +82,21 @@ def test_atari_copies_are_seeded_one_by_one(tmp_path, monkeypatch):
     together, alone = (scores(run, "Breakout", plan, one_copy)[0] for one_copy in (False, True))
     assert together == alone
     assert len(set(alone.lengths)) > 2
+
+
+def test_a_resting_copy_whose_episode_ends_in_its_no_ops_holds_up_no_other(tmp_path):
+    run = start(tmp_path, "ppo", Uneven, max_episode_steps=50, steps=16, body="all.bodies:NoopReset")
+    answers = iter([False] * 20_000)  # and then it raises
+    assert scores(run, Uneven, testbed.Plan(16, 100), is_out_of_time=partial(next, answers))[0].episodes == 16
+
+
+def test_a_resting_copy_needs_no_made_up_observation(tmp_path):
+    def nanoseconds():
+        space = Box(0, np.inf, (1,), np.float64)
+        return TransformObservation(Uneven(), lambda count: 1.7e18 + 1e9 * count.astype(float), space)
+
+    run = start(tmp_path, "ppo", nanoseconds, steps=16, eval_episodes=8, observation_offset={"observation": 1.7e18})
+    assert len(set(run.summary["evaluation"]["lengths"])) > 1
 
 
 def test_an_evaluation_that_is_late_from_the_start_still_plays_a_step(tmp_path):

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch.nn.functional import one_hot
 
-from all import Run, train
+from all import Run, build, train
 from all.datasets import Dataset
 from all.datasets.splitting import standardized
 from all.experiments.offline.confidence import interval
@@ -69,7 +70,28 @@ def test_seen_transitions_are_known_in_another_order_and_with_fewer_digits():
     log = coin_tosses(12)
     seen = remember(dataset(log[log.episode < 8]))
     saved_again = log.sort_values("episode", ascending=False, kind="stable").round(6)
-    assert unseen(dataset(saved_again), [seen]).tolist() == [True] * 400 + [False] * 800
+    assert unseen(dataset(saved_again), seen).tolist() == [True] * 400 + [False] * 800
+
+
+def test_an_idle_stretch_hides_no_other_episode_in_a_part_of_the_log_or_in_a_longer_one():
+    def dataset(days):
+        values = np.concatenate(days)
+        return Dataset.from_arrays(values, np.zeros(len(values), int), values, episodes=np.arange(len(values)) // 20)
+
+    days = list(np.random.default_rng(0).normal(size=(102, 20)))
+    days[10:30] = np.zeros((20, 20))
+    seen = remember(dataset(days[:100]))
+    assert not unseen(dataset(days[30:100:2]), seen).any()
+    assert unseen(dataset(days), seen).tolist() == [False] * 19 * 100 + [True] * 19 * 2
+
+
+def test_what_the_earlier_run_saw_is_neither_held_out_to_judge_nor_lost_in_an_own_loop(tmp_path):
+    log, brief = coin_tosses(12, length=10), {"updates": 1, "discount_factor": 0.5, "quiet": True}
+    first = train("cql", dataset=log, out=tmp_path / "first", **brief)
+    later = train("cql", dataset=log, init=first.path, holdout=0.5, estimate_updates=10, out=tmp_path / "2", **brief)
+    assert later.summary["estimate"]["episodes"] == 0
+    own = build("cql", Box(-np.inf, np.inf, (4,)), Discrete(2), init=first.path, steps=9).save(tmp_path / "own")
+    assert own.estimate(log, updates=10, discount_factor=0.5, quiet=True).episodes == 0
 
 
 def test_a_small_worlds_episodes_are_not_seen_just_because_they_recur():
@@ -77,7 +99,7 @@ def test_a_small_worlds_episodes_are_not_seen_just_because_they_recur():
         states, actions, rewards = np.random.default_rng(seed).integers(2, size=(3, 500))
         return Dataset.from_arrays(states, actions, rewards, np.ones(500))
 
-    seen = [remember(dataset(0))]
+    seen = remember(dataset(0))
     assert not unseen(dataset(0), seen).any()
     assert unseen(dataset(1), seen).mean() > 0.99
 

@@ -154,6 +154,28 @@ class Scripted:
         self.running.remove(job)
 
 
+def test_a_repeated_search_tries_its_failed_trials_again(tmp_path):
+    (pair,) = pairs("a2c", "CartPole-v1", tmp_path, None, None, {})
+    search = Search(pair, [0], SearchSpace(1, {"lr": [0.1]}), board := Board(Scripted([])))
+    search.draw()
+    board.status |= dict.fromkeys(board.status, "failed")
+    search.review()
+    assert [trial.state for trial in search.trials] == ["fail"]
+    repeated = Search(pair, [0], SearchSpace(1, {"lr": [0.1]}), board := Board(Scripted([7])))
+    while board.is_busy:
+        board.step()
+        repeated.review()
+    assert [(trial.state, trial.score) for trial in repeated.trials] == [("complete", 7)]
+
+
+def test_an_endless_tasks_trials_are_scored_by_the_step(tmp_path):
+    (job,) = pairs("a2c", "CartPole-v1", tmp_path, None, None, {})
+    job.folder.mkdir(parents=True)
+    evaluation = {"mean": -102, "reward_per_step": -1, "pieces_of": 102}
+    (job.folder / "summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+    assert job.score == -1
+
+
 def test_a_trial_below_the_median_is_pruned_with_its_other_seeds(tmp_path):
     (pair,) = pairs("a2c", "CartPole-v1", tmp_path, None, None, {})
     board = Board(Scripted([1, 5, 9, 4, 10]))

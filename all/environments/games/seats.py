@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from all.core import InputError, StateArray
+from all.core import InputError, State, StateArray
 from all.core.errors import SimulatorFault
 from all.core.random import derive_seed
 from all.core.saving import decode, encode
 from all.core.spaces import all_choices, space_tree
-from all.core.state import Device
+from all.core.state import STANDARD_FIELDS, Device
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.environments.conversion import ActionWriter, Misfit, StateReader
 from all.environments.copies import Workers
@@ -37,10 +37,13 @@ class PlayerStates(dict[str, StateArray]):
     def reward(self) -> Tensor:
         return torch.stack([states.reward for states in self.values()], 1).flatten()
 
-    def column(self, key: str) -> list[Any]:
-        """A field of every row, with `None` where a player's rows lack it."""
-        columns = [states.get(key, [None] * len(states)) for states in self.values()]
-        return [value for values in zip(*columns, strict=True) for value in values]
+    @property
+    def infos(self) -> State:
+        """The other fields of every row, with `None` where a player's rows lack one."""
+        keys = {key for states in self.values() for key in states.keys()} - {*STANDARD_FIELDS}  # noqa: SIM118
+        columns = {key: [states.get(key, [None] * len(states)) for states in self.values()] for key in keys}
+        fields = {key: [value for row in zip(*own, strict=True) for value in row] for key, own in columns.items()}
+        return State.wrap(fields, self.done.shape)
 
 
 @dataclass

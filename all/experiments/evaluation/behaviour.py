@@ -65,7 +65,9 @@ def responses(preset: RunPreset, learner: Learner, episodes: Sequence[Trace]) ->
                 batch[rows[is_free], columns[is_free]] = levels.ravel()[is_free]
                 mask = episode.masks[step] if episode.masks.size else None
                 observations = nested(preset.observation_space, batch)
-                chosen, state = policy.predict(observations, state, mask, True, reward=episode.rewards[step])
+                chosen, state = policy.predict(
+                    observations, state, mask, True, reward=episode.rewards[step - 1] if step else 0.0
+                )
                 actions.append(flat(preset.action_space, chosen))
     own, changed = np.split(np.array(actions), [1], 1)
     spans = np.where(np.isfinite(high - low), high - low, np.ptp(own, (0, 1)))

@@ -109,13 +109,15 @@ class Player(NamedTuple):
         folder, objects = RunFolder(baseline if is_path else baseline.path), {} if is_path else baseline._objects
         names = [reference_to(each) for each in self.preset.environment.wrapper]
         given = {**objects, **WITHOUT_ENVIRONMENT, "trust": trust}
-        if may_differ := read_record(folder.config)["settings"].get("wrapper", []) != names:
+        record = read_record(folder.config)  # one that had no environment does not know what wrapped its data
+        if may_differ := record["env"] and record["settings"].get("wrapper", []) != names:
             del given["wrapper"]  # so they take trust, or come with the run
             given |= {name: objects[name] for name in objects.keys() & {"wrapper"}}
         preset, learner = load_learner(folder, None, "cpu", given)
+        spaces = self.preset.observation_space, self.preset.action_space
         if may_differ:
             require_same_effect(self.source, self.preset, preset.environment.wrapper)
-        return Player(preset, learner, self.source).sized_for(self.preset.observation_space, self.preset.action_space)
+        return Player(preset.in_simulator(), learner, self.source).sized_for(*spaces)
 
 
 class RandomPlay(Agent):

@@ -105,7 +105,7 @@ class Testbed:
             self.try_seeding(preset, agent, min(plan.trial_steps, plan.max_steps), after_step)
         if self._source.game:
             environment = self._built(plan.episodes)
-            played = episodes(plan.episodes)
+            played = episodes(plan.episodes + -plan.episodes % len(environment.player_names))  # as many for each
         elif self.seeding == "followed" or self._came_as_a_batch():
             is_alone = isinstance(agent, RulePolicy) and not self._source.is_ready_made  # copies may share memory
             environment, played = self._built(1 if is_alone else plan.episodes), []

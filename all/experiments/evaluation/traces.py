@@ -29,7 +29,7 @@ class Trace(NamedTuple):
 
     observations: np.ndarray
     actions: np.ndarray
-    rewards: np.ndarray  # that came with the observations
+    rewards: np.ndarray  # for the actions
     masks: np.ndarray  # of actions, with no columns if there are none
 
 
@@ -42,8 +42,11 @@ def traces(players: Sequence[Player], episodes: int, seed: int) -> list[list[Tra
     with torch_for_run(preset.run.threads, seed), closing(Testbed(source, preset, seed, one_copy=True)) as testbed:
         for player in players:
             tracer = _Tracer(player.preset)
-            testbed.play(player.preset, player.agent, plan, derive_seed(seed), around=tracer.around)
-            found.append([Trace(*map(np.array, zip(*steps, strict=True))) for steps in tracer.episodes if steps])
+            scores = testbed.play(player.preset, player.agent, plan, derive_seed(seed), around=tracer.around)
+            own = [Trace(*map(np.array, zip(*steps, strict=True))) for steps in tracer.episodes if steps]
+            for trace, total in zip(own, scores.returns, strict=True) if len(own) == scores.episodes else ():
+                trace.rewards[-1] = total - trace.rewards[:-1].sum()  # play may stop before the policy is shown it
+            found.append(own)
     return found
 
 
@@ -55,7 +58,7 @@ def logged_traces(preset: RunPreset, dataset: Dataset, episodes: int) -> list[Tr
         observations, actions = tree_map(operator.itemgetter(rows), (dataset.observations, dataset.actions))
         masks = dataset.extras["action_mask"][rows] if "action_mask" in dataset.extras else np.zeros((len(rows), 0))
         columns = flat(preset.observation_space, observations), flat(preset.action_space, actions)
-        found.append(Trace(*columns, dataset.rewards[rows], masks))
+        found.append(Trace(*columns, dataset.rewards[rows + 1], masks))
     return found
 
 
@@ -76,7 +79,7 @@ class _Tracer(Agent):
         )
         leaves = tree_paths(space_tree(preset.observation_space))
         self._paths = [path for path, leaf in leaves if not ImageLayout.of(leaf, 1)]
-        self.episodes: list[list[tuple[Any, ...]]] = []
+        self.episodes: list[list[list[Any]]] = []
 
     def around(self, agent: Any) -> "_Tracer":
         self._agent = agent
@@ -85,6 +88,8 @@ class _Tracer(Agent):
 
     def act(self, state: State) -> Any:
         actions = self._agent.act(state)
+        if self.episodes[-1]:
+            self.episodes[-1][-1][2] += float(state.reward[0])
         if state.done[0]:
             self.episodes.append([])
         elif not (isinstance(actions, list) and actions[0] is None):
@@ -94,5 +99,5 @@ class _Tracer(Agent):
                 self._writer.gather(actions) if isinstance(actions, list) else actions, len(state)
             )
             mask = as_array(state["action_mask"])[0] if "action_mask" in state else ()
-            self.episodes[-1].append((readings, flat(self._actions, taken)[0], float(state.reward[0]), mask))
+            self.episodes[-1].append([readings, flat(self._actions, taken)[0], 0.0, mask])
         return actions

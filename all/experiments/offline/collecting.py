@@ -1,5 +1,7 @@
 """Collects a dataset by running a saved policy."""
 
+import copy
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -24,6 +26,7 @@ from all.environments.source import EnvironmentSettings, Source
 from all.experiments.evaluation import evaluation_environment
 from all.experiments.evaluation.testbed import LONGEST_TRIAL, Testbed
 from all.experiments.interaction import Interaction
+from all.experiments.measures import numbers_in
 from all.experiments.offline.logged import logged_space
 from all.experiments.process import torch_for_run
 from all.experiments.progress import Progress
@@ -57,12 +60,12 @@ def collect(
         ) as environment,
         StopSignals() as signals,
     ):
-        evaluator = learner.for_evaluation()
+        evaluator = copy.copy(learner.for_evaluation())  # a rule's is the rule itself
         evaluator.exploration = wanted.noise
         inner = preset.with_past(
             preset.bodies.wrap(evaluator, EnvironmentSettings(), False, actions=preset.action_space)
         )
-        recorder = _Recorder(inner, environment)
+        recorder = _Recorder(inner, environment, preset.summed_keys)
         environment.reset(derive_seed(seed))
         # Only Atari's raw-frame stages stay outside, so that every Atari preset gives the same kind of data.
         interaction = Interaction(
@@ -78,8 +81,8 @@ def collect(
                 progress.update(min(recorder.settled, wanted.steps))
         finally:
             progress.close(min(recorder.settled, wanted.steps))
-        log = recorder.log(wanted.steps)
-        dataset = Dataset(**assemble(replace(log, observations=preset.offsets.restored(log.observations)), spaces))
+        dataset = Dataset(**assemble(recorder.log(wanted.steps), spaces))
+        dataset = replace(dataset, observations=preset.offsets.restored(dataset.observations))  # beyond float32
         is_here = isinstance(environment, Copies) and not (source.is_atari or preset.environment.env_workers)
         write_minari(
             out,
@@ -103,12 +106,13 @@ def _copies(preset: RunPreset, agent: Agent, source: Source, steps: int, seed: i
 
 
 class _Recorder(Agent):
-    """Keeps the rows that pass through it, with the actions that the environment gets.
+    """Keeps the rows that pass through it, with the actions that the environment gets and the `keys` of its info.
 
     Episodes count in the order in which they began. Taking the first to finish would favour short ones.
     """
 
-    def __init__(self, agent: Agent, environment: VectorEnvironment) -> None:
+    def __init__(self, agent: Agent, environment: VectorEnvironment, keys: Sequence[str]) -> None:
+        self._keys = keys
         self._agent, self._writer, self._n = agent, environment.writer, environment.num_envs
         self._calls: list[dict[str, Any]] = []
         self._lives: list[Any] = []
@@ -144,6 +148,7 @@ class _Recorder(Agent):
                 **tree_map(lambda leaf: leaf.numpy(), fields),
                 "action": self._writer.convert(self._writer.gather(actions) if is_list else actions, self._n),
                 "reward": rewards,
+                "infos": {key: numbers_in(state, key) for key in self._keys},
             }
         )
         self._lives += state.get("lives", [None] * self._n)
@@ -164,12 +169,15 @@ class _Recorder(Agent):
         if all(isinstance(count, Integral) for count in lives):
             extras["lives"] = np.array(lives)
         starts = [row for episode in episodes for row in episode[:-1]]
+        results = [row for episode in episodes for row in episode[1:]]
+        infos = {key: values[results] for key, values in columns["infos"].items()}
         return Log(
             tree_map(lambda values: values[rows], columns["observation"]),
             tree_map(lambda values: values[starts], columns["action"]),
-            columns["reward"][[row for episode in episodes for row in episode[1:]]],
+            columns["reward"][results],
             np.array([len(episode) - 1 for episode in episodes]),
             columns["mask"][[episode[-1] for episode in episodes]] == 0,
             closed=True,
             extras=extras,
+            infos={key: np.nan_to_num(values) for key, values in infos.items() if not np.isnan(values).all()},
         )

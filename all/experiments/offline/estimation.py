@@ -28,7 +28,7 @@ from all.experiments.offline.logged import logged_rows, logged_space
 from all.experiments.offline.logged_states import LoggedStates
 from all.experiments.offline.seen import Seen, read_seen, remember, unseen
 from all.experiments.offline.support import Support
-from all.experiments.offline.training_data import unbounded
+from all.experiments.offline.training_data import unbounded, with_days_ended
 from all.experiments.offline.verdict import Estimate
 from all.experiments.progress import Progress
 from all.extensions import Durations
@@ -56,11 +56,12 @@ def read_for(preset: RunPreset, env: str, source: Any, columns: Any) -> Dataset:
     spec = gymnasium.registry.get(env)
     limit = preset.environment.max_episode_steps or (spec.max_episode_steps if spec else None)
     if preset.schema and not preset.schema.has_environment and isinstance(preset.action_space, Box):
-        spaces, schema = (logged_space(preset), None), unbounded(preset.schema)
-        dataset = read_dataset(source, columns, spaces, limit, schema=schema, amounts=True)
+        schema = unbounded(preset.schema)
+        dataset = read_dataset(source, columns, (logged_space(preset), None), limit, schema=schema, amounts=True)
         if dataset.action_space.shape == preset.action_space.shape:
             return dataset
-    return read_dataset(source, columns, (logged_space(preset), preset.action_space), limit, schema=preset.schema)
+    spaces = logged_space(preset), preset.action_space
+    return read_dataset(source, columns, spaces, limit, schema=preset.schema, offsets=preset.offsets)
 
 
 def seen_by(path: Path, preset: RunPreset, record: dict[str, Any]) -> list[Seen]:
@@ -69,7 +70,7 @@ def seen_by(path: Path, preset: RunPreset, record: dict[str, Any]) -> list[Seen]
     if path.exists() or source is None:
         return read_seen(path)
     try:
-        return [remember(read_for(preset, record["env"], source, columns))]
+        return remember(read_for(preset, record["env"], source, columns))
     except InputError:
         _log.warning("This run's own log is gone. The verdict holds only if this one has none of its episodes.")
         return []
@@ -85,7 +86,7 @@ def estimate(
     seen: Sequence[Seen] = (),
 ) -> Estimate:
     """On the episodes that the policy has not `seen`. If there are none it uses all, and gives no verdict."""
-    fresh = unseen(dataset, seen)
+    dataset, fresh = with_days_ended(preset, dataset), unseen(dataset, seen)
     estimator = Estimator(preset, independent_episodes(dataset, fresh if fresh.any() else ~fresh), wanted, seed)
     progress = Progress(0, estimator.updates, quiet, estimator.updates)
     try:
@@ -134,6 +135,7 @@ class Estimator:
         `is_fresh` says that the policy was neither trained nor chosen on these episodes.
         """
         dataset, rows = self._dataset, logged_rows(self._preset, self._dataset)
+        rows |= {"reward": dataset.rewards, "mask": dataset.mask}  # whatever a user's body makes of them
         layout = ActionLayout(self._preset.action_space)
         if self._logged is None:
             with forked_random(derive_seed(self._seed, 0)):

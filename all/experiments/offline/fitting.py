@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from all.agents.offline.fqe import FQE
 from all.approximation import FixedTarget, QContinuous, QNetwork
+from all.core.spaces import all_choices
 from all.core.tree import Tree
 from all.experiments.offline.logged_states import LoggedStates
 from all.memory import ExperienceReplayBuffer
 from all.parts import CriticSettings, Kit
 from all.parts.critics import ensemble
-from all.parts.networks import NetworkSettings
+from all.parts.networks import SET_ENCODERS, NetworkSettings
 from all.parts.optimizers import OptimizerSettings
 from all.parts.task import PartSettings, has_images
 from all.presets.run_preset import UPDATES_THAT_REPAY_COMPILING, RunPreset
@@ -79,6 +81,11 @@ class FittedValues:
         is_wide = max(theirs.hidden, default=0) >= 256
         hidden = (256,) if sees_images else (256, 256) if is_wide else (64, 64)
         networks = replace(theirs, hidden=hidden, activation="relu", norm="none", observation_scaler="standard")
+        is_by_state, is_joint = self._choices == 1, not self._choices and all_choices(task.action_space)
+        if (is_by_state or is_joint) and theirs.encoder in SET_ENCODERS:  # neither value is split among the items
+            networks = replace(networks, encoder="mlp")
+        if is_by_state:
+            task = replace(task, action_space=Discrete(1))
         optimizer = OptimizerSettings(lr=3e-4 if sees_images or is_wide else 1e-3, final_lr_fraction=0.02)
         config = FQE.Config(discount_factor=self._discount, n_steps=n_steps, minibatch_size=64 if sees_images else 128)
         kit = Kit(task, PartSettings([networks, optimizer, CriticSettings(share_encoder=sees_images)]), config)

@@ -36,12 +36,13 @@ class Holdout:
         self._gains: dict[str, np.ndarray] = {}  # of the "best" policy and the "last", in each episode that chooses
         self._fresh: Dataset | None = None  # none if only one episode is held out
 
-    def split(self, dataset: Dataset) -> Dataset:
-        """Returns the training set. `used` then says of each transition whether it trains or chooses the policy."""
+    def split(self, dataset: Dataset, is_new: np.ndarray) -> Dataset:
+        """Returns the training set. `used` then says of each transition whether it trains or chooses the policy, as
+        do all that are not new to its `--init`."""
         held = hold_out(dataset, self._preset.run.holdout, derive_seed(self._preset.run.seed, SPLIT_SEED))
         lengths = independent_episodes(dataset, held).lengths
         choosing = lengths[: max(1, int(CHOOSING_SHARE * len(lengths)))].sum()
-        fresh = held & (np.cumsum(held) > choosing)
+        fresh = held & is_new & (np.cumsum(held) > choosing)
         self._choose_on(independent_episodes(dataset, held & ~fresh))
         self._fresh = independent_episodes(dataset, fresh) if fresh.any() else None
         self.used = ~fresh

@@ -17,19 +17,27 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Seen(TypedDict):
-    """A hash for each transition of a log, of the `window` transitions that start there."""
+    """A hash for some transitions of a log, of the `window` transitions that start there."""
 
     window: int
     hashes: Tensor
 
 
-def remember(dataset: Dataset, used: np.ndarray | None = None) -> Seen:
-    """Of the `used` transitions, or of all. The window is so long that none recurs, even by chance elsewhere."""
-    window, hashes = 1, _transition_hashes(dataset)
-    while len(np.unique(hashes)) < len(hashes) and window < len(hashes):
-        window, hashes = 2 * window, _doubled(hashes, window)
-    kept = hashes if used is None else hashes[used]
-    return {"window": window, "hashes": torch.from_numpy(kept.view(np.int64))}
+def remember(dataset: Dataset, used: np.ndarray | None = None) -> list[Seen]:
+    """Of the `used` transitions, or of all. Each has the shortest window that would not recur by chance elsewhere.
+
+    Where no hash comes just twice, one that comes once will hardly come again (Good–Turing). So an idle stretch
+    lengthens only its own windows.
+    """
+    window, hashes, found = 1, _transition_hashes(dataset), list[Seen]()
+    is_left = np.ones(len(hashes), bool) if used is None else used.copy()
+    while is_left.any():
+        _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        is_known = is_left & (((counts[places] == 1) & (2 not in counts)) | (window >= len(hashes)))
+        if is_known.any():
+            found.append({"window": window, "hashes": torch.from_numpy(hashes[is_known].view(np.int64))})
+        window, hashes, is_left = 2 * window, _doubled(hashes, window), is_left & ~is_known
+    return found
 
 
 def read_seen(path: Path) -> list[Seen]:
@@ -44,8 +52,10 @@ def write_seen(path: Path, logs: list[Seen]) -> None:
 def unseen(dataset: Dataset, logs: Sequence[Seen]) -> np.ndarray:
     """Whether each transition is new to the policy, as is all of its episode unless that is the only one."""
     is_seen = np.zeros(dataset.transitions, bool)
-    for log in logs:
-        window, hashes = 1, _transition_hashes(dataset)
+    if not logs:
+        return ~is_seen
+    window, hashes = 1, _transition_hashes(dataset)
+    for log in sorted(logs, key=lambda each: each["window"]):
         while window < log["window"]:
             window, hashes = 2 * window, _doubled(hashes, window)
         is_seen |= np.isin(hashes.view(np.int64), log["hashes"].numpy())

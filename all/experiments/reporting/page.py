@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from all.core import InputError
 from all.datasets import Dataset
 from all.drivers.learner import Learner
+from all.environments.games.source import PREFIX
 from all.experiments.evaluation import Evaluation
 from all.experiments.evaluation.comparison import Comparison
 from all.experiments.evaluation.players import Player
-from all.experiments.evaluation.scores import number
+from all.experiments.evaluation.scores import GameEvaluation, number
 from all.experiments.evaluation.spread import Spread, VariedEvaluation
 from all.experiments.offline.holdout import verdict
 from all.experiments.reporting.behaviour import what_it_does, what_it_does_in_a_log
@@ -100,6 +101,11 @@ def _scores(scores: Evaluation) -> str:
         label = f"{name} (limit {number(scores.limits[name])})" if name in scores.limits else name
         rows.append([label, *(each.means.get(name, "") for each in columns)])
     notes = [scores.verdict] if isinstance(scores, Comparison) else []
+    if isinstance(scores, GameEvaluation):
+        rows += [[f"Mean return of {name}", mean] for name, mean in scores.players.items()]
+        notes.append("it played against " + ("random players" if scores.opponents == "random" else "itself"))
+    if scores.cut_short:
+        notes.append(f"{scores.cut_short} of its episodes were cut short, after {max(scores.lengths):,} steps")
     notes += [f"the policy is over its limit on {name}" for name in scores.excesses]
     notes += [f"the limit on {name} is unchecked, since it never came" for name in scores.limits.keys() - scores.costs]
     means = table([f"Over {scores.episodes} episodes", "Policy", "Baseline"][: 1 + len(columns)], rows)
@@ -110,4 +116,6 @@ def _without_folders(value: Any) -> Any:
     """Keeps local paths out of a page that may be shared."""
     if isinstance(value, list):
         return [_without_folders(item) for item in value]
+    if isinstance(value, str) and value.startswith(PREFIX):
+        return PREFIX + _without_folders(value.removeprefix(PREFIX))
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

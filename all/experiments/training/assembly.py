@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from all.core import Agent
+from all.core import Agent, InputError
 from all.core.devices import running_on
 from all.core.imports import is_users
 from all.core.ranks import torchrun_ranks
@@ -71,6 +71,8 @@ def assemble(
             if extension.needs_environment:
                 extension.environment = resources.enter_context(source.one_of(environment, preset.environment))
         resources.enter_context(sharing_cores(learner, environment))
+    elif needy := [type(each).__name__ for each in find(learner, Extension) if each.needs_environment]:
+        raise InputError(f"{needy[0]} needs the environment itself, so it needs an ENV")
     holdout = Holdout(preset) if settings.holdout else None
     trainer = trainer_type(preset, learner, source, interaction, holdout)
     has_callback = options.on_episode or options.on_evaluation or options.on_checkpoint

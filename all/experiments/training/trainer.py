@@ -1,5 +1,6 @@
 """The agent and what it learns from: a dataset first, if there is one, and then its environments."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from all.experiments.inheritance import inherit
 from all.experiments.interaction import Episode, Interaction
 from all.experiments.offline.holdout import Holdout
 from all.experiments.offline.logged import fill
-from all.experiments.offline.seen import Seen, read_seen, remember
+from all.experiments.offline.seen import Seen, read_seen, remember, unseen
 from all.experiments.offline.training_data import training_data
 from all.experiments.training.callbacks import Curriculum
 from all.experiments.training.info_keys import InfoKeys
@@ -30,6 +31,9 @@ class _AgentAlone(Stateful):
 
     def __init__(self, agent: Learner) -> None:
         self.agent = agent
+
+
+_log = logging.getLogger("all")
 
 
 class Trainer:
@@ -136,13 +140,13 @@ class Trainer:
             raise InputError(
                 "this run has no checkpoint, and its dataset had no path; pass it as Run(DIR, dataset=...)"
             )
-        limit = preset.environment.max_episode_steps or (source.time_limit if source else None)
-        spaces = preset.observation_space, preset.action_space
-        dataset = training_data(preset.run, spaces, limit, self.learner.logged_info_keys, dataset)
-        learned = holdout.split(dataset) if holdout else dataset
+        dataset = training_data(preset, source, self.learner.logged_info_keys, dataset)
+        for key in preset.limits.keys() - dataset.extras.keys():
+            _log.warning("The dataset has no %r, so all its steps count as free of that cost.", key)
+        learned = holdout.split(dataset, unseen(dataset, self.seen)) if holdout else dataset
         fill(self.learner, preset, learned)
         self.range.observe_log(learned.observations, learned.done)
-        self.seen.append(remember(dataset, holdout.used if holdout else None))
+        self.seen += remember(dataset, holdout.used if holdout else None)
         self.found["masked"] = "action_mask" in dataset.extras
         if dataset.episodes > 1:
             self.longest_logged = int(dataset.lengths.max())

@@ -62,6 +62,8 @@ class Job:
     def score(self) -> float:
         """Of the policy that the finished run delivers."""
         delivered = delivered_evaluation(read_json(RunFolder(self.folder).summary))
+        if delivered and delivered.get("pieces_of"):  # no episode ends, and each run cuts them at its own length
+            delivered = {**delivered, "mean": delivered["reward_per_step"]}
         return self._metric(delivered) if delivered else self.evaluations[-1]
 
     @property
@@ -80,7 +82,8 @@ class Job:
         return replace(builder, label=self.label, env_label=self.env_label)
 
     def under(self, name: str, **settings: Any) -> "Job":
-        return replace(self, folder=self.folder / name, settings={**self.settings, **settings})
+        length = settings.get("steps", self.length)
+        return replace(self, folder=self.folder / name, settings={**self.settings, **settings}, length=length)
 
     def require_resumable(self) -> None:
         require_resumable(self.builder(), RunFolder(self.folder))

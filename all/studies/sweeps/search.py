@@ -46,7 +46,9 @@ class Search:
             self._study.enqueue_trial(trial.drawn)
             self._open[number] = self._study.ask(space.distributions())
             self._launch(number)
-            if trial.state != "running":
+            if trial.state == "fail":  # its cause may have been mended
+                trial.state = "running"
+            elif trial.state != "running":
                 self._report(number)
                 self._close(number, trial.state)
 
