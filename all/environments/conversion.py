@@ -4,7 +4,7 @@ import logging
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -118,10 +118,15 @@ class StateReader:
         self.is_masked: bool | None = None  # the first rows decide, since memory needs the same fields in every row
         self.began_unmasked = self._has_warned = False
 
+    @cached_property
+    def _blanks(self) -> list[np.ndarray]:
+        return [np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves]
+
     def subtract(self, offsets: Offsets) -> None:
         for leaf in self._leaves:
             if leaf.path in offsets.by_path:
                 leaf.before_rounding.append(partial(np.add, -offsets.by_path[leaf.path]))
+        self._blanks = [offsets.by_path.get(x.path, own) for x, own in zip(self._leaves, self._blanks, strict=True)]
 
     def watch(self, watcher: Callable[[Path, np.ndarray], None]) -> None:
         """It gets each batch of each Box as the environment gave it."""
@@ -132,12 +137,7 @@ class StateReader:
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
         """From each environment's five step values. `None` stands for a row that will be replaced."""
         if None in rows:
-            seen = next((row[0] for row in rows if row), None)  # which suits any offset
-            blank = (
-                self._arrange([np.full(x.shape, getattr(x, "low", 0), x.dtype) for x in self._leaves])
-                if seen is None
-                else seen
-            )
+            blank = self._arrange(self._blanks)
             rows = [row or (blank, 0.0, True, False, {}) for row in rows]
         observations, rewards, terminated, truncated, infos = zip(*rows, strict=True)
         if self._padding.sets:

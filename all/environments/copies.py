@@ -253,10 +253,8 @@ class Copies(VectorEnvironment):
         return partial(self._finish, partial(self.group.step, entries), held)
 
     def _finish(self, rows: Callable[[], list[Any]], held: list[bool]) -> StateArray:
-        if True not in held:
-            return self.reader.from_rows(rows())
-        given, again = rows(), self._state.update("reward", 0.0)
-        return self.reader.from_rows(given).with_rows(held, again) if any(given) else again
+        state = self.reader.from_rows(rows())
+        return state.with_rows(held, self._state.update("reward", 0.0)) if True in held else state
 
     def _step(self, actions: Tree, held: list[bool]) -> StateArray:
         return self._start(actions, held, {})()

@@ -108,7 +108,8 @@ def holdout(tmp_path):
     log = valves(540).assign(observation_flow=lambda table: table.episode)
     policy = load(train("auto", dataset=log, out=tmp_path, **{**BRIEF, "updates": 1}).path)
     holdout = Holdout(policy._preset)
-    return holdout, holdout.split(read_dataset(log))
+    dataset = read_dataset(log)
+    return holdout, holdout.split(dataset, np.ones(dataset.transitions, bool))
 
 
 def test_training_choosing_and_judging_share_no_episode(holdout, monkeypatch):

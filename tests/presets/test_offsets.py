@@ -96,7 +96,7 @@ def test_teachers_predict_exports_and_heirs_take_the_environments_own_values(tmp
     assert [agent.predict(each)[0] for each in observations] == agent.predict(observations)[0].tolist() == [0, 1]
     run.export(tmp_path / "policy.pt2")
     assert torch.export.load(tmp_path / "policy.pt2").module()(torch.tensor(observations)).tolist() == [0, 1]
-    assert np.unique(run.collect(20, tmp_path / "data", quiet=True).observations[:, 1]).tolist() == [EPOCH]
+    assert np.unique(run.collect(40, tmp_path / "d", quiet=True).observations[:, 1]).tolist() == [EPOCH, EPOCH + 1]
 
 
 def test_check_shows_the_values_as_they_come_and_finds_no_fault():
