@@ -28,7 +28,7 @@ def results(folder):
     return {
         file.parent.relative_to(folder): (file.read_bytes(), [row["return"] for row in Run(file.parent).episodes])
         for file in Path(folder).glob("*/*/*/policy.safetensors")
-        if Run(file.parent).summary["finished"]
+        if file.with_name("summary.json").exists() and Run(file.parent).summary["finished"]  # a kill may come between
     }
 
 
