@@ -47,5 +47,11 @@ def shiftable_leaves(space: Space) -> dict[Path, Box]:
     return {path: leaf for path, leaf in leaves if isinstance(leaf, Box) and tensor_dtype(leaf) != np.uint8}
 
 
+def by_column_name(path: Path, leaf: Box, values: np.ndarray) -> dict[str, Any]:
+    """One leaf's offsets as `Offsets` takes them, without those of 0."""
+    values = values.reshape(leaf.shape)
+    return {column_name(path, leaf, at): values[at].item() for at in np.ndindex(leaf.shape) if values[at]}
+
+
 def column_name(path: Path, leaf: Box, at: tuple[int, ...]) -> str:
     return path_name("observation", path + at if math.prod(leaf.shape) > 1 else path)

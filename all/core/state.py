@@ -324,7 +324,7 @@ def _join_lists(lists: Sequence[list[Any]], axis: int) -> list[Any]:
 
 
 def info_values(states: State, key: str) -> Any:
-    """One for each row, or `None` if no row has it. A dot goes one level in, as it does for a measure."""
+    """One for each row, or `None` if no row has it. A dot goes one level in."""
     first, *path = [key] if key in states else key.split(".")
     column = states.get(first)
     if column is None or not path:

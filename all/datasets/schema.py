@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
-from all.core.offsets import column_name
+from all.core.offsets import by_column_name
 from all.core.spaces import space_from_json, space_to_json, space_tree
 from all.core.tree import Tree, tree_leaves, tree_map
 from all.datasets.log import Field, Label, Labels
@@ -43,8 +43,7 @@ class Schema:
         if not any(each.offset for each in self.observations):
             return {}
         space: Any = self.observation_space
-        offsets = entry_offsets(self.observations).reshape(space.shape)
-        return {column_name((), space, at): offsets[at].item() for at in np.ndindex(space.shape) if offsets[at]}
+        return by_column_name((), space, entry_offsets(self.observations))
 
     def uses_log_names(self, values: Any) -> bool:
         """Whether an observation uses the dataset's names and units, so that the action should too."""

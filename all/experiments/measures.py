@@ -8,7 +8,7 @@ import numpy as np
 
 from all.core import State, Stateful
 from all.core.errors import SimulatorFault
-from all.core.state import STANDARD_FIELDS
+from all.core.state import STANDARD_FIELDS, info_values
 from all.environments.games.seats import PlayerStates
 
 SUCCESS, LARGEST = "success", 1e300
@@ -66,7 +66,7 @@ def success_of(states: State, env: int) -> dict[str, float]:
     """As an episode's last row tells it."""
     states = _infos(states)
     key = "is_success" if "is_success" in states else SUCCESS  # Gymnasium-Robotics has both
-    number = _number_at(states[key][env], ()) if key in states else None
+    number = _number_in(states[key][env]) if key in states else None
     return {} if number is None else {SUCCESS: number}
 
 
@@ -95,10 +95,9 @@ def numbers_in(states: State, key: str) -> np.ndarray:
 
 def _column(states: State, key: str) -> Any:
     states = _infos(states)
-    first, *path = [key] if key in states else key.split(".")
-    column = states[first] if first in states else [None] * len(states)
-    is_plain = not path and _PLAIN.issuperset(map(type, column))
-    return column if is_plain else [_number_at(value, path) for value in column]
+    if (column := info_values(states, key)) is None:
+        return [None] * len(states)
+    return column if _PLAIN.issuperset(map(type, column)) else list(map(_number_in, column))
 
 
 def numeric_keys(states: State, known: Collection[str]) -> set[str]:
@@ -107,7 +106,7 @@ def numeric_keys(states: State, known: Collection[str]) -> set[str]:
     def found(name: str, value: object) -> set[str]:
         if isinstance(value, Mapping):
             return {each for key, item in value.items() for each in found(f"{name}.{key}", item)}
-        return set() if _number_at(value, ()) is None else {name}
+        return set() if _number_in(value) is None else {name}
 
     states = _infos(states)
     keys = (key for key in states.keys() - {*STANDARD_FIELDS, "action_mask"} if key not in known)
@@ -118,8 +117,6 @@ def _infos(states: Any) -> State:
     return states.infos if isinstance(states, PlayerStates) else states
 
 
-def _number_at(value: Any, path: Sequence[str]) -> float | None:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
+def _number_in(value: Any) -> float | None:
     value = value.item() if hasattr(value, "item") and np.prod(np.shape(value)) == 1 else value
     return float(value) if isinstance(value, numbers.Real) else None

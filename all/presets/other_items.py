@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core.items import Items, Rows
-from all.core.offsets import Offsets, column_name
+from all.core.offsets import Offsets, by_column_name
 from all.core.spaces import space_tree
 from all.core.tree import Path, tree_paths
 from all.policies.trained_range import Ends
@@ -18,8 +18,7 @@ def offsets_in(space: Space, items: Items, earlier: Offsets) -> dict[str, Any] |
     named: dict[str, Any] = {}
     for path, leaf in tree_paths(space_tree(space)):
         if path in earlier.by_path:
-            values = _stretched(earlier.by_path[path], np.min, items, path, leaf).reshape(leaf.shape)
-            named |= {column_name(path, leaf, at): values[at].item() for at in np.ndindex(leaf.shape) if values[at]}
+            named |= by_column_name(path, leaf, _stretched(earlier.by_path[path], np.min, items, path, leaf))
     return named or None
 
 

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 
 from all.core import InputError, RunError
 from all.core.items import Rows, find_items, has_items
-from all.core.offsets import Offsets, column_name, shiftable_leaves
+from all.core.offsets import Offsets, by_column_name, shiftable_leaves
 from all.core.padding import marks_in
 from all.core.random import forked_random
 from all.core.tree import Path
@@ -78,8 +78,7 @@ def find_offsets(environment: VectorEnvironment, is_spare: bool) -> dict[str, An
         leaf = leaves[path]
         rows = (items and items.rows.get(path)) or (Rows(leaf.shape[1]) if len(leaf.shape) == 2 else None)
         low, high = ranges.ends[path]
-        offsets = _offsets(low.ravel(), high.ravel(), rows).reshape(leaf.shape)
-        found |= {column_name(path, leaf, at): offsets[at].item() for at in np.ndindex(leaf.shape) if offsets[at]}
+        found |= by_column_name(path, leaf, _offsets(low.ravel(), high.ravel(), rows))
     return found
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,10 @@ class PlayerStates(dict[str, StateArray]):
     def reward(self) -> Tensor:
         return torch.stack([states.reward for states in self.values()], 1).flatten()
 
-    @property
+    @cached_property
     def infos(self) -> State:
-        """The other fields of every row, with `None` where a player's rows lack one."""
-        keys = {key for states in self.values() for key in states.keys()} - {*STANDARD_FIELDS}  # noqa: SIM118
+        """The info of every row, with `None` where a player's rows lack a key."""
+        keys = {key for states in self.values() for key in states.keys()} - {*STANDARD_FIELDS, "action_mask"}  # noqa: SIM118
         columns = {key: [states.get(key, [None] * len(states)) for states in self.values()] for key in keys}
         fields = {key: [value for row in zip(*own, strict=True) for value in row] for key, own in columns.items()}
         return State.wrap(fields, self.done.shape)

@@ -108,12 +108,11 @@ class Player(NamedTuple):
         is_path = isinstance(baseline, (str, os.PathLike))
         folder, objects = RunFolder(baseline if is_path else baseline.path), {} if is_path else baseline._objects
         names = [reference_to(each) for each in self.preset.environment.wrapper]
-        given = {**objects, **WITHOUT_ENVIRONMENT, "trust": trust}
         record = read_record(folder.config)  # one that had no environment does not know what wrapped its data
+        unused = dict(WITHOUT_ENVIRONMENT)
         if may_differ := record["env"] and record["settings"].get("wrapper", []) != names:
-            del given["wrapper"]  # so they take trust, or come with the run
-            given |= {name: objects[name] for name in objects.keys() & {"wrapper"}}
-        preset, learner = load_learner(folder, None, "cpu", given)
+            del unused["wrapper"]  # so they take trust, or come with the run
+        preset, learner = load_learner(folder, None, "cpu", {**objects, **unused, "trust": trust})
         spaces = self.preset.observation_space, self.preset.action_space
         if may_differ:
             require_same_effect(self.source, self.preset, preset.environment.wrapper)
