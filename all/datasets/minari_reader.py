@@ -24,6 +24,7 @@ from all.datasets.names import infos_among
 from all.datasets.steps import EXTRAS
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"
+ORIGIN = "all_origin"  # in the metadata of a dataset that was made from a table
 ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
 _log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from all.core.extras import optional
 from all.core.spaces import space_tree
 from all.core.tree import Tree, tree_at, tree_paths
 from all.datasets.dataset import Dataset
-from all.datasets.minari_reader import DATA, ID, METADATA, key_of, minari_root
+from all.datasets.minari_reader import DATA, ID, METADATA, ORIGIN, key_of, minari_root
 
 _log = logging.getLogger(__name__)
 
@@ -126,6 +126,8 @@ def _metadata(path: Path, dataset: Dataset, env_spec: EnvSpec | None, given: dic
         "action_space": stored_space(dataset.action_space),
         "minari_version": optional("minari", "offline").__version__,
     }
+    if (schema := dataset.schema) and (schema.observations or schema.actions):  # what the stored numbers stand for
+        described[ORIGIN] = {"schema": schema.to_json(), "inferred": dataset.inferred}
     if env_spec is not None:
         try:
             described["env_spec"] = env_spec.to_json()

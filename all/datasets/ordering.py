@@ -115,6 +115,9 @@ def _by_time(
     same, steps = np.diff(ids[order]) == 0, np.diff(clock.values[order])
     is_reversed = bool((same & (steps < 0)).sum() > (same & (steps > 0)).sum())
     if is_reversed:
+        closing = np.append(~same, True)  # newest first, a flag would be on each id's first row
+        if not clock.is_stated and ended[order][closing].all() and not ended[order][np.roll(closing, 1)].any():
+            raise _unsure(clock, "falls down the file, though the flags are on the last rows")
         upward = np.argsort(ids[::-1], kind="stable") if (np.diff(ids) >= 0).all() else grouped(ids[::-1])
         order = len(ids) - 1 - upward
         same, steps = np.diff(ids[order]) == 0, np.diff(clock.values[order])

@@ -1,5 +1,6 @@
 """Finds a dataset, and gives it to the reader of its format."""
 
+import json
 import os
 import sys
 import zipfile
@@ -20,7 +21,7 @@ from all.datasets.dataset import Dataset
 from all.datasets.flat_reader import read_flat_hdf5, read_npz
 from all.datasets.hdf5 import open_hdf5
 from all.datasets.log import Field, Labels, Log, Spaces
-from all.datasets.minari_reader import DATA, ID, METADATA, minari_root, read_minari
+from all.datasets.minari_reader import DATA, ID, METADATA, ORIGIN, minari_root, read_minari
 from all.datasets.names import abridged, infos_among
 from all.datasets.rows import assemble
 from all.datasets.schema import Schema, decoded, entry_offsets
@@ -140,7 +141,11 @@ def _read(
 ) -> Log:
     if path.name == DATA and path.with_name(METADATA).exists():
         columns.require_no_names("a Minari dataset")
-        return read_minari(path, info_keys, is_precise)
+        log = read_minari(path, info_keys, is_precise)
+        if origin := json.loads(path.with_name(METADATA).read_bytes()).get(ORIGIN):
+            stored, schema = Dataset(**assemble(log, (None, None))), Schema.from_json(origin["schema"])
+            return _as_log(replace(stored, schema=schema, inferred=tuple(origin["inferred"])))
+        return log
     with path.open("rb") as file:
         if file.read(4) != HDF5_SIGNATURE and path.suffix.casefold() not in (".h5", ".hdf5"):
             return read_npz(path, columns, max_episode_steps, info_keys)

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space
 
 from all.core import InputError
+from all.core.spaces import all_choices
 from all.core.tree import Tree
 from all.datasets.log import Field, Labels, Log
 from all.datasets.names import listed, matched
@@ -41,6 +42,20 @@ def recoded(log: Log, schema: Schema) -> Log:
         spaces=(spaces[0], spaces[1]),
         fields=(wanted, wanted_actions),
     )
+
+
+def with_numbers_of(log: Log, space: Space) -> Log:
+    """Numbers such as 0, 50 and 100 stand for an environment's choices only if there are as many. Otherwise they are
+    those of its own that the log happens to hold."""
+    fields, counts = log.fields[1], all_choices(space)
+    own = tuple(
+        each if each.is_text or len(each.labels) in (0, count) else Field(each.name)
+        for each, count in zip(fields, counts, strict=False)
+    )
+    if len(fields) != len(counts) or own == fields:
+        return log
+    actions = _recoded(log.actions, log.spaces[1], "actions", fields, own, replace(log.labels, lengths=log.lengths))
+    return replace(log, actions=actions, spaces=(log.spaces[0], None), fields=(log.fields[0], own))
 
 
 def _raw(fields: tuple[Field, ...]) -> tuple[Field, ...]:

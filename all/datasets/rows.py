@@ -12,7 +12,7 @@ from all.core.spaces import all_choices, choices, leaf_spaces, lowest, require_s
 from all.core.tree import Tree, tree_map, tree_paths
 from all.datasets.inference import infer_actions, infer_space, keep_variation
 from all.datasets.log import Labels, Log, Spaces
-from all.datasets.recoding import recoded
+from all.datasets.recoding import recoded, with_numbers_of
 from all.datasets.schema import Schema
 from all.datasets.steps import positions
 from all.datasets.validation import Column, fit
@@ -28,6 +28,7 @@ def assemble(
     kept = transitions > 0
     if not kept.any():
         raise InputError("there is no transition: an episode needs two rows, or a last row that is terminated")
+    stated_actions = spaces[1]
     if schema:
         log = recoded(log, schema)
         spaces = (
@@ -36,6 +37,8 @@ def assemble(
         )
     elif not offsets:
         log = keep_variation(log, can_shift=spaces[0] is None and log.spaces[0] is None)
+    if stated_actions is not None:
+        log = with_numbers_of(log, stated_actions)
     step_labels = replace(log.labels, lengths=log.lengths)
     state_labels = replace(log.labels, lengths=log.lengths + log.closed)
     observation_space = _space(spaces[0], log.spaces[0], "observations")

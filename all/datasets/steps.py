@@ -47,14 +47,22 @@ def flags(given: Mapping[str, Tree], labels: Labels, steps: int) -> tuple[np.nda
     return dones & ~timeouts, timeouts
 
 
-def as_episodes(given: Mapping[str, Tree], last: np.ndarray, labels: Labels, max_episode_steps: int | None) -> Log:
-    """Of steps that are in order. `last` has the ends that the flags and successors need not show."""
+def as_episodes(
+    given: Mapping[str, Tree],
+    last: np.ndarray,
+    labels: Labels,
+    max_episode_steps: int | None,
+    idle: np.ndarray | None = None,
+) -> Log:
+    """Of steps that are in order. `last` has the ends that the flags and successors need not show, and `idle` the rows
+    that are only an episode's last observation."""
     terminals, timeouts = flags(given, labels, len(last))
     last = last | terminals | timeouts
     if "next_observations" in given:
         last[:-1] |= _jumps(given["observations"], given["next_observations"], labels)
     elif max_episode_steps and not given.keys() & {"timeouts", "episodes"}:
-        last |= (positions(_lengths(last)) + 1) % max_episode_steps == 0
+        is_at_limit = (positions(_lengths(last)) + 1) % max_episode_steps == 0
+        last |= is_at_limit if idle is None else is_at_limit & ~np.append(idle[1:], False)
     lengths, terminated = _lengths(last), terminals[last]
     if given.keys() & FLAGS == {"dones"}:
         _require_no_time_limit(lengths[terminated], labels.column("dones"))
@@ -68,6 +76,7 @@ def as_episodes(given: Mapping[str, Tree], last: np.ndarray, labels: Labels, max
         extras={name: given[name] for name in EXTRAS if name in given},
         labels=labels,
         infos=dict(given.get("infos", {})),
+        idle=None if idle is None else idle[last],
     )
 
 

@@ -49,12 +49,19 @@ def mend(parts: Parts, last: np.ndarray, ended: np.ndarray, labels: Labels, colu
     idle = (idle | broken) & ~blind
     kept = ~blind & ~(idle & is_chained)
 
-    # A closing row that says how the episode ended speaks of the step before it.
+    # A closing row that says how the episode ended, or what that paid, speaks of the step before it.
     joins = np.flatnonzero(idle[1:] & ~broken[1:] & kept[:-1] & ~idle[:-1] & ~last[:-1])
+    payouts = np.nan_to_num(parts["rewards"][0][joins + 1]) * (not columns.reward)
+    if payouts.any():
+        parts["rewards"] = [parts["rewards"][0] + np.bincount(joins, payouts, len(last))]
+    if "action_mask" in parts:  # simulators often allow nothing there
+        is_blank = idle & ~np.any([values > 0 for values in parts["action_mask"]], 0)
+        parts["action_mask"] = [np.where(is_blank, 1, values) for values in parts["action_mask"]]
     for role in (role for role in parts if role != "observations" and (empty[role].any() or idle.any())):
         parts[role] = [_filled(values, idle, joins, role, is_chained) for values in parts[role]]
     last = last | idle | np.append(~kept[1:], False)
     notes = {"rows left out for a missing reading": blind.sum(), "steps left out for an empty cell": broken.sum()}
+    notes["rewards of a last row with no action, added to the step before"] = np.count_nonzero(payouts)
     return Mended(kept, last[kept], idle[kept], tuple(f"{text}: {count:,}" for text, count in notes.items() if count))
 
 

@@ -22,7 +22,7 @@ from all.datasets.tables.missing import MISSING_HINT, Parts, hold, mend
 from all.datasets.tables.rewards import computed_rewards
 from all.datasets.tables.table import Table, load_table
 from all.datasets.tables.times import arranged, clocks
-from all.datasets.tables.unused import require_no_ends, require_no_feature
+from all.datasets.tables.unused import require_no_ends, require_no_feature, require_one_source
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def read_table(
 ) -> Log:
     table = load_table(source, columns, schema, info_keys)
     fields = _fields(table, columns, spaces, schema, amounts)
+    table = _with_masks_in_order(table, fields[1])
     parts = _numbers(table, fields, columns)
     names = {role: [table.header[at] for at in positions] for role, positions in table.parts.items()}
     labels = replace(table.rows, columns={**names, "infos": [table.header[at] for at in table.infos.values()]})
@@ -49,12 +50,14 @@ def read_table(
     if order is not None:
         labels, ended = _take(parts, labels, order), ended[order]
     _ask(table, order, last | ended, is_open=spaces[0] is None and schema is None)
+    if arrangement.clock and not table.named.keys() & {"time", "episodes"} and "episodes" not in table.parts:
+        require_one_source([table.head[at] for at in (*table.unused, *table.parts["observations"])], arrangement.clock)
 
     notes = [*table.notes, *arrangement.notes()]
     if table.times and not arrangement.clock:
         passed = ", ".join(dict.fromkeys(table.cells[at].name for candidate in table.times for at in candidate))
         notes.append(f"rows keep the file's order, since no time passes within an episode in {passed}")
-    if len(labels.files) > 1 and not (arrangement.clock or table.parts.keys() & {"episodes", "next_observations"}):
+    if len(labels.files) > 1 and not (arrangement.clock or last[:-1].any() or "next_observations" in table.parts):
         closing = _last_in_files(labels)
         if not (ended & ~closing).any():  # or else they are parts of one log, which may be cut anywhere
             last = last | closing
@@ -81,9 +84,8 @@ def read_table(
                 [replace(a, name=b) for a, b in zip(fields[0], names[role], strict=True)]
             )
         given[role] = np.column_stack(parts.pop(role)) if role in WIDE else parts.pop(role)[0]
-    log = as_episodes(given, mended.last, labels, None if "episodes" in names else max_episode_steps)
-    idle = mended.idle[np.cumsum(log.lengths) - 1]
-    return replace(log, idle=idle, fields=fields, parts=named, notes=(*notes, *mended.notes))
+    log = as_episodes(given, mended.last, labels, None if "episodes" in names else max_episode_steps, mended.idle)
+    return replace(log, fields=fields, parts=named, notes=(*notes, *mended.notes))
 
 
 def _fields(
@@ -107,6 +109,9 @@ def _fields(
             return Field(cells.name, known[index].labels if known[index].is_text else ())
         is_limited = any(key.startswith(("observation", "action")[side]) for key in columns.limits)
         words = () if schema or spaces[side] is not None or is_limited else cells.words()
+        if words and not side and "next_observations" in table.parts:  # a terminal state may be only there
+            later = table.cells[table.parts["next_observations"][index]].words()
+            words = tuple(word for _, word in sorted({folded(word): word for word in (*later, *words)}.items()))
         truths = [TRUTH.get(folded(word)) for word in words]
         # Yes and no are 1 and 0. A lone action keeps its words, to answer with.
         if None not in truths and not (side and len(sides[1]) == 1 and truths == [0, 1] and not amounts):
@@ -117,6 +122,15 @@ def _fields(
         tuple(field(side, index, table.cells[at]) for index, at in enumerate(sides[side])) for side in (0, 1)
     )
     return observations, actions
+
+
+def _with_masks_in_order(table: Table, actions: tuple[Field, ...]) -> Table:
+    """Columns such as `action_mask_sell` go with the actions that they name."""
+    masks, labels = table.parts.get("action_mask", []), [plain(str(x)) for each in actions for x in each.labels]
+    by_label = {plain(table.header[at]).removeprefix("action_mask_"): at for at in masks}
+    if not masks or sorted(by_label) != sorted(labels) or not actions[0].is_text:
+        return table
+    return replace(table, parts=table.parts | {"action_mask": [by_label[label] for label in labels]})
 
 
 def _numbers(table: Table, fields: tuple[tuple[Field, ...], tuple[Field, ...]], columns: Columns) -> Parts:

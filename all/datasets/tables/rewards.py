@@ -10,6 +10,7 @@ import pandas as pd
 from all.core import InputError
 from all.core.imports import import_object
 from all.datasets.log import Field
+from all.datasets.schema import as_number
 from all.datasets.tables.cells import Cells
 from all.datasets.tables.table import Table
 
@@ -23,9 +24,15 @@ def computed_rewards(
     )
     frame = frame if order is None else frame.iloc[order].reset_index(drop=True)
     for column, values in zip(fields, observed, strict=True):
-        labelled = pd.Series(values).map(dict(enumerate(column.labels))) if column.labels else None
-        if labelled is not None or frame[column.name].hasnans:
-            frame[column.name] = values if labelled is None else labelled
+        cells = frame[column.name]
+        if column.labels:
+            frame[column.name] = pd.Series(values).map(dict(enumerate(column.labels)))
+        elif pd.api.types.is_numeric_dtype(cells):
+            frame[column.name] = values if cells.hasnans else cells
+        else:  # a held yes or no is spelled as the others are
+            is_read = cells.map(as_number, na_action="ignore").notna()
+            spellings = dict(zip(values[is_read], cells[is_read], strict=True))
+            frame[column.name] = cells.where(is_read, pd.Series(values).map(spellings))
     function, called, rows = import_object(f"{file}:{name}"), f"the reward function {file.name}:{name}", len(frame)
     try:
         result = function(frame)

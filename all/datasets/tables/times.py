@@ -44,7 +44,7 @@ def time_columns(head: Mapping[int, Cells], free: Sequence[int], observed: Seque
         return sorted((at for at in kinds if kinds[at] == kind), key=lambda at: not re.search(HINT, names[at]))
 
     def parts(*wanted: str) -> list[int]:
-        return [at for name in wanted for at in named(f"{name}s?", list(names))[:1] if head[at].is_numeric]
+        return [at for name in wanted for at in named(f"{name}s?", list(names))[:1] if _counts(head[at])]
 
     dates = [*named(f"{DATED}|day|datum"), *looking("date")]
     of_day = [*(at for at in looking("time of day") if head[at].values.nunique() > 1), *named(f"{TIME}|hhmm(ss)?|zeit")]
@@ -60,7 +60,13 @@ def time_columns(head: Mapping[int, Cells], free: Sequence[int], observed: Seque
     rest = [*named(TIME), *named("t"), *looking("stamp")]
     rest += [at for at in looking("time of day") if _runs_one_way(head[at])]
     rest += [*named(DATED), *(at for at in looking("date") if _is_sure(head[at]) or _runs_one_way(head[at]))]
+    rest += [at for at in named(STEP, observed) if _counts(head[at]) and _runs_one_way(head[at])]
     return [list(each) for each in dict.fromkeys(map(tuple, [*first, *split, *best, *([at] for at in rest)]))]
+
+
+def _counts(cells: Cells) -> bool:
+    """Below a row of units, numbers may be stored as text."""
+    return not cells.parsed(".")[1].any()
 
 
 def _kind(cells: Cells) -> str | None:

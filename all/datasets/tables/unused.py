@@ -8,8 +8,10 @@ import numpy as np
 
 from all.core import InputError
 from all.datasets.names import END, plain
+from all.datasets.ordering import Clock
 from all.datasets.schema import TRUTH, folded
 from all.datasets.tables.cells import Cells
+from all.datasets.tables.stamps import DAY
 
 KEY = re.compile(
     r"(ep|episode|trial|run|batch|lot|session|game|rollout|traj\w*|machine|unit|line|device|asset|env|patient|user)"
@@ -80,6 +82,22 @@ def require_no_ends(
             raise InputError(
                 f"column {cells.name} looks like a flag that ends episodes, but is not used. In --columns, give "
                 f"{key} = {name}{'' if knows_how else ' (truncated, for a time limit)'}, or ignore = [{name}]"
+            )
+
+
+def require_one_source(heads: Sequence[Cells], clock: Clock) -> None:
+    """Where each time has a row for each of a few rooms or tanks, those rows are no steps of one episode."""
+    if not heads:
+        return
+    times, moments, rows = np.unique(clock.values[: len(heads[0].values)], return_inverse=True, return_counts=True)
+    is_daily = clock.is_calendar and not (times % DAY).any()  # a number may then count the day's periods
+    for cells in heads if len(rows) > 2 and np.median(rows) > 1 else ():
+        codes, names = cells.distinct
+        is_key = len(names) == rows.max() and len(set(zip(moments, codes, strict=True))) == len(codes)
+        if is_key and not (is_daily and cells.is_numeric):
+            raise InputError(
+                f"column {clock.name} has each time once for each {cells.name}. In --columns, give episode = "
+                f"{_quoted(cells.name)} if those are separate, or time = {_quoted(clock.name)} if they are steps"
             )
 
 
