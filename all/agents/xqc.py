@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from all.agents.configs import ContinuousControlConfig
 from all.approximation import Approximation, QContinuous, Temperature, optimize
-from all.approximation.modes import in_eval_mode
-from all.core import InputError, State, setting
+from all.core import InputError, setting
 from all.core.saving import find
 from all.drivers.replay import Phase, ReplayAgent
 from all.memory import Batch
@@ -70,7 +69,7 @@ class XQC(ReplayAgent):
     def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         alpha = self.temperature.value
         actions, log_probs = self.policy(batch.states)
-        loss = batch.mean(alpha * log_probs - least_value(self.q, batch.states, actions))
+        loss = batch.mean(alpha * log_probs - self.q.returns(batch.states, actions).mean.amin(0))
         optimize(loss, self.policy)
 
         entropy = -batch.mean(log_probs)
@@ -116,7 +115,7 @@ class HybridXQC(ReplayAgent):
     def update_policy(self, batch: Batch) -> dict[str, Tensor]:
         d, c, log_probs = self.policy(batch.states)
         entropy_d, entropy_c = batch.mean(d.entropy()), -batch.mean(log_probs)
-        value = batch.mean((d.probs * least_value(self.q, batch.states, c)).sum(-1))
+        value = batch.mean((d.probs * self.q.returns(batch.states, c).mean.amin(0)).sum(-1))
         loss = -(value + self.discrete_temperature.value * entropy_d + self.temperature.value * entropy_c)
         optimize(loss, self.policy)
 
@@ -141,9 +140,3 @@ def both_returns(q: QContinuous, batch: Batch, actions: Tensor, next_actions: Te
         target: Any = q.target_network
         next_returns = target.model(*pairs, whole=True).rows(slice(rows, None))
     return q.returns(*pairs).rows(slice(rows)), next_returns
-
-
-def least_value(q: QContinuous, states: State, actions: Tensor) -> Tensor:
-    """min Q, by the running statistics."""
-    with in_eval_mode(q.model):
-        return q.returns(states, actions).mean.amin(0)

@@ -31,10 +31,13 @@ class Inference:
 
 
 @contextmanager
-def in_eval_mode(model: nn.Module) -> Iterator[None]:
+def in_eval_mode(*layers: nn.Module) -> Iterator[None]:
     """Gradients still flow."""
-    model.eval()
+    training = [layer for layer in layers if layer.training]
+    for layer in training:
+        layer.eval()
     try:
         yield
     finally:
-        model.train()
+        for layer in training:
+            layer.train()

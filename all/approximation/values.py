@@ -7,7 +7,8 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from all.approximation.approximation import Approximation
+from all.approximation.approximation import BATCH_NORMS, Approximation
+from all.approximation.modes import in_eval_mode
 from all.core import State
 from all.functional import huber, project
 from all.nn import Returns, RLNetwork
@@ -86,6 +87,14 @@ class QContinuous(_Critic):
         **options: Any,
     ) -> None:
         super().__init__(_ContinuousValues(model, space, hybrid), optimizer, **options)
+
+    def __call__(self, states: State, actions: Any = None, **options: Any) -> Any:
+        """An actor's gradient goes by batch norm's running statistics. The batch's own would take out any shift that
+        all its actions share."""
+        if not getattr(actions, "requires_grad", False):
+            return self.model(states, actions, **options)
+        with in_eval_mode(*(layer for layer in self.model.modules() if isinstance(layer, BATCH_NORMS))):
+            return self.model(states, actions, **options)
 
     def compare(self, states: State, candidates: Tensor) -> Returns:
         """As `returns`, for (batch, N) actions, which become an action axis. Each observation is encoded once."""

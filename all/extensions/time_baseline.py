@@ -76,10 +76,15 @@ class RolloutTimeBaseline(TimeBaseline):
     """It is fitted to whole returns before the critic is, or that would learn the time's effect after all."""
 
     inertia, is_for_replay = 1, False
+    unsaved = ("n_envs",)
+
+    def observe(self, states: StateArray) -> dict[str, Tensor]:
+        self.n_envs = len(states)
+        return super().observe(states)
 
     def transform_scaled(self, batch: Batch) -> Batch:
         def by_time(column: Tensor) -> Tensor:
-            return column.view(self.agent.config.n_steps, -1)
+            return column.view(-1, self.n_envs)
 
         def with_first(first: Tensor, later: Tensor) -> Tensor:
             return torch.cat([by_time(first)[:1], by_time(later)])

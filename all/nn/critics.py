@@ -34,10 +34,12 @@ class Critics(nn.Module):
         self.torsos, self.heads = nn.ModuleList(torsos), nn.ModuleList(heads)
 
     def forward(self, observation: Tree, actions: Tensor | None = None) -> Returns:
-        features = [torso(observation, actions) for torso in self.torsos]
-        if len(features) < len(self.heads):
-            # The heads' losses are summed, so a shared torso gets the mean of their gradients.
-            features = [tree_map(lambda x: x.detach().lerp(x, 1 / len(self.heads)), features[0])] * len(self.heads)
+        if len(self.torsos) == (n := len(self.heads)):
+            features = [torso(observation, actions) for torso in self.torsos]
+        else:
+            # The heads' losses are summed, so a shared torso gets the mean of their gradients. Actions get all of it.
+            actions = None if actions is None else actions.detach().lerp(actions, n)
+            features = [tree_map(lambda x: x.detach().lerp(x, 1 / n), self.torsos[0](observation, actions))] * n
         return Returns.stack([head(x) for head, x in zip(self.heads, features, strict=True)])
 
 
