@@ -1,7 +1,7 @@
 """The one way in which anything that affects the next step is saved and restored."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, ClassVar, TypeVar
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # Marks, in a state dict, a part that never changes under its name, so that checkpoints write it once.
 CONSTANT = "__constant__"
+_ENCODED = {"__state__", "__bytes__", "__set__", "__deque__", "__array__"}  # what is no dictionary once decoded
 
 
 class Stateful:
@@ -66,7 +67,7 @@ def saved_names(owner: Any, plain_too: bool = False) -> dict[str, str]:
         name[1:] if name in named and name.startswith("_") and name[1:] not in own else name: name
         for name, value in own.items()
         if name not in left_out
-        and (name in named or parts_in(value) or (plain_too and (is_plain(value) or is_record(value))))
+        and (name in named or parts_in(value) or (plain_too and (_is_plain_or_parts(value) or is_record(value))))
     }
 
 
@@ -110,7 +111,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.generic):
         return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
     if isinstance(value, dict):
-        if any(map(_has_bytes, value)):
+        if not all(map(_suits_json, value)):
             return {"__items__": encode(list(value.items()))}
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, bytes):
@@ -138,15 +139,13 @@ def restore(current: Any, saved: Any) -> Any:
         current.detach().copy_(saved)
     elif isinstance(current, Tensor) and isinstance(saved, Tensor):
         return saved.to(current.device, copy=True)  # not in place: a state may hold the same tensor
-    elif parts_in(current):
-        for key in current if isinstance(current, dict) else range(len(current)):
-            restore(current[key], saved[key])
     elif isinstance(saved, dict) and "__record__" in saved:
         if current is not None:  # its class is not stored, so one that `build` did not make starts anew
             vars(current).update(decode(saved["__record__"]))
-    elif isinstance(current, dict) and type(current) is not dict:  # a Counter or defaultdict stays one
-        current.clear()
-        current.update(decode(saved))
+    elif isinstance(current, dict) and isinstance(saved, dict) and not saved.keys() & _ENCODED:
+        return _restored_dictionary(current, saved)
+    elif isinstance(current, (list, tuple)) and isinstance(saved, (list, tuple)):
+        return _restored_sequence(current, saved)
     else:
         return decode(saved)
     return current
@@ -175,8 +174,39 @@ def decode(saved: Any) -> Any:
     return saved
 
 
-def _has_bytes(key: Any) -> bool:
-    return any(map(_has_bytes, key)) if isinstance(key, tuple) else isinstance(key, bytes)
+def _suits_json(key: Any) -> bool:
+    return all(map(_suits_json, key)) if isinstance(key, tuple) else not isinstance(key, (bytes, np.generic))
+
+
+def _is_plain_or_parts(value: Any) -> bool:
+    if isinstance(value, dict):
+        return is_plain(list(value)) and _is_plain_or_parts(list(value.values()))
+    if isinstance(value, (list, tuple)):
+        return all(map(_is_plain_or_parts, value))
+    return _saves_itself(value) or is_plain(value)
+
+
+def _restored_dictionary(current: dict[Any, Any], saved: dict[Any, Any]) -> dict[Any, Any]:
+    """A `Counter` or a `defaultdict` stays one, and so do those inside it."""
+    saved = {decode(key): item for key, item in saved["__items__"]} if "__items__" in saved else saved
+    if parts_in(current) and current.keys() != saved.keys():
+        raise ValueError(f"parts were saved under {list(saved)}, but are built under {list(current)}")
+    make = getattr(current, "default_factory", None) or (lambda: None)
+    items = {key: restore(current[key] if key in current else make(), item) for key, item in saved.items()}
+    if type(current) is dict:
+        return items
+    current.clear()
+    current.update(items)
+    return current
+
+
+def _restored_sequence(current: Sequence[Any], saved: Sequence[Any]) -> Any:
+    if len(saved) != len(current):
+        if not is_plain(current):
+            raise ValueError(f"{len(saved)} parts were saved in a list that is built with {len(current)}")
+        return decode(saved)
+    items = map(restore, current, saved)
+    return type(current)(*items) if hasattr(current, "_fields") else type(saved)(items)  # type: ignore[call-arg]
 
 
 def _saves_itself(value: Any) -> bool:

@@ -22,11 +22,14 @@ _BOUNDS = {
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-def setting(default: Any, help: str, *, alone: float | None = None, **bounds: float) -> Any:
+def setting(
+    default: Any, help: str, *, alone: float | None = None, needs: tuple[str, ...] = (), **bounds: float
+) -> Any:
     """A hyperparameter: a dataclass field with its help text, and any of the bounds `at_least`, `above`, `at_most` and
-    `below`. `alone` is its value when the flag is given without one."""
+    `below`. `alone` is its value when the flag is given without one. `needs` names a setting that must be on for
+    this one to have any effect, and then the values that count, if not all do."""
     metadata = {"help": help, "alone": alone, "bounds": [(*_BOUNDS[kind], limit) for kind, limit in bounds.items()]}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"needs": needs})
 
 
 def flag(name: str) -> str:

@@ -39,7 +39,13 @@ class ReplayAgent(Learner):
         n_steps: int = setting(1, "length of the n-step return", at_least=1, at_most=1_000)
         n_critics: int = setting(1, "critics in the ensemble", at_least=1, at_most=100)
         target_reduction: Reduction = setting("min", "how the critics' targets are combined; none keeps them separate")
-        target_mix: float = setting(0.75, "weight of the lowest critic in the mix reduction", at_least=0, at_most=1)
+        target_mix: float = setting(
+            0.75,
+            "weight of the lowest critic in the mix reduction",
+            at_least=0,
+            at_most=1,
+            needs=("target_reduction", "mix"),
+        )
         bootstrap: bool = setting(False, "train each critic on its own random half of the transitions")
 
         def updates_in(self, steps: int, n_envs: int) -> float:

@@ -58,6 +58,12 @@ class _Adapter(VectorEnvironment):
         if self._stack.mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, AsyncVectorEnv):
             _require_lasting_observations(env.unwrapped, name)
 
+    def declared(self, name: str) -> Any:
+        base = self._env.unwrapped
+        if isinstance(base, (SyncVectorEnv, AsyncVectorEnv)) and base.call("has_wrapper_attr", name)[0]:
+            return base.call(name)[0]
+        return getattr(self._env, name, getattr(base, name, None))
+
     def leave_observations_on(self, device: torch.device) -> None:
         self._stack.kept_device = torch.zeros(0, device=device).device  # with its index
 

@@ -200,6 +200,9 @@ class Copies(VectorEnvironment):
         assert isinstance(self.group, Group)
         return self.group.envs[0]
 
+    def declared(self, name: str) -> Any:
+        return self.first.get_wrapper_attr(name) if self.first.has_wrapper_attr(name) else None
+
     def lend(self) -> gymnasium.Env:
         """The first environment, which is then the caller's to close."""
         self._borrowed = True

@@ -171,6 +171,9 @@ class VectorEnvironment(Stateful, ABC):
             self.state_space = self.observation_space = space
             self.reader = StateReader(space, self.action_space)
 
+    def declared(self, name: str) -> Any:
+        """An attribute that the simulator may have, where there are no workers."""
+
     def set_attr(self, name: str, value: Any) -> None:
         """In every simulator."""
         old = self._set_attr(name, value)

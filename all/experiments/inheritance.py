@@ -19,7 +19,7 @@ from all.storage.delivery import policy_file
 from all.storage.files import read_tree
 from all.storage.folder import RunFolder
 from all.storage.migration import upgraded_checkpoint
-from all.storage.policy_file import read_trained_range, read_weights
+from all.storage.policy_file import inherit_own_tensors, read_trained_range, read_weights
 from all.storage.record import is_unrecorded, read_record, require_trust
 from all.storage.trust import CODE_SETTINGS
 
@@ -77,6 +77,7 @@ def inherit(learner: Learner, preset: RunPreset, path: str | os.PathLike[str], t
             f"{', '.join(fresh)} have other names or shapes. The spaces and the layers must be the same"
         )
     learner.adopt({key: value for key, value in weights.items() if key.partition(".")[0] in taken})
+    inherit_own_tensors(learner, file)
     ends = read_trained_range(file)
     trained_range.include(range_in(preset.observation_space, preset.items, ends) if preset.items else ends)
     if _inherit_reward_scaler(learner, folder, record):

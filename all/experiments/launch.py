@@ -23,15 +23,24 @@ from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
 from all.storage.checkpoint import Checkpoint
-from all.storage.config_file import read_settings
+from all.storage.config_file import derived_settings, read_settings
 from all.storage.files import read_json, read_tree
-from all.storage.fingerprints import computations, identities, own_code, require_same_computations, require_same_inputs
+from all.storage.fingerprints import (
+    WAY_ON,
+    computations,
+    identities,
+    own_code,
+    require_same_computations,
+    require_same_inputs,
+)
 from all.storage.folder import RunFolder
 from all.storage.record import (
     OBJECT_SETTINGS,
     describe,
+    env_reference,
     given_settings,
     read_record,
+    replaced_settings,
     require_trust,
     restore_preset,
     restore_source,
@@ -126,12 +135,18 @@ def configured(
     family = convert("preset", str, from_file.pop("preset", ""))
     unrecorded = from_file.pop("unrecorded", {})
     builder = replace(builder, family=preset or family or builder.family, defaults=unrecorded)
+    subject, sources = derived_settings(config) if config else ((), {})
+    derived = {name: (source, from_file.pop(name)) for name, source in sources.items() if name in from_file}
     builder = builder.hyperparameters(**{**from_file, **settings})
     if init := RunSettings.pick(builder.settings).init:
         has_simulator = env is not None or bool(builder.source) or builder.settings.get("dataset") is None
         inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust}, has_simulator)
         builder = replace(builder, defaults=inherited | unrecorded, earlier_offsets=inherited_offsets(init))
-    return builder if env is None else builder.env(env)
+    builder = builder if env is None else builder.env(env)
+    # What followed from another agent, environment or preset is worked out again, as is all that other values imply.
+    if subject == (builder.title, env_reference(builder), builder.family) and not builder.is_auto:
+        builder = replace(builder, recorded={name: pair for name, pair in derived.items() if pair[0] != "implied"})
+    return builder
 
 
 def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **changes: Any) -> None:
@@ -148,7 +163,9 @@ def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **
         unread = {"columns": record["settings"].get("columns")} if Checkpoint(folder.checkpoint).exists() else {}
         is_own = require_trust(folder.config, {**unread, **given})
         size, before = record.get("ranks", 1), RunSettings.pick(record["settings"])
-        record["settings"] |= changes
+        if (replaced := replaced_settings(record, given)) and not given.get("allow_changes"):
+            raise InputError(f"this run's {min(replaced)} is not the one that it began with. {WAY_ON}")
+        record["settings"] |= replaced | changes
         preset = restore_preset(record, given)
         source = restore_source(record, given) if given.get("env") else None
         require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
@@ -226,6 +243,8 @@ def require_unchanged(
     )
     for name, value in new.items():
         if name in _CHOSEN_BY_MACHINE and chosen.get(name, "auto") in ("auto", None):
+            continue
+        if stored["sources"].get(name) == "environment" and name not in chosen:  # as the offset of a clock's reading
             continue
         if new["time"] and name in _FOLLOWING_TIME and name not in chosen:
             continue

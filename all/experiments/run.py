@@ -32,7 +32,7 @@ from all.storage.csv_files import read_table
 from all.storage.delivery import override
 from all.storage.files import read_json
 from all.storage.folder import RunFolder
-from all.storage.record import read_record, restore_source
+from all.storage.record import OBJECT_SETTINGS, read_record, restore_source
 
 
 class Run:
@@ -49,7 +49,9 @@ class Run:
     ) -> None:
         self._folder, self._objects = RunFolder(path), {**objects, "trust": trust, "allow_changes": allow_changes}
         self.path: Path = self._folder.path
-        read_record(self._folder.config)
+        known = ["agent", "env", *read_record(self._folder.config)["settings"], *OBJECT_SETTINGS]
+        for name in objects.keys() - set(known):
+            raise InputError(f"Run got {name}=..., which is no setting of this run")
 
     @property
     def config(self) -> dict[str, Any]:

@@ -4,12 +4,14 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from all.core import Interrupted
 from all.core.ranks import torchrun_ranks
 from all.datasets import Dataset
 from all.experiments import launch
 from all.experiments.auto import study
 from all.experiments.auto.opening import entrants, for_a_log, races
-from all.experiments.training.options import RunOptions
+from all.experiments.training.checkpoints import resume_advice
+from all.experiments.training.options import RunOptions, Stages
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
@@ -25,8 +27,10 @@ def start(
     if races(builder):
         return study.start(builder, out, resume, options, allow_changes)
     began, (builder, dataset) = time.monotonic(), _plain(builder)
-    folder, given = launch.start(builder, out, resume, options, allow_changes, dataset)
-    _use_up_time(folder, {**given, "trust": True}, options, began)
+    with (stages := Stages()).resources:
+        options = replace(options, stages=stages)
+        folder, given = launch.start(builder, out, resume, options, allow_changes, dataset)
+        _use_up_time(folder, {**given, "trust": True}, options, began)
     return folder, given
 
 
@@ -40,9 +44,10 @@ def resume_run(
     if folder.trials.exists():
         study.resume(folder, given, options, **changes)
     else:
-        began = time.monotonic()
-        launch.resume_run(folder, given, options, **changes)
-        _use_up_time(folder, given, options, began)
+        with (stages := Stages()).resources:
+            began, options = time.monotonic(), replace(options, stages=stages)
+            launch.resume_run(folder, given, options, **changes)
+            _use_up_time(folder, given, options, began)
 
 
 def resolve(builder: RunBuilder) -> tuple[RunPreset, Dataset | None]:
@@ -72,5 +77,10 @@ def _use_up_time(folder: RunFolder, given: dict[str, Any], options: RunOptions, 
             run.time and run.steps and summary["seconds"] < run.training_seconds
         ):
             return
+        if stop := options.stages and options.stages.stop:  # it may have come as the last doubling ended
+            if stop.signals.received:
+                raise Interrupted(stop.signals.received, resume_advice(f"Step {run.length:,} is saved", folder.path))
+            if stop.is_requested:
+                return
         left = options.max_time and max(began + options.max_time - time.monotonic(), 1e-3)
         launch.resume_run(folder, given, replace(options, max_time=left), steps=2 * run.steps)

@@ -29,15 +29,26 @@ class CoreSettings(Settings):
         "none", "recurrent network or transformer; history and tokens are only for actor-critics with rollouts"
     )
     core_size: int = setting(
-        64, "units in each layer of the recurrent network or transformer", at_least=1, at_most=8_192
+        64, "units in each layer of the recurrent network or transformer", at_least=1, at_most=8_192, needs=("core",)
     )
-    core_layers: int = setting(1, "layers of the recurrent network or transformer", at_least=1, at_most=32)
-    sequence_length: int = setting(16, "steps in each training sequence of a --core", at_least=1, at_most=1_024)
+    core_layers: int = setting(
+        1, "layers of the recurrent network or transformer", at_least=1, at_most=32, needs=("core",)
+    )
+    sequence_length: int = setting(
+        16, "steps in each training sequence of a --core", at_least=1, at_most=1_024, needs=("core",)
+    )
     history_length: int = setting(
         16, "context length, in steps, of --core gtrxl, history and tokens", at_least=2, at_most=MOST_HISTORY
     )
     vocabulary: int = setting(16, "vocabulary size of --core tokens", at_least=2, at_most=65_536)
     digits: int = setting(2, "tokens for each observed number, with --core tokens", at_least=1, at_most=24)
+
+    @property
+    def state_bytes(self) -> int:
+        """Of one recurrent network's hidden state."""
+        layers = self.core_layers
+        vectors = {"lstm": 2 * layers, "gru": layers, "gtrxl": (layers + 1) * self.history_length}
+        return 4 * self.core_size * vectors.get(self.core, 0)
 
     def require_fit(self, task: Task) -> None:
         observation_space, action_space = task.observation_space, task.action_space

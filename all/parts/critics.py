@@ -28,13 +28,21 @@ class CriticSettings(Settings):
         "mean", "what a critic predicts: the mean return, or its distribution"
     )
     huber: bool = setting(
-        False, "discrete actions: the mean head has the Huber loss, which underrates rare large rewards"
+        False,
+        "discrete actions: the mean head has the Huber loss, which underrates rare large rewards",
+        needs=("q_head", "mean"),
     )
-    n_atoms: int = setting(51, "atoms of the categorical head", at_least=2, at_most=1_000)
-    v_min: float = setting(-10.0, "lowest atom, as a return after reward scaling")
-    v_max: float = setting(10.0, "highest atom, as a return after reward scaling")
+    n_atoms: int = setting(
+        51, "atoms of the categorical head", at_least=2, at_most=1_000, needs=("q_head", "categorical")
+    )
+    v_min: float = setting(-10.0, "lowest atom, as a return after reward scaling", needs=("q_head", "categorical"))
+    v_max: float = setting(10.0, "highest atom, as a return after reward scaling", needs=("q_head", "categorical"))
     n_quantiles: int | None = setting(
-        None, "quantiles of a quantile head; auto is 32, or 64 for iqn", at_least=2, at_most=1_000
+        None,
+        "quantiles of a quantile head; auto is 32, or 64 for iqn",
+        at_least=2,
+        at_most=1_000,
+        needs=("q_head", "qr", "iqn", "fqf"),
     )
     fraction_lr_scale: float = setting(0.01, "learning rate of fqf's fractions, relative to the critic's", at_least=0)
     share_encoder: bool = setting(False, "all critics share every layer but the last hidden one")
@@ -70,7 +78,7 @@ class DeepQSettings(Settings):
     """Critics"""
 
     noisy: bool = setting(False, "explore with NoisyNet layers in the head")
-    noisy_sigma: float = setting(0.5, "σ₀ of the noisy layers", above=0)
+    noisy_sigma: float = setting(0.5, "σ₀ of the noisy layers", above=0, needs=("noisy",))
     persistence: float = setting(0.0, "repeat the last action with this probability times ε", at_least=0, below=1)
     target_update_frequency: int = setting(1_000, "environment steps between target network updates", at_least=1)
 
@@ -89,7 +97,10 @@ class ActorSettings(Settings):
     """Policy"""
 
     polyak_rate: float = setting(
-        0.005, "τ of the soft target update, applied at each policy update", above=0, at_most=1
+        0.005,
+        "τ of the soft target update, at each update; in td3, at each policy update",
+        above=0,
+        at_most=1,
     )
 
     def check(self, kit: Networks) -> None:

@@ -42,7 +42,9 @@ class NoiseSettings(Settings):
     """Exploration"""
 
     noise: Literal["gaussian", "ou"] = setting("gaussian", "exploration noise: independent, or Ornstein-Uhlenbeck")
-    noise_scale: float = setting(0.1, "standard deviation of that noise, in units of half the action range", at_least=0)
+    noise_scale: float = setting(
+        0.1, "standard deviation of each new draw of that noise, in units of half the action range", at_least=0
+    )
 
 
 def greedy_policy(kit: Networks, q: QNetwork) -> GreedyPolicy:

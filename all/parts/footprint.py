@@ -17,8 +17,8 @@ ROW_OVERHEAD = 64  # bytes of flags, rewards, positions and priorities
 TYPICAL_COMPRESSION = 5
 
 
-def require_room_for_replay(task: Task, transitions: int, compress: bool) -> None:
-    row = ROW_OVERHEAD + _action_bytes(task)
+def require_room_for_replay(task: Task, transitions: int, compress: bool, hidden_bytes: int) -> None:
+    row = hidden_bytes + ROW_OVERHEAD + _action_bytes(task)
     for leaf in leaf_spaces(task.observation_space):
         dtype, values = tensor_dtype(leaf), math.prod(leaf.shape) // task.frames
         row += values * dtype.itemsize // (TYPICAL_COMPRESSION if compress and is_compressible(dtype, values) else 1)

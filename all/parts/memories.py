@@ -19,11 +19,19 @@ class ReplaySettings(Settings):
     replay_buffer_size: int = setting(100_000, "capacity of the replay buffer, in transitions", at_least=1)
     compress_frames: bool = setting(False, "compress images losslessly in the replay buffer")
     prioritized: bool = setting(False, "prioritized experience replay: sample transitions by their TD error")
-    priority_exponent: float = setting(0.6, "α of prioritized replay", at_least=0)
-    importance_exponent: float = setting(0.4, "initial β of prioritized replay, annealed to 1", at_least=0, at_most=1)
+    priority_exponent: float = setting(0.6, "α of prioritized replay", at_least=0, needs=("prioritized",))
+    importance_exponent: float = setting(
+        0.4, "initial β of prioritized replay, annealed to 1", at_least=0, at_most=1, needs=("prioritized",)
+    )
     augment: tuple[str, ...] = setting((), "augmentations of sampled observations, such as shift or amplitude")
     augment_draws: int = setting(1, "augmented copies of each transition", at_least=1, at_most=64)
-    burn_in: int = setting(4, "first steps of a replayed sequence, which only warm up the hidden state", at_least=0)
+    burn_in: int = setting(
+        4, "first steps of a replayed sequence, which only warm up the hidden state", at_least=0, needs=("core",)
+    )
+
+    def hidden_bytes(self, core: CoreSettings) -> int:
+        """For each transition and network. A state is kept for each sequence, and those overlap by half."""
+        return 2 * core.state_bytes // max(1, core.sequence_length - self.burn_in)
 
     def check(self, kit: Networks) -> None:
         core, size = kit.settings[CoreSettings], kit.config.minibatch_size
@@ -39,7 +47,8 @@ class ReplaySettings(Settings):
             raise InputError("--augment-draws needs --augment")
         if kit.settings[NetworkSettings].norm == "batch" and size < 2:
             raise InputError("--norm batch needs a --minibatch-size of 2 or more")
-        require_room_for_replay(kit.task, self.replay_buffer_size, self.compress_frames)
+        hidden = self.hidden_bytes(core) * kit.config.n_critics  # an actor's come on top
+        require_room_for_replay(kit.task, self.replay_buffer_size, self.compress_frames, hidden)
         require_room_for_rows(kit.task, 2 * size, "a minibatch", "--minibatch-size")
 
 

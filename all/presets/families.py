@@ -42,6 +42,7 @@ class Problem:
     action_space: Space
     source: Source | None = None
     judges_goals: bool = False
+    hidden_bytes: int = 0  # that replay keeps of cores' states, for each transition
 
     def traits(self, recipe: Recipe, settings: Mapping[str, Any]) -> list[str]:
         """A later one's section overrides an earlier one's."""
@@ -123,7 +124,7 @@ def _sizes(recipe: Recipe, traits: list[str], problem: Problem) -> dict[str, int
     """What `general` cannot put in its table: how many transitions fit in memory, and a benchmark's usual budget."""
     sizes, source = {}, problem.source
     if "vectors" in traits and "online" in traits:
-        fit = REPLAY_BYTES // max(observation_bytes(problem.observation_space), 1)
+        fit = REPLAY_BYTES // max(observation_bytes(problem.observation_space) + problem.hidden_bytes, 1)
         sizes["replay_buffer_size"] = min(max(fit, FEWEST_KEPT), MOST_KEPT)
     for family, mark in (("box2d", ".box2d."), ("mujoco", ".mujoco."), ("particles", "mpe/")):
         if source and mark in (source.name if source.game else source.entry_point):

@@ -1,7 +1,7 @@
 """Where each setting's value comes from. A value's source never changes another value."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from all.agents import ReplayAgent
@@ -9,6 +9,8 @@ from all.drivers.learner import Learner
 from all.environments.protocols import PROTOCOLS
 from all.environments.settings import AtariSettings
 from all.extensions.evolution import POPULATION
+from all.parts import CriticSettings, ReplaySettings
+from all.parts.cores import CoreSettings
 from all.presets.families import Problem, default_family, lineage, table_values
 from all.presets.registry import Recipe, action_kind, own_declarations
 from all.presets.run_settings import RunSettings
@@ -27,20 +29,33 @@ class Settled:
         self.sources |= dict.fromkeys(values, source)
 
 
-def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str], asked: dict[str, Values]) -> Settled:
-    """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave."""
+def settle(
+    recipe: Recipe,
+    family: str,
+    problem: Problem,
+    known: Collection[str],
+    asked: dict[str, Values],
+    recorded: Mapping[str, tuple[str, Any]] = {},
+) -> Settled:
+    """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave.
+    `recorded` has an earlier run's values, each after its source."""
     kind = action_kind(problem.action_space)
     agent = recipe.forms[kind]
     own = {name: value for name, value in own_declarations(agent.Config).items() if name in known}
     above = {name: value for each in asked.values() for name, value in each.items()}
     usual, chosen = (lineage(each, problem.source) for each in (default_family(problem.source), family))
     traits, settled = problem.traits(recipe, own | above), Settled()
+    if issubclass(agent, ReplayAgent):
+        each = ReplaySettings.pick(own | above).hidden_bytes(CoreSettings.pick(own | above))
+        problem = replace(problem, hidden_bytes=3 * each)  # an actor's and two critics'
 
     settled.add("agent", agent.Config.defaults())
     settled.add("agent", recipe.parents.get(kind, agent).Config.defaults() | dict(recipe.numbers))
     settled.add("preset", table_values(recipe, [each for each in chosen if each in usual], traits, problem))
     settled.add("subclass", own)
     settled.add("preset", table_values(recipe, [each for each in chosen if each not in usual], traits, problem))
+    for name, (source, value) in recorded.items():
+        settled.add(source, {name: value})
     if "raw_frames" in known:  # an Atari game for one player
         protocol = PROTOCOLS[AtariSettings.pick(settled.values | above).protocol]
         settled.add("protocol", {**protocol.usual, **protocol.fixed})
@@ -67,5 +82,14 @@ def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:
         implied["eval_episodes"] = 0
     if defaults["reward_scaler"] == values["reward_scaler"] == "adaptive":  # a support follows the factor on returns
         scale = Learner.Config.pick({"reward_scale": values["reward_scale"]}).reward_scale
-        implied |= {end: scale * defaults[end] for end in ("v_min", "v_max") if end in defaults and scale != 1}
+        if values.get("q_head") == "categorical" and scale != 1:
+            implied |= {end: scale * getattr(CriticSettings.pick(defaults), end) for end in ("v_min", "v_max")}
+    if not replays and shortest_rollout(values) > defaults["n_steps"]:
+        implied["n_steps"] = shortest_rollout(values)
     return implied
+
+
+def shortest_rollout(values: Values) -> int:
+    """One that holds the sequences asked of a core."""
+    core = CoreSettings.pick(values)
+    return core.sequence_length if core.core != "none" and "sequence_length" in values else 1

@@ -30,7 +30,7 @@ from all.presets.bodies import BodySettings
 from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
 from all.presets.other_items import offsets_in
-from all.presets.precedence import Settled, settle
+from all.presets.precedence import Settled, settle, shortest_rollout
 from all.presets.probing import find_offsets, shares_memory
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, settings_types
@@ -57,6 +57,7 @@ class RunBuilder:
     source: Source | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # an earlier run's, where the agent has such settings
     earlier_offsets: Offsets | None = None  # that run's too
+    recorded: Mapping[str, tuple[str, Any]] = field(default_factory=dict)  # by a run that this one repeats
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
     own_loop: bool = False  # the user steps the environment
@@ -121,7 +122,7 @@ class RunBuilder:
             found.pop("duration", None)
         given = {name: value for name, value in given.items() if value is not None or name not in found}
         asked = {"environment": found, "auto": self.chosen, "earlier run": self.defaults, "given": given}
-        settled = settle(recipe, family, problem, known, asked)
+        settled = settle(recipe, family, problem, known, asked, self.recorded)
         self._fit_to_environment(settled, found)
         settings = picked(groups, settled.values)
         self._require_something_to_learn_from(settings[0], agent_type)
@@ -133,7 +134,7 @@ class RunBuilder:
             *settings,
             time_limit=settings[1].max_episode_steps or (source.time_limit if source else None),
             sources={name: origin for name, origin in settled.sources.items() if name in known},
-            notes=tuple(_notes(self, problem, recipe, settled, found)),
+            notes=(*_notes(self, problem, recipe, settled, found), *_without_effect(settings, given)),
         ).with_frame_space(first)
         if players and not settings[1].share_policy:
             if source and source.is_atari:  # the preset's frame size came after the probe
@@ -170,8 +171,8 @@ class RunBuilder:
                         _log.warning("%s, so its episodes disturb each other. Leave out --n-envs.", SHARED_MEMORY)
                     elif "n_envs" not in given:
                         found["n_envs"] = 1
-                if one.first.has_wrapper_attr("duration_key"):
-                    found["duration"] = one.first.get_wrapper_attr("duration_key")
+            if duration := one.declared("duration_key"):
+                found["duration"] = duration
             if one.follows_maniskill:
                 found |= maniskill.settings_for(one.reset(0).keys())
             # What has been learned or logged has fixed the observations' meaning.
@@ -223,6 +224,13 @@ class RunBuilder:
             )
         if run.holdout and self.source:
             raise InputError("--holdout stands in for evaluation, and ENV gives that; leave one of them out")
+        if not self.source:
+            asked = RunSettings.pick(self.settings)
+            for name in ("eval_env", "eval_env_kwargs", "eval_episodes"):
+                if getattr(asked, name):
+                    raise InputError(f"{flag(name)} needs an ENV; with a --dataset, that only evaluates")
+            if asked.deliver == "best" and not run.holdout:
+                raise InputError("--deliver best needs an ENV or --holdout, to tell which policy that is")
         if run.estimate_updates and not run.holdout:
             raise InputError("--estimate-updates needs --holdout")
         if not run.length:
@@ -272,7 +280,7 @@ def _for_copies(n_envs: int, settled: Settled) -> dict[str, int]:
     ):
         return {"n_envs": n_envs}
     rows = values["n_steps"] * EnvironmentSettings.pick(settled.defaults).n_envs
-    return {"n_envs": n_envs, "n_steps": max(1, rows // n_envs)}
+    return {"n_envs": n_envs, "n_steps": max(shortest_rollout(values), rows // n_envs)}
 
 
 def _notes(
@@ -283,6 +291,10 @@ def _notes(
     if builder.reason:
         yield f"auto picked {builder.agent}: {builder.reason}"
     values = settled.values
+    if "replay" not in recipe.sections and shortest_rollout(values) > (
+        n_steps := convert("n_steps", int, values["n_steps"])
+    ):
+        yield f"A sequence cannot outlast its rollout, so --n-steps keeps it to {n_steps} steps."
     if has_goals(problem.observation_space) and "hindsight" not in values and not recipe.offline:
         obstacle = problem.obstacle_to_hindsight(values) if "replay" in recipe.sections else "it needs a replay buffer"
         yield f"The observations have goals, but hindsight is off: {obstacle or 'the preset leaves it so'}."
@@ -291,6 +303,17 @@ def _notes(
     if settled.sources.get("observation_offset") == "environment":
         offsets = ", ".join(f"{value:.10g} from {name}" for name, value in values["observation_offset"].items())
         yield f"Networks and bodies get observations less an offset, which float32 needs: {offsets}."
+
+
+def _without_effect(settings: list[Any], given: Mapping[str, Any]) -> Iterator[str]:
+    groups = [*settings[:3], *settings[3], settings[4]]
+    values = {name: value for group in groups for name, value in group.values().items()}
+    for each in (each for group in groups for each in group.described() if each.name in given):
+        if values[each.name] == each.default:
+            continue
+        name, *wanted = each.metadata.get("needs") or [None]
+        if name in values and not (values[name] in wanted if wanted else values[name] not in (False, "none")):
+            yield f"{flag(each.name)} has no effect without {' '.join([flag(name), *wanted[:1]])}."
 
 
 def _measured(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,9 @@ from typing import Any
 from all.core import InputError
 from all.core.settings import flag
 from all.core.toml import read_toml
+from all.environments.settings import EnvironmentSettings
+from all.extensions.selection import ExtensionSettings
+from all.presets.run_settings import RunSettings
 from all.storage.files import read_json
 from all.storage.record import UNRECORDED, read_record, require_trust
 
@@ -36,6 +39,21 @@ def read_settings(
         settings.pop("schedule_steps", None)  # so that it follows a new --steps
     subject = ("agent", "env") if with_subject else ()
     return settings | {name: record[name] for name in ("preset", "unrecorded", *subject) if name in record}
+
+
+def derived_settings(file: str | os.PathLike[str]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Of a run's config.json: its agent, environment and preset, and the source of each value that nobody gave."""
+    path = Path(file).expanduser()
+    if path.suffix.casefold() != ".json" or "format_version" not in read_json(path):
+        return (), {}
+    record = read_record(path)
+    usual = RunSettings.defaults() | EnvironmentSettings.defaults() | ExtensionSettings.defaults()
+    is_edited = {name: bool(record["settings"].get(name)) and not value for name, value in usual.items()}
+    return (record["name"], record["env"], record["preset"]), {
+        name: source
+        for name, source in record["sources"].items()
+        if source not in ("given", "auto") and not (source == "default" and is_edited.get(name))
+    }
 
 
 def _normalized(content: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -64,6 +64,22 @@ def load_policy(agent: Any, file: Path) -> dict[str, Any]:
     return facts
 
 
+def inherit_own_tensors(agent: Learner, file: Path) -> None:
+    """Those that a user's layers and agent keep as plain attributes, which the weights were trained with."""
+    own = read_tree(file).get(OWN, {"loose": {}, "agents": []})
+    theirs, ours = ({key: each.shape for key, each in x.items()} for x in (own["loose"], loose_tensors(agent)))
+    if theirs and ours and theirs != ours:
+        raise InputError(
+            f"the layers in {file.parent} keep {min(theirs).partition('.')[2]!r} as a plain tensor, which only the "
+            "same agent and model can take over; use register_buffer for it"
+        )
+    restore_loose_tensors(agent, own["loose"])
+    for state in own["agents"]:
+        for name, value in vars(agent).items():
+            if isinstance(value, Tensor) and getattr(state.get(name), "shape", None) == value.shape:
+                setattr(agent, name, restore(value, state[name]))
+
+
 def copied(tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: copied(item) for key, item in tree.items()}

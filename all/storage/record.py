@@ -53,7 +53,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     }
     for name in OBJECT_SETTINGS:
         if name.endswith("env_kwargs"):
-            settings[name] = settings[name] if _survives_json(settings[name]) else UNRECORDED
+            settings[name] = settings[name] if survives_json(settings[name]) else UNRECORDED
         elif name == "dataset":
             settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
         elif isinstance(settings.get(name), list):
@@ -64,7 +64,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "name": preset.name,
         "agent": _reference(builder.agent),
-        "env": (builder.source.reference or UNRECORDED) if builder.source else "",
+        "env": env_reference(builder),
         **({"env_label": builder.env_label} if builder.env_label else {}),
         **({"auto": f"auto picked {builder.agent}: {builder.reason}"} if builder.reason else {}),
         "preset": preset.family,
@@ -83,6 +83,21 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
         "waits_for_fire": preset.fires,
         "time_limit": preset.time_limit,
         "versions": {package: version for package in _PACKAGES if (version := _version(package))},
+    }
+
+
+def env_reference(builder: RunBuilder) -> str:
+    return (builder.source.reference or UNRECORDED) if builder.source else ""
+
+
+def replaced_settings(record: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The plain values in `given` that differ from recorded ones. Code is compared by what it computes."""
+    plain = record["settings"].keys() - set(OBJECT_SETTINGS) | {"env_kwargs", "eval_env_kwargs"}
+    values = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    return {
+        name: value if survives_json(value) else UNRECORDED
+        for name, value in values.items()
+        if name in plain and record["settings"].get(name) not in (UNRECORDED, value)
     }
 
 
@@ -198,7 +213,7 @@ def is_unrecorded(value: Any) -> bool:
     return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
 
 
-def _survives_json(value: Any) -> bool:
+def survives_json(value: Any) -> bool:
     """A tuple would come back as a list, and a number used as a key as text."""
     try:
         return json.loads(json.dumps(value)) == value

@@ -1,10 +1,11 @@
-from collections import deque
+from collections import Counter, defaultdict, deque, namedtuple
 
 import numpy as np
 import pytest
 import torch
 
 from all.core import Stateful
+from all.core.saving import SavesItsData
 from all.storage.files import read_tree, write_tree
 from tests.helpers import Recorder, row
 
@@ -55,3 +56,26 @@ def test_naming_what_cannot_be_saved_is_an_error():
     whole.data = object()
     with pytest.raises(TypeError, match="cannot save"):
         whole.state_dict()
+
+
+Point = namedtuple("Point", "x y")
+
+
+class Tallies(SavesItsData):
+    def __init__(self):
+        self.visits = defaultdict(lambda: defaultdict(Counter))
+        self.noise = {"generator": np.random.default_rng(), "scale": 1.0}
+        self.best, self.pool = Point(0, 0), [torch.nn.Linear(1, 1)]
+
+
+def test_containers_come_back_whole_and_of_their_kind(tmp_path):
+    old, new, key = Tallies(), Tallies(), tuple(np.arange(2))
+    old.visits[key]["left"][np.int64(1)] += 2
+    old.noise["scale"], old.best = 0.5, Point(1, 2)
+    write_tree(tmp_path / "saved", old.state_dict())
+    new.load_state_dict(read_tree(tmp_path / "saved"))
+    assert (new.visits[key]["left"][1], new.visits[key]["right"][0], new.best.y, new.noise["scale"]) == (2, 0, 2, 0.5)
+    assert new.noise["generator"].random() == old.noise["generator"].random()
+    old.pool.append(torch.nn.Linear(1, 1))
+    with pytest.raises(ValueError, match="2 parts were saved in a list that is built with 1"):
+        new.load_state_dict(old.state_dict())

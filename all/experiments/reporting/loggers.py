@@ -13,6 +13,7 @@ from all.core.errors import choose
 from all.core.extras import optional
 from all.core.imports import import_object
 from all.core.random import forked_random
+from all.experiments.training.options import Stages
 from all.logging import Logger
 from all.logging.tensorboard import TensorBoardLogger
 from all.logging.trackers import TRACKERS
@@ -39,10 +40,17 @@ def logger_kind(named: Any) -> Any:
 class Loggers(Logger):
     """A tracker that fails is dropped with a warning: the run matters more, and TensorBoard still has everything."""
 
-    def __init__(self, folder: Path, name: str, others: Sequence[Any], first_step: int) -> None:
-        self._tensorboard = TensorBoardLogger(folder, first_step)
+    def __init__(
+        self, folder: Path, name: str, others: Sequence[Any], first_step: int, stages: Stages | None = None
+    ) -> None:
+        self._tensorboard, self._stages = TensorBoardLogger(folder, first_step), stages
         self._others: list[Any] = []
         self._scalars: list[tuple[str, float, int]] = []
+        if stages and stages.loggers is not None:
+            self._others, others = stages.loggers, ()
+        elif stages:
+            stages.loggers = self._others
+            stages.resources.callback(self._tell, "close", ())
         for other in others:
             if isinstance(other, str) and other == UNRECORDED:
                 _log.warning("This run's own logger could not be recorded; pass it as Run(DIR, log=...).")
@@ -75,7 +83,8 @@ class Loggers(Logger):
 
     def close(self) -> None:
         self.send()
-        self._tell("close", ())
+        if not self._stages:
+            self._tell("close", ())
         self._tensorboard.close()
 
     def _tell(self, method: str, *calls: tuple[Any, ...]) -> None:

@@ -39,6 +39,13 @@ class Checkpoints:
         kept = f"Step {self.saved_at:,} is saved" if self._checkpoint.exists() else "No checkpoint was due yet"
         return resume_advice(kept, self._folder.path)
 
+    @property
+    def advice_to_start_again(self) -> str:
+        if self._trial_of or not self._checkpoint.exists():
+            return "Resuming would lead here again"
+        folder = shlex.quote(str(self._folder.path))
+        return f"Step {self.saved_at:,} is saved; a run with other settings starts from it with --init {folder}"
+
     def save(self, finished: bool) -> None:
         trainer, journal = self._trainer, self._journal
         step, policy = trainer.position, trainer.policy()

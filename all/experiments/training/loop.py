@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from all.core import InputError, Interrupted, RunError
-from all.core.errors import SimulatorFault
+from all.core.errors import Diverged, SimulatorFault
 from all.environments.stalls import Stalled
 from all.experiments.offline.seen import write_seen
 from all.experiments.reporting.journal import Journal
@@ -36,6 +36,8 @@ class Loop:
         self._journal = Journal(folder, self._settings, players)
         self._checkpoints = Checkpoints(folder, self.trainer, self._selection, self._journal, options.trial_of)
         self._next_redraw = 0.0
+        if options.stages:
+            options.stages.stop = self._stop
 
     def run(self, record: dict[str, Any], is_own: bool) -> None:
         """`is_own` says that the code which `record` names is trusted."""
@@ -47,7 +49,7 @@ class Loop:
         try:
             write_record(self._folder.config, record, is_own)
             write_seen(self._folder.seen, trainer.seen)
-            journal.open(trainer.position, record, self._options.quiet)
+            journal.open(trainer.position, record, self._options.quiet, self._options.stages)
             try:
                 self._introduce()
                 self._train()
@@ -63,6 +65,8 @@ class Loop:
         except OSError as error:
             path = error.filename or self._folder.path
             raise RunError(f"cannot write {path}: {error.strerror}. {checkpoints.advice}") from error
+        except Diverged as error:  # an exact resume would come to the same numbers
+            raise Diverged(f"{error}. {checkpoints.advice_to_start_again}") from error.__cause__
         except RunError as error:
             if signals.received and isinstance(error.__cause__, Stalled):
                 raise Interrupted(signals.received, f"The {error}. {checkpoints.advice}") from error.__cause__

@@ -1,12 +1,23 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError
 from all.core.settings import convert
+from all.experiments.training.stop import Stop
 
 Callback = Callable[[dict[str, Any]], object]
+
+
+@dataclass
+class Stages:
+    """What outlasts each of the doublings of one `--time`."""
+
+    resources: ExitStack = field(default_factory=ExitStack)
+    loggers: list[Any] | None = None  # beside TensorBoard, once they are open
+    stop: Stop | None = None  # the latest
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class RunOptions:
     on_checkpoint: Callback | None = None
     lock_patience: float = 0  # seconds to wait for another process to leave the folder
     trial_of: Path | None = None  # the run of `auto` that this one is a candidate in, and that scores it
+    stages: Stages | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quiet", convert("quiet", bool, self.quiet))
