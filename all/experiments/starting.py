@@ -1,6 +1,7 @@
 """Starting or continuing what was asked for: one agent's run, one that lasts for a `--time`, or `auto`."""
 
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +28,7 @@ def start(
     if races(builder):
         return study.start(builder, out, resume, options, allow_changes)
     began, (builder, dataset) = time.monotonic(), _plain(builder)
-    with (stages := Stages()).resources:
+    with closing((stages := Stages()).loggers):
         options = replace(options, stages=stages)
         folder, given = launch.start(builder, out, resume, options, allow_changes, dataset)
         _use_up_time(folder, {**given, "trust": True}, options, began)
@@ -44,7 +45,7 @@ def resume_run(
     if folder.trials.exists():
         study.resume(folder, given, options, **changes)
     else:
-        with (stages := Stages()).resources:
+        with closing((stages := Stages()).loggers):
             began, options = time.monotonic(), replace(options, stages=stages)
             launch.resume_run(folder, given, options, **changes)
             _use_up_time(folder, given, options, began)

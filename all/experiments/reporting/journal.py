@@ -14,8 +14,7 @@ from all.experiments.interaction import Episode
 from all.experiments.measures import SUCCESS
 from all.experiments.progress import Progress
 from all.experiments.reporting.info import InfoMeans
-from all.experiments.reporting.loggers import Loggers
-from all.experiments.training.options import Stages
+from all.experiments.reporting.loggers import Loggers, OtherLoggers
 from all.presets.run_settings import RunSettings
 from all.storage.csv_files import EPISODE_COLUMNS, EVALUATION_COLUMNS, Table
 from all.storage.folder import RunFolder
@@ -57,11 +56,11 @@ class Journal(Stateful):
         """Wall-clock time, summed over resumes."""
         return round(self._earlier_seconds + time.monotonic() - self._started, 3)
 
-    def open(self, steps: int, record: dict[str, Any], quiet: bool, stages: Stages | None = None) -> None:
+    def open(self, steps: int, record: dict[str, Any], quiet: bool, kept: OtherLoggers | None = None) -> None:
         columns = (*EPISODE_COLUMNS, "player") if self._players else EPISODE_COLUMNS
         self._episodes = Table(self.folder.episodes, columns, self.episodes, steps)
         self._evaluations = Table(self.folder.evaluations, EVALUATION_COLUMNS, self.evaluations, steps)
-        self._logger = Loggers(self.folder.path, _title(record), self._settings.log, steps + 1 if steps else 0, stages)
+        self._logger = Loggers(self.folder.path, _title(record), self._settings.log, steps + 1 if steps else 0, kept)
         if not steps:
             settings = {name: record[name] for name in ("agent", "env", "preset")} | record["settings"]
             self._logger.add_hparams(settings, {"train/return": 0, "eval/return/mean": 0})

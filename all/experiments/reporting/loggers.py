@@ -13,7 +13,6 @@ from all.core.errors import choose
 from all.core.extras import optional
 from all.core.imports import import_object
 from all.core.random import forked_random
-from all.experiments.training.options import Stages
 from all.logging import Logger
 from all.logging.tensorboard import TensorBoardLogger
 from all.logging.trackers import TRACKERS
@@ -37,36 +36,61 @@ def logger_kind(named: Any) -> Any:
     return kind
 
 
-class Loggers(Logger):
-    """A tracker that fails is dropped with a warning: the run matters more, and TensorBoard still has everything."""
+class OtherLoggers:
+    """Those of `--log`. One that fails is dropped with a warning: the run matters more, and TensorBoard has it all."""
 
-    def __init__(
-        self, folder: Path, name: str, others: Sequence[Any], first_step: int, stages: Stages | None = None
-    ) -> None:
-        self._tensorboard, self._stages = TensorBoardLogger(folder, first_step), stages
-        self._others: list[Any] = []
-        self._scalars: list[tuple[str, float, int]] = []
-        if stages and stages.loggers is not None:
-            self._others, others = stages.loggers, ()
-        elif stages:
-            stages.loggers = self._others
-            stages.resources.callback(self._tell, "close", ())
+    def __init__(self) -> None:
+        self._open: list[Any] | None = None
+
+    def open(self, folder: Path, name: str, others: Sequence[Any]) -> None:
+        if self._open is not None:
+            return
+        self._open = []
         for other in others:
             if isinstance(other, str) and other == UNRECORDED:
                 _log.warning("This run's own logger could not be recorded; pass it as Run(DIR, log=...).")
                 continue
             try:
                 with forked_random():
-                    self._others.append(_open(logger_kind(other), folder, name))
+                    self._open.append(_open(logger_kind(other), folder, name))
             except Exception as error:
                 _warn(other, error)
+
+    def tell(self, method: str, *calls: tuple[Any, ...]) -> None:
+        loggers = self._open or []
+        for other in [other for other in loggers if hasattr(other, method)]:
+            try:
+                with forked_random():  # what a logger draws must not change the run
+                    for arguments in calls:
+                        getattr(other, method)(*arguments)
+            except Exception as error:
+                loggers.remove(other)
+                _warn(type(other).__name__, error)
+
+    def close(self) -> None:
+        self.tell("close", ())
+
+
+class Loggers(Logger):
+    """TensorBoard and the `others`. Those that are `kept` outlast it, and are the caller's to close."""
+
+    def __init__(
+        self, folder: Path, name: str, others: Sequence[Any], first_step: int, kept: OtherLoggers | None = None
+    ) -> None:
+        self._tensorboard, self._others, self._kept = (
+            TensorBoardLogger(folder, first_step),
+            kept or OtherLoggers(),
+            kept,
+        )
+        self._scalars: list[tuple[str, float, int]] = []
+        self._others.open(folder, name, others)
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._scalars.append((tag, value, step))
 
     def add_hparams(self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, float], step: Any = None) -> None:
         self._tensorboard.add_hparams(hparam_dict, metric_dict)
-        self._tell("add_hparams", (hparam_dict, metric_dict))
+        self._others.tell("add_hparams", (hparam_dict, metric_dict))
 
     def send(self) -> None:
         """Pass the buffered scalars to the loggers."""
@@ -74,8 +98,8 @@ class Loggers(Logger):
         for step, group in itertools.groupby(scalars, operator.itemgetter(2)):
             self._tensorboard.add_scalars({tag: value for tag, value, _ in group}, step)
         if scalars:
-            self._tell("add_scalar", *scalars)
-            self._tell("flush", ())
+            self._others.tell("add_scalar", *scalars)
+            self._others.tell("flush", ())
 
     def flush(self) -> None:
         self.send()
@@ -83,19 +107,9 @@ class Loggers(Logger):
 
     def close(self) -> None:
         self.send()
-        if not self._stages:
-            self._tell("close", ())
+        if not self._kept:
+            self._others.close()
         self._tensorboard.close()
-
-    def _tell(self, method: str, *calls: tuple[Any, ...]) -> None:
-        for other in [other for other in self._others if hasattr(other, method)]:
-            try:
-                with forked_random():  # what a logger draws must not change the run
-                    for arguments in calls:
-                        getattr(other, method)(*arguments)
-            except Exception as error:
-                self._others.remove(other)
-                _warn(type(other).__name__, error)
 
 
 def _open(kind: Any, folder: Path, name: str) -> Any:

@@ -49,7 +49,12 @@ class Loop:
         try:
             write_record(self._folder.config, record, is_own)
             write_seen(self._folder.seen, trainer.seen)
-            journal.open(trainer.position, record, self._options.quiet, self._options.stages)
+            journal.open(
+                trainer.position,
+                record,
+                self._options.quiet,
+                stages.loggers if (stages := self._options.stages) else None,
+            )
             try:
                 self._introduce()
                 self._train()

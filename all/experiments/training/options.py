@@ -1,11 +1,11 @@
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from all.core import InputError
 from all.core.settings import convert
+from all.experiments.reporting.loggers import OtherLoggers
 from all.experiments.training.stop import Stop
 
 Callback = Callable[[dict[str, Any]], object]
@@ -15,8 +15,7 @@ Callback = Callable[[dict[str, Any]], object]
 class Stages:
     """What outlasts each of the doublings of one `--time`."""
 
-    resources: ExitStack = field(default_factory=ExitStack)
-    loggers: list[Any] | None = None  # beside TensorBoard, once they are open
+    loggers: OtherLoggers = field(default_factory=OtherLoggers)
     stop: Stop | None = None  # the latest
 
 
