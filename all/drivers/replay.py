@@ -24,6 +24,7 @@ from all.policies.noise import Noise
 
 ROWS_PER_SCALER_UPDATE = 50
 UPDATES_PER_REFRESH = 4  # of the states before logged sequences
+_PLAIN_BUFFERS = ExperienceReplayBuffer, PrioritizedReplayBuffer
 Phase = tuple[Update, int | Callable[[int], bool]]
 
 
@@ -93,7 +94,7 @@ class ReplayAgent(Learner):
         memory, size = self.memory, self.config.minibatch_size
         if self.core_states and isinstance(memory, MixedReplay) and self.updates % UPDATES_PER_REFRESH == 0:
             memory.logged.refresh(partial(self.core_states.after_reading, self.device), size)  # type: ignore[attr-defined]
-        if type(memory) is ExperienceReplayBuffer:
+        if type(memory) in _PLAIN_BUFFERS:
             batch = self._prefetcher.sample(self.draw_batch, size, memory, may_reuse=is_sealed())
         else:
             batch = self.draw_batch(size)
@@ -102,7 +103,7 @@ class ReplayAgent(Learner):
             if when(self.updates) if callable(when) else self.updates % when == 0:
                 metrics = self.learn_with(update, batch)
                 if "priorities" in metrics:
-                    memory.update_priorities(metrics["priorities"])
+                    self._prefetcher.update_priorities(metrics["priorities"], memory)
         self._after_update(batch)
 
     def fill(self, rows: dict[str, Tree], frames: int = 1) -> None:
@@ -168,7 +169,7 @@ class ReplayAgent(Learner):
         if self.core_states:
             self.memory.append(states, **choice, hidden=self.core_states.hidden)
             self.core_states.advance(choice["actions"], states.done)
-        elif type(self.memory) in (ExperienceReplayBuffer, PrioritizedReplayBuffer) and is_sealed():
+        elif type(self.memory) in _PLAIN_BUFFERS and is_sealed():
             self.memory.append_soon(states, choice)
         else:
             self.memory.append(states, **choice)

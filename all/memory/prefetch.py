@@ -1,10 +1,14 @@
-from collections.abc import Callable, Sized
+from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from all.core import Stateful
 from all.core.tree import Tree, arranger, tree_leaves
 from all.memory.batch import Batch
+from all.memory.prioritized import PrioritizedReplayBuffer
+from all.memory.replay import ExperienceReplayBuffer
 
 MOST_BATCHES = 32
 MOST_BYTES = 256 << 10
@@ -15,14 +19,16 @@ class Prefetcher(Stateful):
     """Draws several small batches at once, since a draw costs about the same for one as for many.
 
     They miss what is stored while they wait. So there are only as many as keep that within 1% of the buffer, when
-    `steps_per_batch` are stored between two. Priorities cannot wait, so this is for uniform replay only.
+    `steps_per_batch` are stored between two. Their new priorities wait too, and are set together.
     """
 
-    saved = ("_waiting", "_most")
+    saved = ("_waiting", "_most", "_drawn", "_errors")
     unsaved = ("_leaves", "_pieces")
 
     def __init__(self, steps_per_batch: float) -> None:
         self._steps_per_batch = steps_per_batch
+        self._drawn: Any = None  # from prioritized replay: the latest draw's slots and starts, by batch
+        self._errors: dict[int, Tensor] = {}  # by batch
         self.clear()
 
     def clear(self) -> None:
@@ -31,14 +37,20 @@ class Prefetcher(Stateful):
         self._leaves: list[Tensor] = []  # of the latest draw, and its batches, which are views of them
         self._pieces: list[dict[str, Tree]] = []
 
-    def sample(self, sample: Callable[[int], Batch], n: int, buffer: Sized, may_reuse: bool = False) -> Batch:
+    def sample(
+        self, sample: Callable[[int], Batch], n: int, buffer: ExperienceReplayBuffer, may_reuse: bool = False
+    ) -> Batch:
         """If it `may_reuse` them, earlier batches' tensors are overwritten, which is quicker than making views anew."""
         if self._waiting:
             return Batch(self._waiting.pop())
+        if self._errors:
+            self._set_priorities(buffer)
         count = max(1, min(self._most, int(STALE_SHARE * len(buffer) / self._steps_per_batch)))
         batch = sample(count * n)
         leaves = tree_leaves(batch.fields)
         self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            self._drawn = tuple(each.reshape(count, -1) for each in buffer.drawn) if count > 1 else None
         if count == 1:
             return batch
         if may_reuse and len(self._pieces) == count:
@@ -50,3 +62,18 @@ class Prefetcher(Stateful):
             self._pieces = [*map(arranger(batch.fields), pieces)]
         self._waiting = self._pieces.copy()
         return Batch(self._waiting.pop())
+
+    def update_priorities(self, td_errors: Tensor, buffer: ExperienceReplayBuffer) -> None:
+        """Of the batch that `sample` gave last."""
+        if self._drawn is None:
+            buffer.update_priorities(td_errors)
+        else:
+            self._errors[len(self._waiting)] = td_errors
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"drawn": None, "errors": {}, **state})
+
+    def _set_priorities(self, buffer: Any) -> None:
+        buffer.drawn = tuple(each[list(self._errors)].ravel() for each in self._drawn)
+        buffer.update_priorities(torch.cat(list(self._errors.values())))
+        self._errors = {}

@@ -51,7 +51,7 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
     A new transition gets the highest priority seen so far. `beta` may be a schedule.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ("_highest", "_drawn")
+    saved: ClassVar[tuple[str, ...]] = ("_highest", "drawn")
 
     def __init__(
         self,
@@ -68,17 +68,17 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
         self.alpha, self.beta, self.epsilon = alpha, beta, epsilon
         self._tree = SumTree(self.size)
         self._highest = 1.0
-        self._drawn: Any = None  # the last batch's slots, and the starts that they held
+        self.drawn: Any = None  # the last batch's slots, and the starts that they held
         self._ranked = 0  # how many transitions the tree knows; the rest enter it together, when it is next used
 
     def set_priorities(self, errors: np.ndarray) -> None:
         errors = errors.astype(np.float64) + self.epsilon
-        if self._drawn is None or len(errors) != len(self._drawn[0]):
+        if self.drawn is None or len(errors) != len(self.drawn[0]):
             raise ValueError(f"got {len(errors)} errors, but need one for each transition of the last batch sampled")
         if not np.isfinite(errors).all():
             raise ValueError("priorities must be finite")
         self._rank_new()
-        slots, starts = self._drawn
+        slots, starts = self.drawn
         unchanged = self._starts.take(slots) == starts  # a slot may have been overwritten since
         self._tree.set(slots[unchanged], np.maximum(errors[unchanged] ** self.alpha, 1e-30))
         self._highest = float(errors[unchanged].max(initial=self._highest))
@@ -98,10 +98,10 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         self._rank_new()
-        # One draw from each of n equal spans, as in the paper.
-        slots = self._tree.find((np.arange(n) + self._random.random(n)) * (self._tree.total / n))
+        # One draw from each of n equal spans, as in the paper. In any order, since several batches may be drawn as one.
+        slots = self._tree.find((self._random.permutation(n) + self._random.random(n)) * (self._tree.total / n))
         masses = self._tree.masses[slots]
-        self._drawn = slots, self._starts.take(slots)
+        self.drawn = slots, self._starts.take(slots)
         return slots, ((masses.min() / masses) ** float(self.beta)).astype(np.float32)
 
     def _rank_new(self) -> None:

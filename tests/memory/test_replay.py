@@ -230,6 +230,27 @@ def test_batches_drawn_ahead_are_uniform_hardly_stale_and_survive_saving():
     close(frequencies(ages // 102, 5), [0.2] * 5, 0.02)
 
 
+@pytest.mark.parametrize("is_cleared", [False, True])
+def test_priorities_that_waited_reach_their_own_transitions(is_cleared):
+    buffer, prefetcher = PrioritizedReplayBuffer(600, alpha=1, epsilon=0), Prefetcher(steps_per_batch=1)
+    for time in range(601):
+        buffer.append(row(time), torch.tensor([time]))
+    drawn = []
+    for update in range(400):
+        batch = prefetcher.sample(buffer.sample, 32, buffer)
+        prefetcher.update_priorities(0.1 * (1 + batch.actions // 200), buffer)
+        drawn.append(batch.actions)
+        if update == 2:
+            saved, prefetcher = copy.deepcopy(prefetcher.state_dict()), Prefetcher(steps_per_batch=1)
+            prefetcher.load_state_dict(saved)
+            assert saved["errors"] and saved["waiting"]
+        if is_cleared and update > 2:
+            prefetcher.clear()
+    close(buffer.state_dict()["masses"].float(), (0.1 * (1 + torch.arange(600) // 200)).tolist(), 1e-6)
+    close(frequencies(torch.cat(drawn[100:]) // 200, 3), [1 / 6, 2 / 6, 3 / 6], 0.02)
+    assert all(each.max() - each.min() > 200 for each in drawn)  # no batch is one span of a larger draw
+
+
 def test_a_frame_is_stored_once():
     buffer, stack = ExperienceReplayBuffer(1000), FrameStack(None, 4)
     for _ in range(100):
