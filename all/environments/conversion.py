@@ -18,7 +18,7 @@ from all.core.offsets import Offsets
 from all.core.padding import Padding, Unfit
 from all.core.spaces import all_choices, choices, lowest, require_supported, space_tree, tensor_dtype
 from all.core.state import STANDARD_FIELDS, as_array
-from all.core.tree import Path, Tree, arranger, path_name, tree_at, tree_like, tree_map, tree_paths
+from all.core.tree import Path, Tree, arranger, path_name, tree_at, tree_map, tree_paths
 from all.environments.text import FLAGS, as_flags
 
 LARGEST = 1e15  # scalers and losses sum squares, and float32 ends at 3e38
@@ -37,7 +37,8 @@ class _Leaf:
         self.shape, self.dtype = space.shape, tensor_dtype(space)
         self.is_float, self._is_text = self.dtype.kind == "f", isinstance(space, MultiBinary) and self.shape == (FLAGS,)
         self.before_rounding: list[Callable[[np.ndarray], Any]] = []  # each gives other values, or `None`
-        if not isinstance(space, Box):
+        self.is_box = isinstance(space, Box)  # asking an abstract class is slow
+        if not self.is_box:
             self.low = lowest(space)
             self.high = self.low + np.reshape(choices(space), space.shape) - 1
             self.last = int(self.high.min())
@@ -131,7 +132,7 @@ class StateReader:
     def watch(self, watcher: Callable[[Path, np.ndarray], None]) -> None:
         """It gets each batch of each Box as the environment gave it."""
         for leaf in self._leaves:
-            if isinstance(leaf.space, Box):
+            if leaf.is_box:
                 leaf.before_rounding.insert(0, partial(watcher, leaf.path))
 
     def from_rows(self, rows: Sequence[Any]) -> StateArray:
@@ -202,7 +203,7 @@ class StateReader:
             if leaf.is_float:
                 if not (np.vdot(batch, batch) if is_array else batch.square().sum()) < LARGEST**2:  # the quickest test
                     _require_ordinary(leaf.name, as_array(batch))
-            elif not isinstance(leaf.space, Box):
+            elif not leaf.is_box:
                 leaf.require_in_range(as_array(batch))
             tensors.append(torch.from_numpy(batch) if is_array else batch)
         rewards = _numbers("reward", rewards)
@@ -272,6 +273,7 @@ class ActionWriter:
         require_supported(space, "action")
         self._tree = space_tree(space)
         self._leaves = [_Leaf("action", path, leaf) for path, leaf in tree_paths(self._tree)]
+        self._arrange = arranger(self._tree)
         self._is_one_choice = isinstance(self._tree, Discrete) and self._tree.start == 0
 
     def convert(self, actions: Tree, n: int) -> Tree:
@@ -280,7 +282,7 @@ class ActionWriter:
             numbers = actions.tolist()
             if len(numbers) == n and 0 <= min(numbers) <= max(numbers) <= self._leaves[0].last:
                 return np.array(numbers, self._tree.dtype)
-        return tree_like(self._tree, [self._converted(leaf, leaf.find(actions), n) for leaf in self._leaves])
+        return self._arrange([self._converted(leaf, leaf.find(actions), n) for leaf in self._leaves])
 
     def gather(self, actions: Sequence[Any]) -> Tree:
         """A list of actions as one batch. A held environment's `None` becomes any legal action."""
@@ -288,14 +290,12 @@ class ActionWriter:
             np.array([np.zeros(leaf.shape, int) if one is None else as_array(leaf.find(one)) for one in actions])
             for leaf in self._leaves
         ]
-        return tree_like(self._tree, columns)
+        return self._arrange(columns)
 
     def rows(self, batch: Tree, n: int) -> list[Any]:
         """Each environment's own action, which it is free to change."""
-        if isinstance(self._tree, Discrete):
-            return list(batch)
-        if isinstance(batch, np.ndarray):
-            return list(batch.copy())
+        if type(batch) is np.ndarray:  # indexing is quicker than iterating, which ends in an exception
+            return list(map((batch if batch.ndim == 1 else batch.copy()).__getitem__, range(n)))
         return [tree_map(lambda leaf, row=row: leaf[row].copy(), batch) for row in range(n)]
 
     @staticmethod
@@ -305,7 +305,7 @@ class ActionWriter:
             if values.size != n * math.prod(leaf.shape):
                 raise ValueError(f"{leaf.name} has shape {values.shape}, but {n} of {space} are needed")
             values = values.reshape(n, *leaf.shape)
-        if isinstance(space, Box):
+        if leaf.is_box:
             values = values if leaf.is_float else values.round()
             return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype, copy=False)
         values = (values + leaf.low).astype(space.dtype, copy=False)

@@ -1,6 +1,7 @@
-"""What a run borrows from its process, and gives back: torch's global settings."""
+"""What a run borrows from its process, and gives back: torch's global settings, and Python's."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from all.core.threads import torch_threads
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = {M_TRIM_THRESHOLD: 512 << 20, M_MMAP_THRESHOLD: 32 << 20}
+# Rows that wait in a rollout outnumber Python's own 700 objects, so they would set off one collection after another,
+# and now and then one through all that torch has imported.
+OBJECTS_PER_COLLECTION = 10_000
 
 
 def _keep_freed_memory() -> None:
@@ -26,8 +30,11 @@ def _keep_freed_memory() -> None:
 def torch_for_run(threads: int | None, seed: int) -> Iterator[None]:
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
     _keep_freed_memory()
+    usual, *older = gc.get_threshold()
+    gc.set_threshold(usual and max(usual, OBJECTS_PER_COLLECTION), *older)
     try:
         with torch_threads(threads), sharing_cores(), forked_random(seed):
             yield
     finally:
         torch.set_flush_denormal(False)
+        gc.set_threshold(usual, *older)

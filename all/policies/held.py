@@ -8,6 +8,8 @@ alike. Given those, a Gaussian policy is another Gaussian, whose likelihood is e
 """
 
 import math
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,23 +35,32 @@ class HeldNoise(Stateful):
 
     def __init__(self, layout: ActionLayout, share: float) -> None:
         self._size, self._share = sum(layout.choices) + 1 + layout.size, share
-        self.values, self._holds, self._ended = np.zeros((), np.float32), np.zeros((), bool), np.ones((), bool)
+        self.values, self._holds, self._ended = np.zeros((), np.float32), [False], [True]
         self.is_stored = True  # by rollouts; a run that began without storing it resumes as it began
 
     def draw(self, done: Tensor) -> Tensor:
-        """For a row with these flags."""
-        draws = torch.rand(len(done), 3 + self._size).numpy()
-        starts = self._ended | (draws[:, 0] < 1 / STEPS_PER_SPELL)
-        self._holds, self._ended = np.where(starts, draws[:, 1] < self._share, self._holds), done.numpy()
-        keeps = self._holds & ~starts & (draws[:, 2] >= 1 / STEPS_HELD)
-        self.values = np.where(keeps[:, None], self.values, draws[:, 3:])
+        """For a row with these flags. They are few, and each operation on an array costs as much as the whole loop."""
+        draws, holds, keeps = torch.rand(len(done), 3 + self._size).numpy(), [], []
+        for (spell, kind, hold), ended, held in zip(draws[:, :3].tolist(), cycle(self._ended), cycle(self._holds)):
+            starts = ended or spell < 1 / STEPS_PER_SPELL
+            holds.append(kind < self._share if starts else held)
+            keeps.append(held and not starts and hold >= 1 / STEPS_HELD)
+        self._holds, self._ended = holds, done.tolist()
+        if True not in keeps:
+            self.values = draws[:, 3:].copy()
+        elif False in keeps:
+            self.values = np.where(np.array(keeps)[:, None], self.values, draws[:, 3:])
         return torch.from_numpy(self.values)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._holds, self._ended = (np.ravel(flags).tolist() for flags in (self._holds, self._ended))
 
     def draw_for_rollout(self, done: Tensor) -> dict[str, Tensor]:
         """Fields to add to a row's states."""
         if not self.is_stored:
             return {NOISE: self.draw(done)}
-        return {ROLLOUT_NOISE: self.draw(done), HOLDING: torch.from_numpy(self._holds)}
+        return {ROLLOUT_NOISE: self.draw(done), HOLDING: torch.from_numpy(np.array(self._holds))}
 
 
 def normal(noise: Tensor | None, like: Tensor) -> Tensor:
