@@ -1,5 +1,6 @@
 """The one way in which anything that affects the next step is saved and restored."""
 
+import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
 from enum import Enum
@@ -16,7 +17,20 @@ T = TypeVar("T")
 
 # Marks, in a state dict, a part that never changes under its name, so that checkpoints write it once.
 CONSTANT = "__constant__"
-_ENCODED = {"__state__", "__bytes__", "__set__", "__deque__", "__array__"}  # what is no dictionary once decoded
+_ENCODED = {
+    "__state__",
+    "__bytes__",
+    "__set__",
+    "__deque__",
+    "__array__",
+    "__part__",
+}  # what is no dictionary once decoded
+
+_log = logging.getLogger("all")
+
+
+class _Unbuilt(ValueError):
+    """A part's class is not stored, so it can only be filled, and not made."""
 
 
 class Stateful:
@@ -53,7 +67,7 @@ class SavesItsData:
         names = {key: f"_{key}" if f"_{key}" in declared(self) else key for key in state}
         for key, name in (names | saved_names(self)).items():
             if name not in declared(self, "unsaved"):
-                setattr(self, name, restore(vars(self).get(name), state[key]))
+                setattr(self, name, restore_as_built(vars(self).get(name), state[key], f"{type(self).__name__}.{name}"))
 
 
 def declared(owner: Any, which: str = "saved") -> set[str]:
@@ -112,8 +126,8 @@ def encode(value: Any) -> Any:
         return {"__array__": torch.from_numpy(np.array([value])), "scalar": True}
     if isinstance(value, dict):
         if not all(map(_suits_json, value)):
-            return {"__items__": encode(list(value.items()))}
-        return {key: encode(item) for key, item in value.items()}
+            return {"__items__": [(encode(key), _encoded_item(item, value)) for key, item in value.items()]}
+        return {key: _encoded_item(item, value) for key, item in value.items()}
     if isinstance(value, bytes):
         return {"__bytes__": value.hex()}
     if isinstance(value, set):
@@ -121,7 +135,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, deque):
         return {"__deque__": encode(list(value)), "maxlen": value.maxlen}
     if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(encode(item) for item in value)
+        return (list if isinstance(value, list) else tuple)(_encoded_item(item, value) for item in value)
     if value is None or isinstance(value, (Tensor, bool, int, float, str)):
         return value
     if is_record(value):
@@ -131,6 +145,8 @@ def encode(value: Any) -> Any:
 
 def restore(current: Any, saved: Any) -> Any:
     """`saved` as a live value. Parts are filled in place, since other parts and captured graphs hold on to them."""
+    if _saves_itself(current) and isinstance(saved, dict):
+        saved = saved.get("__part__", saved)
     if isinstance(current, np.random.Generator):
         current.bit_generator.state = saved
     elif _saves_itself(current):
@@ -142,7 +158,7 @@ def restore(current: Any, saved: Any) -> Any:
     elif isinstance(saved, dict) and "__record__" in saved:
         if current is not None:  # its class is not stored, so one that `build` did not make starts anew
             vars(current).update(decode(saved["__record__"]))
-    elif isinstance(current, dict) and isinstance(saved, dict) and not saved.keys() & _ENCODED:
+    elif isinstance(current, dict) and _is_dictionary(saved):
         return _restored_dictionary(current, saved)
     elif isinstance(current, (list, tuple)) and isinstance(saved, (list, tuple)):
         return _restored_sequence(current, saved)
@@ -151,10 +167,21 @@ def restore(current: Any, saved: Any) -> Any:
     return current
 
 
+def restore_as_built(current: Any, saved: Any, name: str) -> Any:
+    """For a user's container, whose parts may have come later. The run matters more than they do."""
+    try:
+        return restore(current, saved)
+    except _Unbuilt:
+        _log.warning("Going on without the parts that %s gained after it was built. Build them at the start.", name)
+        return current
+
+
 def decode(saved: Any) -> Any:
     if isinstance(saved, Tensor):
         return saved.clone()
     if isinstance(saved, dict):
+        if "__part__" in saved:
+            raise _Unbuilt("a part was saved where none is built")
         if "__state__" in saved:
             return State.wrap(decode(saved["__state__"]), tuple(saved["shape"]), saved["frames"])
         if "__bytes__" in saved:
@@ -174,8 +201,15 @@ def decode(saved: Any) -> Any:
     return saved
 
 
+def _encoded_item(item: Any, container: Any) -> Any:
+    """Among plain values, a part is marked, or its state could be taken for one of them."""
+    return {"__part__": encode(item)} if _saves_itself(item) and not parts_in(container) else encode(item)
+
+
 def _suits_json(key: Any) -> bool:
-    return all(map(_suits_json, key)) if isinstance(key, tuple) else not isinstance(key, (bytes, np.generic))
+    if isinstance(key, tuple):
+        return all(map(_suits_json, key))
+    return isinstance(key, str) or not isinstance(key, (bytes, np.generic))
 
 
 def _is_plain_or_parts(value: Any) -> bool:
@@ -189,10 +223,18 @@ def _is_plain_or_parts(value: Any) -> bool:
 def _restored_dictionary(current: dict[Any, Any], saved: dict[Any, Any]) -> dict[Any, Any]:
     """A `Counter` or a `defaultdict` stays one, and so do those inside it."""
     saved = {decode(key): item for key, item in saved["__items__"]} if "__items__" in saved else saved
-    if parts_in(current) and current.keys() != saved.keys():
-        raise ValueError(f"parts were saved under {list(saved)}, but are built under {list(current)}")
+    if parts_in(current):
+        for key, part in current.items():
+            restore(part, saved[key])
+        if len(saved) > len(current):
+            raise _Unbuilt(f"parts were saved under {list(saved)}, but are built under {list(current)}")
+        return current
+    # A factory shows what kind of dictionary an item is. Any other might draw random numbers.
     make = getattr(current, "default_factory", None) or (lambda: None)
-    items = {key: restore(current[key] if key in current else make(), item) for key, item in saved.items()}
+    items = {
+        key: restore(current.get(key, make() if key not in current and _is_dictionary(item) else None), item)
+        for key, item in saved.items()
+    }
     if type(current) is dict:
         return items
     current.clear()
@@ -201,12 +243,20 @@ def _restored_dictionary(current: dict[Any, Any], saved: dict[Any, Any]) -> dict
 
 
 def _restored_sequence(current: Sequence[Any], saved: Sequence[Any]) -> Any:
+    if parts := parts_in(current):
+        for index, part in enumerate(parts):
+            restore(part, saved[index])
+        if len(saved) > len(parts):
+            raise _Unbuilt(f"{len(saved)} parts were saved in a list that is built with {len(parts)}")
+        return current
     if len(saved) != len(current):
-        if not is_plain(current):
-            raise ValueError(f"{len(saved)} parts were saved in a list that is built with {len(current)}")
         return decode(saved)
     items = map(restore, current, saved)
     return type(current)(*items) if hasattr(current, "_fields") else type(saved)(items)  # type: ignore[call-arg]
+
+
+def _is_dictionary(saved: Any) -> bool:
+    return isinstance(saved, dict) and not saved.keys() & _ENCODED
 
 
 def _saves_itself(value: Any) -> bool:

@@ -144,7 +144,8 @@ def _read(
         log = read_minari(path, info_keys, is_precise)
         if origin := json.loads(path.with_name(METADATA).read_bytes()).get(ORIGIN):
             stored, schema = Dataset(**assemble(log, (None, None))), Schema.from_json(origin["schema"])
-            return _as_log(replace(stored, schema=schema, inferred=tuple(origin["inferred"])))
+            is_coded = "actions" in origin["inferred"] and any(each.labels for each in schema.actions)
+            return _as_log(replace(stored, schema=schema, inferred=("actions",) * is_coded))
         return log
     with path.open("rb") as file:
         if file.read(4) != HDF5_SIGNATURE and path.suffix.casefold() not in (".h5", ".hdf5"):

@@ -41,6 +41,16 @@ class EnvironmentSettings(Settings):
         super().__post_init__()
         object.__setattr__(self, "vary", checked_ranges(self.vary) if self.vary else None)
 
+    def own_arguments(self) -> dict[str, Any]:
+        """`env_kwargs` for one copy, which may keep a list or a dictionary, and change it. The rest is shared."""
+
+        def copied(value: Any) -> Any:
+            if type(value) is dict:
+                return {key: copied(item) for key, item in value.items()}
+            return list(map(copied, value)) if type(value) is list else value
+
+        return copied(self.env_kwargs or {})
+
 
 @dataclass(frozen=True)
 class AtariSettings(EnvironmentSettings):

@@ -230,7 +230,7 @@ class Source:
 
 
 def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env:
-    kwargs, limit = _own_copy(settings.env_kwargs or {}), settings.max_episode_steps
+    kwargs, limit = settings.own_arguments(), settings.max_episode_steps
     if settings.vary:
 
         def build(**draws: float) -> gymnasium.Env:
@@ -255,13 +255,6 @@ def _make(given: Any, name: str, settings: EnvironmentSettings) -> gymnasium.Env
     if is_batched(env):
         raise IsABatch(name, env)
     return env
-
-
-def _own_copy(value: Any) -> Any:
-    """A simulator may keep a list or a dictionary, and change it. Anything else, such as a large array, is shared."""
-    if type(value) is dict:
-        return {key: _own_copy(item) for key, item in value.items()}
-    return list(map(_own_copy, value)) if type(value) is list else value
 
 
 def _has_plain_time_limit(env: gymnasium.Env) -> bool:

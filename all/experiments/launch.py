@@ -19,6 +19,7 @@ from all.experiments.training.distributed import Leader, follow, leading
 from all.experiments.training.loop import Loop
 from all.experiments.training.options import RunOptions
 from all.experiments.training.trainer import Trainer
+from all.presets.precedence import Repeated
 from all.presets.run_builder import RunBuilder
 from all.presets.run_preset import RunPreset
 from all.presets.run_settings import RunSettings
@@ -36,11 +37,12 @@ from all.storage.fingerprints import (
 from all.storage.folder import RunFolder
 from all.storage.record import (
     OBJECT_SETTINGS,
+    UNRECORDED,
     describe,
-    env_reference,
     given_settings,
     read_record,
-    replaced_settings,
+    recordable,
+    references,
     require_trust,
     restore_preset,
     restore_source,
@@ -49,8 +51,6 @@ from all.storage.record import (
 
 PathLike = str | os.PathLike[str]
 _CHOSEN_BY_MACHINE = ("device", "threads", "precision", "replay_actions")
-_LEFT_OPEN = ("eval_episodes", "eval_max_steps", "deliver")
-_FOLLOWING_TIME = ("steps", "schedule_steps", "checkpoint_every", "eval_every", "compile")
 _log = logging.getLogger("all")
 
 
@@ -143,9 +143,9 @@ def configured(
         inherited = inherited_settings(init, builder.title, {**builder.settings, "trust": trust}, has_simulator)
         builder = replace(builder, defaults=inherited | unrecorded, earlier_offsets=inherited_offsets(init))
     builder = builder if env is None else builder.env(env)
-    # What followed from another agent, environment or preset is worked out again, as is all that other values imply.
-    if subject == (builder.title, env_reference(builder), builder.family) and not builder.is_auto:
-        builder = replace(builder, recorded={name: pair for name, pair in derived.items() if pair[0] != "implied"})
+    # What followed from another agent, environment or preset is worked out again.
+    if subject == (*references(builder), builder.family) and not builder.is_auto:
+        builder = replace(builder, repeated=Repeated(from_file, derived))
     return builder
 
 
@@ -163,9 +163,7 @@ def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **
         unread = {"columns": record["settings"].get("columns")} if Checkpoint(folder.checkpoint).exists() else {}
         is_own = require_trust(folder.config, {**unread, **given})
         size, before = record.get("ranks", 1), RunSettings.pick(record["settings"])
-        if (replaced := replaced_settings(record, given)) and not given.get("allow_changes"):
-            raise InputError(f"this run's {min(replaced)} is not the one that it began with. {WAY_ON}")
-        record["settings"] |= replaced | changes
+        record["settings"] |= changes
         preset = restore_preset(record, given)
         source = restore_source(record, given) if given.get("env") else None
         require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
@@ -189,8 +187,16 @@ def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **
 
 def require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
     """`record` takes on what has changed."""
+    stored = record["settings"].get("env_kwargs")
+    is_other = stored not in (UNRECORDED, objects["env_kwargs"]) and bool(stored or objects["env_kwargs"])
+    if stored == objects["env_kwargs"]:
+        objects = {**objects, "env_kwargs": stored}  # in the same order
     inputs, networks = identities(objects), computations(preset)
+    if is_other:
+        record["settings"]["env_kwargs"] = recordable(objects["env_kwargs"])
     if not allow_changes:
+        if is_other:
+            raise InputError(f"this run's env_kwargs is not the one that it began with. {WAY_ON}")
         require_same_inputs(record.get("identities", {}), inputs)
         require_same_computations(record.get("computations", {}), networks, True, own_code(record))
     record |= {"identities": record.get("identities", {}) | inputs, "computations": networks}
@@ -241,15 +247,14 @@ def require_unchanged(
     old, new = (
         {name: each[name] for name in ("agent", "env", "preset")} | each["settings"] for each in (stored, asked)
     )
+    # The rest followed from these, and may differ with the release, or with what a probe happens to see.
+    decided = {"agent", "env", "preset", *chosen, *given_settings(stored)}
+    decided |= {name for name, source in asked["sources"].items() if source == "subclass" and not new["time"]}
     for name, value in new.items():
         if name in _CHOSEN_BY_MACHINE and chosen.get(name, "auto") in ("auto", None):
             continue
-        if stored["sources"].get(name) == "environment" and name not in chosen:  # as the offset of a clock's reading
+        if name not in decided:
             continue
-        if new["time"] and name in _FOLLOWING_TIME and name not in chosen:
-            continue
-        if name in _LEFT_OPEN and value is None:  # a release may have decided what is now left to the run
-            value = old.get(name) if name not in given_settings(stored) else value
         if name in old and old[name] != value:
             what = name if name in ("agent", "env") else flag(name)
             advice = (

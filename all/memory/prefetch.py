@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,12 +28,12 @@ class Prefetcher(Stateful):
 
     def __init__(self, steps_per_batch: float) -> None:
         self._steps_per_batch = steps_per_batch
-        self._drawn: Any = None  # from prioritized replay: the latest draw's slots and starts, by batch
-        self._errors: dict[int, Tensor] = {}  # by batch
+        self._errors: list[tuple[np.ndarray, np.ndarray, Tensor]] = []  # after the slots and starts that they are of
         self.clear()
 
     def clear(self) -> None:
         self._waiting: list[dict[str, Tree]] = []
+        self._drawn: list[tuple[np.ndarray, ...]] = []  # of those batches, if replay is prioritized
         self._most = 0  # batches that fit `MOST_BYTES`, once one has been seen
         self._leaves: list[Tensor] = []  # of the latest draw, and its batches, which are views of them
         self._pieces: list[dict[str, Tree]] = []
@@ -42,17 +43,19 @@ class Prefetcher(Stateful):
     ) -> Batch:
         """If it `may_reuse` them, earlier batches' tensors are overwritten, which is quicker than making views anew."""
         if self._waiting:
-            return Batch(self._waiting.pop())
+            return self._next(buffer)
         if self._errors:
             self._set_priorities(buffer)
         count = max(1, min(self._most, int(STALE_SHARE * len(buffer) / self._steps_per_batch)))
         batch = sample(count * n)
         leaves = tree_leaves(batch.fields)
         self._most = self._most or max(1, min(MOST_BATCHES, MOST_BYTES // sum(leaf.nbytes for leaf in leaves)))
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            self._drawn = tuple(each.reshape(count, -1) for each in buffer.drawn) if count > 1 else None
         if count == 1:
             return batch
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            # Its draws come in the order of their slots, so they are dealt out, and each batch spans the buffer.
+            self._drawn = list(zip(*(each.reshape(n, count).T for each in buffer.drawn), strict=True))
+            leaves = [leaf.unflatten(0, (n, count)).transpose(0, 1).flatten(0, 1) for leaf in leaves]
         if may_reuse and len(self._pieces) == count:
             for old, new in zip(self._leaves, leaves, strict=True):
                 old.copy_(new)
@@ -61,19 +64,24 @@ class Prefetcher(Stateful):
             pieces = zip(*(leaf.unflatten(0, (count, -1)).unbind() for leaf in self._leaves), strict=True)
             self._pieces = [*map(arranger(batch.fields), pieces)]
         self._waiting = self._pieces.copy()
-        return Batch(self._waiting.pop())
+        return self._next(buffer)
 
-    def update_priorities(self, td_errors: Tensor, buffer: ExperienceReplayBuffer) -> None:
+    def update_priorities(self, td_errors: Tensor, buffer: Any) -> None:
         """Of the batch that `sample` gave last."""
-        if self._drawn is None:
-            buffer.update_priorities(td_errors)
+        if self._drawn or self._errors:
+            self._errors.append((buffer.drawn[0], buffer.drawn[1], td_errors))
         else:
-            self._errors[len(self._waiting)] = td_errors
+            buffer.update_priorities(td_errors)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict({"drawn": None, "errors": {}, **state})
+        super().load_state_dict({"drawn": [], "errors": [], **state})
+
+    def _next(self, buffer: Any) -> Batch:
+        if self._drawn:
+            buffer.drawn = self._drawn.pop()
+        return Batch(self._waiting.pop())
 
     def _set_priorities(self, buffer: Any) -> None:
-        buffer.drawn = tuple(each[list(self._errors)].ravel() for each in self._drawn)
-        buffer.update_priorities(torch.cat(list(self._errors.values())))
-        self._errors = {}
+        (slots, starts, errors), self._errors = zip(*self._errors, strict=True), []
+        buffer.drawn = np.concatenate(slots), np.concatenate(starts)
+        buffer.update_priorities(torch.cat(errors))

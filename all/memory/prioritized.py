@@ -98,8 +98,8 @@ class PrioritizedReplayBuffer(ExperienceReplayBuffer):
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         self._rank_new()
-        # One draw from each of n equal spans, as in the paper. In any order, since several batches may be drawn as one.
-        slots = self._tree.find((self._random.permutation(n) + self._random.random(n)) * (self._tree.total / n))
+        # One draw from each of n equal spans, as in the paper.
+        slots = self._tree.find((np.arange(n) + self._random.random(n)) * (self._tree.total / n))
         masses = self._tree.masses[slots]
         self.drawn = slots, self._starts.take(slots)
         return slots, ((masses.min() / masses) ** float(self.beta)).astype(np.float32)

@@ -29,16 +29,23 @@ class Settled:
         self.sources |= dict.fromkeys(values, source)
 
 
-def settle(
-    recipe: Recipe,
-    family: str,
-    problem: Problem,
-    known: Collection[str],
-    asked: dict[str, Values],
-    recorded: Mapping[str, tuple[str, Any]] = {},
-) -> Settled:
-    """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave.
-    `recorded` has an earlier run's values, each after its source."""
+@dataclass(frozen=True)
+class Repeated:
+    """A run that another one repeats: the settings that it was `given`, and the rest, each after its source."""
+
+    given: Values
+    derived: Mapping[str, tuple[str, Any]]
+
+    def impose(self, settled: Settled, before: Settled, found: Collection[str]) -> None:
+        """A recorded value stands unless the call changes what it comes from. `before` is without those changes."""
+        for name, (source, value) in self.derived.items():
+            is_open = name not in found and settled.sources.get(name) != "given"
+            if is_open and settled.values.get(name) == before.values.get(name):
+                settled.add(source, {name: value})
+
+
+def settle(recipe: Recipe, family: str, problem: Problem, known: Collection[str], asked: dict[str, Values]) -> Settled:
+    """Each line overrides those before it. `asked` has, by source and in that order too, what the call itself gave."""
     kind = action_kind(problem.action_space)
     agent = recipe.forms[kind]
     own = {name: value for name, value in own_declarations(agent.Config).items() if name in known}
@@ -54,8 +61,6 @@ def settle(
     settled.add("preset", table_values(recipe, [each for each in chosen if each in usual], traits, problem))
     settled.add("subclass", own)
     settled.add("preset", table_values(recipe, [each for each in chosen if each not in usual], traits, problem))
-    for name, (source, value) in recorded.items():
-        settled.add(source, {name: value})
     if "raw_frames" in known:  # an Atari game for one player
         protocol = PROTOCOLS[AtariSettings.pick(settled.values | above).protocol]
         settled.add("protocol", {**protocol.usual, **protocol.fixed})
@@ -82,8 +87,8 @@ def _implied(defaults: Values, values: Values, replays: bool) -> dict[str, Any]:
         implied["eval_episodes"] = 0
     if defaults["reward_scaler"] == values["reward_scaler"] == "adaptive":  # a support follows the factor on returns
         scale = Learner.Config.pick({"reward_scale": values["reward_scale"]}).reward_scale
-        if values.get("q_head") == "categorical" and scale != 1:
-            implied |= {end: scale * getattr(CriticSettings.pick(defaults), end) for end in ("v_min", "v_max")}
+        ends = {**CriticSettings.defaults(), **defaults} if values.get("q_head") == "categorical" else defaults
+        implied |= {end: scale * ends[end] for end in ("v_min", "v_max") if end in ends and scale != 1}
     if not replays and shortest_rollout(values) > defaults["n_steps"]:
         implied["n_steps"] = shortest_rollout(values)
     return implied

@@ -30,7 +30,7 @@ from all.presets.bodies import BodySettings
 from all.presets.capacity import make_room
 from all.presets.families import Problem, choose_family
 from all.presets.other_items import offsets_in
-from all.presets.precedence import Settled, settle, shortest_rollout
+from all.presets.precedence import Repeated, Settled, settle, shortest_rollout
 from all.presets.probing import find_offsets, shares_memory
 from all.presets.registry import RECIPES, Recipe, recipe_for
 from all.presets.run_preset import RunPreset, picked, settings_types
@@ -57,7 +57,7 @@ class RunBuilder:
     source: Source | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # an earlier run's, where the agent has such settings
     earlier_offsets: Offsets | None = None  # that run's too
-    recorded: Mapping[str, tuple[str, Any]] = field(default_factory=dict)  # by a run that this one repeats
+    repeated: Repeated | None = None
     optional: frozenset[str] = frozenset()  # `settings` to leave out, and not refuse, where the agent has none such
     env_label: str | None = None
     own_loop: bool = False  # the user steps the environment
@@ -122,8 +122,13 @@ class RunBuilder:
             found.pop("duration", None)
         given = {name: value for name, value in given.items() if value is not None or name not in found}
         asked = {"environment": found, "auto": self.chosen, "earlier run": self.defaults, "given": given}
-        settled = settle(recipe, family, problem, known, asked, self.recorded)
+        settled = settle(recipe, family, problem, known, asked)
         self._fit_to_environment(settled, found)
+        if repeated := self.repeated:
+            earlier = self.defaults if repeated.given.get("init") == given.get("init") else {}
+            before = settle(recipe, family, problem, known, asked | {"earlier run": earlier, "given": repeated.given})
+            replace(self, settings=repeated.given)._fit_to_environment(before, found)
+            repeated.impose(settled, before, found)
         settings = picked(groups, settled.values)
         self._require_something_to_learn_from(settings[0], agent_type)
 

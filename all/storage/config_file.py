@@ -49,7 +49,7 @@ def derived_settings(file: str | os.PathLike[str]) -> tuple[tuple[str, ...], dic
     record = read_record(path)
     usual = RunSettings.defaults() | EnvironmentSettings.defaults() | ExtensionSettings.defaults()
     is_edited = {name: bool(record["settings"].get(name)) and not value for name, value in usual.items()}
-    return (record["name"], record["env"], record["preset"]), {
+    return (record["agent"], record["env"], record["preset"]), {
         name: source
         for name, source in record["sources"].items()
         if source not in ("given", "auto") and not (source == "default" and is_edited.get(name))

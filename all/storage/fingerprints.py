@@ -27,7 +27,7 @@ from all.environments.names import spec_of
 from all.environments.source import Source
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
-from all.storage.record import UNRECORDED, survives_json
+from all.storage.record import UNRECORDED
 
 WAY_ON = "Undo that, or continue anyway with --allow-changes (allow_changes=True)"
 
@@ -41,8 +41,6 @@ def identities(objects: Mapping[str, Any]) -> dict[str, str]:
             value = None if value.reference else value.given
         elif name == "dataset" and isinstance(value, str):
             value = Path(value) if Path(value).exists() else None
-        elif name == "env_kwargs":
-            value = None if survives_json(value) else value
         elif name == "wrapper" and all(reference_to(each) for each in value or ()):
             value = None
         if value is not None and not isinstance(value, str):

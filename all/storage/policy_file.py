@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from all.core import Agent, InputError, Stateful
 from all.core.errors import Diverged
 from all.core.imports import is_users
-from all.core.saving import encode, find, parts_in, restore, saved_names
+from all.core.saving import encode, find, parts_in, restore, restore_as_built, saved_names
 from all.drivers.learner import Learner
 from all.policies.trained_range import Ends
 from all.storage.checkpoint import STATE
@@ -67,13 +67,18 @@ def load_policy(agent: Any, file: Path) -> dict[str, Any]:
 def inherit_own_tensors(agent: Learner, file: Path) -> None:
     """Those that a user's layers and agent keep as plain attributes, which the weights were trained with."""
     own = read_tree(file).get(OWN, {"loose": {}, "agents": []})
-    theirs, ours = ({key: each.shape for key, each in x.items()} for x in (own["loose"], loose_tensors(agent)))
-    if theirs and ours and theirs != ours:
-        raise InputError(
-            f"the layers in {file.parent} keep {min(theirs).partition('.')[2]!r} as a plain tensor, which only the "
-            "same agent and model can take over; use register_buffer for it"
-        )
-    restore_loose_tensors(agent, own["loose"])
+    theirs, ours = own["loose"], loose_tensors(agent)
+    for key, module, name in _loose(agent):
+        alike = {x: y for x, y in theirs.items() if x.partition(".")[2] == name and y.shape == ours[key].shape}
+        if alike.keys() == {x for x in ours if x.partition(".")[2] == name}:  # the networks are laid out alike
+            alike = {key: alike[key]}
+        if not all(each.equal(next(iter(alike.values()))) for each in alike.values()):
+            raise InputError(
+                f"the networks in {file.parent} each have their own {name!r}, a plain tensor, which only the same "
+                "agent can take over; use register_buffer for it"
+            )
+        if alike:
+            setattr(module, name, restore(ours[key], next(iter(alike.values()))))
     for state in own["agents"]:
         for name, value in vars(agent).items():
             if isinstance(value, Tensor) and getattr(state.get(name), "shape", None) == value.shape:
@@ -149,5 +154,5 @@ def _restore(part: Any, saved: Any) -> Any:
         for key, item in saved.items():
             _restore(part[key], item)
     else:
-        return restore(part, saved)
+        return restore_as_built(part, saved, "a user's agent")
     return part

@@ -53,7 +53,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     }
     for name in OBJECT_SETTINGS:
         if name.endswith("env_kwargs"):
-            settings[name] = settings[name] if survives_json(settings[name]) else UNRECORDED
+            settings[name] = recordable(settings[name])
         elif name == "dataset":
             settings[name] = settings[name] if isinstance(settings[name], str | None) else UNRECORDED
         elif isinstance(settings.get(name), list):
@@ -63,8 +63,7 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "name": preset.name,
-        "agent": _reference(builder.agent),
-        "env": env_reference(builder),
+        **dict(zip(("agent", "env"), references(builder), strict=True)),
         **({"env_label": builder.env_label} if builder.env_label else {}),
         **({"auto": f"auto picked {builder.agent}: {builder.reason}"} if builder.reason else {}),
         "preset": preset.family,
@@ -86,19 +85,9 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
     }
 
 
-def env_reference(builder: RunBuilder) -> str:
-    return (builder.source.reference or UNRECORDED) if builder.source else ""
-
-
-def replaced_settings(record: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The plain values in `given` that differ from recorded ones. Code is compared by what it computes."""
-    plain = record["settings"].keys() - set(OBJECT_SETTINGS) | {"env_kwargs", "eval_env_kwargs"}
-    values = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
-    return {
-        name: value if survives_json(value) else UNRECORDED
-        for name, value in values.items()
-        if name in plain and record["settings"].get(name) not in (UNRECORDED, value)
-    }
+def references(builder: RunBuilder) -> tuple[str, str]:
+    """To its agent and its environment."""
+    return _reference(builder.agent), (builder.source.reference or UNRECORDED) if builder.source else ""
 
 
 def given_settings(record: Mapping[str, Any]) -> list[str]:
@@ -213,12 +202,12 @@ def is_unrecorded(value: Any) -> bool:
     return value == UNRECORDED or (isinstance(value, list) and UNRECORDED in value)
 
 
-def survives_json(value: Any) -> bool:
-    """A tuple would come back as a list, and a number used as a key as text."""
+def recordable(value: Any) -> Any:
+    """A tuple would come back from JSON as a list, and a number used as a key as text."""
     try:
-        return json.loads(json.dumps(value)) == value
+        return value if json.loads(json.dumps(value)) == value else UNRECORDED
     except (TypeError, ValueError):
-        return False
+        return UNRECORDED
 
 
 def _reference(value: Any) -> str:

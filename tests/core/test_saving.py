@@ -68,7 +68,7 @@ class Tallies(SavesItsData):
         self.best, self.pool = Point(0, 0), [torch.nn.Linear(1, 1)]
 
 
-def test_containers_come_back_whole_and_of_their_kind(tmp_path):
+def test_containers_come_back_whole_and_of_their_kind(tmp_path, caplog):
     old, new, key = Tallies(), Tallies(), tuple(np.arange(2))
     old.visits[key]["left"][np.int64(1)] += 2
     old.noise["scale"], old.best = 0.5, Point(1, 2)
@@ -77,5 +77,6 @@ def test_containers_come_back_whole_and_of_their_kind(tmp_path):
     assert (new.visits[key]["left"][1], new.visits[key]["right"][0], new.best.y, new.noise["scale"]) == (2, 0, 2, 0.5)
     assert new.noise["generator"].random() == old.noise["generator"].random()
     old.pool.append(torch.nn.Linear(1, 1))
-    with pytest.raises(ValueError, match="2 parts were saved in a list that is built with 1"):
-        new.load_state_dict(old.state_dict())
+    old.best = Point(5, torch.nn.Linear(1, 1))
+    new.load_state_dict(old.state_dict())
+    assert (new.best, len(new.pool)) == ((1, 2), 1) and "Tallies.pool" in caplog.text and "Tallies.best" in caplog.text

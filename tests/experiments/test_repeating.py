@@ -19,6 +19,7 @@ from all.core.errors import Diverged
 from all.experiments.launch import configured
 from all.logging import Logger
 from all.storage.files import read_tree
+from all.storage.record import describe
 from tests.experiments.runs import stop
 
 BRIEF = {"quiet": True, "hidden": [4], "eval_episodes": 0}
@@ -29,8 +30,8 @@ def first(tmp_path_factory):
     return train("dqn", "CartPole-v1", out=tmp_path_factory.mktemp("a"), steps=9, eval_every=0, lr=0.25, quiet=True)
 
 
-def with_config(run, agent="dqn", env="CartPole-v1", preset=None, **settings):
-    return configured(agent, env, preset, run.path / "config.json", settings).build()
+def with_config(run, agent="dqn", env="CartPole-v1", preset=None, trust=False, **settings):
+    return configured(agent, env, preset, run.path / "config.json", settings, trust).build()
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,20 @@ def test_with_a_runs_config_flags_do_what_they_would_beside_its_own(first, chang
     settings = {"agent": "dqn", "env": "CartPole-v1", "preset": None, "steps": 9, "eval_every": 0, "lr": 0.25} | change
     plain = configured(*map(settings.pop, ("agent", "env", "preset")), None, settings).build()
     assert with_config(first, **change).hyperparameters == plain.hyperparameters
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [
+        ("a2c", {"core": "gru"}),
+        ("ppo", {"single_copy": True, "n_envs": 1}),
+        ("dqn", {"log_info": ["a"], "best_by": "b"}),
+    ],
+)
+def test_a_config_alone_repeats_every_setting(agent, settings, tmp_path):
+    builder = configured(agent, CartPoleEnv, None, None, settings)
+    (tmp_path / "config.json").write_text(json.dumps(describe(builder, preset := builder.build())))
+    assert with_config(Run(tmp_path), agent, CartPoleEnv, trust=True).hyperparameters == preset.hyperparameters
 
 
 def test_an_edited_config_counts(first, tmp_path):

@@ -238,7 +238,8 @@ def test_priorities_that_waited_reach_their_own_transitions(is_cleared):
     drawn = []
     for update in range(400):
         batch = prefetcher.sample(buffer.sample, 32, buffer)
-        prefetcher.update_priorities(0.1 * (1 + batch.actions // 200), buffer)
+        errors = 0.1 * (1 + batch.actions // 200)
+        prefetcher.update_priorities(errors, buffer) if update % 7 else buffer.update_priorities(errors)
         drawn.append(batch.actions)
         if update == 2:
             saved, prefetcher = copy.deepcopy(prefetcher.state_dict()), Prefetcher(steps_per_batch=1)

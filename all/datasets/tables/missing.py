@@ -51,7 +51,7 @@ def mend(parts: Parts, last: np.ndarray, ended: np.ndarray, labels: Labels, colu
 
     # A closing row that says how the episode ended, or what that paid, speaks of the step before it.
     joins = np.flatnonzero(idle[1:] & ~broken[1:] & kept[:-1] & ~idle[:-1] & ~last[:-1])
-    payouts = np.nan_to_num(parts["rewards"][0][joins + 1]) * (not columns.reward)
+    payouts = np.nan_to_num(parts["rewards"][0][joins + 1]) * ~ended[joins] * (not columns.reward)
     if payouts.any():
         parts["rewards"] = [parts["rewards"][0] + np.bincount(joins, payouts, len(last))]
     if "action_mask" in parts:  # simulators often allow nothing there

@@ -125,9 +125,11 @@ def _fields(
 
 
 def _with_masks_in_order(table: Table, actions: tuple[Field, ...]) -> Table:
-    """Columns such as `action_mask_sell` go with the actions that they name."""
+    """Columns such as `action_mask_sell` or `can_sell` go with the actions that they name."""
     masks, labels = table.parts.get("action_mask", []), [plain(str(x)) for each in actions for x in each.labels]
-    by_label = {plain(table.header[at]).removeprefix("action_mask_"): at for at in masks}
+    words = [plain(table.header[at]).split("_") for at in masks]
+    own = ("_".join(word for word in name if not all(word in other for other in words)) for name in words)
+    by_label = dict(zip(own, masks, strict=True))
     if not masks or sorted(by_label) != sorted(labels) or not actions[0].is_text:
         return table
     return replace(table, parts=table.parts | {"action_mask": [by_label[label] for label in labels]})

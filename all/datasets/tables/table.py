@@ -12,6 +12,7 @@ from all.datasets.columns import Columns
 from all.datasets.log import Labels
 from all.datasets.names import NAMES, assign, find, info_columns, listed, matched, plain, require_complete, stem
 from all.datasets.schema import Schema
+from all.datasets.steps import FLAGS
 from all.datasets.tables.cells import Cells, decimal_evidence
 from all.datasets.tables.files import open_sheets, within
 from all.datasets.tables.sheet import HEAD_ROWS, Sheet
@@ -62,10 +63,13 @@ def load_table(
     used = {*infos.values(), *(at for positions in parts.values() for at in positions)}
     used_or_ignored = {*used, *find(header, [name for name in named.get("ignore", []) if name != "*"])}
     free = [at for at in everything if header[at] and at not in used_or_ignored]
+    has_ends = bool(parts.keys() & {"episodes", "next_observations", *FLAGS})
     if "time" in named:
         times = [find(header, named["time"])] if named["time"] else []
     else:
-        times = time_columns(head, [*free, *(at for at in everything if not header[at])], parts["observations"])
+        times = time_columns(
+            head, [*free, *(at for at in everything if not header[at])], parts["observations"], has_ends
+        )
     timed = {at for candidate in times for at in candidate}
     unused = [] if "*" in named.get("ignore", []) else [at for at in free if at not in timed]
     watched = [at for at in unused if is_watched(head[at])]

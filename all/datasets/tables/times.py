@@ -32,8 +32,11 @@ UNITS = {"hour": HOUR, "minute": 60, "second": 1}
 _ADVICE = "in --columns, time_format gives the form of its times, and time = [] keeps the file's order"
 
 
-def time_columns(head: Mapping[int, Cells], free: Sequence[int], observed: Sequence[int]) -> list[list[int]]:
-    """The columns that may hold the time, best first. A date and a time of day go together."""
+def time_columns(
+    head: Mapping[int, Cells], free: Sequence[int], observed: Sequence[int], has_ends: bool = True
+) -> list[list[int]]:
+    """The columns that may hold the time, best first. A date and a time of day go together. An observed step is
+    needed only where the log `has_ends` in no id or flag."""
     names = {at: plain(head[at].name) for at in [*free, *observed]}
     kinds = {at: kind for at in free if (kind := _kind(head[at]))}
 
@@ -60,13 +63,19 @@ def time_columns(head: Mapping[int, Cells], free: Sequence[int], observed: Seque
     rest = [*named(TIME), *named("t"), *looking("stamp")]
     rest += [at for at in looking("time of day") if _runs_one_way(head[at])]
     rest += [*named(DATED), *(at for at in looking("date") if _is_sure(head[at]) or _runs_one_way(head[at]))]
-    rest += [at for at in named(STEP, observed) if _counts(head[at]) and _runs_one_way(head[at])]
+    rest += [at for at in named(STEP, [] if has_ends else observed) if _counts_steps(head[at])]
     return [list(each) for each in dict.fromkeys(map(tuple, [*first, *split, *best, *([at] for at in rest)]))]
 
 
 def _counts(cells: Cells) -> bool:
     """Below a row of units, numbers may be stored as text."""
     return not cells.parsed(".")[1].any()
+
+
+def _counts_steps(cells: Cells) -> bool:
+    """Up by one, or back to the start."""
+    numbers = cells.parsed(".")[0]
+    return bool(((np.diff(numbers) == 1) | (numbers[1:] == numbers.min())).all() and len(set(numbers)) > 2)
 
 
 def _kind(cells: Cells) -> str | None:

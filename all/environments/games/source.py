@@ -98,7 +98,7 @@ def _registered(spec: Any, **options: Any) -> Any:
 
 
 def _make(create: Any, name: str, settings: GameSettings) -> Any:
-    options = settings.env_kwargs or {}
+    options = settings.own_arguments()
     try:
         if isinstance(settings, AtariGameSettings):
             from all.environments.games.atari import AtariFrames

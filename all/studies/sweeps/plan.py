@@ -16,7 +16,7 @@ from all.experiments.starting import resolve
 from all.presets.registry import RECIPES
 from all.presets.run_builder import RunBuilder
 from all.presets.run_settings import RunSettings
-from all.storage.config_file import read_settings
+from all.storage.config_file import derived_settings, read_settings
 from all.studies.analysis.atari import GAME_SETS
 from all.studies.sweeps.job import Job
 
@@ -57,12 +57,15 @@ def pairs(
     if "seed" in flags:
         raise InputError("a sweep takes --seeds, as in --seeds 0-4")
     common = read_settings(config, given={**flags, "trust": False}) if config else {}
+    subject, derived = derived_settings(config) if config else ((), {})
     found: dict[Job, str | None] = {}
     unused = {*common, *flags} - {"agent", "env", "preset", "unrecorded"}
     shared, known, environments = frozenset(unused), set(), _entries(envs, "env")
     for agent in _entries(agents, "agent"):
         for env in environments:
-            settings = {**common, **env.settings, **agent.settings, **flags}
+            is_repeat = subject[:2] == (agent.name, env.name)
+            carried = {name: value for name, value in common.items() if is_repeat or name not in derived}
+            settings = {**carried, **env.settings, **agent.settings, **flags}
             family = settings.pop("preset", None)
             unrecorded = settings.pop("unrecorded", {})
             optional = shared | (unrecorded.keys() - settings.keys())
