@@ -3,6 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from all.core.imports import is_users
+from all.core.saving import find
 
 _sealed = ContextVar("sealed", default=False)
 is_sealed = _sealed.get
@@ -16,3 +22,7 @@ def sealed() -> Iterator[None]:
         yield
     finally:
         _sealed.reset(token)
+
+
+def has_users_parts(root: Any) -> bool:
+    return any(is_users(type(part)) and not isinstance(part, np.random.Generator) for part in find(root, object))

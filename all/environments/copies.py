@@ -84,6 +84,10 @@ class Group:
         self._played = list(map(self._wrapped, self.envs))
         return [None] * len(self.envs)
 
+    def try_habits(self, spaces: Sequence[Spaces]) -> list[tuple[Habits, int]]:
+        """With the steps that it took. The episodes under way are lost."""
+        return list(map(_tried, self.envs, spaces))
+
     def close(self) -> None:
         for env in self.envs:
             env.close()
@@ -141,6 +145,9 @@ class Workers:
 
     def adopt(self, habits: Sequence[Habits]) -> list[None]:
         return self._call("adopt", habits)
+
+    def try_habits(self, spaces: Sequence[Spaces]) -> list[tuple[Habits, int]]:
+        return self._call("try_habits", spaces)
 
     def send(self, method: str, entries: Sequence[Any]) -> None:
         for worker, share in zip(self._workers, self._shares, strict=True):
@@ -202,6 +209,15 @@ class Copies(VectorEnvironment):
 
     def declared(self, name: str) -> Any:
         return self.first.get_wrapper_attr(name) if self.first.has_wrapper_attr(name) else None
+
+    def is_rewound_by_a_seed(self) -> bool:
+        """It needs a `reset` afterwards."""
+        if self.is_known:
+            return False
+        spaces = [(self.state_space, self.action_space)] * self.num_envs
+        habits, steps = zip(*self._guarded(self.group.try_habits, spaces), strict=True)
+        self.steps += sum(steps)
+        return habits[0].seed_once
 
     def lend(self) -> gymnasium.Env:
         """The first environment, which is then the caller's to close."""
@@ -282,13 +298,23 @@ def _habits_of_a_spare(factory: Factory, *terms: Any) -> Habits:
 
 def _habits_of(env: gymnasium.Env, name: str, spaces: Spaces | None, is_quick: bool) -> Habits:
     """Without `spaces`, only its wrappers are tried."""
-    habits = Habits(may_differ=True)
     with forked_random(0):
-        with _leaving_faults_to_training():
-            if spaces:
-                habits = find_habits(env, partial(_begin, Group([lambda: env]), spaces), is_quick)
+        habits = _tried(env, spaces, is_quick)[0] if spaces else Habits(may_differ=True)
         require_fixed_wrappers(env, name)
     return habits
+
+
+def _tried(env: gymnasium.Env, spaces: Spaces, is_quick: bool = True) -> tuple[Habits, int]:
+    habits, steps = Habits(may_differ=True), itertools.count()
+
+    def begin(seed: int | None) -> Any:
+        next(steps)
+        return _begin(group, spaces, seed)
+
+    with _leaving_faults_to_training():
+        group = Group([lambda: env])
+        habits = find_habits(env, begin, is_quick)
+    return habits, next(steps)
 
 
 def _begin(group: Group, spaces: Spaces, seed: int | None) -> Any:

@@ -18,6 +18,7 @@ from all.core.state import as_array
 
 MOST_VALUES, MOST_ITEMS = 5_000, 256  # that are read from one simulator, and from one list or dictionary in it
 MOST_SEEDS = 16
+TRIED_STEPS = 20  # at most, at one for each episode
 
 
 class Habits(NamedTuple):

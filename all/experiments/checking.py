@@ -137,7 +137,10 @@ def check(
             "or under @simulation from sim.random"
         )
     if not found.episode_lengths:
-        found.advice.append("no episode ended, so runs are scored by reward per step; --max-episode-steps sets a limit")
+        found.advice.append(
+            f"no episode ended in {found.steps:,} steps. If none ever does, runs are scored by reward per step; "
+            "--max-episode-steps sets a limit"
+        )
     return found
 
 
@@ -164,8 +167,10 @@ def _play(environment: VectorEnvironment, random: Any, preset: RunPreset, found:
     found.seconds_per_step = (time.perf_counter() - began) / found.steps
     for key in keys.missing:
         may_come_in_evaluation = key not in preset.limits and (preset.run.eval_env or preset.run.eval_env_kwargs)
-        if not may_come_in_evaluation:
-            found.faults.append(f"{keys.complaint(key)}, in {found.steps:,} steps")
+        if not may_come_in_evaluation:  # a key may come only as an episode ends
+            (found.faults if found.episode_lengths else found.advice).append(
+                f"{keys.complaint(key)}, in {found.steps:,} steps"
+            )
     return states
 
 

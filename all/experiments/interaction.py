@@ -12,6 +12,7 @@ import torch
 from all.agents import ReplayAgent, RolloutAgent
 from all.core import Agent, State, Stateful
 from all.core.ranks import torchrun_ranks
+from all.core.sealing import has_users_parts
 from all.core.threads import torch_threads, usable_cores
 from all.drivers.learner import CUT
 from all.environments import VectorEnvironment
@@ -71,15 +72,22 @@ class Interaction(Stateful):
         self._earned = 0.0
         costs, means = (list(preset.limits), preset.run.log_info) if preset else ((), ())
         self.measures = Measures(costs, means, environment.num_envs) if costs or means else None
+        self.clock: Measures | None = None  # sees the same steps, for whoever closes its episodes
         self.observer: Callable[[State], None] | None = None  # is shown each row that the bodies get
         self.pending: Any = None  # actions that the agent has given, and a fault has kept from being taken
         self._deferring = agent.deferring if isinstance(agent, ReplayAgent) and environment.background_threads else None
         can_overlap = isinstance(agent, ReplayAgent) and agent.device.type == "cpu" and not torchrun_ranks()
+        # Whether it overlaps depends on the clock, and a user's code could tell, as by sharing NumPy's generator.
+        can_overlap = can_overlap and not self.has_users_parts
         self._overlap = Overlap(agent) if can_overlap and isinstance(environment, Copies) else None
         if isinstance(agent, RolloutAgent) and agent.keeps_observations and self._bodies is self._counter:
             environment.leave_observations_on(agent.device)
         if isinstance(environment, Seats) and environment.has_opponents and environment.opponents is None:
             environment.opponents = Opponents(agent, wrap, environment, in_training=True)
+
+    @property
+    def has_users_parts(self) -> bool:
+        return has_users_parts(self._bodies) or has_users_parts(self.agent)
 
     @property
     def steps(self) -> int:
@@ -107,8 +115,10 @@ class Interaction(Stateful):
         else:
             self._choose()
             state = self._advance()
-        if self.measures:
-            self.measures.observe(state, list(map(or_, self._ended, self._held)) if self._held else self._ended)
+        if self.measures or self.clock:
+            is_first = list(map(or_, self._ended, self._held)) if self._held else self._ended
+            for measures in filter(None, (self.measures, self.clock)):
+                measures.observe(state, is_first)
         return episodes + self._score(state)
 
     def cut_short(self, which: list[bool]) -> list[Episode]:

@@ -15,7 +15,7 @@ SUCCESS, LARGEST = "success", 1e300
 _PLAIN = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
 _TAKEN = {"step", "env", "return", "length", "seconds", "player", "mean", "std", "min", "max", "episodes"}
 _TAKEN |= {"returns", "lengths", "cut_short", "reward_per_step", "costs", "limits", "measures", "sampled", "players"}
-_TAKEN |= {"repeated", "pieces_of", "missing", "other_keys", "draws", "vary"}
+_TAKEN |= {"repeated", "pieces_of", "missing", "other_keys", "draws", "vary", "durations"}
 
 
 class Measures(Stateful):

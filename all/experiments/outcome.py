@@ -3,6 +3,7 @@
 from all.core.ranks import torchrun_ranks
 from all.experiments.evaluation import Evaluation
 from all.experiments.offline.holdout import verdict
+from all.storage.delivery import OUTDATED
 from all.storage.files import read_json
 from all.storage.folder import RunFolder
 from all.storage.record import read_record
@@ -19,7 +20,9 @@ def outcome(folder: RunFolder) -> str:
     if estimate := summary.get("estimate"):
         return f"{text}\n{verdict(estimate)}"
     if row := summary["evaluation"]:
-        text += f"; {Evaluation.from_dict(row)}"
+        is_outdated = summary.get(OUTDATED) and summary["delivered"] == "last"
+        when = f"its policy is not evaluated; at step {row['step']:,} it had " if is_outdated else ""
+        text += f"; {when}{Evaluation.from_dict(row)}"
     elif "reward_per_step" in summary:
         text += f"; reward per step {summary['reward_per_step']:.4g}"
     lines = [*summary.get("auto", ()), text]

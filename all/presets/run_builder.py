@@ -314,9 +314,9 @@ def _without_effect(settings: list[Any], given: Mapping[str, Any]) -> Iterator[s
     groups = [*settings[:3], *settings[3], settings[4]]
     values = {name: value for group in groups for name, value in group.values().items()}
     for each in (each for group in groups for each in group.described() if each.name in given):
-        if values[each.name] == each.default:
+        if not each.metadata.get("needs") or values[each.name] == each.default:
             continue
-        name, *wanted = each.metadata.get("needs") or [None]
+        name, *wanted = each.metadata["needs"]
         if name in values and not (values[name] in wanted if wanted else values[name] not in (False, "none")):
             yield f"{flag(each.name)} has no effect without {' '.join([flag(name), *wanted[:1]])}."
 

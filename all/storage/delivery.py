@@ -10,6 +10,7 @@ from all.storage.files import Damaged, read_json
 from all.storage.folder import RunFolder
 
 Which = Literal["last", "best"]
+OUTDATED = "trained_since_evaluation"  # in the summary of a run that stopped between evaluations
 _log = logging.getLogger("all")
 
 
@@ -47,6 +48,8 @@ def limit_warnings(summary: Mapping[str, Any], which: Which | None = None) -> li
     which, own, other = which or delivered, summary.get("evaluation"), summary.get("alternative")
     if which != delivered:
         own, other = other, own
+    if summary.get(OUTDATED):
+        own, other = (None, other) if which == "last" else (own, None)
     if summary.get("limits") and not own:
         return [f"The {which} policy was never evaluated, so its limits are unchecked."]
     if not (own and (faults := _faults(own))):

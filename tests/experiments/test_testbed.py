@@ -1,6 +1,7 @@
 """Copies that play side by side give the episodes that one copy would, and take no step that is not scored."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,13 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation
 
 from all.environments.source import Source
-from all.experiments.evaluation import testbed
+from all.experiments.distilling import distill
+from all.experiments.evaluation import Evaluation, testbed
+from all.experiments.evaluation.choosing import is_at_least
+from all.experiments.evaluation.comparison import Comparison
+from all.experiments.evaluation.players import rule_player
+from all.experiments.evaluation.standing import standing
+from all.experiments.outcome import outcome
 from all.serving.prediction import WITHOUT_ENVIRONMENT, load_learner
 from all.storage.folder import RunFolder
 from tests.experiments.runs import start
@@ -105,3 +112,97 @@ def test_an_evaluation_that_is_late_from_the_start_still_plays_a_step(tmp_path):
     assert scores(run, partial(Counting, 99), testbed.Plan(1, 50), is_out_of_time=partial(next, answers))[
         0
     ].lengths == [1]
+
+
+class Days(Counting):
+    """Pays the number of its day. A seed decides only the noise, and rewinds it if it `rewinds`."""
+
+    def __init__(self, rewinds=True):
+        super().__init__(3)
+        self.day, self.rewinds = -1, rewinds
+
+    def reset(self, *, seed=None, options=None):
+        self.day = 0 if self.rewinds and seed is not None else self.day + 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (self.day + self.np_random.random() / 10) / 3, *rest
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_noise_does_not_hide_that_a_seed_rewinds(workers, tmp_path):
+    run = start(tmp_path, "ppo", Days, steps=16, env_workers=workers, n_envs=1)
+    assert list(map(int, run.evaluate(5).returns)) == [0, 1, 2, 3, 4]
+
+
+def test_without_seeds_the_verdict_is_on_fresh_episodes_that_all_share(tmp_path):
+    summary = start(tmp_path, "ppo", partial(Days, rewinds=False), eval_episodes=3).summary
+    assert list(map(int, summary["evaluation"]["returns"])) == [3, 4, 5]
+    assert int(summary["random"]) == 4
+
+
+class Jobs(Counting):
+    """5 for ten hours, or 2 for one."""
+
+    duration_key = "hours"
+
+    def __init__(self, terminates=False):
+        super().__init__(99)
+        self.terminates = terminates
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        pay, hours = [(5, 10), (2, 1)][int(action)]
+        return observation, pay, self.terminates and bool(observation[0] == 4), False, {"hours": hours}
+
+
+@pytest.mark.parametrize(("terminates", "difference"), [(False, 20 - 80), (True, 20 - 8)])
+def test_a_count_of_steps_does_not_favour_slow_jobs(terminates, difference, tmp_path):
+    run = start(tmp_path, "ppo", partial(Jobs, terminates), steps=16, max_episode_steps=4)
+    slow, quick = (rule_player(lambda _, job=job: job, *run.player()[::2]) for job in (0, 1))
+    compared = slow.evaluate(2, 0, baseline=lambda _: 1)
+    assert (compared.mean, compared.baseline, compared.difference) == (20, 8, difference)
+    assert ("over equal time" in str(compared)) != terminates
+    assert is_at_least(slow.evaluate(2, 0), quick.evaluate(2, 0), None) == terminates
+
+
+def test_a_verdict_says_who_breaks_a_limit():
+    def paying(returns, cost):
+        return Evaluation(returns, [1] * 3, measures={"cost": [cost] * 3}, limits={"cost": 0.5})
+
+    reckless, careful = paying([9, 10, 11], 1), paying([1, 2, 4], 0)
+    assert Comparison.of(reckless, careful).verdict.endswith("in return; only this policy breaks a limit")
+    assert Comparison.of(careful, reckless).verdict.endswith("only the baseline breaks a limit")
+    assert "only this policy breaks a limit" in standing(reckless, {"random": careful})[0]
+    assert "in doubt" in str(careful)  # three clean episodes cannot show that under half have an accident
+    assert "in doubt" not in str(replace(careful, limits={"cost": 1}))
+
+
+class Costly(Counting):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": 0.0}
+
+
+def test_a_stopped_run_does_not_pass_an_earlier_score_off_as_its_own(tmp_path, caplog):
+    run = start(
+        tmp_path,
+        "dqn",
+        Costly,
+        cost="cost",
+        cost_limit=1,
+        deliver="last",
+        on_checkpoint=lambda event: event["step"] < 90,
+    )
+    assert "not evaluated; at step 80 it had mean return" in outcome(RunFolder(run.path))
+    run.evaluate(1, best=True)
+    assert "unchecked" not in caplog.text
+    run.evaluate(1)
+    assert "limits are unchecked" in caplog.text
+    assert "not evaluated" not in outcome(RunFolder(run.resume(quiet=True).path))
+
+
+def test_a_distilled_rule_is_scored_on_whole_episodes(tmp_path, monkeypatch):
+    monkeypatch.setattr(distill, "PIECE", 5)
+    run = start(tmp_path, "dqn", partial(Counting, 12), max_episode_steps=None, steps=40)
+    assert run.distill(tmp_path / "rule.py", episodes=2).scores.lengths == [12, 12]

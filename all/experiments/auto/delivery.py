@@ -13,6 +13,7 @@ from all.experiments.evaluation.standing import beside_baselines
 from all.experiments.reporting.journal import evaluation_row
 from all.experiments.training.selection import FRESH_SEED
 from all.storage.csv_files import EVALUATION_COLUMNS, Table
+from all.storage.delivery import OUTDATED
 from all.storage.files import read_json, write_atomically, write_json
 from all.storage.folder import RunFolder
 from all.storage.record import OBJECT_SETTINGS, read_record, write_record
@@ -64,6 +65,7 @@ def deliver(
 
     summary = read_json(trial.summary) | {"steps": steps, "seconds": ledger.seconds, "finished": False}
     summary |= {"delivered": "last", "evaluation": result.row, **conclusion}
+    summary.pop(OUTDATED, None)
     summary["alternative"] = summary["evaluation"]
     write_json(folder.summary, summary)
     return summary

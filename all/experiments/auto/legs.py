@@ -12,6 +12,7 @@ from all.core import InputError, Interrupted
 from all.core.devices import running_on
 from all.core.errors import Diverged
 from all.core.random import derive_seed
+from all.environments.habits import TRIED_STEPS
 from all.experiments.auto.probe import NOTHING_FOUND, Findings
 from all.experiments.evaluation.players import Player
 from all.experiments.evaluation.playing import MOST_ENVIRONMENTS
@@ -35,7 +36,6 @@ from all.storage.folder import RunFolder
 from all.storage.policy_file import policy_of, read_trained_range
 from all.storage.record import OBJECT_SETTINGS, read_record, require_trust, restore_preset
 
-TRIED_STEPS = 20  # with which a run finds out how to seed its simulator
 MOST_EPISODES, PIECE = 400, 250  # where no episode ends, policies are scored on pieces of so many steps
 
 

@@ -17,6 +17,7 @@ from all.core.spaces import leaf_spaces, space_tree
 from all.core.tree import Tree, tree_map, tree_paths
 from all.environments import VectorEnvironment
 from all.environments.copies import Copies
+from all.environments.habits import TRIED_STEPS
 from all.environments.source import Source
 from all.experiments.auto.memory import Columns, past_helps
 from all.experiments.evaluation.players import RandomPlay
@@ -101,7 +102,8 @@ def probe(preset: RunPreset, source: Source, budget: int, is_out_of_time: Callab
     with forked_random(derive_seed(preset.run.seed, PROBE_SEED)), closing(source.build(one)) as environment:
         if not isinstance(environment, Copies):
             return found
-        player = _Player(environment, preset.parts[Durations.Config].duration, budget * 9 // 10, is_out_of_time)
+        share = max(budget * 9 // 10 - TRIED_STEPS, budget // 2)  # the rest tries its seeding
+        player = _Player(environment, preset.parts[Durations.Config].duration, share, is_out_of_time)
         pairs = list(player.pairs(derive_seed(preset.run.seed, PROBE_SEED)))
         spent = environment.steps
     episodes = [first for first, _ in pairs]

@@ -4,8 +4,10 @@ This is DAgger (arXiv 1011.0686) with VIPER's weights, and its choice of the bes
 """
 
 import os
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +36,9 @@ from all.serving.entries import flat
 from all.serving.inspection import probabilities, values
 from all.storage.files import write_atomically, writing_to
 
-ROUNDS, LONGEST_EPISODE = 12, 2_000
+ROUNDS, PIECE = 12, 2_000
 FITTING_SEED, CHOOSING_SEED = 5, 6
+LEARNING_SHARE, CHOOSING_SHARE = 9, 4  # each round plays these parts of the final episodes
 
 
 @dataclass(frozen=True)
@@ -82,17 +85,25 @@ class Distilled:
         )
 
 
-def distill(player: Player, out: str | os.PathLike[str], wanted: Distilling) -> Distilled:
+def distill(
+    player: Player, out: str | os.PathLike[str], wanted: Distilling, longest: int, rare_costs: Collection[str]
+) -> Distilled:
+    """`longest` is the run's longest episode, or 0 if none ended."""
     path, (preset, _, source) = Path(out).expanduser(), player
     _require_fit(player, path)
-    limit = preset.run.eval_max_steps or preset.environment.max_episode_steps or source.time_limit or LONGEST_EPISODE
-    plan, seed = Plan(wanted.episodes, limit), wanted.seed
+    limit = preset.environment.max_episode_steps or source.time_limit
+    max_steps = preset.run.eval_max_steps or limit or max(PIECE, 5 * longest)
+    plan, seed = Plan(wanted.episodes, max_steps, not (limit or longest)), wanted.seed
     with torch_for_run(preset.run.threads, seed), closing(Testbed(source, preset, seed)) as testbed:
-        tree = _best_tree(player, testbed, plan, wanted)
+        play = partial(testbed.play, rare_costs=rare_costs)
+        tree = _best_tree(player, play, plan, wanted)
         written: dict[str, Any] = {}
         exec(source_of(tree, preset, []), written)  # what is scored is the file itself
         players = rule_player(written["rule"], preset, source), player, random_player(preset, source)
-        ours, theirs, random = (testbed.play(x.preset, x.agent, plan, derive_seed(seed)) for x in players)
+        ours, theirs, random = (
+            play(x.preset, x.agent, plan._replace(skip=-(-plan.episodes // CHOOSING_SHARE)), derive_seed(seed))
+            for x in players
+        )
     remark = f"Over {plan.episodes} episodes it scored {number(ours.mean)}, and the network {number(theirs.mean)}."
     with writing_to(path):
         write_atomically(path, source_of(tree, preset, [remark]).encode())
@@ -117,18 +128,20 @@ def _require_fit(player: Player, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _best_tree(player: Player, testbed: Testbed, plan: Plan, wanted: Distilling) -> Node:
+def _best_tree(player: Player, play: Callable[..., Evaluation], plan: Plan, wanted: Distilling) -> Node:
     """The network plays the first round. Each tree then plays the same episodes to be scored, and new ones to learn."""
     pupil, plan = _Pupil(player), plan._replace(warns=False)
     bodies = player.preset.bodies
     preset = replace(player.preset, bodies=BodySettings(max_change=bodies.max_change, averages=bodies.averages))
-    learning, choosing = (plan._replace(episodes=-(-plan.episodes // share)) for share in (9, 4))
+    learning, choosing = (
+        plan._replace(episodes=-(-plan.episodes // share)) for share in (LEARNING_SHARE, CHOOSING_SHARE)
+    )
     best: tuple[Node, Evaluation] | None = None
     for number_ in range(ROUNDS):
         pupil.is_taught = True
-        testbed.play(preset, pupil, learning, derive_seed(wanted.seed, FITTING_SEED, number_))
+        play(preset, pupil, learning, derive_seed(wanted.seed, FITTING_SEED, number_))
         pupil.tree, pupil.is_taught = fitted(pupil.lessons(), preset.action_space, wanted.leaves, number_), False
-        scores = testbed.play(preset, pupil, choosing, derive_seed(wanted.seed, CHOOSING_SEED))
+        scores = play(preset, pupil, choosing, derive_seed(wanted.seed, CHOOSING_SEED))
         if best is None or is_at_least(scores, best[1], preset.run.best_by):
             best = pupil.tree, scores
     assert best

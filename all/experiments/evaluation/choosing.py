@@ -16,7 +16,7 @@ def is_at_least(ours: Evaluation, theirs: Evaluation, best_by: str | None) -> bo
     """Only episodes that both have played count, or luck would choose. Limits are judged by all."""
     if not _are_comparable(ours, theirs):
         return _completeness(ours) >= _completeness(theirs)
-    n = min(ours.episodes, theirs.episodes)
+    n, theirs = min(ours.episodes, theirs.episodes), theirs.over_the_time_of(ours)
 
     def rank(evaluation: Evaluation) -> list[float]:
         means = [statistics.fmean(values[:n]) for values in _criteria(evaluation, best_by)]
@@ -31,6 +31,7 @@ def is_clearly_better(ours: Evaluation, theirs: Evaluation, best_by: str | None,
         return False
     if bool(ours.excesses) != bool(theirs.excesses):
         return bool(theirs.excesses)
+    theirs = theirs.over_the_time_of(ours)
     criteria = [*zip(_criteria(ours, best_by), _criteria(theirs, best_by), strict=True)]
     if ours.excesses:
         over = ours.excesses | theirs.excesses

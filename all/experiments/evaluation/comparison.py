@@ -23,23 +23,40 @@ class Comparison(Evaluation):
 
     @property
     def difference(self) -> float:
-        return self.mean - self.other.mean
+        return self.mean - self._rival.mean
 
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's 95% interval of the paired differences. One episode gives none, however often it is repeated."""
         if self.repeated and self.other.repeated:
             return None
-        return paired_interval(self.returns, self.other.returns)
+        return paired_interval(self.returns, self._rival.returns)
+
+    @property
+    def evidence(self) -> str:
+        difference = f"difference {number(self.difference)}{'' if self._rival is self.other else ' over equal time'}"
+        if not self.interval:
+            return f"{difference}; {'copies of one episode give' if self.repeated else 'one episode gives'} no interval"
+        return f"{difference}, 95% interval {' to '.join(map(number, self.interval))}"
+
+    @property
+    def caveat(self) -> str:
+        """Returns alone would flatter a policy that breaks a limit."""
+        if bool(self.excesses) == bool(self.other.excesses):
+            return ""
+        return f"; only {'this policy' if self.excesses else 'the baseline'} breaks a limit"
 
     @property
     def verdict(self) -> str:
-        difference = f"difference {number(self.difference)}"
         if not self.interval:
-            return f"{difference}; {'copies of one episode give' if self.repeated else 'one episode gives'} no interval"
+            return self.evidence + self.caveat
         low, high = self.interval
         word = "better than" if low > 0 else "worse than" if high < 0 else "not clearly different from"
-        return f"{difference}, 95% interval {number(low)} to {number(high)}: {word} the baseline"
+        return f"{self.evidence}: {word} the baseline{self.caveat and ' in return' + self.caveat}"
+
+    @property
+    def _rival(self) -> Evaluation:
+        return self.other.over_the_time_of(self)
 
     def as_dict(self) -> dict[str, Any]:
         compared = {"baseline": self.baseline, "difference": self.difference, "interval": self.interval}

@@ -19,8 +19,9 @@ from all.environments.source import Source
 from all.environments.varied import DRAWN
 from all.experiments.evaluation.scores import Evaluation, GameEvaluation
 from all.experiments.interaction import Episode, Interaction
-from all.experiments.measures import SUCCESS, name_of
+from all.experiments.measures import SUCCESS, Measures, name_of
 from all.experiments.opponents import Opponents
+from all.extensions import Durations
 from all.presets.run_preset import RunPreset
 
 MOST_ENVIRONMENTS, MOST_KEYS = 16, 30
@@ -30,13 +31,17 @@ _log = logging.getLogger("all")
 
 
 class Played(NamedTuple):
-    """An episode, with a checksum of its observations and rewards. `keys` of `info` had come by its end."""
+    """An episode, with a checksum of its observations and rewards. `keys` of `info` had come by its end.
+
+    Under `--duration`, one that did not terminate has its `duration`, and any other has 0.
+    """
 
     episode: Episode
     checksum: int
     is_cut: bool
     keys: frozenset[str]
     draws: dict[str, float] | None
+    duration: float
 
 
 def evaluation_environment(
@@ -94,6 +99,8 @@ def play(
     if isinstance(evaluator := agent.for_evaluation(), Evaluator):
         evaluator.rely_on_fixed_weights()
     interaction = Interaction(evaluator, wrap, environment, preset)
+    if preset and not is_game and (key := preset.parts[Durations.Config].duration):
+        interaction.clock = Measures([key], (), n)
     checksums = [0] * n if is_game else _with_rows([0] * n, environment.state)
     is_over = False
     while not is_over and len(played) < episodes:
@@ -105,9 +112,14 @@ def play(
         stopped = interaction.cut_short(too_long) if any(too_long) else []
         for episode in finished + stopped:
             keys = frozenset(measures.given | measures.others if (measures := interaction.measures) else ())
+            duration = 0.0
+            if interaction.clock:
+                duration = sum(interaction.clock.close(episode.env).values()) * bool(
+                    environment.state.mask[episode.env]
+                )
             if (number := playing[episode.env]) is not None:
                 draws = environment.state[DRAWN][episode.env] if preset and preset.environment.vary else None
-                played[number] = Played(episode, checksums[episode.env], episode in stopped, keys, draws)
+                played[number] = Played(episode, checksums[episode.env], episode in stopped, keys, draws, duration)
                 playing[episode.env] = next(queues[episode.env], None)
                 if seeds_each:
                     environment.follow_with(episode.env, playing[episode.env])
@@ -140,6 +152,7 @@ def scored(
         "sampled": getattr(agent, "acts_by_sampling", False),
         "missing": missing,
         "draws": [each.draws for each in played if each.draws],
+        "durations": [each.duration for each in played] if all(each.duration for each in played) else [],
         "other_keys": sorted(came)[:MOST_KEYS] if missing else [],
     }
     if isinstance(environment, Seats):

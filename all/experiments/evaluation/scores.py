@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 from all.experiments.evaluation.intervals import paired_interval
 from all.experiments.measures import SUCCESS, name_of
 
-_WHERE_THEY_APPLY = ("measures", "costs", "limits", "sampled", "repeated", "pieces_of", "missing", "other_keys")
+_WHERE_THEY_APPLY = ["measures", "costs", "limits", "sampled", "repeated", "pieces_of", "missing", "other_keys"]
+_WHERE_THEY_APPLY += ["durations"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Evaluation:
     `measures` has each episode's success, costs and `log_info` values. `sampled` says that actions were drawn, and
     `repeated` that all episodes were copies of one. `pieces_of` is the length at which they were cut, if none was
     expected to end or time ran out. The `missing` keys never came in `info`, which had `other_keys`. Under
-    `--vary`, `draws` has each episode's arguments.
+    `--vary`, `draws` has each episode's arguments. Under `--duration`, `durations` has each one's time, unless some
+    terminated.
     """
 
     returns: list[float]
@@ -33,6 +35,7 @@ class Evaluation:
     missing: list[str] = field(default_factory=list)
     other_keys: list[str] = field(default_factory=list)
     draws: list[dict[str, float]] = field(default_factory=list)
+    durations: list[float] = field(default_factory=list)
 
     @staticmethod
     def from_dict(row: Mapping[str, Any]) -> "Evaluation":
@@ -74,6 +77,17 @@ class Evaluation:
         over = {name: cost - self.limits[name] for name, cost in self.costs.items()}
         return {name: excess / (abs(self.limits[name]) or 1) for name, excess in over.items() if excess > 0}
 
+    def over_the_time_of(self, other: "Evaluation") -> "Evaluation":
+        """Where a count of steps ends both policies' episodes, the slower one had longer to earn. This has the returns
+        that it would have had in the `other`'s time."""
+        is_counted = all(a == b for a, b in zip(self.lengths, other.lengths, strict=False))
+        times = list(zip(self.durations, other.durations, strict=False))
+        if not is_counted or all(ours == theirs for ours, theirs in times):
+            return self
+        return replace(
+            self, returns=[x * theirs / ours for x, (ours, theirs) in zip(self.returns, times, strict=False)]
+        )
+
     def as_dict(self) -> dict[str, Any]:
         row = {"episodes": self.episodes, "mean": self.mean, "std": self.std, "reward_per_step": self.reward_per_step}
         row |= {name: getattr(self, name) for name in ("returns", "lengths", "cut_short")}
@@ -81,6 +95,8 @@ class Evaluation:
 
     def _is_clearly_within(self, name: str) -> bool:
         costs = self.measures[name]
+        if not any(costs) and not self.repeated:  # the rule of three: an event that never came may yet be that common
+            return self.limits[name] * len(costs) >= 3
         interval = paired_interval(costs, [self.limits[name]] * len(costs))
         return interval[1] <= 0 if interval else False
 
@@ -92,6 +108,8 @@ class Evaluation:
                 f"reward per step {self.reward_per_step:.4g}, as no episode ended; "
                 f"{text} of {max(self.lengths):,} steps"
             )
+        if self.durations:
+            text += f"; {sum(self.returns) / sum(self.durations):.4g} per unit of time"
         for name, mean in self.means.items():
             text += f"; success {mean:.0%}" if name == SUCCESS else f"; {name} {number(mean)}"
             if name in self.limits and self.cut_short and name not in self.excesses:

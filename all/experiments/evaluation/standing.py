@@ -49,10 +49,7 @@ def standing(ours: Evaluation, baselines: Mapping[str, Evaluation]) -> list[str]
     for key, other in baselines.items():
         comparison, who = Comparison.of(ours, other), f"{_NAMES[key]}, which scores {number(other.mean)}"
         low, high = comparison.interval or (comparison.difference, comparison.difference)
-        if comparison.interval:
-            evidence = f"difference {number(comparison.difference)}, 95% interval {number(low)} to {number(high)}"
-        else:
-            evidence = comparison.verdict
+        evidence = comparison.evidence + comparison.caveat
         if other.excesses and not ours.excesses:
             costs = ", ".join(f"{name} {number(other.costs[name])}" for name in other.excesses)
             lines.append(f"{_NAMES[key].capitalize()} scores {number(other.mean)}, but breaks a limit: {costs}.")

@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     is_endless: bool = False  # no episode is expected to end
     trial_steps: int = LONGEST_TRIAL  # of each episode that tries the simulator's seeding; 0 is no trial
     warns: bool = True  # of episodes that reach `max_steps`
+    skip: int = 0  # episodes to play unscored, where only that leads to fresh ones
 
 
 class Testbed:
@@ -46,10 +47,10 @@ class Testbed:
 
     A trial finds the simulator's `seeding`:
     - "followed": the seed decides the episode. Each gets its own, and copies play side by side.
-    - "ignored": every seed gives one episode, as where the simulator is deterministic or a seed rewinds its data. One
-      copy is seeded once, and plays its episodes in a row.
+    - "ignored": every seed gives one episode, as where the simulator is deterministic, or the same stretch of its data
+      with other noise. One copy is seeded once, and plays its episodes in a row.
     - "own": something else decides, such as a generator that the constructor seeds, and would do so alike in every
-      copy. That one copy is also built anew whenever its episodes must start over.
+      copy. That one copy is also built anew for each policy.
 
     With `one_copy`, none play side by side. `build_seed` fixes what a simulator's constructor draws.
     """
@@ -62,7 +63,6 @@ class Testbed:
         self._environment: VectorEnvironment | None = None
         self._earlier_steps = 0
         self._copies = 0  # that it was asked to have
-        self._latest_seed: int | None = None  # of the episodes that it has played in a row
         is_known = source.game or (source.is_quick and not preset.environment.wrapper)
         self.seeding: Seeding | None = "followed" if is_known else None
 
@@ -115,10 +115,11 @@ class Testbed:
                 batch = episodes(min(environment.num_envs, plan.episodes - first), first)
                 played += batch[:1] if self.seeding != "followed" and are_copies(batch) else batch
         else:
-            if self.seeding != "ignored" and self._latest_seed in (None, seed):
+            if self.seeding != "ignored":
                 self.close()
-            environment, self._latest_seed = self._built(1), seed
-            played = episodes(plan.episodes)
+            environment = self._built(1)
+            skip = plan.skip if self.seeding == "own" and not self._source.is_ready_made else 0
+            played = episodes(skip + plan.episodes)[-plan.episodes :]
         evaluation = scored(played, agent, environment, self._preset, rare_costs)
         if evaluation.cut_short and (is_late or plan.is_endless):
             evaluation = replace(evaluation, pieces_of=max(evaluation.lengths))
@@ -132,7 +133,7 @@ class Testbed:
         """Once, by two episodes from one seed and a third from another. The policy draws alike in all."""
         if self.seeding:
             return self.seeding
-        environment, self._latest_seed = preset.require_fit(self._built(1)), None
+        environment = preset.require_fit(self._built(1))
         agent = agent.for_trial() if isinstance(agent, RulePolicy) else agent
 
         def episode(seed: int) -> Played:
@@ -147,7 +148,8 @@ class Testbed:
         if episode(self._build_seed).checksum != first.checksum or unequal(after_first, generators()):
             self.seeding = "own"
         elif episode(self._build_seed + 1).checksum != first.checksum:
-            self.seeding = "followed"
+            is_rewound = isinstance(environment, Copies) and environment.is_rewound_by_a_seed()
+            self.seeding = "ignored" if is_rewound else "followed"
         else:
             self.seeding = "own" if first.is_cut else "ignored"  # a piece of an episode proves nothing of the rest
         return self.seeding

@@ -77,7 +77,7 @@ def greedy_or_sampled(
             if greedy.excesses:
                 is_better = is_clearly_cheaper(drawn, greedy)
             else:
-                is_better = is_clearly_above(drawn.returns, greedy.returns, recent, 2)
+                is_better = is_clearly_above(drawn.over_the_time_of(greedy).returns, greedy.returns, recent, 2)
             if is_better and not drawn.excesses:
                 evaluation = drawn
         sampled = evaluation.sampled

@@ -17,7 +17,7 @@ from all.experiments.reporting.journal import Journal, evaluation_row
 from all.experiments.training.stop import Timer
 from all.experiments.training.trainer import Trainer
 from all.serving.prediction import learner_to_score
-from all.storage.delivery import Which
+from all.storage.delivery import OUTDATED, Which
 from all.storage.policy_file import copied
 
 CHOOSING_SEED, FRESH_SEED = 1, 4
@@ -128,6 +128,7 @@ class ByEpisodes(Selection):
         else:
             span = max(self._span, self._length // FINAL_EVALUATIONS)
             plan, seed = self._validation.plan(span, journal.longest), derive_seed(self._settings.seed, FRESH_SEED)
+            plan = plan._replace(skip=max(row["episodes"] for row in rows.values()))
 
             def afresh(which: Which) -> Evaluation:
                 evaluation = self._play(self._player(which, journal), plan, seed, is_out_of_time)
@@ -150,6 +151,8 @@ class ByEpisodes(Selection):
         summary = super().summary(journal)
         if journal.last_evaluation and not self._conclusion:
             summary |= _delivery(summary["delivered"], self._candidates(journal))
+            if not self.has_scored(journal):
+                summary[OUTDATED] = True
         return summary
 
     def state_dict(self) -> dict[str, Any]:
