@@ -13,7 +13,7 @@ from all.core.ranks import Ranks
 from all.core.state import Device
 from all.logging import DummyLogger, Logger
 from all.optim import LinearScheduler
-from all.optim.optimizers import TraceableOptimizer
+from all.optim.optimizers import TraceableOptimizer, is_traceable
 
 BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
@@ -128,7 +128,7 @@ class Approximation(Stateful):
             norm = nn.utils.get_total_norm(gradients.values(), foreach=False)
             factor = (self.clip_grad / (norm + 1e-6)).clamp(max=1)
             gradients = {parameter: gradient * factor for parameter, gradient in gradients.items()}
-        if isinstance(self.optimizer, TraceableOptimizer):
+        if is_traceable(self.optimizer):
             self.optimizer.apply(gradients)
         elif self.optimizer:
             for parameter, gradient in gradients.items():

@@ -1,6 +1,7 @@
 """An agent's approximations, schedules and scalers, which a driver keeps up so that no `update` has to."""
 
 from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from all.approximation import Approximation, FixedTarget, PolyakTarget
 from all.core import InputError
 from all.core.ranks import Ranks
-from all.core.saving import find
+from all.core.saving import find, parts_in
 from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_at, tree_leaves, tree_map
 from all.nn import Scaler
@@ -23,6 +24,10 @@ class Components:
     """Finds them among the agent's parts. It is also all that knows of `torchrun`'s other ranks."""
 
     def __init__(self, agent: Any, device: torch.device) -> None:
+        holders = [vars(part) for part in find(agent, object) if hasattr(type(part), "saved")]
+        places = [(holder, name, value) for holder in holders for name, value in holder.items() if parts_in(value)]
+        self._holders, self._names, self._parts = zip(*places, strict=True)
+        self._own, self._size = vars(agent), len(vars(agent))
         self.approximations = find(agent, Approximation)
         self.schedules = [schedule.to(device) for schedule in find(agent, LinearScheduler)]
         # The library reads a learning rate's value, and never its tensor, which so need not be filled.
@@ -31,6 +36,12 @@ class Components:
         self._others = [each for each in self.schedules if id(each) not in rates]
         self.scalers = [scaler for scaler in find(agent, Scaler) if scaler.samples]
         self.ranks: Ranks | None = None
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the agent has gained an attribute, or a part has been replaced."""
+        now = map(dict.get, self._holders, self._names)
+        return len(self._own) != self._size or not all(map(is_, now, self._parts))
 
     def share_with(self, ranks: Ranks) -> None:
         self.ranks = ranks

@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -19,6 +19,7 @@ from all.core import Agent, InputError, Settings, State, StateArray, setting
 from all.core.errors import Diverged
 from all.core.ranks import Ranks
 from all.core.saving import find
+from all.core.sealing import is_sealed
 from all.core.tree import Tree, tree_map
 from all.drivers.components import Components
 from all.drivers.core_states import CoreStates
@@ -37,6 +38,7 @@ from all.policies.held import NOISE, HeldNoise
 from all.policies.layout import ActionLayout
 
 CUT = "__cut__"  # marks a row that only ends its episodes: the agent has seen it, and its actions were never taken
+MOST_CAPTURED = 16  # functions
 
 
 class _ConnectsParts(ABCMeta):
@@ -242,19 +244,20 @@ class Learner(Agent, metaclass=_ConnectsParts):
 
     def learn_with(self, update: Callable[[Batch], Any], batch: Batch) -> Metrics:
         """Run a function such as `update` on the device, compiled if it can be. What it gives is checked and logged."""
-        if update not in self._captured:
-            function = partial(self._with_tensors, partial(_detached_metrics, update))
-            self._captured[update] = Captured(function, self._compiler, self._components.approximations)
-        metrics = self._captured[update](self._transfer.up(batch.fields))
+        if not is_sealed() and self._components.is_outdated:
+            self._find_components()
+        captured = self._captured.get(update) or self._capture(
+            update, _detached_metrics, self._components.approximations
+        )
+        metrics = captured(self._transfer.up(batch.fields))
         self._record(metrics, batch)
         return metrics
 
     def act_with(self, choose: Callable[[StateArray], Tree], states: StateArray) -> Tree:
         """Run a function such as `exploit` on the device, compiled if it can be. It advances no core."""
-        if choose not in self._captured:
-            self._captured[choose] = Captured(partial(self._with_tensors, partial(_chosen, choose)), self._compiler)
+        captured = self._captured.get(choose) or self._capture(choose, _chosen, ())
         inputs = self._transfer.up(network_inputs(states) | self._info.read(states))
-        return self._transfer.down(self._captured[choose](inputs))
+        return self._transfer.down(captured(inputs))
 
     def fit_scalers(self, observations: Tree) -> None:
         """Show a batch of observations to the networks' scalers."""
@@ -332,6 +335,21 @@ class Learner(Agent, metaclass=_ConnectsParts):
         self._first_updates = FirstUpdates()
         self._follow_config()
         self._captured_decide = Captured(partial(self._with_tensors, self._decide_from_inputs), self._compiler)
+
+    def _find_components(self) -> None:
+        before, self._components = self._components, Components(self, self.device)
+        if before.ranks:
+            self._components.share_with(before.ranks)
+        if before.approximations != self._components.approximations:
+            self._captured.clear()
+        self._move_schedules()
+
+    def _capture(self, function: Callable[..., Any], call: Any, approximations: Sequence[Approximation]) -> Captured:
+        if len(self._captured) >= MOST_CAPTURED:
+            self._compiler.give_up("it is given a new function, such as a partial, again and again; pass a method")
+            self._captured.clear()
+        whole = partial(self._with_tensors, partial(call, function))
+        return self._captured.setdefault(function, Captured(whole, self._compiler, approximations))
 
     def _draw_noise(self, states: StateArray) -> dict[str, Tensor]:
         return {NOISE: self.held_noise.draw(states.done)} if self.held_noise else {}

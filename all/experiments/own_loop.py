@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium import Space
 
 from all.core import InputError, State
+from all.core.aliases import keeping_aliases
 from all.core.padding import with_padding
 from all.core.random import forked_random, random_state, set_random_state
 from all.core.tree import tree_map
@@ -114,14 +115,15 @@ class LiveAgent:
             raise InputError(f"{folder.path} was written by train, not by save; pass it to build as init=DIR")
         require_same_networks(folder, describe(self._builder, self._preset))
         try:
-            self._agent.load_state_dict(state["agent"])
+            with keeping_aliases(self._agent):
+                self._agent.load_state_dict(state["agent"])
+                restore_loose_tensors(self.learner, state["loose"])
         except (KeyError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"{folder.path} does not fit this agent; build it with the same name, spaces and settings"
             ) from error
         if read_json(folder.config).get("masked"):
             self._reader.is_masked = True
-        restore_loose_tensors(self.learner, state["loose"])
         self._range = TrainedRange(self._preset.observation_space)
         self._range.resume(state.get("trained_range"))
         self._seen = read_seen(folder.seen)

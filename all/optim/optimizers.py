@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -177,3 +177,9 @@ def _orthogonalized(matrix: Tensor) -> Tensor:
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
     return matrix
+
+
+def is_traceable(optimizer: object) -> TypeGuard[TraceableOptimizer]:
+    """Whether `apply` does all that its `step` does."""
+    own = inspect.unwrap(TraceableOptimizer.step)  # torch wraps it, for each class
+    return isinstance(optimizer, TraceableOptimizer) and inspect.unwrap(type(optimizer).step) is own

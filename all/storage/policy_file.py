@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from all.core import Agent, InputError, Stateful
+from all.core.aliases import keeping_aliases
 from all.core.errors import Diverged
 from all.core.imports import is_users
 from all.core.saving import encode, find, parts_in, restore, restore_as_built, saved_names
@@ -53,14 +54,15 @@ def load_policy(agent: Any, file: Path) -> dict[str, Any]:
     if own is None and len(users) == 1:
         own = own_state_of(file.parent / "checkpoint" / STATE, _acting_state(users[0]))
     try:
-        for each, state in zip(users, own["agents"] if own else (), strict=False):
-            _restore(each, state)
-        agent.networks().load_state_dict(weights)
+        with keeping_aliases(agent):
+            for each, state in zip(users, own["agents"] if own else (), strict=False):
+                _restore(each, state)
+            agent.networks().load_state_dict(weights)
+            restore_loose_tensors(agent, own["loose"] if own else {})
     except (RuntimeError, KeyError) as error:
         raise InputError(
             f"{file} does not fit the networks that config.json describes: {' '.join(str(error).split())[:300]}"
         ) from None
-    restore_loose_tensors(agent, own["loose"] if own else {})
     return facts
 
 

@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from random import random as draw
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from torch import nn
 
 from all.agents import DQN, PPO, SAC
-from all.approximation import capture
+from all.approximation import FixedTarget, QNetwork, capture
 from all.approximation.capture import Captured, Compiler, has_undeclared_code
 from all.core import StateArray, setting
 from all.core.random import forked_random
@@ -96,7 +97,35 @@ def history(agent, batch):
     return 1 + (len(agent.seen) > 20)
 
 
+class Helper:
+    def __init__(self, agent):
+        self.owners = [agent]
+
+    def factor(self):
+        return 1 + (self.owners[0].updates == 25)
+
+
+def importing(agent, batch):
+    import random as chance
+
+    return 1 + (chance.random() < 0.1)
+
+
+def seeding(agent, batch):
+    torch.manual_seed(0)
+    return torch.rand(())
+
+
+def reshaping(agent, batch):
+    return batch.fields["weights"].unsqueeze_(1).squeeze_(1)
+
+
 FACTORS = {
+    "reads Mine.updates": lambda agent, batch: Helper(agent).factor(),
+    "it uses random": importing,
+    "seeds or restores": seeding,
+    "reshapes": reshaping,
+    "branch on a tensor": lambda agent, batch: float(np.float32(agent.beta.tensor.__float__())),
     "changes the attributes of Mine": counter,
     "attributes of Mine": new_counter,
     "changes Mine.seen": history,
@@ -304,3 +333,50 @@ def test_a_variable_of_a_closure_is_watched():
     results = [captured(torch.ones(())).item() for _ in range(5)]
     factor = 2
     assert (results, captured(torch.ones(())).item()) == ([1] * 5, 2)
+
+
+@pytest.mark.parametrize("how", ["off", "on"])
+def test_a_part_that_replaces_another_is_driven(how):
+    def replace_parts(agent):
+        model = nn.Linear(4, 2)
+        rate = LinearScheduler(1e-3, 0, 0, 80)
+        agent.q = QNetwork(model, Adam(model.parameters()), target=FixedTarget(2), scheduler=rate)
+
+    agent, _ = trained(DQN, how, between=replace_parts)
+    assert (agent.q.updates, agent.q.scheduler.value) == (13, pytest.approx(5e-4))
+
+
+def test_an_optimizers_own_step_is_taken(caplog):
+    class Halting(Adam):
+        def step(self, closure=None):
+            self.calls = getattr(self, "calls", 0) + 1
+
+    class Mine(DQN):
+        capturable = True
+
+        def build(self, kit):
+            super().build(kit)
+            self.q.optimizer = Halting(self.q.model.parameters())
+
+    agent = assert_eager_result(Mine)
+    assert agent.q.optimizer.calls == agent.updates and "Halting" in told(caplog)
+
+
+def test_a_new_function_for_each_update_is_not_compiled_for_ever(caplog):
+    class Mine(DQN):
+        capturable = True
+
+        def learn_with(self, update, batch):
+            return super().learn_with(partial(update), batch)
+
+    assert len(assert_eager_result(Mine)._captured) <= 16 and "new function" in told(caplog)
+
+
+def test_inputs_of_other_names_are_not_taken_for_the_recorded_ones():
+    def difference(inputs):
+        with torch.profiler.record_function("mine"):
+            return inputs["a"] - inputs["b"]
+
+    captured, one, three = Captured(difference, Compiler(True)), torch.ones(1), torch.full((1,), 3.0)
+    assert (captured({"a": three, "b": one}), captured.is_compiled) == (2, True)
+    assert captured({"b": three, "a": one}) == -2

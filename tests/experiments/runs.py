@@ -19,8 +19,8 @@ def stop(event):
     return False
 
 
-def start(folder, name="dqn", env="CartPole-v1", **settings):
-    return train(name, env, out=folder, **{**QUICK, **small(name), **settings})
+def start(folder, name="dqn", env="CartPole-v1", agent=None, **settings):
+    return train(agent or name, env, out=folder, **{**QUICK, **small(name), **settings})
 
 
 def outcome(run):

@@ -17,6 +17,7 @@ from all.core import InputError, State
 from all.core.imports import reference_to
 from all.optim import Adam, LinearScheduler
 from all.presets.run_builder import RunBuilder
+from tests.experiments.runs import outcome, start, stop
 from tests.experiments.test_python_api import quick
 from tests.experiments.test_resume import assert_resumes_exactly
 from tests.tasks import Counting
@@ -153,3 +154,28 @@ def test_video_of_an_environment_that_is_rebuilt_for_each_seed(tmp_path):
         .stat()
         .st_size
     )
+
+
+class Tempered(torch.nn.Module):
+    def __init__(self, heat):
+        super().__init__()
+        self.heat = heat
+
+    def forward(self, x):
+        return x * self.heat
+
+
+class Sharing(agents.DQN):
+    def build(self, kit):
+        super().build(kit)
+        self.heat = torch.ones(())
+        self.layer = Tempered(self.heat)
+
+    def update(self, batch):
+        self.heat.mul_(0.9)
+        return super().update(batch.replace(rewards=self.layer(batch.rewards)))
+
+
+def test_a_tensor_under_two_names_resumes_as_one(tmp_path):
+    whole = start(tmp_path / "whole", agent=Sharing)
+    assert outcome(start(tmp_path / "parts", agent=Sharing, on_checkpoint=stop).resume(quiet=True)) == outcome(whole)

@@ -17,7 +17,7 @@ from all.approximation.capture.reads import Reads, has_undeclared_code
 from all.approximation.capture.trace import Graph, Trace
 from all.core.sealing import is_sealed
 from all.core.tree import Tree, arranger, tree_leaves, tree_like
-from all.optim.optimizers import TraceableOptimizer
+from all.optim.optimizers import is_traceable
 
 __all__ = ["Captured", "Compiler", "has_undeclared_code"]
 
@@ -44,7 +44,7 @@ class Captured:
     """Calls `function` on a tree of tensors, then settles the approximations that it optimized.
 
     The first call is recorded, with the Python state that it reads, and so is any call before which that state has
-    changed. The graph is used while every recording has the same operations. Inputs of other shapes run eagerly.
+    changed. The graph is used while every recording has the same operations. Unlike inputs run eagerly.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class Captured:
         self._approximations = [each for each in approximations if each.optimizer]
         self._compiled: _Compiled | None = None
         self._calls = self._changes = 0
+        self._names: list[str] = []  # of the inputs that were recorded
 
     @property
     def is_compiled(self) -> bool:
@@ -71,7 +72,7 @@ class Captured:
         compiled = self._compiled
         if compiled is None:
             return self._capture(inputs) if self._compiler.enabled else self._function(inputs)
-        leaves = compiled.fitted(tree_leaves(inputs))
+        leaves = compiled.fitted(tree_leaves(inputs)) if _names(inputs) == self._names else None
         if leaves is None:
             return self._function(inputs)
         self._calls += 1
@@ -112,6 +113,7 @@ class Captured:
                 return outputs
             steps = [(each, each.unsettled_steps) for each in self._approximations]
             graph = self._graph(trace, leaves)
+            self._names = _names(inputs)
             self._compiled = _Compiled(graph, trace, digest, reads, leaves, outputs, steps)
         except Exception as error:  # if it is the function's own, the eager call raises it again
             self._give_up(_explain(error))
@@ -123,7 +125,7 @@ class Captured:
 
     def _refusal(self, device: torch.device) -> str | None:
         for optimizer in (each.optimizer for each in self._approximations):
-            if optimizer and not isinstance(optimizer, TraceableOptimizer):
+            if optimizer and not is_traceable(optimizer):
                 return f"{type(optimizer).__name__} is not one of the optimizers in all.optim"
         return None if device.type in ("cpu", "cuda") else f"updates are not compiled on {device.type}"
 
@@ -168,6 +170,10 @@ class _Compiled:
         for approximation, steps in self._steps:
             approximation.unsettled_steps += steps
         return outputs
+
+
+def _names(inputs: Tree) -> list[str]:
+    return list(inputs) if isinstance(inputs, dict) else []
 
 
 def _signature(leaves: list[Tensor]) -> list[tuple[torch.Size, torch.dtype]]:

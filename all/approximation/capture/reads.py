@@ -120,7 +120,8 @@ class Reads:
             self._require_declared(frame)
             self._users_names |= names  # which it may also use on what other functions give it
         reach = _Code(names | self._users_names, is_own)
-        for variable, value in list(frame.f_locals.items()):
+        variables = list(frame.f_locals.items())
+        for variable, value in self._with_contents(variables) if is_own else variables:
             if id(value) in self._lasting:
                 # A library's names are many, and some are those of state that it does not read here.
                 first = None if is_own else _attributes_of(code).get(variable, frozenset()) | self._users_names
@@ -130,6 +131,19 @@ class Reads:
                 self._follow(self._items.add(name, frame.f_globals, name), name, reach)
             elif id(frame.f_builtins.get(name)) in _OUTSIDE:
                 self._follow(frame.f_builtins[name], name, reach)
+        for name in _imports_in(code) & sys.modules.keys() if is_own else ():
+            self._follow(sys.modules[name], name, reach)
+
+    def _with_contents(self, variables: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """An object that the call made, such as a helper, may hold ones that last."""
+        seen = set()
+        for name, value in variables:
+            if id(value) not in self._lasting and id(value) not in seen:
+                seen.add(id(value))
+                items = getattr(value, "__dict__", ()) if is_users(type(value)) else ()
+                items = value if isinstance(value, (dict, list, tuple)) else items
+                variables += [(name, item) for item in (items.values() if isinstance(items, dict) else items)]
+        return variables
 
     def _require_declared(self, frame: FrameType) -> None:
         """A part declares its own methods. That covers the functions and other objects that they call."""
@@ -225,6 +239,12 @@ def _names_in(code: CodeType) -> frozenset[str]:
     """With its strings, which may be keys, and the names in its comprehensions and inner functions."""
     inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
     return frozenset(code.co_names).union([each for each in code.co_consts if isinstance(each, str)], *inner)
+
+
+@cache
+def _imports_in(code: CodeType) -> set[str]:
+    names = {each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"}
+    return names | {name.partition(".")[0] for name in names}
 
 
 @cache

@@ -15,6 +15,7 @@ from all.core.tree import Tree, tree_leaves
 aten = torch.ops.aten
 _DRAWS = {aten.rand.default: Tensor.uniform_, aten.randn.default: Tensor.normal_}
 _READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__}
+_READERS |= {Tensor.__float__, Tensor.__int__, Tensor.__index__}
 _READS_A_VALUE = "it reads a tensor's value in Python, as .item(), a branch on a tensor or a NumPy call does"
 
 
@@ -33,6 +34,7 @@ class Recording(TorchDispatchMode):
         gpus = {tensor.device.index for tensor in inputs if tensor.is_cuda}
         generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
         self._generators = [(generator, generator.get_state()) for generator in generators]
+        self._random_state = torch.get_rng_state()  # after the latest draw
         self._last_input: fx.Node | None = None
         for number, tensor in enumerate(inputs):
             self._nodes[id(tensor)] = self._placeholder(f"input_{number}")
@@ -41,7 +43,9 @@ class Recording(TorchDispatchMode):
 
     def run(self, function: Callable[[Tree], Tree], inputs: Tree) -> Tree:
         with _ValueReads(self.obstacles), self:
-            return function(inputs)
+            outputs = function(inputs)
+        self._require_unseeded()
+        return outputs
 
     def undo(self) -> None:
         for storage, original in reversed(self._originals):
@@ -75,6 +79,10 @@ class Recording(TorchDispatchMode):
             self._trace.literals.append(literal := args[0].clone())
             self._name(args[0], self._call(aten.clone.default, (self._hold(literal),)))
             return args[0]
+        if operation.namespace == "profiler":
+            return operation(*args, **(kwargs or {}))
+        if torch.Tag.nondeterministic_seeded in operation.tags:
+            self._require_unseeded()
         arguments = fx.node.map_aggregate((tuple(args), kwargs or {}), self._argument)
         result = operation(*args, **(kwargs or {}))
         node = self._call(operation, *arguments)
@@ -82,8 +90,10 @@ class Recording(TorchDispatchMode):
             self.obstacles.append(_READS_A_VALUE)
         if torch.Tag.dynamic_output_shape in operation.tags and not _is_gather(operation, args):
             self.obstacles.append(f"the shape that {operation} gives depends on a tensor's values")
+        if torch.Tag.inplace_view in operation.tags and arguments[0][0].op == "placeholder":
+            self.obstacles.append(f"it reshapes a tensor that it did not make, in place, by {operation}")
         if is_random(node):
-            node.meta["result"] = result
+            node.meta["result"], self._random_state = result, torch.get_rng_state()
         if isinstance(result, Tensor):
             self._name(result, node)
         elif isinstance(result, (list, tuple)):
@@ -91,6 +101,10 @@ class Recording(TorchDispatchMode):
                 if isinstance(item, Tensor):
                     self._name(item, self._call(operator.getitem, (node, index)))
         return result
+
+    def _require_unseeded(self) -> None:
+        if not torch.get_rng_state().equal(self._random_state):
+            self.obstacles.append("it seeds or restores torch's generator")
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Generator):

@@ -4,14 +4,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import nn
-
-from all.core import Agent, InputError
+from all.core import InputError
 from all.core.devices import running_on
-from all.core.imports import is_users
 from all.core.ranks import torchrun_ranks
 from all.core.saving import find
-from all.core.sealing import sealed
+from all.core.sealing import has_users_parts, sealed
 from all.environments.source import Source
 from all.experiments.evaluation.validation import Validation
 from all.experiments.interaction import Interaction, close_quietly, sharing_cores
@@ -76,8 +73,7 @@ def assemble(
     holdout = Holdout(preset) if settings.holdout else None
     trainer = trainer_type(preset, learner, source, interaction, holdout)
     has_callback = options.on_episode or options.on_evaluation or options.on_checkpoint
-    parts = [part for part in find(trainer.root, object) if isinstance(part, (Agent, Extension, nn.Module))]
-    if not (has_callback or any(is_users(type(part)) for part in parts)):
+    if not (has_callback or (interaction.has_users_parts if interaction else has_users_parts(learner))):
         resources.enter_context(sealed())
 
     # How its policies are scored.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from all.core import InputError, Stateful
+from all.core.aliases import keeping_aliases
 from all.core.random import derive_seed, random_state
 from all.datasets import Dataset
 from all.drivers.learner import Learner
@@ -126,13 +127,14 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """All but the random state, which is set once everything else has loaded."""
-        restore_loose_tensors(self.learner, state["loose"])
         self.range.resume(state.get("trained_range"))
         if "curriculum" in state:
             self.curriculum.load_state_dict(state["curriculum"])
         if self.info_keys and "info_keys" in state:
             self.info_keys.load_state_dict(state["info_keys"])
-        self.root.load_state_dict(state)
+        with keeping_aliases(self.root):
+            restore_loose_tensors(self.learner, state["loose"])
+            self.root.load_state_dict(state)
 
     def _fill(self, dataset: Dataset | None) -> None:
         preset, source, holdout = self.preset, self._source, self._holdout
