@@ -11,6 +11,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from all.core.imports import is_users
 from all.core.state import State
 
 T = TypeVar("T")
@@ -60,7 +61,8 @@ class SavesItsData:
     unsaved: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        return {key: encode(getattr(self, name)) for key, name in saved_names(self, plain_too=True).items()}
+        values = {key: getattr(self, name) for key, name in saved_names(self, plain_too=True).items()}
+        return {key: _marked(x) if is_users(type(self)) else encode(x) for key, x in values.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # Every key, since an attribute may first be set while acting.
@@ -201,6 +203,16 @@ def decode(saved: Any) -> Any:
     return saved
 
 
+def _marked(value: Any) -> Any:
+    """A user's container of parts may be built empty, and must not then be filled with their states."""
+    saved = encode(value)
+    if type(value) not in (dict, list) or not parts_in(value) or "__items__" in saved:
+        return saved
+    if isinstance(saved, dict):
+        return {key: {"__part__": each} for key, each in saved.items()}
+    return [{"__part__": each} for each in saved]
+
+
 def _encoded_item(item: Any, container: Any) -> Any:
     """Among plain values, a part is marked, or its state could be taken for one of them."""
     return {"__part__": encode(item)} if _saves_itself(item) and not parts_in(container) else encode(item)
@@ -229,10 +241,12 @@ def _restored_dictionary(current: dict[Any, Any], saved: dict[Any, Any]) -> dict
         if len(saved) > len(current):
             raise _Unbuilt(f"parts were saved under {list(saved)}, but are built under {list(current)}")
         return current
-    # A factory shows what kind of dictionary an item is. Any other might draw random numbers.
+    # A factory shows what kind of container an item is. Any other might draw random numbers.
     make = getattr(current, "default_factory", None) or (lambda: None)
     items = {
-        key: restore(current.get(key, make() if key not in current and _is_dictionary(item) else None), item)
+        key: restore(
+            current.get(key, make() if key not in current and isinstance(item, (dict, list, tuple)) else None), item
+        )
         for key, item in saved.items()
     }
     if type(current) is dict:

@@ -3,7 +3,7 @@
 import pickle
 import random
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from types import ModuleType
@@ -17,8 +17,8 @@ from all.core.random import GENERATORS, forked_random
 from all.core.state import as_array
 
 MOST_VALUES, MOST_ITEMS = 5_000, 256  # that are read from one simulator, and from one list or dictionary in it
-MOST_SEEDS = 16
-TRIED_STEPS = 20  # at most, at one for each episode
+MOST_SEEDS = 9
+TRIED_STEPS = 2 + 2 * MOST_SEEDS  # at most, at one for each episode
 
 
 class Habits(NamedTuple):
@@ -45,11 +45,13 @@ def find_habits(env: gymnasium.Env, begin: Callable[[int | None], Any], is_quick
 
     first, after_first, other, after_other, again, after_again = map(tried, (1, None, 2, None, 1, None))
     # What every seed sets alike, and only episodes without one move on, may be chance at first.
-    rewound = unequal(other, after_other) | unequal(again, after_again)
-    rewound -= unequal(other, again)
-    for seed in range(3, MOST_SEEDS):
+    moves = Counter([*unequal(other, after_other), *unequal(again, after_again)])
+    rewound = moves.keys() - unequal(other, again)
+    for seed in range(3, 1 + MOST_SEEDS):
         if rewound:
-            rewound -= unequal(again, tried(seed))
+            rewound -= unequal(again, seeded := tried(seed))
+            moves.update(unequal(seeded, tried(None)))
+    rewound = {name for name in rewound if moves[name] > MOST_SEEDS / 2}
     kept = unequal(first, again)
     needs_seeds = bool(unequal(after_first, after_again) - kept)
     name = min(kept, default="").rpartition("env.")[2]

@@ -37,12 +37,11 @@ from all.storage.fingerprints import (
 from all.storage.folder import RunFolder
 from all.storage.record import (
     OBJECT_SETTINGS,
-    UNRECORDED,
     describe,
     given_settings,
     read_record,
-    recordable,
     references,
+    replaced_settings,
     require_trust,
     restore_preset,
     restore_source,
@@ -165,6 +164,9 @@ def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **
         size, before = record.get("ranks", 1), RunSettings.pick(record["settings"])
         record["settings"] |= changes
         preset = restore_preset(record, given)
+        if (replaced := replaced_settings(record, preset, given)) and not given.get("allow_changes"):
+            raise InputError(f"this run's {min(replaced)} is not the one that it began with. {WAY_ON}")
+        record["settings"] |= replaced
         source = restore_source(record, given) if given.get("env") else None
         require_same_code(record, preset, {**preset.hyperparameters, "env": source}, given.get("allow_changes", False))
         if _is_finished(folder, preset, size):
@@ -187,16 +189,8 @@ def resume_run(folder: RunFolder, given: dict[str, Any], options: RunOptions, **
 
 def require_same_code(record: dict[str, Any], preset: RunPreset, objects: dict[str, Any], allow_changes: bool) -> None:
     """`record` takes on what has changed."""
-    stored = record["settings"].get("env_kwargs")
-    is_other = stored not in (UNRECORDED, objects["env_kwargs"]) and bool(stored or objects["env_kwargs"])
-    if stored == objects["env_kwargs"]:
-        objects = {**objects, "env_kwargs": stored}  # in the same order
     inputs, networks = identities(objects), computations(preset)
-    if is_other:
-        record["settings"]["env_kwargs"] = recordable(objects["env_kwargs"])
     if not allow_changes:
-        if is_other:
-            raise InputError(f"this run's env_kwargs is not the one that it began with. {WAY_ON}")
         require_same_inputs(record.get("identities", {}), inputs)
         require_same_computations(record.get("computations", {}), networks, True, own_code(record))
     record |= {"identities": record.get("identities", {}) | inputs, "computations": networks}

@@ -144,7 +144,7 @@ class Run:
         """Write a decision tree that acts as the policy does, as a Python rule, and score both on new episodes."""
         wanted = Distilling(leaves=leaves, episodes=episodes, seed=seed)
         player = self.player(best, env=env, env_kwargs=env_kwargs, last=last)
-        longest = max((row["length"] for row in self.episodes), default=0)
+        longest = max((row["length"] for row in (self.episodes if self._folder.episodes.exists() else ())), default=0)
         return distill(player, out, wanted, longest, self._rare_costs() if env is None and not env_kwargs else ())
 
     def player(

@@ -55,7 +55,7 @@ class Prefetcher(Stateful):
         if isinstance(buffer, PrioritizedReplayBuffer):
             # Its draws come in the order of their slots, so they are dealt out, and each batch spans the buffer.
             self._drawn = list(zip(*(each.reshape(n, count).T for each in buffer.drawn), strict=True))
-            leaves = [leaf.unflatten(0, (n, count)).transpose(0, 1).flatten(0, 1) for leaf in leaves]
+            leaves = [leaf.unflatten(0, (n, count, -1)).transpose(0, 1).flatten(0, 2) for leaf in leaves]
         if may_reuse and len(self._pieces) == count:
             for old, new in zip(self._leaves, leaves, strict=True):
                 old.copy_(new)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import json
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -27,7 +28,7 @@ from all.environments.names import spec_of
 from all.environments.source import Source
 from all.presets.run_preset import RunPreset
 from all.presets.team import TeamPreset
-from all.storage.record import UNRECORDED
+from all.storage.record import UNRECORDED, recordable
 
 WAY_ON = "Undo that, or continue anyway with --allow-changes (allow_changes=True)"
 
@@ -41,6 +42,8 @@ def identities(objects: Mapping[str, Any]) -> dict[str, str]:
             value = None if value.reference else value.given
         elif name == "dataset" and isinstance(value, str):
             value = Path(value) if Path(value).exists() else None
+        elif name == "env_kwargs" and value and recordable(value) is value:
+            value = json.dumps(value, sort_keys=True).encode()  # as it will come back
         elif name == "wrapper" and all(reference_to(each) for each in value or ()):
             value = None
         if value is not None and not isinstance(value, str):

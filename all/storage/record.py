@@ -3,7 +3,7 @@
 import json
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -88,6 +88,14 @@ def describe(builder: RunBuilder, preset: RunPreset) -> dict[str, Any]:
 def references(builder: RunBuilder) -> tuple[str, str]:
     """To its agent and its environment."""
     return _reference(builder.agent), (builder.source.reference or UNRECORDED) if builder.source else ""
+
+
+def replaced_settings(record: Mapping[str, Any], preset: RunPreset, given: Collection[str]) -> dict[str, Any]:
+    """The `given` plain values of `preset` that differ from recorded ones. Code is compared by what it computes."""
+    plain = (record["settings"].keys() - set(OBJECT_SETTINGS) | {"env_kwargs"}) & set(given)
+    values = {name: preset.hyperparameters[name] for name in plain if record["settings"].get(name) != UNRECORDED}
+    values = {name: recordable(list(x) if isinstance(x, tuple) else x) for name, x in values.items()}
+    return {name: x for name, x in values.items() if (x or None) != (record["settings"].get(name) or None)}
 
 
 def given_settings(record: Mapping[str, Any]) -> list[str]:

@@ -80,3 +80,12 @@ def test_containers_come_back_whole_and_of_their_kind(tmp_path, caplog):
     old.best = Point(5, torch.nn.Linear(1, 1))
     new.load_state_dict(old.state_dict())
     assert (new.best, len(new.pool)) == ((1, 2), 1) and "Tallies.pool" in caplog.text and "Tallies.best" in caplog.text
+
+
+def test_a_container_that_is_built_empty_is_not_filled_with_states(caplog):
+    old, new = Tallies(), Tallies()
+    new.pool = []
+    old.points, new.points = (defaultdict(lambda: Point(0, 0)) for _ in range(2))
+    old.points["a"] = Point(1, 2)
+    new.load_state_dict(old.state_dict())
+    assert (new.pool, new.points["a"].y) == ([], 2) and "Tallies.pool" in caplog.text

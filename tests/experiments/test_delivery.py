@@ -200,7 +200,7 @@ def test_choosing_plays_the_same_episodes_and_the_report_fresh_ones(env, tmp_pat
     chosen_on, reported = rows[0]["returns"], run.summary["evaluation"]["returns"]
     assert [row["returns"] for row in rows] == [chosen_on] * 3
     assert (np.std(chosen_on) > 3, np.std(reported) > 3, run.summary["delivered"]) == (True, True, "last")
-    assert env is Rewinding or not set(chosen_on) & set(reported)
+    assert not set(chosen_on) & set(reported)
 
 
 @pytest.mark.parametrize("env", SIMULATORS)

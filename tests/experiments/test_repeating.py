@@ -170,3 +170,13 @@ def test_a_run_with_no_simulator_refuses_what_needs_one(flags):
     builder = configured("bc", None, None, None, {"dataset": "log.csv", **flags})
     with pytest.raises(InputError, match="needs an ENV"):
         builder.build((CartPoleEnv().observation_space, CartPoleEnv().action_space))
+
+
+def test_a_plain_setting_cannot_be_swapped_on_resuming(tmp_path):
+    options = {"steps": 30, "checkpoint_every": 9, "on_checkpoint": stop, "env_kwargs": {"g": np.float64(9)}}
+    train("sac", "Pendulum-v1", out=tmp_path, **options, **BRIEF)
+    with pytest.raises(InputError, match="update_frequency is not the one"):
+        Run(tmp_path, update_frequency=10).resume()
+    Run(tmp_path, hidden=(4,)).resume(quiet=True, on_checkpoint=stop)
+    run = Run(tmp_path, update_frequency=10, allow_changes=True).resume(quiet=True)
+    assert run.config["settings"]["update_frequency"] == 10

@@ -206,3 +206,20 @@ def test_a_distilled_rule_is_scored_on_whole_episodes(tmp_path, monkeypatch):
     monkeypatch.setattr(distill, "PIECE", 5)
     run = start(tmp_path, "dqn", partial(Counting, 12), max_episode_steps=None, steps=40)
     assert run.distill(tmp_path / "rule.py", episodes=2).scores.lengths == [12, 12]
+
+
+class Machines(Counting):
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        self.broken = (self.np_random.random(200) < 0.05).tolist()
+        return first
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.np_random.random(), *rest
+
+
+def test_a_rare_draw_is_not_taken_for_a_rewind(tmp_path):
+    player = start(tmp_path, "ppo", Machines, steps=16, eval_episodes=0).player()
+    with closing(testbed.Testbed(player.source, player.preset, 0)) as bed:
+        assert bed.try_seeding(player.preset, player.agent, 9) == "followed"

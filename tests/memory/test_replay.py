@@ -306,3 +306,17 @@ def test_the_sum_tree_matches_a_cumulative_sum_even_at_the_total_mass(size, fill
     targets = random.random(500) * masses.sum()
     assert tree.find(targets).tolist() == np.searchsorted(masses.cumsum(), targets).tolist()
     assert tree.find(np.array([0, tree.total, tree.total * 1.001])).tolist() == [0, filled - 1, filled - 1]
+
+
+def test_prioritized_batches_keep_each_starts_own_rows():
+    buffer, prefetcher = PrioritizedReplayBuffer(600), Prefetcher(steps_per_batch=1)
+    for time in range(601):
+        buffer.append(row(time), torch.tensor([time]))
+
+    def draw(n):
+        batch = buffer.sample(n)
+        return batch.replace(twice=batch.actions.repeat_interleave(2))
+
+    for _ in range(8):
+        batch = prefetcher.sample(draw, 4, buffer)
+        assert batch.twice.equal(batch.actions.repeat_interleave(2))

@@ -63,7 +63,7 @@ class Distilled:
     def share(self) -> float | None:
         """Of the network's gain over random play, if it has any."""
         gain = self.scores.baseline - self.random
-        return (self.scores.mean - self.random) / gain if gain > 0 else None
+        return 1 + self.scores.difference / gain if gain > 0 else None
 
     def as_dict(self) -> dict[str, Any]:
         means = {"rule": self.scores.mean, "network": self.scores.baseline, "random": self.random, "share": self.share}
@@ -129,18 +129,21 @@ def _require_fit(player: Player, path: Path) -> None:
 
 
 def _best_tree(player: Player, play: Callable[..., Evaluation], plan: Plan, wanted: Distilling) -> Node:
-    """The network plays the first round. Each tree then plays the same episodes to be scored, and new ones to learn."""
-    pupil, plan = _Pupil(player), plan._replace(warns=False)
+    """The network plays the first round. Each tree plays new episodes to learn, and all play the same to be scored."""
+    pupil, plan = _Pupil(player), plan._replace(warns=False, is_endless=False)
     bodies = player.preset.bodies
     preset = replace(player.preset, bodies=BodySettings(max_change=bodies.max_change, averages=bodies.averages))
     learning, choosing = (
         plan._replace(episodes=-(-plan.episodes // share)) for share in (LEARNING_SHARE, CHOOSING_SHARE)
     )
-    best: tuple[Node, Evaluation] | None = None
+    trees = []
     for number_ in range(ROUNDS):
-        pupil.is_taught = True
-        play(preset, pupil, learning, derive_seed(wanted.seed, FITTING_SEED, number_))
-        pupil.tree, pupil.is_taught = fitted(pupil.lessons(), preset.action_space, wanted.leaves, number_), False
+        play(preset, pupil, learning._replace(goes_on=True), derive_seed(wanted.seed, FITTING_SEED, number_))
+        trees.append(fitted(pupil.lessons(), preset.action_space, wanted.leaves, number_))
+        pupil.tree = trees[-1]
+    pupil.is_taught = False
+    best: tuple[Node, Evaluation] | None = None
+    for pupil.tree in trees:
         scores = play(preset, pupil, choosing, derive_seed(wanted.seed, CHOOSING_SEED))
         if best is None or is_at_least(scores, best[1], preset.run.best_by):
             best = pupil.tree, scores

@@ -23,18 +23,18 @@ class Comparison(Evaluation):
 
     @property
     def difference(self) -> float:
-        return self.mean - self._rival.mean
+        return self.mean - self.rival.mean
 
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's 95% interval of the paired differences. One episode gives none, however often it is repeated."""
         if self.repeated and self.other.repeated:
             return None
-        return paired_interval(self.returns, self._rival.returns)
+        return paired_interval(self.returns, self.rival.returns)
 
     @property
     def evidence(self) -> str:
-        difference = f"difference {number(self.difference)}{'' if self._rival is self.other else ' over equal time'}"
+        difference = f"difference {number(self.difference)}{'' if self.rival is self.other else ' over equal time'}"
         if not self.interval:
             return f"{difference}; {'copies of one episode give' if self.repeated else 'one episode gives'} no interval"
         return f"{difference}, 95% interval {' to '.join(map(number, self.interval))}"
@@ -55,7 +55,7 @@ class Comparison(Evaluation):
         return f"{self.evidence}: {word} the baseline{self.caveat and ' in return' + self.caveat}"
 
     @property
-    def _rival(self) -> Evaluation:
+    def rival(self) -> Evaluation:
         return self.other.over_the_time_of(self)
 
     def as_dict(self) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class Spread(NamedTuple):
 
     @property
     def _other(self) -> Evaluation | None:
-        return self.scores.other if isinstance(self.scores, Comparison) else None
+        return self.scores.rival if isinstance(self.scores, Comparison) else None
 
     def _pieces(self, name: str) -> Iterator[tuple[float, float, np.ndarray]]:
         """The ends of each part that has episodes, and their places."""

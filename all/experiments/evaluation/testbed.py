@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     trial_steps: int = LONGEST_TRIAL  # of each episode that tries the simulator's seeding; 0 is no trial
     warns: bool = True  # of episodes that reach `max_steps`
     skip: int = 0  # episodes to play unscored, where only that leads to fresh ones
+    goes_on: bool = False  # from the latest episodes, if the simulator has its own seeding
 
 
 class Testbed:
@@ -115,10 +116,10 @@ class Testbed:
                 batch = episodes(min(environment.num_envs, plan.episodes - first), first)
                 played += batch[:1] if self.seeding != "followed" and are_copies(batch) else batch
         else:
-            if self.seeding != "ignored":
+            if self.seeding != "ignored" and not plan.goes_on:
                 self.close()
             environment = self._built(1)
-            skip = plan.skip if self.seeding == "own" and not self._source.is_ready_made else 0
+            skip = 0 if self._source.is_ready_made and self.seeding != "ignored" else plan.skip
             played = episodes(skip + plan.episodes)[-plan.episodes :]
         evaluation = scored(played, agent, environment, self._preset, rare_costs)
         if evaluation.cut_short and (is_late or plan.is_endless):

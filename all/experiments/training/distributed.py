@@ -7,6 +7,7 @@ from typing import Any
 
 from all.agents import VPG
 from all.core import InputError, Interrupted
+from all.core.aliases import keeping_aliases
 from all.core.random import derive_seed, random_state, set_random_state
 from all.core.ranks import Ranks, torchrun_ranks
 from all.experiments.interaction import Episode
@@ -108,7 +109,8 @@ def follow(ranks: Ranks, given: dict[str, Any]) -> RunFolder:
                 trainer.learner.adopt(content[0])
                 trainer.learner.reward_scaler.load_state_dict(content[1])
             elif order == "load":
-                trainer.root.load_state_dict(content)
+                with keeping_aliases(trainer.root):
+                    trainer.root.load_state_dict(content)
                 set_random_state(content["random"])
             elif order == "play":
                 ranks.gather((_play(trainer, content), signals.received))

@@ -128,7 +128,8 @@ class ByEpisodes(Selection):
         else:
             span = max(self._span, self._length // FINAL_EVALUATIONS)
             plan, seed = self._validation.plan(span, journal.longest), derive_seed(self._settings.seed, FRESH_SEED)
-            plan = plan._replace(skip=max(row["episodes"] for row in rows.values()))
+            if self._validation.testbed.seeding and not evaluation.repeated:
+                plan = plan._replace(skip=max(row["episodes"] for row in rows.values()))
 
             def afresh(which: Which) -> Evaluation:
                 evaluation = self._play(self._player(which, journal), plan, seed, is_out_of_time)
