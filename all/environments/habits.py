@@ -63,7 +63,7 @@ def _global_random() -> dict[str, Any]:
     return {
         "numpy": (np.asarray(keys).tobytes(), rest),
         "python": random.getstate(),
-        "torch": torch.get_rng_state().tolist(),
+        "torch": torch.get_rng_state().numpy().tobytes(),
     }
 
 

@@ -33,14 +33,18 @@ def panels(titled: Sequence[tuple[str, Curves]], x_label: str) -> Any:
 
     titled = titled[:MOST_PANELS]
     lines = -(-len(titled) // 2)
-    figure = Figure(figsize=(8, 0.3 + 1.5 * lines), layout="constrained")
+    height = 0.4 + 1.6 * lines  # inches; margins are fixed, since fitting them would draw everything twice
+    figure = Figure(figsize=(8, height))
+    figure.subplots_adjust(0.08, 0.55 / height, 0.98, 1 - 0.3 / height, 0.2, 0.55)
     for index, (title, curves) in enumerate(titled):
         axes = figure.add_subplot(lines, 2, index + 1)
         for label, curve in curves.items():
             axes.plot(*curve, linewidth=1, label=label)
         if len(curves) > 1 and not index:
             axes.legend(frameon=False, fontsize=8)
-        axes.set_title(title, fontsize=9, parse_math=False)
+        axes.set_title(title, y=1, fontsize=9, parse_math=False)
         axes.tick_params(labelsize=8)
-    figure.supxlabel(x_label, fontsize=9)
+        axes.yaxis.get_offset_text().set_fontsize(7)
+        axes.locator_params(nbins=5)
+    figure.supxlabel(x_label, y=0.05 / height, fontsize=9)
     return figure
