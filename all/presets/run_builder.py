@@ -231,7 +231,7 @@ class RunBuilder:
             raise InputError("--holdout stands in for evaluation, and ENV gives that; leave one of them out")
         if not self.source:
             asked = RunSettings.pick(self.settings)
-            for name in ("eval_env", "eval_env_kwargs", "eval_episodes"):
+            for name in ("eval_env", "eval_env_kwargs"):
                 if getattr(asked, name):
                     raise InputError(f"{flag(name)} needs an ENV; with a --dataset, that only evaluates")
             if asked.deliver == "best" and not run.holdout:

@@ -165,7 +165,7 @@ def test_a_run_that_diverged_is_not_told_to_resume(tmp_path):
         train("dqn", "CartPole-v1", out=tmp_path, steps=200, **settings, **BRIEF)
 
 
-@pytest.mark.parametrize("flags", [{"eval_env": "CartPole-v1"}, {"eval_episodes": 5}, {"deliver": "best"}], ids=str)
+@pytest.mark.parametrize("flags", [{"eval_env": "CartPole-v1"}, {"deliver": "best"}], ids=str)
 def test_a_run_with_no_simulator_refuses_what_needs_one(flags):
     builder = configured("bc", None, None, None, {"dataset": "log.csv", **flags})
     with pytest.raises(InputError, match="needs an ENV"):
