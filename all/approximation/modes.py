@@ -12,14 +12,14 @@ class Inference:
     """Calls a model with no gradients and in eval mode, and puts each layer's mode back afterwards."""
 
     def __init__(self, model: nn.Module, explore: bool) -> None:
-        self.model = model
-        # The layers' own dictionaries: `eval()` and `train()` would cost more than a small network does.
-        self._layer_attributes = [
-            vars(layer) for layer in model.modules() if not (explore and isinstance(layer, Exploring))
-        ]
+        self.model, self._explore = model, explore
+        self._layers_found = self._find_layers()
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        training = [layer for layer in self._layer_attributes if layer["training"]]
+        attributes, children, as_found = self._layers_found
+        if children != as_found:
+            attributes, *_ = self._layers_found = self._find_layers()
+        training = [layer for layer in attributes if layer["training"]]
         for layer in training:
             layer["training"] = False
         try:
@@ -28,6 +28,13 @@ class Inference:
         finally:
             for layer in training:
                 layer["training"] = True
+
+    def _find_layers(self) -> tuple[list[dict[str, Any]], ...]:
+        """Their own dictionaries, since `eval()` and `train()` would cost more than a small network does. With those
+        come their tables of children, and copies that show when one is added or replaced."""
+        layers = list(self.model.modules())
+        attributes = [vars(layer) for layer in layers if not (self._explore and isinstance(layer, Exploring))]
+        return attributes, [layer._modules for layer in layers], [dict(layer._modules) for layer in layers]
 
 
 @contextmanager

@@ -60,6 +60,16 @@ def test_dropout_and_batch_norm_are_off_in_targets_and_greedy_calls():
     assert not torch.equal(q.no_grad(states), q.no_grad(states))
 
 
+@pytest.mark.parametrize("change", ["append", "insert", "__setitem__"])
+def test_dropout_that_is_put_in_later_is_off_in_greedy_calls_too(change):
+    inner = nn.Sequential(nn.Identity())
+    q, states = trained(QNetwork, nn.Sequential(nn.Linear(1, 32), inner, nn.Linear(32, 2)), 0.01), row(1, 2, 3)
+    before = q.eval(states)
+    getattr(inner, change)(*([] if change == "append" else [0]), nn.Dropout(0.5))
+    assert torch.equal(q.eval(states), before)
+    assert not torch.equal(q.no_grad(states), before)
+
+
 def test_online_and_target_networks_share_a_scaler():
     scaler = nn.Scaler((1,))
     v = trained(VNetwork, nn.Sequential(scaler, linear([[1]])), target=FixedTarget(100))

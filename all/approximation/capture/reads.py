@@ -31,7 +31,7 @@ from all.core.imports import is_users
 _LIBRARIES = {"all", "torch", "numpy", "gymnasium", "typing_extensions", *sys.stdlib_module_names}
 _READERS = "all.", "torch.nn.modules.", "torch.optim."  # the libraries' code that reads a part's attributes
 _UNWATCHED = "all.approximation.capture", "torch.nn.modules.module"  # what the latter reads is _IN_A_LAYER
-_BOOKKEEPING = {"unsettled_steps", "_layer_attributes"}  # of `Approximation` and `Inference`; no result depends on them
+_BOOKKEEPING = {"unsettled_steps", "_layers_found"}  # of `Approximation` and `Inference`; no result depends on them
 _IN_A_LAYER = "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"
 _FUNCTIONS: tuple[type, ...] = types.FunctionType, types.MethodType, types.BuiltinFunctionType, partial
 _FUNCTIONS += property, cached_property, staticmethod, classmethod
