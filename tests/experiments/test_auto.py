@@ -30,6 +30,7 @@ from all.studies.analysis import compare
 from benchmarks.puzzles import BitFlip
 from tests.experiments.runs import stop
 from tests.experiments.test_probe import Pipe
+from tests.experiments.test_testbed import Days
 from tests.extensions.test_days import Day
 
 SMALL = {"quiet": True, "hidden": [8], "compile": "off"}
@@ -78,6 +79,24 @@ def test_every_step_counts_against_the_budget(raced):
     assert len(list(run.path.glob("trials/ppo-*"))) > 3
     assert 3_400 < taken <= 4_000
     assert run.summary["steps"] == pytest.approx(taken, rel=0.05)
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+def test_without_seeds_the_verdict_is_not_on_the_days_that_chose_the_winner(rewinds, tmp_path, short_heats):
+    class Recorded(Days):
+        def step(self, action):
+            Levers.taken += 1
+            return super().step(action)
+
+    Levers.taken = 0
+    settings = {"env_kwargs": {"rewinds": rewinds}, "clip": 0.2, **SMALL}  # only `ppo` has a clip
+    summary = train("auto", Recorded, steps=6_000, out=tmp_path, **settings).summary
+    chosen_on = {int(each) for each in Ledger(RunFolder(tmp_path)).winner.result.evaluation.returns}
+    days = [int(each) for each in summary["evaluation"]["returns"]]
+    assert len(set(days)) > 10
+    assert min(days) > max(chosen_on) > 0
+    assert summary["random"] == pytest.approx(summary["evaluation"]["mean"], abs=0.1)
+    assert Levers.taken == pytest.approx(6_000, rel=0.05)
 
 
 def test_a_simulator_that_random_play_breaks_loses_only_that_score(tmp_path, caplog, monkeypatch):

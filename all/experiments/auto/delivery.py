@@ -6,7 +6,7 @@ from typing import Any
 from all.core.random import derive_seed
 from all.experiments.auto.lanes import Scored
 from all.experiments.auto.ledger import Ledger
-from all.experiments.auto.legs import Trials
+from all.experiments.auto.legs import Leg, Trials
 from all.experiments.evaluation.players import Player, baseline_players
 from all.experiments.evaluation.scores import Evaluation
 from all.experiments.evaluation.standing import beside_baselines
@@ -19,15 +19,19 @@ from all.storage.folder import RunFolder
 from all.storage.record import OBJECT_SETTINGS, read_record, write_record
 
 
-def verdict(trials: Trials, winner: Scored, allowance: int, episodes: int | None) -> tuple[dict[str, Any], int]:
+def verdict(trials: Trials, ledger: Ledger, allowance: int, episodes: int | None) -> tuple[dict[str, Any], int]:
     """The winner may have won by luck, so it plays fresh episodes, and so do its baselines. Also gives their steps."""
     if episodes == 0:
         return {}, 0
-    leg, player = winner.leg, trials.player(winner.leg)
+    assert ledger.winner
+    leg, player = ledger.winner.leg, trials.player(ledger.winner.leg)
     baselines = baseline_players(player)
     plan, seed = trials.plan(leg, player, allowance // (1 + len(baselines))), derive_seed(trials.seed, FRESH_SEED)
-    plan = plan._replace(episodes=episodes or plan.episodes)
     with trials.testbed(player) as (testbed, is_stopped):
+        if plan.trial_steps:
+            testbed.try_seeding(player.preset, player.agent, min(plan.trial_steps, plan.max_steps), is_stopped)
+        skip = _episodes_that_chose(leg, ledger) if testbed.seeding in ("ignored", "own") else 0
+        plan = plan._replace(episodes=episodes or max(plan.episodes - skip, (plan.episodes + 1) // 2), skip=skip)
 
         def play(each: Player) -> Evaluation:
             return testbed.play(each.preset, each.agent, plan, seed, is_stopped, trials.rare_costs(leg))
@@ -35,6 +39,13 @@ def verdict(trials: Trials, winner: Scored, allowance: int, episodes: int | None
         own = play(player)
         standing = beside_baselines(own, baselines, play, testbed, is_stopped)
         return {"evaluation": evaluation_row(leg.steps, own), **standing}, testbed.steps
+
+
+def _episodes_that_chose(winner: Leg, ledger: Ledger) -> int:
+    """None did if it had no rival, and none is fresher than they if all are copies of one."""
+    scored = [(ledger.legs[key], result.evaluation) for key, result in ledger.results.items() if result.row]
+    own = [each for leg, each in scored if (leg.trial, leg.steps) == (winner.trial, winner.steps)]
+    return max((each.episodes for each in own if not each.repeated), default=0) if len(own) < len(scored) else 0
 
 
 def deliver(

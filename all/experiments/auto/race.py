@@ -104,7 +104,8 @@ class Race:
     def verdict_share(self) -> float:
         if self._budget.steps is None:
             return PLAYOFF  # on one core, both must fit in what is left of the time
-        return 2 * VERDICT if self._has_teacher else VERDICT
+        share = 2 * VERDICT if self._has_teacher else VERDICT
+        return 2 * share if self._findings.seeding in ("ignored", "own") else share  # fresh episodes lie further on
 
     def _procedures(self) -> Iterator[Callable[[Lane], Heats]]:
         on_policy, off_policy, steps = self._field.on_policy, self._field.off_policy, self._budget.steps
@@ -257,7 +258,7 @@ class Race:
             return sum(now.excesses.values()) < sum(then.excesses.values())
         worst = min(each.result.evaluation.mean for each in lane.scored if each.result.row)
         worst = min(worst, now.mean if self._findings.random is None else self._findings.random)
-        gain = statistics.fmean(a - b for a, b in zip(now.returns, then.returns, strict=False))
+        gain = statistics.fmean(a - b for a, b in zip(now.returns, then.over_the_time_of(now).returns, strict=False))
         return gain > least * (now.mean - worst)
 
 

@@ -275,7 +275,7 @@ class Study:
         allowance = min(2 * allowance, (total - ledger.spent) * 9 // 10) if total else allowance
         asked = RunSettings.pick(self._field.request.settings)
         episodes = 0 if asked.eval_every == 0 and asked.eval_episodes is None else asked.eval_episodes
-        conclusion, ledger.verdict_steps = verdict(self._trials, winner, max(allowance, 1), episodes)
+        conclusion, ledger.verdict_steps = verdict(self._trials, ledger, max(allowance, 1), episodes)
         lines = explanation(findings, ledger, self._trials, self._record)
         summary = self._deliver(winner, **conclusion, auto=lines, finished=True)
         ledger.finish(self._trials)
