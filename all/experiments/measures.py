@@ -70,6 +70,13 @@ def success_of(states: State, env: int) -> dict[str, float]:
     return {} if number is None else {SUCCESS: number}
 
 
+def time_per_step(evaluation: Mapping[str, Any] | None) -> float:
+    """Under `--duration`, if a count of steps ended its episodes, so that a slow policy had longer to earn. Else 0."""
+    if not (evaluation and evaluation.get("durations") and len(set(evaluation["lengths"])) == 1):
+        return 0
+    return sum(evaluation["durations"]) / sum(evaluation["lengths"])
+
+
 def signed_measure(row: Mapping[str, Any], best_by: str, costs: Collection[str] = ()) -> float:
     """The greater the better: so costs, and a key with a minus before it, are turned round."""
     name = measure_named(best_by)

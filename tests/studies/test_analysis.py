@@ -165,6 +165,17 @@ def test_runs_that_were_scored_on_different_tasks_are_warned_of(scored):
     ]
 
 
+@pytest.mark.parametrize(("lengths", "slow"), [([4, 4], 2), ([3, 5], 20)])
+def test_where_a_count_of_steps_ends_episodes_runs_are_compared_over_one_time(scored, lengths, slow):
+    for number, (name, mean, hours) in enumerate([("slow", 20, 40), ("quick", 8, 4)]):
+        scored(name, "Jobs", mean)
+        evaluation = {"mean": mean, "lengths": lengths, "durations": [hours] * 2}
+        Path(f"runs/{number}/summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+    result = compare("runs")
+    assert {name: each["iqm"] for name, each in result.agents.items()} == {"slow": slow, "quick": 8}
+    assert ("from 1 to 10 units of time" in result.warnings[0]) == (slow == 2)
+
+
 def test_a_task_without_an_end_is_compared_over_one_length(scored):
     for number, (name, rate, steps) in enumerate([("auto", 3, 250), ("ppo", 2, 1_000)]):
         scored(name, "Endless", rate * steps)

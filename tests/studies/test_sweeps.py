@@ -176,6 +176,21 @@ def test_an_endless_tasks_trials_are_scored_by_the_step(tmp_path):
     assert job.score == -1
 
 
+@pytest.mark.parametrize(("lengths", "scores"), [([4, 4], [20, 80, 40]), ([3, 5], [20, 8, 12])])
+def test_a_search_does_not_favour_slow_jobs_where_a_count_of_steps_ends_episodes(lengths, scores, tmp_path):
+    [pair] = pairs("a2c", "CartPole-v1", tmp_path, None, None, {})
+    for mean, hours in (20, 40), (8, 4), (12, 12):
+        search = Search(pair, [0], SearchSpace(3, {"lr": [0.1, 0.2]}), board := Board(Scripted([])))
+        search.draw()
+        [job] = board.having("waiting")
+        job.folder.mkdir(parents=True)
+        evaluation = {"mean": mean, "lengths": lengths, "durations": [hours] * 2}
+        (job.folder / "summary.json").write_text(json.dumps({"finished": True, "evaluation": evaluation}))
+        board.add(job)
+        search.review()
+    assert [trial.score for trial in search.trials] == pytest.approx(scores)
+
+
 def test_a_trial_below_the_median_is_pruned_with_its_other_seeds(tmp_path):
     (pair,) = pairs("a2c", "CartPole-v1", tmp_path, None, None, {})
     board = Board(Scripted([1, 5, 9, 4, 10]))

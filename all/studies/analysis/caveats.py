@@ -72,6 +72,12 @@ def _unequal_conditions(env: str, runs: list[Result]) -> Iterator[str]:
     if 0 < (shortest := min(pieces)) < (longest := max(pieces)):
         scaled = "" if runs[0].measure else f" Returns are scaled to {shortest:,}."
         yield f"No episode ended on {env}, and evaluations were cut after {shortest:,} to {longest:,} steps.{scaled}"
+    paces = [result.pace for result in runs if result.delivered] or [0]
+    if 0 < min(paces) < max(paces):
+        yield (
+            f"A count of steps ends episodes on {env}, and a step took from {min(paces):.4g} to {max(paces):.4g} units "
+            "of time. Returns are scaled to the shortest."
+        )
     if len(references := sorted({result.reference for result in runs} - {""})) > 1:
         yield f"Different environments are counted as {env}: {listed(references)}."
     for name in _PART_OF_THE_TASK:

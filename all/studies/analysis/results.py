@@ -11,7 +11,7 @@ from typing import Any
 
 from all.core import InputError
 from all.environments.protocols import PROTOCOLS
-from all.experiments.measures import measure_named, name_of, signed_measure
+from all.experiments.measures import measure_named, name_of, signed_measure, time_per_step
 from all.experiments.reporting.curves import scored_by
 from all.storage.csv_files import read_table
 from all.storage.delivery import delivered_evaluation
@@ -67,6 +67,11 @@ class Result:
         return max(row["lengths"]) if row.get("cut_short") and row["cut_short"] == row["episodes"] else 0
 
     @property
+    def pace(self) -> float:
+        """The time that a step took, where `score` would grow with it."""
+        return 0 if self.measure else time_per_step(self.delivered)
+
+    @property
     def score(self) -> float:
         """The delivered policy's evaluation, or else the mean of the last training episodes."""
         if self.is_evaluated:
@@ -108,6 +113,7 @@ def read_groups(folders: Folders, measure: str | None = None, mix_protocols: boo
         groups.setdefault(result.agent, {}).setdefault(result.env, []).append(result)
     for runs in environments(groups).values():
         _score_by_one_length(runs)
+        _score_by_one_time(runs)
     return groups
 
 
@@ -153,6 +159,13 @@ def _score_by_one_length(results: list[Result]) -> None:
     for each in results:
         if shortest and each.delivered and not each.measure:
             each.delivered = {**each.delivered, "mean": each.delivered["mean"] * shortest / each.piece}
+
+
+def _score_by_one_time(results: list[Result]) -> None:
+    quickest = min((each.pace for each in results if each.delivered), default=0)
+    for each in results:
+        if quickest and each.delivered:
+            each.delivered = {**each.delivered, "mean": each.delivered["mean"] * quickest / each.pace}
 
 
 def _require_runs(root: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from all.core import InputError, Interrupted, RunError
 from all.core.settings import convert
 from all.core.tracebacks import own_frames
 from all.experiments.launch import configured
-from all.experiments.measures import signed_measure
+from all.experiments.measures import measure_named, signed_measure, time_per_step
 from all.experiments.outcome import outcome
 from all.experiments.starting import require_resumable, start
 from all.experiments.training.options import RunOptions
@@ -65,6 +65,12 @@ class Job:
         if delivered and delivered.get("pieces_of"):  # no episode ends, and each run cuts them at its own length
             delivered = {**delivered, "mean": delivered["reward_per_step"]}
         return self._metric(delivered) if delivered else self.evaluations[-1]
+
+    @property
+    def pace(self) -> float:
+        """The time that a step of that policy takes, where `score` would grow with it."""
+        is_return = measure_named(self.settings.get("best_by") or "return") == "mean"
+        return time_per_step(delivered_evaluation(read_json(RunFolder(self.folder).summary))) if is_return else 0
 
     @property
     def keeps_limits(self) -> bool:

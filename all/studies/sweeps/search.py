@@ -24,6 +24,7 @@ class _Trial:
     drawn: dict[str, Any]
     state: str = "running"  # then complete, pruned or fail, as Optuna names them
     score: float | None = None
+    pace: float = 0  # the time of a step to which `score` is scaled, if any
 
 
 class Search:
@@ -78,7 +79,7 @@ class Search:
                 self._close(number, "complete")
             elif "failed" in statuses:
                 self._close(number, "fail")
-            elif has_news and self._open[number].should_prune():
+            elif has_news and not self._pace and self._open[number].should_prune():
                 self._close(number, "pruned")
             else:
                 continue
@@ -98,6 +99,11 @@ class Search:
         score = scores.number(trial.score or 0)
         line = f"{path}: trial {self.best} of {job.label} on {job.env_label} scored {score}, with {tuned}"
         return line if self._keeps_limits(self.best) else f"{line}. No trial is known to keep the limits"
+
+    @property
+    def _pace(self) -> float:
+        """Under `--duration`, all scores are for the first one's time. Curves have no time, so they prune nothing."""
+        return max(trial.pace for trial in self.trials)
 
     def _keeps_limits(self, number: int) -> bool:
         return all(job.keeps_limits for job in self._jobs(number))
@@ -121,7 +127,8 @@ class Search:
         trial, jobs = self.trials[number], self._jobs(number)
         trial.state = state
         if state == "complete" and trial.score is None:
-            trial.score = statistics.fmean(job.score for job in jobs)
+            trial.pace = self._pace or max(job.pace for job in jobs)
+            trial.score = statistics.fmean(job.score * (trial.pace / job.pace if job.pace else 1) for job in jobs)
         for job in jobs:
             if self._board.status[job] != "failed":
                 self._board.prune(job)
